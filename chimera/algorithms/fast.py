@@ -1,0 +1,140 @@
+"""The fast recipe: screen diverse starts, let the colony improve the best, then train them."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from chimera.algorithms.finals import Finals, worth_adopting
+from chimera.algorithms.jobs import Evaluate, Job, Sample, Trial, best_first, rng_for
+from chimera.algorithms.pace import Clock, Pace
+from chimera.algorithms.screening import Screen
+from chimera.algorithms.search import Colony, search
+from chimera.algorithms.starts import designs, reference, sized
+from chimera.config import Settings
+from chimera.runtime.genome import Genome
+from chimera.runtime.task import Task
+
+# Brief trials flatter shallow networks. Where only one network can be trained properly, the
+# first design's line therefore gives way only to a loss below this share of its own.
+_BENEFIT_OF_DOUBT = 0.9
+_UNTIMED_ITERATIONS = 2
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How one search spends its time."""
+
+    reserve: float  # the time that belongs to later searches
+    final_seconds: float
+    trial_seconds: float
+    trial_images: float  # a start is as large as it can be while it sees this many in a trial
+    starts: int
+    population: int
+    finalists: int
+
+
+def plan(task: Task, rows: int, pace: Pace, settings: Settings, searches_left: int) -> Plan:
+    """The more often the time lets a network see the data, the more of it the search gets."""
+    yardstick = reference(task, settings)
+    per_second = pace.images(yardstick, 60) / 60
+    if pace.left is None:
+        total = 4 * settings.max_epochs * rows / per_second
+    else:
+        total = max(pace.left, 0.1) / searches_left
+    epochs = total * per_second / rows
+    searching = total * min(max(epochs / 700, 0.08), 0.45)
+    trials = max(4, min(4 * math.sqrt(searching), searching * per_second / (rows / 2)))
+    population = settings.population or min(max(round(math.sqrt(trials) / 2), 2), 8)
+    seconds = max(searching / trials - pace.per_job, searching / trials / 2)
+    final_images = (total - searching) * per_second
+    return Plan(
+        reserve=total * (searches_left - 1),
+        final_seconds=total - searching,
+        trial_seconds=seconds,
+        trial_images=min(seconds * per_second, 100 * (seconds * per_second) ** 0.45),
+        starts=max(population, min(max(round(trials / 3.3), 7), round(trials) - 1)),
+        population=population,
+        finalists=min(max(int(final_images / max(35 * rows, 50_000)), 1), settings.members),
+    )
+
+
+def fast_search(
+    evaluate: Evaluate,
+    clock: Clock,
+    task: Task,
+    scored_rows: int,
+    sample: Sample,
+    settings: Settings,
+    key: str,
+    searches_left: int = 1,
+) -> Iterator[Colony]:
+    """Like `search`. In the last colony, the finalists are the population."""
+    pace = clock(f"{key}/plan")
+    budget = plan(task, len(sample.rows), pace, settings, searches_left)
+    subset = max(800, round(budget.trial_images / 8))
+    reserve = budget.reserve + budget.final_seconds
+    screen = Screen(evaluate, clock, settings, sample, budget.trial_seconds, subset, reserve)
+    genomes = starting_genomes(task, pace, budget, settings, key)
+    for colony in explore(screen, genomes, budget, pace, sample, settings, key):
+        yield colony
+    survivors = _ranked(colony.networks or list(screen.trials.values()), screen, budget, key)
+    if survivors:
+        finals = Finals(evaluate, clock, settings, sample, scored_rows, budget.reserve)
+        count = max(budget.finalists, min(settings.min_members, settings.members))
+        trained = finals.run(survivors, count, key)
+        yield Colony(tuple(trained), tuple(survivors), colony.accepted)
+
+
+def starting_genomes(
+    task: Task, pace: Pace, budget: Plan, settings: Settings, key: str
+) -> Iterator[Genome]:
+    """An endless supply, the listed designs first."""
+
+    def affordable(genome: Genome) -> bool:
+        return pace.images(genome, budget.trial_seconds) >= budget.trial_images
+
+    for design in designs(rng_for(settings.seed, f"{key}/designs")):
+        if genome := sized(design, task, settings, affordable):
+            yield genome
+
+
+def explore(
+    screen: Screen,
+    genomes: Iterator[Genome],
+    budget: Plan,
+    pace: Pace,
+    sample: Sample,
+    settings: Settings,
+    key: str,
+) -> Iterator[Colony]:
+    """Try each start once. The best found the colony, which runs until its time is up."""
+    distinct = dict.fromkeys(itertools.islice(genomes, budget.starts))
+    screened = screen([Job(f"{key}/design{n + 1}", g, sample) for n, g in enumerate(distinct)])
+    founders = _ranked(screened, screen, budget, key)
+    epochs = budget.trial_images / len(sample.rows) * 4  # a slot gets about four trials
+
+    def start(name: str, slot: int) -> Job:
+        if not founders:
+            return Job(name, next(genomes), sample)
+        founder = founders.pop(0).job
+        # Every other slot adopts nothing, in case the label depends on what has yet to be learnt.
+        adopt = () if slot % 2 else worth_adopting(founder.genome, epochs, settings)
+        return replace(founder, key=name, parent=founder.key, adopt=adopt)
+
+    iterations = settings.iterations
+    if iterations is None:  # the clock ends a timed search long before this
+        iterations = _UNTIMED_ITERATIONS if pace.left is None else 10 * budget.starts
+    counts = {"population": budget.population, "iterations": iterations}
+    for colony in search(screen, start, sample, settings.model_copy(update=counts), key):
+        yield colony
+        if screen.out_of_time:
+            return
+
+
+def _ranked(trials: list[Trial], screen: Screen, budget: Plan, key: str) -> list[Trial]:
+    def loss(trial: Trial) -> float:
+        favoured = budget.finalists == 1 and screen.founder(trial) == f"{key}/design1"
+        return trial.val_loss * (_BENEFIT_OF_DOUBT if favoured else 1)
+
+    return sorted(best_first(trials), key=loss)

@@ -1,0 +1,123 @@
+"""The fast recipe's last stage: grow the search's survivors, and train them for long."""
+
+from dataclasses import dataclass, replace
+
+from chimera.algorithms.edits import map_convolutions, splice, within_bounds
+from chimera.algorithms.fast_mutations import possible_augmentations, scale_channels
+from chimera.algorithms.jobs import Evaluate, Job, Sample, Trial, best_first
+from chimera.algorithms.pace import Clock, Pace, image_work
+from chimera.config import Settings
+from chimera.runtime.genome import Conv, Genome, Residual
+from chimera.runtime.shapes import cost
+
+# An augmentation pays only once the network has seen each image about this often.
+PAYS_AFTER = {
+    "hflip": 2,
+    "vflip": 2,
+    "transpose": 2,
+    "shift": 4,
+    "far-shift": 20,
+    "warp": 20,
+    "cutout": 50,
+}
+_FACTORS = (1.25, 1.5, 1.75, 2, 2.5, 3, 4, 5, 6, 8)
+_DEEPEN_FROM = 3  # the width factor from which each stage also gains a residual block
+_WEIGHTS_PER_ROW = 250
+_CLOSE = 1.25  # a runner-up whose loss is within this factor of the leader's also trains
+
+
+def worth_adopting(genome: Genome, epochs: float, settings: Settings) -> tuple[str, ...]:
+    """The augmentations that would pay in this many epochs, should they prove harmless."""
+    if settings.augment != "auto":
+        return ()
+    missing = [name for name in possible_augmentations(genome) if name not in genome.augment]
+    if not within_bounds(replace(genome, augment=("hflip",)), settings) and settings.max_mflops:
+        missing = [name for name in missing if "flip" not in name]  # a flip doubles the cost
+    return tuple(name for name in missing if name in PAYS_AFTER and epochs >= PAYS_AFTER[name])
+
+
+def grow(genome: Genome, pace: Pace, seconds: float, rows: int, settings: Settings) -> Genome:
+    """The largest copy that still trains for long enough. It computes the same function.
+
+    Extra time is best split between size and steps, so a network of m times the work must be
+    able to see m ** (2/3) times the images.
+    """
+    grown, least = genome, max(4 * rows, 60_000)
+    for factor in _FACTORS:
+        larger = _scaled(genome, factor)
+        images = min(pace.images(larger, seconds), 2 * settings.max_epochs * rows)
+        wanted = least * (image_work(larger) / image_work(genome)) ** (2 / 3)
+        too_big = cost(larger).params > _WEIGHTS_PER_ROW * rows
+        if images < wanted or too_big or not within_bounds(larger, settings):
+            break
+        grown = larger
+    return grown
+
+
+def _scaled(genome: Genome, factor: float) -> Genome:
+    genome = map_convolutions(
+        genome, lambda c: replace(c, channels=max(c.channels, scale_channels(c.channels, factor)))
+    )
+    for at, layer in reversed(list(enumerate(genome.layers))):
+        if factor >= _DEEPEN_FROM and isinstance(layer, Conv) and layer.pool > 1:
+            block = Residual(f"{layer.id}_branch", (Conv("conv", layer.channels),))
+            if all(other.id != block.id for other in genome.layers):
+                genome = splice(genome, at + 1, at + 1, block)
+    return genome
+
+
+@dataclass(frozen=True)
+class Finals:
+    """Trains networks one after another, in equal shares of the time down to `reserve`."""
+
+    evaluate: Evaluate
+    clock: Clock
+    settings: Settings
+    sample: Sample
+    scored_rows: int
+    reserve: float = 0.0
+
+    def train(self, job: Job, to_come: int) -> Trial:
+        """Train one of the `to_come` networks that share the time left."""
+        pace, rows = self.clock(job.key), len(self.sample.rows)
+        seconds = self._share(job.genome, pace, to_come)
+        budget = pace.budget(job.genome, seconds, rows, self.settings, fill=True)
+        epochs = min(pace.images(job.genome, seconds) / rows, self.settings.max_epochs)
+        adopt = tuple(set(job.adopt) & set(worth_adopting(job.genome, epochs, self.settings)))
+        [trial] = self.evaluate([replace(job, budget=budget, adopt=tuple(sorted(adopt)))])
+        return trial
+
+    def run(self, survivors: list[Trial], count: int, key: str) -> list[Trial]:
+        """The leader and a close runner-up go first. Then the best so far goes on training.
+
+        A restart at the full rate moves a network far enough to give the ensemble a new member,
+        and on hard tasks the training adds up.
+        """
+        leader, adopt = survivors[0], tuple(PAYS_AFTER)
+        close = [t for t in survivors[1:2] if t.val_loss <= _CLOSE * leader.val_loss and count > 2]
+        queue, done = [leader, *close], []
+        # Half the allowance, since a network that adopts a flip predicts twice.
+        limit = self.settings.max_mflops
+        bounds = self.settings.model_copy(update={"max_mflops": limit and limit / count / 2})
+        for number in range(count):
+            name = f"{key}/final{number + 1}"
+            parent = queue.pop(0) if queue else best_first([*done, leader])[0]
+            genome = parent.job.genome
+            if parent not in done:
+                pace = self.clock(f"{name}/size")
+                share = self._share(genome, pace, count - number)
+                genome = grow(genome, pace, share, len(self.sample.rows), bounds)
+            grew = ("grow",) if genome != parent.job.genome else ()
+            job = Job(name, genome, self.sample, parent.job.key, grew, adopt=adopt)
+            trial = self.train(job, count - number)
+            if trial.job.genome.augment != genome.augment and trial.val_loss > parent.val_loss:
+                adopt = ()  # what looked harmless was not
+            done.append(trial)
+        return done
+
+    def _share(self, genome: Genome, pace: Pace, to_come: int) -> float:
+        if pace.left is None:  # time for `max_epochs`, with some to spare
+            return 2 * self.settings.max_epochs * len(self.sample.rows) / pace.images(genome, 1)
+        share = (pace.left - self.reserve) / to_come
+        overhead = pace.per_job + pace.scoring_seconds(genome, self.scored_rows)
+        return max(share - overhead, share / 2, 0.01)

@@ -1,0 +1,77 @@
+"""Turn seconds into training steps, from a genome's cost and the device's measured speed."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from chimera.algorithms.jobs import Budget
+from chimera.config import Settings
+from chimera.runtime.genome import Genome
+from chimera.runtime.shapes import cost
+
+# Work is counted in multiply-adds. Memory traffic and Muon's step are converted at these rates.
+_PER_ACTIVATION = 60
+_PER_WEIGHT = 400
+_LEAST_BATCH, _MOST_BATCH = 64, 1024
+
+
+def image_work(genome: Genome) -> int:
+    """The work of a forward and a backward pass over one image."""
+    counted = cost(genome)
+    return 3 * counted.macs + _PER_ACTIVATION * counted.activations
+
+
+def step_work(genome: Genome, batch: int) -> int:
+    return batch * image_work(genome) + _PER_WEIGHT * cost(genome).params
+
+
+@dataclass(frozen=True)
+class Pace:
+    """One reading of the clock, all in seconds.
+
+    With no time limit, `left` is None and the speeds are these constants, so that nothing
+    measured can change the result.
+    """
+
+    left: float | None = None
+    per_module: float = 3e-4  # the fixed cost of a layer in each step
+    per_work: float = 3e-11
+    per_job: float = 0.3  # building, scoring and logging a briefly trained network
+
+    def step_seconds(self, genome: Genome, batch: int) -> float:
+        return self.per_module * cost(genome).modules + self.per_work * step_work(genome, batch)
+
+    def images(self, genome: Genome, seconds: float) -> float:
+        """About how many images the network can train on in this time."""
+        batch = self.batch(genome, seconds)
+        return seconds / self.step_seconds(genome, batch) * batch
+
+    def scoring_seconds(self, genome: Genome, rows: int) -> float:
+        return rows * self.per_work * image_work(genome) / 3 * (2 if genome.mirror_axes else 1)
+
+    def batch(self, genome: Genome, seconds: float) -> int:
+        """Larger for longer training, and large enough that fixed costs do not idle the device."""
+        per_image = self.per_work * image_work(genome)
+        busy = 2 * self.per_module * cost(genome).modules / per_image
+        wanted = max(
+            math.sqrt(max(seconds, 0) / per_image) / 6, min(busy, 1e-10 / self.per_work * 32)
+        )
+        return min(max(2 ** round(math.log2(max(wanted, 1))), _LEAST_BATCH), _MOST_BATCH)
+
+    def budget(
+        self, genome: Genome, seconds: float, rows: int, settings: Settings, fill: bool = False
+    ) -> Budget:
+        """The steps that take about `seconds`, up to `max_epochs`.
+
+        With `fill`, the steps are generous and the time is binding, so an error in the estimate
+        neither wastes time nor cuts the schedule short.
+        """
+        batch = settings.batch_size or min(self.batch(genome, seconds), max(8, rows // 8))
+        steps, guard = seconds / self.step_seconds(genome, batch), None
+        if self.left is not None:
+            steps, guard = (2 * steps, seconds) if fill else (steps, 2 * seconds)
+        most = settings.max_epochs * max(1, rows // batch)
+        return Budget(max(1, min(round(steps), most)), batch, guard and max(guard, 0.01))
+
+
+Clock = Callable[[str], Pace]

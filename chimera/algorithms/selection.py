@@ -1,0 +1,92 @@
+"""Choose an ensemble's members from their validation predictions."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from chimera.algorithms import scores
+from chimera.algorithms.voting import VOTES
+from chimera.config import Settings
+from chimera.errors import InputError
+from chimera.runtime.task import Task
+from chimera.runtime.votes import TINY, Array, Votes
+
+# Takes members x rows x outputs predictions, the targets and each member's MFLOPs.
+Selection = Callable[[Task, Array, Array, Sequence[float], Settings], tuple[list[int], Votes]]
+
+BAGS = 8
+GREEDY_ROUNDS = 12
+LEAST_WEIGHT = 0.04  # a lighter member costs as much as any other, and changes almost nothing
+
+
+def ranking(task: Task, predictions: Array, targets: Array, delta: float) -> list[int]:
+    """Members from best to worst, by error and then by loss."""
+    errors = scores.row_errors(task, predictions, targets).mean(1)
+    return np.lexsort(
+        (scores.row_losses(task, predictions, targets, delta).mean(1), errors)
+    ).tolist()
+
+
+def _affordable(order: list[int], costs: Sequence[float], settings: Settings) -> list[int]:
+    kept: list[int] = []
+    for member in order:
+        if costs[member] + sum(costs[m] for m in kept) <= (settings.max_mflops or math.inf):
+            kept.append(member)
+    if not kept:
+        raise InputError(f"The cheapest network takes {min(costs):.3g} MFLOPs. Raise --max-mflops.")
+    return kept
+
+
+def prune(
+    task: Task, predictions: Array, targets: Array, costs: Sequence[float], settings: Settings
+) -> tuple[list[int], Votes]:
+    """The paper's pruning: drop the worst member until a drop would make the ensemble worse."""
+
+    def votes(members: list[int]) -> Votes:
+        return VOTES[settings.vote](task, predictions[members], targets)
+
+    def error(members: list[int]) -> float:
+        return scores.error(task, votes(members).combine(predictions[members]), targets)
+
+    kept = _affordable(ranking(task, predictions, targets, settings.huber_delta), costs, settings)
+    while len(kept) > settings.min_members and error(kept[:-1]) <= error(kept):
+        kept.pop()
+    return kept, votes(kept)
+
+
+def greedy(
+    task: Task, predictions: Array, targets: Array, costs: Sequence[float], settings: Settings
+) -> tuple[list[int], Votes]:
+    """Forward selection with replacement (Caruana et al., 2004), then temperature scaling.
+
+    It is bagged over the rows, not over the members: most of a search's networks are brief
+    trials, and a bag that held only those would have to choose among them.
+    """
+    if task.classifies:  # cross-entropy reads only the true class's probability
+        values = predictions[:, np.arange(len(targets)), targets]
+    else:
+        values = predictions - targets
+    rng, counts = np.random.default_rng(0), np.zeros(len(values))
+    for _ in range(BAGS):
+        bag = values[:, rng.integers(len(targets), size=len(targets))].reshape(len(values), -1)
+        total = np.zeros(bag.shape[1])
+        for _ in range(GREEDY_ROUNDS):
+            losses = -np.log(total + bag + TINY) if task.classifies else np.abs(total + bag)
+            best = losses.mean(1).argmin()
+            total += bag[best]
+            counts[best] += 1
+    ranked = ranking(task, predictions, targets, settings.huber_delta)
+    order = _affordable(sorted(ranked, key=lambda member: -counts[member]), costs, settings)
+    least = LEAST_WEIGHT * counts.sum()
+    kept = order[: max(settings.min_members, sum(counts[order] >= least))]
+    weights = np.maximum(counts[kept], least)
+    votes = Votes(np.tile(weights[:, None] / weights.sum(), len(task.names)))
+    if task.classifies:
+        temperature = scores.fit_temperature(votes.combine(predictions[kept]), targets)
+        votes = replace(votes, temperature=temperature)
+    return kept, votes
+
+
+SELECTIONS: dict[str, Selection] = {"paper": prune, "greedy": greedy}

@@ -1,0 +1,124 @@
+"""The fast recipe's first networks: a spread of designs, each sized for the input and the time."""
+
+import itertools
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from chimera.algorithms.edits import within_bounds
+from chimera.algorithms.fast_mutations import EVERY_CELL, HEAD_WIDTH
+from chimera.algorithms.mutations import no_network_fits
+from chimera.config import Settings
+from chimera.runtime.genome import Conv, Genome, Head, Stem
+from chimera.runtime.shapes import ShapeError, shapes
+from chimera.runtime.task import Task
+
+_WIDTHS = (96, 64, 48, 32, 24, 16)
+_LAST_RESORT_WIDTHS = (8, 4, 2, 1)
+_LARGEST_MAP = 64 * 64
+_ALL = (EVERY_CELL, EVERY_CELL)
+
+
+@dataclass(frozen=True)
+class Design:
+    """A stem, convolutions at its resolution, then stages that each halve the feature map."""
+
+    stem: Stem
+    head: Head
+    fine: tuple[int, ...] = ()  # the kernels of the convolutions before the first stage
+    stages: int = 8  # at most; they end when the map is 4 cells long
+
+
+# The first is the best guess for photographs. Each of the others suits what it would miss.
+DESIGNS = (
+    Design(Stem(2, 2), Head(), fine=(3,)),
+    Design(Stem(2, 1, True), Head("max", _ALL, (HEAD_WIDTH,), True)),  # position matters
+    Design(Stem(), Head("avg"), fine=(1, 1), stages=1),  # channels and their statistics
+    Design(Stem(), Head(), fine=(3,)),  # fine detail, with no whitening
+    Design(Stem(2, 1), Head("avg")),  # amounts and textures
+    Design(Stem(), Head("max", _ALL, (HEAD_WIDTH,), True), fine=(3,), stages=0),  # a table of cells
+    Design(Stem(coordinates=True), Head("max", (1, 1), (HEAD_WIDTH,), True)),  # relations
+    Design(Stem(4, 2), Head("avg", _ALL)),  # coarse shapes in fixed places
+    Design(Stem(), Head("avg", _ALL, (2 * HEAD_WIDTH, HEAD_WIDTH), True), stages=0),  # no locality
+    Design(Stem(1, 1), Head("avg"), fine=(3, 1), stages=0),  # local statistics alone
+)
+
+
+def random_design(rng: random.Random) -> Design:
+    """The parts of the designs above, recombined, and heads that keep only rows or columns."""
+    stem, head, body = rng.choices(DESIGNS, k=3)
+    grid = rng.choice([head.head.grid] * 4 + [(1, EVERY_CELL), (EVERY_CELL, 1)])
+    return replace(body, stem=stem.stem, head=replace(head.head, grid=grid))
+
+
+def designs(rng: random.Random) -> Iterator[Design]:
+    return itertools.chain(DESIGNS, iter(lambda: random_design(rng), None))
+
+
+def sized(
+    design: Design, task: Task, settings: Settings, affordable: Callable[[Genome], bool]
+) -> Genome | None:
+    """The widest affordable network of a design, downsampling sooner only if none is."""
+    last = None
+    for shrink in (1, 2, 4, 8, 16, 32, 64):
+        for width in _WIDTHS + _LAST_RESORT_WIDTHS:
+            try:
+                genome = _draw(design, task, settings, width, shrink)
+            except ShapeError:
+                break
+            _, height, length = shapes(genome)[0]
+            if height * length > _LARGEST_MAP or not within_bounds(genome, settings):
+                continue
+            if affordable(genome) or (height * length <= 16 * 16 and width <= _WIDTHS[-1]):
+                return genome
+            last = genome
+            if width <= _WIDTHS[-1]:
+                break
+    return last
+
+
+def reference(task: Task, settings: Settings) -> Genome:
+    """The smallest network of the first design that keeps the bounds: a yardstick for budgets."""
+    for design in DESIGNS:
+        if genome := sized(design, task, settings, lambda _: False):
+            return genome
+    raise no_network_fits(task)
+
+
+def _draw(design: Design, task: Task, settings: Settings, width: int, shrink: int) -> Genome:
+    stem = design.stem
+    if max(task.shape[1:]) < 16:  # there is too little to downsample
+        stem = replace(stem, kernel=min(stem.kernel, 2), stride=1)
+    if shrink > 1:
+        stem = replace(stem, kernel=max(stem.kernel, 1) * shrink, stride=stem.stride * shrink)
+    genome = Genome(
+        task.shape, len(task.names), (), stem, design.head, None, settings.fixed_augment
+    )
+
+    def append(multiple: int, kernel: int = 3, halve: bool = False) -> None:
+        nonlocal genome
+        if len(genome.layers) < settings.max_depth:
+            channels = min(max(width * multiple, settings.min_channels), settings.max_channels)
+            kernel = min(max(kernel, settings.min_kernel), settings.max_kernel)
+            conv = Conv(f"conv{len(genome.layers) + 1}", channels, kernel, 1, kernel // 2)
+            if halve:
+                conv = (
+                    replace(conv, pool=2)
+                    if "max" in settings.layer_types
+                    else replace(conv, stride=2)
+                )
+            genome = replace(genome, layers=(*genome.layers, conv))
+
+    for kernel in design.fine:
+        append(1, kernel)
+    multiple = 1 if design.fine else 0
+    for stage in range(design.stages):
+        halve = max(shapes(genome)[-1][1:]) > 4
+        if stage and not halve:
+            break
+        multiple = min(multiple + 1, 4)
+        append(multiple, halve=halve)
+        append(multiple)
+    for _ in range(settings.min_depth - len(genome.layers)):
+        append(max(multiple, 1))
+    return genome

@@ -1,0 +1,45 @@
+"""Weigh members on validation data. Predictions are members x rows x outputs."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from chimera.algorithms.scores import row_errors
+from chimera.config import Settings
+from chimera.errors import InputError
+from chimera.runtime.task import Task
+from chimera.runtime.votes import TINY, Array, Votes
+
+
+def equal_votes(members: int, outputs: int) -> Votes:
+    return Votes(np.ones((members, outputs)))
+
+
+def _mean(task: Task, predictions: Array, targets: Array) -> Votes:
+    return equal_votes(len(predictions), len(task.names))
+
+
+def _accuracy(task: Task, predictions: Array, targets: Array) -> Votes:
+    errors = row_errors(task, predictions, targets).mean(1)
+    weights = 1 - errors + TINY if task.classifies else 1 / (errors + TINY * min(task.scale))
+    return Votes(np.tile(weights[:, None] / weights.sum(), len(task.names)))
+
+
+def _confusion(task: Task, predictions: Array, targets: Array) -> Votes:
+    """P(true | predicted), smoothed with one made-up row for each predicted class."""
+    members, _, classes = predictions.shape
+    counts = np.full((members, classes, classes), 1 / classes)
+    np.add.at(counts, (np.arange(members)[:, None], predictions.argmax(2), targets), 1)
+    return Votes(np.ones((members, classes)), counts / counts.sum(2, keepdims=True))
+
+
+VOTES: dict[str, Callable[[Task, Array, Array], Votes]] = {
+    "mean": _mean,
+    "accuracy": _accuracy,
+    "confusion": _confusion,
+}
+
+
+def check_vote(task: Task, settings: Settings) -> None:
+    if settings.vote == "confusion" and not task.classifies:
+        raise InputError("The confusion vote needs classes. Use --vote mean or --vote accuracy.")

@@ -1,0 +1,1 @@
+"""The command line. It imports nothing heavy until a command runs."""

@@ -1,0 +1,157 @@
+"""The `chimera` commands."""
+
+import json
+import logging
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from chimera import __version__
+from chimera.cli import options
+from chimera.errors import ChimeraError, InputError
+
+if TYPE_CHECKING:
+    from chimera.reports.summary import Result
+
+
+class _Group(click.Group):
+    command_class = options.Command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ChimeraError as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(error.exit_code)
+
+
+@click.group(
+    cls=_Group,
+    # `mlflow run -P time_limit=5m` arrives as `--time_limit 5m`.
+    context_settings={"token_normalize_func": lambda token: token.replace("_", "-")},
+)
+@click.version_option(__version__)
+@click.pass_context
+def main(ctx: click.Context) -> None:
+    """Evolve convolutional networks for your images, and boost them into an ensemble."""
+    ctx.obj = time.monotonic()  # time limits count from here, imports included
+    logger = logging.getLogger("chimera")
+    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger.setLevel(logging.INFO)
+
+
+def _started() -> float:
+    return click.get_current_context().obj
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value not in (None, ())}
+
+
+def _show(result: "Result", as_json: bool) -> None:
+    from chimera.reports.tables import print_result, verdict
+
+    if as_json:
+        click.echo(verdict(result), err=True)
+        click.echo(json.dumps(result.to_json(time.monotonic() - _started())))
+    else:
+        print_result(result)
+
+
+def _train(command: str, config: Path | None, as_json: bool, **values: Any) -> None:
+    from chimera.config import load_settings
+
+    settings = load_settings(_given(values), config)  # before the slow imports
+    from chimera.workflows.boost import BASELINE, BOOST
+    from chimera.workflows.gaggle import GAGGLE, SEARCH
+    from chimera.workflows.job import run_job
+
+    workflows = {workflow.command: workflow for workflow in (BASELINE, BOOST, SEARCH, GAGGLE)}
+    _show(run_job(workflows[command], settings, _started()), as_json)
+
+
+@main.command()
+@options.model
+@options.training
+def baseline(**values: Any) -> None:
+    """Train one hand-designed network."""
+    _train("baseline", **values)
+
+
+@main.command()
+@options.combine(options.model, options.training, options.boosting)
+def boost(**values: Any) -> None:
+    """Boost copies of one network, and prune them."""
+    _train("boost", **values)
+
+
+@main.command()
+@options.combine(options.training, options.searching)
+def search(**values: Any) -> None:
+    """Run one search, and keep its best network."""
+    _train("search", **values)
+
+
+@main.command()
+@options.combine(options.training, options.searching, options.boosting)
+def gaggle(**values: Any) -> None:
+    """Search, boost and prune: the main job."""
+    _train("gaggle", **values)
+
+
+@main.command()
+@options.combine(options.from_registry, options.pruning)
+def prune(name: str, runs: tuple[str, ...], as_json: bool, **values: Any) -> None:
+    """Build an ensemble from the registry's candidates."""
+    from chimera.workflows.prune import prune
+
+    _show(prune(name, runs, _given(values)), as_json)
+
+
+@main.command()
+@options.from_registry
+def best(name: str, runs: tuple[str, ...], as_json: bool, **values: Any) -> None:
+    """Score every combination of up to 20 networks.
+
+    With more than 20, it takes the 20 that are best on validation data, and says so.
+    """
+    from chimera.reports.tables import print_analysis
+    from chimera.workflows.best import best
+
+    analysis = best(name, runs, _given(values))
+    if as_json:
+        click.echo(json.dumps(analysis.to_json(time.monotonic() - _started())))
+    else:
+        print_analysis(analysis)
+
+
+@main.command()
+@click.argument("model")
+@click.argument("inputs", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.option("--output", type=click.Path(dir_okay=False, path_type=Path), help="The CSV file.")
+def predict(model: str, inputs: tuple[Path, ...], output: Path | None) -> None:
+    """Predict image files, folders, .npy or .npz, as CSV.
+
+    MODEL is a model URI, a model's folder, or a name, which means its champion.
+    """
+    from chimera.reports.spreadsheet import save_csv, write_csv
+    from chimera.workflows.predict import predict
+
+    if output is None:
+        write_csv(predict(model, inputs), sys.stdout)
+    elif not output.parent.is_dir():
+        raise InputError(f"The folder {output.parent} does not exist. Create it first.")
+    else:
+        save_csv(predict(model, inputs), output)
+
+
+@main.command()
+@click.option("--port", type=click.IntRange(1, 65535), default=5000, show_default=True)
+def ui(port: int) -> None:
+    """Start the MLflow UI on this machine."""
+    from chimera.workflows.ui import serve_ui
+
+    serve_ui(port)

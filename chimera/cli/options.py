@@ -1,0 +1,101 @@
+"""The commands' options. Their values stay text here: `config.Settings` checks them."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+
+
+class Command(click.Command):
+    """Also reads `--json true`, which is how `mlflow run -P json=true` passes a flag."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        opposites: dict[str, list[str]] = {}
+        for flag in (p for p in self.params if isinstance(p, click.Option) and p.is_flag):
+            opposites |= dict.fromkeys(flag.opts, flag.secondary_opts)
+            opposites |= dict.fromkeys(flag.secondary_opts, flag.opts)
+        rewritten: list[str] = []
+        for before, arg in zip(["", *args], args, strict=False):
+            opposite = opposites.get(before.replace("_", "-"))
+            if opposite is None or arg.lower() not in ("true", "false"):
+                rewritten.append(arg)
+            elif arg.lower() == "false":
+                rewritten[-1:] = opposite
+        return super().parse_args(ctx, rewritten)
+
+
+def combine(*decorators: Decorator) -> Decorator:
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def _option(name: str, metavar: str, text: str) -> Decorator:
+    return click.option(name, metavar=metavar, help=text)
+
+
+_experiment = _option("--experiment", "NAME", "The MLflow experiment.  [default: the name]")
+_max_mflops = _option("--max-mflops", "X", "Limit the whole result's cost to predict one image.")
+_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+_promote = click.option(
+    "--promote/--no-promote",
+    default=None,
+    help="Make the result the champion, or not.  [default: if it is better]",
+)
+_voting = combine(
+    _option("--vote", "mean|accuracy|confusion", "How members are weighed.  [default: accuracy]"),
+    _option("--min-members", "N", "Pruning keeps at least this many."),
+)
+
+training = combine(
+    _option("--data", "DATA", "digits, cifar10, fashion-mnist, or a path.  [default: digits]"),
+    _option("--name", "NAME", "The registered model's name.  [default: from the data]"),
+    _option("--task", "classification|regression", "[default: from the labels]"),
+    _option("--recipe", "fast|paper", "[default: fast]"),
+    _option("--time-limit", "TIME", "Such as 90s, 10m, 2h or none.  [default: from the data]"),
+    _option("--seed", "N", "Seeds the search and the training.  [default: 0]"),
+    _option("--split-seed", "N", "Seeds the split.  [default: 0]"),
+    _option("--val-share", "X", "The validation share, if the data has no such split."),
+    _option("--test-share", "X", "Likewise for the test split; it may be 0."),
+    _option("--augment", "LIST", "auto, none, or a list such as hflip,shift.  [default: auto]"),
+    click.option("--from", multiple=True, metavar="START", help="Where searches start: scratch."),
+    _option("--population", "N", "Networks in the colony."),
+    _option("--iterations", "N", "Rounds of employed and onlooker bees."),
+    _option("--batches", "N", "Searches that Gaggle boosts over."),
+    _option("--max-epochs", "N", "The most epochs for one network.  [default: 100]"),
+    _option("--max-params", "N", "The most weights in one network."),
+    _max_mflops,
+    _option("--device", "DEVICE", "cpu, cuda or cuda:N.  [default: the best here]"),
+    _experiment,
+    _promote,
+    click.option("--config", type=click.Path(path_type=Path), help="A TOML file of settings."),
+    _json,
+)
+model = _option("--model", "NAME", "lenet5, vgg11 or vgg19.  [default: lenet5]")
+boosting = combine(
+    _option("--members", "N", "Networks to boost, or a fast search's most finalists."),
+    _option("--strategy", "none|failed|resample|loss", "The next sample.  [default: failed]"),
+    _voting,
+)
+searching = combine(
+    _option("--exhaustion-limit", "N", "Archive a network after more failed visits than this."),
+    _option("--target-loss", "X", "Stop searching at this validation loss."),
+)
+from_registry = combine(
+    click.argument("name"),
+    click.option("--run", "runs", multiple=True, help="A job's run id.  [default: the latest]"),
+    _voting,
+    _experiment,
+    _json,
+)
+pruning = combine(
+    click.option("--method", "selection", metavar="paper|greedy", help="[default: as the job]"),
+    _max_mflops,
+    _promote,
+)

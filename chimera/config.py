@@ -1,0 +1,232 @@
+"""Every setting with its default, and the two recipes."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from chimera.errors import InputError
+from chimera.runtime.task import Kind
+
+AUGMENTATIONS = ("hflip", "vflip", "transpose", "shift", "far-shift", "warp", "cutout", "noise")
+Share = Annotated[float, Field(ge=0, le=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+
+# What each recipe changes. None, in the fast recipe, means that the time limit decides.
+RECIPES: dict[str, dict[str, Any]] = {
+    "paper": {
+        "time_limit": None,
+        "augment": (),
+        "population": 4,
+        "iterations": 16,
+        "batches": 4,
+        "exhaustion_limit": 8,
+        "members": 32,
+        "batch_size": 64,
+        "mutations": {"add": 0.3, "delete": 0.3, "change": 0.3, "reset": 0.1},
+    },
+    "fast": {
+        "onlookers": "rank",
+        "selection": "greedy",
+        "mutation_steps": 1,
+        "mutations": {
+            "augment": 0.25,
+            "head": 0.2,
+            "residual": 0.12,
+            "deepen": 0.08,
+            "widen": 0.08,
+            "kernel": 0.07,
+            "downsample": 0.07,
+            "stem": 0.07,
+            "delete": 0.06,
+        },
+    },
+}
+
+
+class Settings(BaseModel):
+    """docs/commands.md describes each of these."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+    # The job
+    data: str = Field("digits", min_length=1)
+    name: str | None = None
+    task: Kind | None = None
+    recipe: Literal["fast", "paper"] = "fast"
+    time_limit: PositiveFloat | Literal["auto"] | None = "auto"
+    seed: Seed = 0
+    split_seed: Seed = 0
+    val_share: Annotated[float, Field(gt=0, lt=1)] | None = None
+    test_share: Annotated[float, Field(ge=0, lt=1)] | None = None
+    experiment: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    device: str = "auto"
+    promote: bool | None = None
+    model: str = "lenet5"
+    start: tuple[str, ...] = Field(("scratch",), alias="from", min_length=1)
+
+    # The search
+    population: PositiveInt | None = None
+    iterations: NonNegativeInt | None = None
+    exhaustion_limit: NonNegativeInt | None = None
+    target_loss: NonNegativeFloat | None = None
+    onlookers: Literal["fitness", "rank"] = "fitness"
+    start_depth: PositiveInt = 4
+
+    # Mutations and their bounds
+    mutations: dict[str, NonNegativeFloat]
+    mutation_steps: PositiveInt | None = None
+    layer_types: tuple[Literal["conv", "max", "avg"], ...] = ("conv", "max", "avg")
+    min_depth: NonNegativeInt = 0
+    max_depth: PositiveInt = 64
+    min_kernel: PositiveInt = 1
+    max_kernel: PositiveInt = 7
+    max_stride: PositiveInt = 7
+    min_channels: PositiveInt = 1
+    max_channels: PositiveInt = 2048
+    max_params: PositiveInt = 200_000_000
+    max_mflops: PositiveFloat | None = None
+
+    # Training
+    augment: tuple[str, ...] | Literal["auto"] = "auto"
+    max_epochs: PositiveInt = 100
+    patience: PositiveInt = 8
+    batch_size: Annotated[int, Field(ge=2)] | None = None
+    schedule: Literal["constant", "cyclic"] | None = None
+    learning_rate: PositiveFloat | None = None
+    min_lr: PositiveFloat = 1e-6
+    max_lr: PositiveFloat = 1.0
+    huber_delta: PositiveFloat = 0.1
+
+    # Boosting and selection
+    members: PositiveInt = 4
+    batches: PositiveInt = 1
+    strategy: Literal["none", "failed", "resample", "loss"] = "failed"
+    vote: Literal["mean", "accuracy", "confusion"] = "accuracy"
+    alpha: Annotated[float, Field(ge=0, le=50)] = 1.0
+    keep_correct: Share = 0.5
+    tolerance: NonNegativeFloat | None = None
+    selection: Literal["paper", "greedy"] = "paper"
+    min_members: PositiveInt = 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_recipe(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return RECIPES.get(str(given.get("recipe", "fast")), RECIPES["fast"]) | given
+
+    @field_validator(
+        "exhaustion_limit", "mutation_steps", "target_loss", "max_mflops", mode="before"
+    )
+    @classmethod
+    def _parse_none(cls, value: Any) -> Any:
+        return None if str(value).lower() == "none" else value  # TOML has no null
+
+    @field_validator("time_limit", mode="before")
+    @classmethod
+    def _parse_duration(cls, value: Any) -> Any:
+        text = str(value).lower().replace(" ", "")
+        if text in ("none", "auto"):
+            return None if text == "none" else text
+        part = r"(\d+(?:\.\d+)?)(h|min|m|s|$)"
+        units = {"h": 3600, "min": 60, "m": 60, "s": 1, "": 1}
+        seconds = sum(float(number) * units[unit] for number, unit in re.findall(part, text))
+        if not re.fullmatch(f"(?:{part})+", text) or not seconds:
+            raise ValueError("write a duration such as 90s, 10m or 2h, or none")
+        return seconds
+
+    @field_validator("augment", mode="before")
+    @classmethod
+    def _parse_augment(cls, value: Any) -> Any:
+        names = [name.lower() for name in _as_list(value)]
+        if names in (["auto"], ["none"]):
+            return "auto" if names == ["auto"] else ()
+        if not set(names) <= set(AUGMENTATIONS):
+            raise ValueError(f"give auto, none, or some of {', '.join(AUGMENTATIONS)}")
+        return tuple(sorted(set(names)))
+
+    @field_validator("start", "layer_types", mode="before")
+    @classmethod
+    def _parse_list(cls, value: Any) -> Any:
+        return _as_list(value)
+
+    @field_validator("start")
+    @classmethod
+    def _check_start(cls, value: tuple[str, ...]) -> tuple[str, ...]:
+        if set(value) != {"scratch"}:
+            raise ValueError("only scratch is supported")
+        return value
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, value: str | None) -> str | None:
+        if value and (not re.fullmatch(r"\w[\w. -]{0,99}", value) or value.endswith("-candidates")):
+            raise ValueError(
+                "use up to 100 letters, digits, spaces, dots, hyphens or underscores, "
+                "and do not end with -candidates"
+            )
+        return value
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        for bound in ("depth", "kernel", "channels", "lr"):
+            if getattr(self, f"min_{bound}") > getattr(self, f"max_{bound}"):
+                raise ValueError(f"min_{bound} is above max_{bound}")
+        if (self.val_share or 0) + (self.test_share or 0) >= 1:
+            raise ValueError("val_share and test_share leave no rows for training")
+        if not any(self.mutations.values()):
+            raise ValueError("mutations needs a probability above 0")
+        if not self.layer_types:
+            raise ValueError("layer_types is empty")
+        return self
+
+    @property
+    def fixed_augment(self) -> tuple[str, ...]:
+        """The augmentations that every network starts with."""
+        return () if self.augment == "auto" else self.augment
+
+
+def _as_list(value: Any) -> list[str]:
+    items = value if isinstance(value, list | tuple) else str(value).split(",")
+    return [str(item).strip() for item in items]
+
+
+def load_settings(options: dict[str, Any], config: Path | None = None) -> Settings:
+    """The recipe's defaults, overridden by a TOML file, overridden by `options`."""
+    stored = {}
+    if config:
+        try:
+            stored = tomllib.loads(config.read_text(encoding="utf-8-sig"))
+        except UnicodeDecodeError as error:
+            raise InputError(f"{config} is not UTF-8 text. Save it as UTF-8.") from error
+        except (OSError, tomllib.TOMLDecodeError) as error:
+            raise InputError(f"{config} cannot be read as TOML: {error}.") from error
+    given = {key.lower().replace("-", "_"): value for key, value in stored.items()} | options
+    try:
+        return Settings.model_validate(given)
+    except ValidationError as error:
+        raise InputError(_explain(error.errors()[0])) from error
+
+
+def _explain(problem: Any) -> str:
+    reason = problem["msg"].removeprefix("Value error, ")
+    if not problem["loc"]:
+        return f"The settings conflict: {reason}."
+    name = problem["loc"][0]
+    if problem["type"] == "extra_forbidden":
+        return f"There is no setting {name!r}. docs/commands.md lists them all."
+    return f"Bad value {problem['input']!r} for {name}: {reason}."

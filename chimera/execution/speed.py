@@ -1,0 +1,42 @@
+"""Measure how fast a device trains."""
+
+import time
+
+from chimera.algorithms.jobs import Budget, Sample
+from chimera.algorithms.pace import Pace, step_work
+from chimera.algorithms.starts import DESIGNS, sized
+from chimera.config import load_settings
+from chimera.runtime.genome import Genome
+from chimera.runtime.shapes import cost
+from chimera.training.feed import Feed
+from chimera.training.inherit import build
+from chimera.training.tuned import default_bounds, train_tuned
+
+_STEPS = 6
+
+
+def measure_pace(feed: Feed) -> Pace:
+    """Time a step with almost no work and one with plenty, to tell fixed costs from the rest."""
+    batch, work = (1024, 5e11) if feed.device.type == "cuda" else (64, 1e9)
+    timings = []
+    for rows, most in ((2, 0.0), (batch, work)):
+        genome = _network(feed, rows, most)
+        timings.append((step_work(genome, rows), _step_seconds(genome, feed, rows)))
+    (light_work, light), (heavy_work, heavy) = timings
+    per_work = max(heavy - light, heavy / 4) / max(heavy_work - light_work, heavy_work / 2)
+    per_module = max(light - per_work * light_work, light / 4) / cost(genome).modules
+    return Pace(per_module=per_module, per_work=per_work)
+
+
+def _network(feed: Feed, rows: int, work: float) -> Genome:
+    genome = sized(DESIGNS[0], feed.task, load_settings({}), lambda g: step_work(g, rows) <= work)
+    return genome or Genome(feed.task.shape, len(feed.task.names))  # images of a pixel or two
+
+
+def _step_seconds(genome: Genome, feed: Feed, batch: int) -> float:
+    network = build(genome, feed)
+    sample = Sample(Sample.everything(batch).rows % len(feed.train_targets))
+    for steps in (2, _STEPS):  # the first steps pay for imports and for choosing kernels
+        start = time.monotonic()
+        train_tuned(network, feed, sample, Budget(steps, batch), default_bounds(batch))
+    return (time.monotonic() - start) / _STEPS

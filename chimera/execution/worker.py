@@ -1,0 +1,150 @@
+"""Train and score one job at a time."""
+
+import math
+import time
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from chimera.algorithms import scores
+from chimera.algorithms.jobs import Budget, Job, Sample, Trial, seed_for
+from chimera.algorithms.pace import Pace
+from chimera.config import Settings
+from chimera.data.dataset import Dataset, Split
+from chimera.execution.speed import measure_pace
+from chimera.runtime.genome import Genome
+from chimera.runtime.network import Network
+from chimera.runtime.votes import Array, temper
+from chimera.training import infer, tuned
+from chimera.training.device import choose_device, keep_freed_memory
+from chimera.training.feed import Feed
+from chimera.training.inherit import build
+from chimera.training.paper import train_paper
+from chimera.training.record import Record
+
+GRACE = 3.0  # seconds that scoring may run past the deadline, before it leaves rows out
+_PROBE_AFTER = 0.1  # the share of its budget that a new network trains before it is probed
+
+
+@dataclass(frozen=True)
+class Parent:
+    weights: bytes
+    lr_bounds: tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A trial with its arrays. A failed one has none."""
+
+    trial: Trial
+    weights: bytes = b""
+    predictions: dict[Split, Array] = field(default_factory=dict)
+    record: Record | None = None
+    training_seconds: float = 0.0
+    latency_ms: float = 0.0  # for one image of a batch
+    cut_short: bool = False  # the deadline left rows unscored
+
+
+class Worker:
+    """Built once from the data, which then stays on its device."""
+
+    def __init__(self, data: Dataset, settings: Settings) -> None:
+        keep_freed_memory()
+        self._settings = settings
+        self._feed = Feed(data, choose_device(settings.device), settings.huber_delta)
+
+    def measure_pace(self) -> Pace:
+        return measure_pace(self._feed)
+
+    def run(self, job: Job, parent: Parent | None, seconds_left: float = math.inf) -> Outcome:
+        start = time.monotonic()
+        torch.manual_seed(seed_for(self._settings.seed, job.key))
+        try:
+            outcome = self._run(job, parent, start + seconds_left)
+        except torch.OutOfMemoryError:
+            outcome = Outcome(Trial(job, failure="out of memory"))
+        return replace(outcome, trial=replace(outcome.trial, seconds=time.monotonic() - start))
+
+    def predict(self, genome: Genome, weights: bytes, split: Split, seconds_left: float) -> Array:
+        """A trained network's predictions, for as many of the rows as the time allows."""
+        network = Network(genome).to(self._feed.device)
+        network.load_state_dict(safetensors.torch.load(weights))
+        images = self._feed.images[split]
+        return infer.predict(network, self._feed, images, time.monotonic() + seconds_left)
+
+    def _run(self, job: Job, parent: Parent | None, deadline: float) -> Outcome:
+        feed, settings = self._feed, self._settings
+        network = build(
+            job.genome, feed, safetensors.torch.load(parent.weights) if parent else None
+        )
+        sample = job.sample or Sample.everything(len(feed.train_targets))
+        most = job.budget.scored_rows if job.budget else None
+        val, test = feed.images["val"][:most], feed.images["test"][: most and most // 2]
+        stop = deadline
+        if math.isfinite(deadline) and not (most and self._has_time_to_spare(job, deadline)):
+            # Leave time for the step in flight, and for scoring up to half of what is left.
+            per_row, left = infer.seconds_per_row(network, feed), deadline - time.monotonic()
+            views = 2 if {"hflip", "vflip"} & set(job.adopt) and not job.genome.mirror_axes else 1
+            step = 3 * per_row * (job.budget.batch if job.budget else settings.batch_size or 64)
+            stop -= step + min(views * per_row * (len(val) + len(test)), left / 2)
+        start = time.monotonic()
+        if job.budget:
+            record = self._train_tuned(network, job, job.budget, sample, stop)
+            job = replace(job, genome=network.genome)
+        else:
+            inherited = parent.lr_bounds if parent else None
+            record = train_paper(network, feed, sample, inherited, settings, stop)
+        trained = time.monotonic()
+
+        on_val = infer.predict(network, feed, val, deadline + GRACE / 2)
+        latency_ms = 1000 * (time.monotonic() - trained) / len(on_val)
+        if not np.isfinite(on_val).all():
+            return Outcome(Trial(job, failure="diverged: the validation loss is not finite"))
+        targets = feed.val_targets[: len(on_val)]
+        if job.budget and feed.task.classifies:  # label smoothing leaves a network too modest
+            temperature = scores.fit_temperature(on_val, targets)
+            network.temperature.fill_(temperature)
+            on_val = temper(on_val, temperature)
+        on_test = infer.predict(network, feed, test, deadline + GRACE)
+        weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
+        return Outcome(
+            Trial(job, scores.loss(feed.task, on_val, targets, feed.delta), record.lr_bounds),
+            safetensors.torch.save(weights),
+            {"val": on_val, "test": on_test},
+            record,
+            trained - start,
+            latency_ms,
+            len(on_val) < len(val) or len(on_test) < len(test),
+        )
+
+    @staticmethod
+    def _has_time_to_spare(job: Job, deadline: float) -> bool:
+        seconds = job.budget.seconds if job.budget else None
+        return seconds is not None and time.monotonic() + 3 * seconds < deadline
+
+    def _train_tuned(
+        self, network: Network, job: Job, budget: Budget, sample: Sample, stop: float
+    ) -> Record:
+        settings, start = self._settings, time.monotonic()
+        stop = min(stop, start + (budget.seconds or math.inf))
+        peak = settings.learning_rate or tuned.default_bounds(budget.batch)[1]
+        peak = min(max(peak, settings.min_lr), settings.max_lr)
+        bounds = (max(peak * tuned.LAST_SHARE, settings.min_lr), peak)
+
+        def train(steps: int, share: float = 1) -> Record:
+            seconds = share * (stop - time.monotonic())
+            if seconds <= 0:
+                return Record(bounds)
+            part = Budget(max(1, steps), budget.batch, seconds if math.isfinite(stop) else None)
+            return tuned.train_tuned(network, self._feed, sample, part, bounds)
+
+        done = 0
+        if job.adopt:
+            if job.parent is None:
+                done = train(round(_PROBE_AFTER * budget.steps), _PROBE_AFTER).steps
+            if time.monotonic() < stop:
+                adopted = {*job.genome.augment, *infer.tolerated(network, self._feed, job.adopt)}
+                network.genome = replace(job.genome, augment=tuple(sorted(adopted)))
+        return train(budget.steps - done)

@@ -1,0 +1,47 @@
+"""Progress on standard error: a line for each candidate, and a bar in a terminal."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from datetime import timedelta
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from chimera.algorithms.jobs import Trial
+from chimera.reports.tables import score
+
+
+@contextmanager
+def progress_display(
+    started: float, limit: float | None, expected: int
+) -> Iterator[Callable[[Trial, dict[str, float]], None]]:
+    """Gives the function to call with each trial. With no limit, the time left is an estimate."""
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+    done, estimate = 0, limit
+
+    def time_left() -> str:
+        if estimate is None:
+            return "time left not known yet"
+        left = timedelta(seconds=max(0, round(started + estimate - time.monotonic())))
+        return f"{left} left" if limit else f"about {left} left"
+
+    def bar() -> Table:
+        line = Table.grid(padding=(0, 1))
+        progress = ProgressBar(estimate, time.monotonic() - started, width=30)
+        line.add_row(progress, f"{done} candidates, {time_left()}")
+        return line
+
+    def on_trial(trial: Trial, metrics: dict[str, float]) -> None:
+        nonlocal done, estimate
+        done += 1
+        estimate = limit or (time.monotonic() - started) * max(expected / done, 1)
+        outcome = trial.failure or f"val {score(metrics, 'val')}, loss {trial.val_loss:.4f}"
+        name = " ".join((trial.job.key, *trial.job.mutations))
+        console.print(f"{done:3d} {name:<40} {outcome} ({time_left()})", soft_wrap=True)
+
+    display = Live(console=console, get_renderable=bar, refresh_per_second=1, transient=True)
+    with display if console.is_terminal else nullcontext():
+        yield on_trial

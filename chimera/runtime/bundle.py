@@ -1,0 +1,41 @@
+"""The stored form of a model: one JSON file, and one safetensors file for each member."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from .genome import Genome
+from .task import Task
+from .votes import Votes
+
+FORMAT = 1
+
+
+def weights_file(member: int) -> str:
+    return f"member-{member}.safetensors"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A candidate is a bundle of one."""
+
+    task: Task
+    genomes: tuple[Genome, ...]
+    votes: Votes
+
+    def save(self, folder: Path) -> None:
+        stored = {
+            "format": FORMAT,
+            "task": vars(self.task),
+            "genomes": [genome.to_dict() for genome in self.genomes],
+            "votes": self.votes.to_dict(),
+        }
+        (folder / "model.json").write_text(json.dumps(stored), encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> "Bundle":
+        stored = json.loads((folder / "model.json").read_bytes())
+        if stored["format"] > FORMAT:
+            raise ValueError(f"this model has format {stored['format']}; upgrade Chimera")
+        genomes = tuple(map(Genome.from_dict, stored["genomes"]))
+        return cls(Task.from_dict(stored["task"]), genomes, Votes.from_dict(stored["votes"]))

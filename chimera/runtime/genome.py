@@ -1,0 +1,115 @@
+"""A network's architecture as plain, immutable data, and its stored form."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+FORMAT = 1
+PoolMode = Literal["max", "avg"]
+
+
+@dataclass(frozen=True)
+class Conv:
+    """Convolution, optional max pool, optional batch norm, ReLU.
+
+    Weights follow the `id` from parent to child, so a new id means new weights.
+    """
+
+    id: str
+    channels: int
+    kernel: int = 3
+    stride: int = 1
+    padding: int = 1
+    norm: bool = True
+    pool: int = 1
+    type: Literal["conv"] = "conv"
+
+
+@dataclass(frozen=True)
+class Pool:
+    id: str
+    mode: PoolMode = "max"
+    kernel: int = 2
+    stride: int = 2
+    padding: int = 0
+    type: Literal["pool"] = "pool"
+
+
+@dataclass(frozen=True)
+class Residual:
+    """ReLU of the body plus a shortcut, which is a 1 x 1 convolution if `project` is set.
+
+    With an identity shortcut, the body's last convolution takes the input's channel count.
+    """
+
+    id: str
+    body: tuple[Conv, ...]
+    project: bool = False
+    type: Literal["residual"] = "residual"
+
+
+Layer = Conv | Pool | Residual
+
+
+@dataclass(frozen=True)
+class Stem:
+    """A frozen whitening convolution (none if `kernel` is 0), then optional x and y channels."""
+
+    kernel: int = 0
+    stride: int = 1
+    coordinates: bool = False
+
+
+@dataclass(frozen=True)
+class Head:
+    """Pool the feature map to at most `grid` cells, then apply fully connected layers."""
+
+    pool: PoolMode = "max"
+    grid: tuple[int, int] = (1, 1)
+    hidden: tuple[int, ...] = ()
+    norm: bool = False
+    dropout: float = 0.0
+
+
+@dataclass(frozen=True)
+class Genome:
+    inputs: tuple[int, int, int]  # channels, height, width
+    outputs: int
+    layers: tuple[Layer, ...] = ()
+    stem: Stem = field(default_factory=Stem)
+    head: Head = field(default_factory=Head)
+    resolution: tuple[int, int] | None = None  # images are resized to this first
+    augment: tuple[str, ...] = ()
+
+    @property
+    def mirror_axes(self) -> list[int]:
+        """A network that trained on flips also predicts from the image flipped on these axes."""
+        return [axis for axis, name in ((2, "vflip"), (3, "hflip")) if name in self.augment]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"format": FORMAT, **asdict(self)}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Genome":
+        fields = _with_tuples(stored)
+        if (found := fields.pop("format")) > FORMAT:
+            raise ValueError(f"this genome has format {found}; upgrade Chimera to read it")
+        fields["layers"] = tuple(map(_layer, fields["layers"]))
+        fields["stem"] = Stem(**fields["stem"])
+        fields["head"] = Head(**_with_tuples(fields["head"]))
+        return cls(**fields)
+
+
+def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(v) if isinstance(v, list) else v for key, v in stored.items()}
+
+
+def _layer(stored: dict[str, Any]) -> Layer:
+    if stored["type"] == "residual":
+        return Residual(stored["id"], tuple(Conv(**c) for c in stored["body"]), stored["project"])
+    return Conv(**stored) if stored["type"] == "conv" else Pool(**stored)
+
+
+def convolutions(layers: tuple[Layer, ...]) -> list[Conv]:
+    """Every convolution in order, those inside residual blocks too."""
+    bodies = (layer.body if isinstance(layer, Residual) else (layer,) for layer in layers)
+    return [layer for body in bodies for layer in body if isinstance(layer, Conv)]

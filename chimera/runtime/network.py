@@ -1,0 +1,144 @@
+"""Build a torch network from a genome."""
+
+from collections import OrderedDict
+from math import prod
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .genome import Conv, Genome, Layer, Pool, Residual
+from .shapes import (
+    Shape,
+    branches,
+    conv_windows,
+    head_input,
+    layer_output,
+    shapes,
+    whitening,
+    window,
+)
+
+
+class ConvBlock(nn.Module):
+    def __init__(self, gene: Conv, shape: Shape, activate: bool = True) -> None:
+        super().__init__()
+        slide, pool = conv_windows(gene, shape[1:])
+        self.conv = nn.Conv2d(
+            shape[0], gene.channels, slide.kernel, slide.stride, slide.padding, bias=not gene.norm
+        )
+        self.pool = nn.MaxPool2d(pool.kernel) if gene.pool > 1 else nn.Identity()
+        self.norm = nn.BatchNorm2d(gene.channels) if gene.norm else nn.Identity()
+        self.activate = activate
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.norm(self.pool(self.conv(x)))
+        return x.relu_() if self.activate else x
+
+
+class ResidualBlock(nn.Module):
+    def __init__(self, gene: Residual, shape: Shape) -> None:
+        super().__init__()
+        body, shortcut = branches(gene, shape[0])
+        self.shortcut = ConvBlock(shortcut, shape, activate=False) if shortcut else nn.Identity()
+        self.body = nn.Sequential()
+        for conv in body:
+            self.body.add_module(conv.id, ConvBlock(conv, shape, activate=conv is not body[-1]))
+            shape, _ = layer_output(conv, shape)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.body(x) + self.shortcut(x)).relu_()
+
+
+class Dense(nn.Module):
+    """A linear layer whose weight keeps its input's shape, so that a child can resample it."""
+
+    def __init__(self, shape: Shape, width: int, norm: bool = False) -> None:
+        super().__init__()
+        bound = prod(shape) ** -0.5
+        self.weight = nn.Parameter(torch.empty(width, *shape).uniform_(-bound, bound))
+        self.bias = None if norm else nn.Parameter(torch.zeros(width))
+        self.norm = nn.BatchNorm1d(width) if norm else nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm(F.linear(x.flatten(1), self.weight.flatten(1), self.bias))
+
+
+def _module(layer: Layer, shape: Shape) -> nn.Module:
+    if isinstance(layer, Pool):
+        slide = window(shape[1:], layer.kernel, layer.stride, layer.padding)
+        kind = nn.MaxPool2d if layer.mode == "max" else nn.AvgPool2d
+        return kind(slide.kernel, slide.stride, slide.padding)
+    return ConvBlock(layer, shape) if isinstance(layer, Conv) else ResidualBlock(layer, shape)
+
+
+def _head(genome: Genome) -> nn.Sequential:
+    head, shape = genome.head, head_input(genome)
+    modules: OrderedDict[str, nn.Module] = OrderedDict()
+    if shape != shapes(genome)[-1]:
+        kind = nn.AdaptiveMaxPool2d if head.pool == "max" else nn.AdaptiveAvgPool2d
+        modules["pool"] = kind(shape[1:])
+    for index, width in enumerate(head.hidden):
+        modules[f"hidden{index}"] = Dense(shape, width, head.norm)
+        modules[f"relu{index}"] = nn.ReLU()
+        modules[f"dropout{index}"] = nn.Dropout(head.dropout)
+        shape = (width, 1, 1)
+    # The name holds the depth, since an output layer at another depth is no use to a child.
+    modules[f"output{len(head.hidden)}"] = Dense(shape, genome.outputs)
+    return nn.Sequential(modules)
+
+
+class Network(nn.Module):
+    """Maps N x C x H x W images, in the units of the training files, to logits or values."""
+
+    mean: Tensor
+    std: Tensor
+    temperature: Tensor
+    coordinates: Tensor
+
+    def __init__(self, genome: Genome) -> None:
+        super().__init__()
+        self.genome = genome
+        channels, inputs = genome.inputs[0], shapes(genome)
+        self.register_buffer("mean", torch.zeros(channels, 1, 1))
+        self.register_buffer("std", torch.ones(channels, 1, 1))
+        self.register_buffer("temperature", torch.ones(()))
+        ramps = [torch.linspace(-1, 1, side) for side in inputs[0][1:]]
+        grid = torch.stack(torch.meshgrid(*ramps, indexing="ij"))
+        self.register_buffer("coordinates", grid[None], persistent=False)
+        self.stem: nn.Conv2d | None = None
+        if genome.stem.kernel:
+            slide, filters = whitening(genome)
+            self.stem = nn.Conv2d(channels, filters, slide.kernel, slide.stride, bias=False)
+            self.stem.requires_grad_(False)
+        self.layers = nn.Sequential()
+        for layer, shape in zip(genome.layers, inputs, strict=False):
+            self.layers.add_module(layer.id, _module(layer, shape))
+        self.head = _head(genome)
+
+    def prepare(self, images: Tensor) -> Tensor:
+        """Scale and resize raw images."""
+        x = (images.float() - self.mean) / self.std
+        if (size := self.genome.resolution) and size != self.genome.inputs[1:]:
+            x = F.interpolate(x, size, mode="bilinear", antialias=size[0] < x.shape[2])
+        return x
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = _channels_last(self.prepare(images))
+        if self.stem is not None:
+            x = self.stem(x).relu_()
+        if self.genome.stem.coordinates:
+            x = torch.cat([x, self.coordinates.expand(x.shape[0], -1, -1, -1).to(x.dtype)], 1)
+        return self.head(self.layers(_channels_last(x))).float()
+
+    def predict(self, images: Tensor) -> Tensor:
+        """Calibrated outputs, averaged with the mirrored view if training used flips."""
+        outputs = self(images)
+        if axes := self.genome.mirror_axes:
+            outputs = (outputs + self(images.flip(axes))) / 2
+        return outputs / self.temperature
+
+
+def _channels_last(x: Tensor) -> Tensor:
+    # `contiguous` leaves a one-channel tensor as it is, and the next layer then runs channels-first.
+    return x.to(memory_format=torch.channels_last)

@@ -1,0 +1,143 @@
+"""A genome's shapes and costs, by arithmetic. The network is built from these same figures."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from math import prod
+
+from .genome import Conv, Genome, Layer, Pool, Residual
+
+Pair = tuple[int, int]
+Shape = tuple[int, int, int]
+
+
+class ShapeError(ValueError):
+    """The layers do not fit together, or leave no feature map."""
+
+
+@dataclass(frozen=True)
+class Window:
+    """A sliding window's settings and its output size, each as (height, width)."""
+
+    kernel: Pair
+    stride: Pair
+    padding: Pair
+    size: Pair
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Weights, and for one image the multiply-adds and the values written, in so many modules."""
+
+    params: int = 0
+    macs: int = 0
+    activations: int = 0
+    modules: int = 0
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(
+            self.params + other.params,
+            self.macs + other.macs,
+            self.activations + other.activations,
+            self.modules + other.modules,
+        )
+
+
+def window(size: Pair, kernel: int, stride: int, padding: int) -> Window:
+    """On a strip, the window stops sliding along the short axis once that is used up."""
+    axes = []
+    for side in size:
+        spent = side < max(size) and (side == 1 or side + 2 * padding < kernel)
+        k, s, p = (1, 1, 0) if spent else (kernel, stride, padding)
+        if side + 2 * p < k:
+            raise ShapeError(f"a window of {kernel} does not fit a feature map of {size}")
+        axes.append((k, s, p, (side + 2 * p - k) // s + 1))
+    return Window(*zip(*axes, strict=True))
+
+
+def conv_windows(conv: Conv, size: Pair) -> tuple[Window, Window]:
+    """The windows of a convolution and of the pool that follows it."""
+    first = window(size, conv.kernel, conv.stride, conv.padding)
+    return first, window(first.size, conv.pool, conv.pool, 0)
+
+
+def branches(block: Residual, channels: int) -> tuple[tuple[Conv, ...], Conv | None]:
+    """A residual block's body and shortcut, given its input's channels."""
+    last = block.body[-1]
+    if not block.project:
+        return (*block.body[:-1], replace(last, channels=channels)), None
+    stride = prod(conv.stride for conv in block.body)
+    return block.body, Conv("shortcut", last.channels, 1, stride, 0, last.norm)
+
+
+def layer_output(layer: Layer, shape: Shape) -> tuple[Shape, Cost]:
+    """The shape after one layer, and that layer's cost."""
+    channels, size = shape[0], shape[1:]
+    if isinstance(layer, Pool):
+        out = window(size, layer.kernel, layer.stride, layer.padding).size
+        return (channels, *out), Cost(0, 0, channels * prod(out), 1)
+    if isinstance(layer, Conv):
+        first, pooled = conv_windows(layer, size)
+        weights = channels * layer.channels * prod(first.kernel)
+        params = weights + layer.channels * (2 if layer.norm else 1)
+        values = layer.channels * (prod(first.size) + prod(pooled.size))
+        return (layer.channels, *pooled.size), Cost(params, weights * prod(first.size), values, 1)
+    body, shortcut = branches(layer, channels)
+    skipped, total = layer_output(shortcut, shape) if shortcut else (shape, Cost())
+    for conv in body:
+        shape, added = layer_output(conv, shape)
+        total += added
+    if shape != skipped:
+        raise ShapeError(f"a residual body gives {shape}, and its shortcut {skipped}")
+    return shape, total
+
+
+def input_size(genome: Genome) -> Pair:
+    return genome.resolution or genome.inputs[1:]
+
+
+def whitening(genome: Genome) -> tuple[Window, int]:
+    """The stem's window and filter count: each leading patch component, with both signs."""
+    channels = genome.inputs[0]
+    slide = window(input_size(genome), genome.stem.kernel, genome.stem.stride, 0)
+    most = max(16, min(4 * channels, 64), channels)
+    return slide, 2 * min(channels * prod(slide.kernel), most)
+
+
+@lru_cache(maxsize=4096)
+def _trace(genome: Genome) -> tuple[tuple[Shape, ...], Cost]:
+    channels, size, total = genome.inputs[0], input_size(genome), Cost()
+    if genome.stem.kernel:
+        slide, filters = whitening(genome)
+        weights, size = channels * filters * prod(slide.kernel), slide.size
+        channels, total = filters, Cost(weights, weights * prod(size), filters * prod(size), 1)
+    found = [(channels + 2 * genome.stem.coordinates, *size)]
+    for layer in genome.layers:
+        shape, added = layer_output(layer, found[-1])
+        found.append(shape)
+        total += added
+    return tuple(found), total
+
+
+def shapes(genome: Genome) -> tuple[Shape, ...]:
+    """The input of each layer, and last the input of the head."""
+    return _trace(genome)[0]
+
+
+def head_input(genome: Genome) -> Shape:
+    """The feature map after the head's pool, which never enlarges it."""
+    channels, height, width = shapes(genome)[-1]
+    return channels, min(height, genome.head.grid[0]), min(width, genome.head.grid[1])
+
+
+def cost(genome: Genome) -> Cost:
+    """The whole network's cost for one pass."""
+    total, features = _trace(genome)[1], prod(head_input(genome))
+    for width in genome.head.hidden:
+        total += Cost((features + 1 + genome.head.norm) * width, features * width, width, 1)
+        features = width
+    return total + Cost((features + 1) * genome.outputs, features * genome.outputs, 0, 1)
+
+
+def mflops(genome: Genome) -> float:
+    """Millions of operations to predict one image, its mirrored view included."""
+    return 2 * cost(genome).macs * (2 if genome.mirror_axes else 1) / 1e6

@@ -1,0 +1,52 @@
+"""Combine the members' predictions: probabilities for classes, values for regression."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+TINY = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Votes:
+    """`weights` is members x outputs. `confusions[m, p, t]` is P(true t | member m predicts p)."""
+
+    weights: Array
+    confusions: Array | None = None
+    temperature: float = 1.0
+
+    def opinions(self, predictions: Array) -> Array:
+        """Each member's say (members x rows x outputs), after its confusion matrix if any."""
+        return predictions if self.confusions is None else predictions @ self.confusions
+
+    def average(self, values: Array) -> Array:
+        return (values * self.weights[:, None]).sum(0) / self.weights.sum(0)
+
+    def combine(self, predictions: Array) -> Array:
+        combined = self.average(self.opinions(predictions))
+        return combined if self.temperature == 1 else temper(combined, self.temperature)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "weights": self.weights.tolist(),
+            "confusions": None if self.confusions is None else self.confusions.tolist(),
+            "temperature": self.temperature,
+        }
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Votes":
+        confusions = None if stored["confusions"] is None else np.array(stored["confusions"])
+        return cls(np.array(stored["weights"]), confusions, stored["temperature"])
+
+
+def softmax(logits: Array) -> Array:
+    powers = np.exp(logits - logits.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def temper(probabilities: Array, temperature: float) -> Array:
+    """Sharpen (below 1) or flatten (above 1) probabilities; the order of the classes stays."""
+    return softmax(np.log(probabilities + TINY) / temperature)

@@ -1,0 +1,1 @@
+"""Every call to MLflow: the store, runs, logged models and the registry."""

@@ -1,0 +1,116 @@
+"""Write and read logged models. Each is a pyfunc model that ships its own copy of `runtime/`."""
+
+import hashlib
+import io
+import shutil
+import tempfile
+from collections.abc import Iterable, Mapping
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import mlflow.pyfunc
+import numpy as np
+from mlflow import MlflowClient
+from mlflow.entities import LoggedModelOutput
+from mlflow.exceptions import MlflowException
+from mlflow.models import Model
+
+from chimera import runtime
+from chimera.data.dataset import Split
+from chimera.errors import InputError
+from chimera.runtime.bundle import Bundle, weights_file
+from chimera.runtime.votes import Array
+from chimera.tracking.runs import Run, as_text
+from chimera.tracking.store import open_store
+
+_REQUIREMENTS = ("mlflow", "torch", "numpy", "pandas", "pillow", "safetensors")
+_PREDICTIONS = "predictions.npz"
+
+
+@cache
+def _template() -> tempfile.TemporaryDirectory[str]:
+    """What all models of this release share: the loader and the environment files.
+
+    MLflow puts a model's code first on the import path. Named by its content, the copy shadows
+    neither this package nor the loader of another release's model.
+    """
+    sources = sorted(Path(runtime.__file__).parent.glob("*.py"))
+    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+    scratch = tempfile.TemporaryDirectory()
+    code, data = Path(scratch.name, f"chimera_runtime_{digest[:12]}"), Path(scratch.name, "bundle")
+    code.mkdir()
+    data.mkdir()
+    for source in sources:
+        shutil.copyfile(source, code / source.name)
+    mlflow.pyfunc.save_model(
+        str(Path(scratch.name, "model")),
+        loader_module=f"{code.name}.pyfunc",
+        data_path=str(data),
+        code_paths=[str(code)],
+        # A local version such as +cpu cannot be installed from PyPI.
+        pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in _REQUIREMENTS],
+    )
+    return scratch
+
+
+def log_model(
+    run: Run,
+    name: str,
+    bundle: Bundle,
+    weights: Iterable[bytes],
+    params: Mapping[str, Any],
+    predictions: Mapping[Split, Array] | None = None,
+) -> str:
+    """Log a model as an output of the run, and return its id.
+
+    It has no signature, since MLflow's would refuse either arrays or encoded files.
+    """
+    client, template = run.client, Path(_template().name, "model")
+    texts = {key: as_text(value) for key, value in params.items()}
+    logged = client.create_logged_model(run.experiment_id, name, run.run_id, params=texts)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = shutil.copytree(template, Path(scratch, "model"))
+        flavors = Model.load(str(template)).flavors
+        Model(run_id=run.run_id, model_id=logged.model_id, flavors=flavors).save(folder / "MLmodel")
+        bundle.save(folder / "data/bundle")
+        for member, content in enumerate(weights):
+            (folder / "data/bundle" / weights_file(member)).write_bytes(content)
+        if predictions:
+            np.savez(folder / _PREDICTIONS, val=predictions["val"], test=predictions["test"])
+        client.log_model_artifacts(logged.model_id, str(folder))
+    client.finalize_logged_model(logged.model_id, "READY")
+    client.log_outputs(run.run_id, [LoggedModelOutput(logged.model_id, 0)])
+    return logged.model_id
+
+
+def _read(client: MlflowClient, model_id: str, path: str) -> bytes:
+    location = client.get_logged_model(model_id).artifact_location
+    with tempfile.TemporaryDirectory() as folder:
+        found = mlflow.artifacts.download_artifacts(f"{location}/{path}", dst_path=folder)
+        return Path(found).read_bytes()
+
+
+def read_weights(client: MlflowClient, model_id: str) -> bytes:
+    """A candidate's weights, in the safetensors format."""
+    return _read(client, model_id, f"data/bundle/{weights_file(0)}")
+
+
+def read_predictions(client: MlflowClient, model_id: str) -> dict[Split, Array]:
+    with np.load(io.BytesIO(_read(client, model_id, _PREDICTIONS))) as stored:
+        return {"val": stored["val"], "test": stored["test"]}
+
+
+def load_model(reference: str) -> Any:
+    """The predictor behind a model URI, a model's folder, or a name, which means its champion."""
+    uri = reference
+    if not Path(reference, "MLmodel").is_file():
+        open_store(create=False)
+        uri = reference if ":/" in reference else f"models:/{reference}@champion"
+    try:
+        return mlflow.pyfunc.load_model(uri).get_raw_model()
+    except (MlflowException, OSError) as error:
+        raise InputError(
+            f"{uri} cannot be loaded ({error}). Give a registered name, a model URI or a folder."
+        ) from error

@@ -1,0 +1,1 @@
+"""Training one network: its weights, batches, optimiser and the two training loops."""

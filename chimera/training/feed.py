@@ -1,0 +1,66 @@
+"""The data on the device, served in whole batches."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from chimera.algorithms.jobs import Sample
+from chimera.data.dataset import SPLITS, Dataset
+from chimera.runtime.images import Array
+from chimera.training.augment import augment
+
+Batch = tuple[Tensor, Tensor, Tensor | None]  # images, targets, weights
+_STATISTICS_PIXELS = 2**21
+
+
+class Feed:
+    """Holds every split's images, but no test label, so training cannot depend on one."""
+
+    def __init__(self, data: Dataset, device: torch.device, delta: float) -> None:
+        self.task, self.device, self.delta = data.task, device, delta
+        self.images = {split: self._pixels(data.images[data.rows[split]]) for split in SPLITS}
+        self.train_targets, self.val_targets = data.targets_of("train"), data.targets_of("val")
+        self._targets = torch.from_numpy(self.task.encode(self.train_targets))
+        self._targets = self._targets.to(
+            device, torch.long if self.task.classifies else torch.float
+        )
+        count = max(16, _STATISTICS_PIXELS // (self.task.shape[1] * self.task.shape[2]))
+        self.examples = self.images["train"][:count]
+        std, mean = torch.std_mean(self.examples.double(), (0, 2, 3), keepdim=True)
+        self.mean, self.std = mean[0].float(), torch.where(std > 0, std, 1)[0].float()
+
+    def _pixels(self, images: Array) -> Tensor:
+        """Bytes stay bytes until a batch is drawn, which takes a quarter of the memory."""
+        images = images if images.dtype == np.uint8 else images.astype(np.float32, copy=False)
+        return torch.from_numpy(images).to(self.device).permute(0, 3, 1, 2)
+
+    def batches(self, sample: Sample, size: int, augmentations: tuple[str, ...]) -> Iterator[Batch]:
+        """Endless shuffled epochs. All batches are full, since batch norm fails on one row."""
+        rows = torch.from_numpy(sample.rows).to(self.device)
+        weights = None
+        if sample.weights is not None:
+            weights = torch.from_numpy(sample.weights).to(self.device, torch.float)
+        while True:
+            order = torch.randperm(len(rows), device=self.device)
+            for picks in order.split(size)[: steps_per_epoch(sample, size)]:
+                images = augment(self.images["train"][rows[picks]], augmentations)
+                yield (
+                    images,
+                    self._targets[rows[picks]],
+                    None if weights is None else weights[picks],
+                )
+
+    def loss(self, outputs: Tensor, batch: Batch, smoothing: float = 0.0) -> Tensor:
+        _, targets, weights = batch
+        if self.task.classifies:
+            losses = F.cross_entropy(outputs, targets, reduction="none", label_smoothing=smoothing)
+        else:
+            losses = F.huber_loss(outputs, targets, reduction="none", delta=self.delta).mean(1)
+        return (losses if weights is None else losses * weights).mean()
+
+
+def steps_per_epoch(sample: Sample, batch: int) -> int:
+    return max(1, len(sample.rows) // batch)

@@ -1,0 +1,85 @@
+"""The paper's trainer: AdamW at a constant or cyclical rate, with early stopping."""
+
+import copy
+import itertools
+import math
+import time
+
+import torch
+
+from chimera.algorithms import scores
+from chimera.algorithms.jobs import Sample
+from chimera.config import Settings
+from chimera.runtime.network import Network
+from chimera.training.feed import Feed, steps_per_epoch
+from chimera.training.infer import predict
+from chimera.training.lr_range import Bounds, range_test
+from chimera.training.record import Record
+
+CYCLE_EPOCHS = 4
+
+
+def rate_at(epoch: float, bounds: Bounds, cyclic: bool) -> float:
+    """A triangle between the bounds, or their geometric mean."""
+    low, high = bounds
+    if not cyclic:
+        return math.sqrt(low * high)
+    return high - (high - low) * abs(2 * (epoch / CYCLE_EPOCHS % 1) - 1)
+
+
+def train_paper(
+    network: Network,
+    feed: Feed,
+    sample: Sample,
+    parent: Bounds | None,
+    settings: Settings,
+    deadline: float = math.inf,
+) -> Record:
+    """Train in place until the validation loss stalls, and keep the best epoch's weights."""
+    batch = settings.batch_size or 64
+    cyclic = settings.schedule == "cyclic" if settings.schedule else not feed.task.classifies
+    if settings.learning_rate and not cyclic:
+        record = Record((settings.learning_rate, settings.learning_rate))
+    else:
+        halfway = (time.monotonic() + deadline) / 2
+        bounds, sweep = range_test(network, feed, sample, batch, parent, settings, halfway)
+        record = Record(bounds, range_test=sweep)
+    optimiser = torch.optim.AdamW(network.parameters(), fused=True)
+    batches = feed.batches(sample, batch, network.genome.augment)
+    steps = steps_per_epoch(sample, batch)
+    record.curves = {"train_loss": [], "val_loss": []}
+    best_loss, best_epoch, best_weights = math.inf, 0, None
+    for epoch in range(settings.max_epochs):
+        network.train()
+        total = torch.zeros((), device=feed.device)
+        for drawn in itertools.islice(batches, steps):
+            if time.monotonic() > deadline:
+                break
+            optimiser.param_groups[0]["lr"] = rate_at(
+                record.steps / steps, record.lr_bounds, cyclic
+            )
+            loss = feed.loss(network(drawn[0]), drawn)
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            total += loss.detach()
+            record.steps += 1
+            record.images += len(drawn[0])
+        if time.monotonic() > deadline:
+            break
+        predictions = predict(network, feed, feed.images["val"], deadline)
+        if len(predictions) < len(feed.val_targets):
+            break
+        val_loss = scores.loss(feed.task, predictions, feed.val_targets, feed.delta)
+        if not math.isfinite(val_loss + float(total)):
+            break
+        record.curves["train_loss"].append(float(total) / steps)
+        record.curves["val_loss"].append(val_loss)
+        if val_loss < best_loss:
+            best_loss, best_epoch = val_loss, epoch
+            best_weights = copy.deepcopy(network.state_dict())
+        elif epoch - best_epoch >= settings.patience:
+            break
+    if best_weights:
+        network.load_state_dict(best_weights)
+    return record

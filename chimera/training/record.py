@@ -1,0 +1,14 @@
+"""What a training loop reports."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Record:
+    """`curves` have one value for each epoch; `range_test` has (rate, smoothed loss) pairs."""
+
+    lr_bounds: tuple[float, float]
+    steps: int = 0
+    images: int = 0
+    curves: dict[str, list[float]] = field(default_factory=dict)
+    range_test: list[tuple[float, float]] = field(default_factory=list)

@@ -1,0 +1,69 @@
+"""`best`: score every combination of a job's networks. It registers nothing."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from chimera.algorithms.subsets import MOST_MEMBERS, members_of, subset_errors
+from chimera.algorithms.voting import VOTES
+from chimera.reports.summary import Analysis, Combination
+from chimera.runtime.votes import Array
+from chimera.tracking.runs import job_run
+from chimera.workflows.result import Pool, eligible
+from chimera.workflows.stored import read_jobs
+
+log = logging.getLogger(__name__)
+
+
+def best(name: str, runs: Sequence[str], options: dict[str, Any]) -> Analysis:
+    stored = read_jobs(name, runs, options)
+    settings, truth, task = stored.settings, stored.truth, stored.truth.task
+    everyone = Pool.read(stored.client, eligible(stored.candidates, "paper"))
+    pool = everyone.take(everyone.ranked(truth, settings)[:MOST_MEMBERS])
+    if len(everyone.candidates) > MOST_MEMBERS:
+        log.warning(
+            "%d networks have too many combinations: only the %d best on validation data are tried.",
+            *(len(everyone.candidates), MOST_MEMBERS),
+        )
+    votes = VOTES[settings.vote](task, pool.val, truth.val[: pool.val.shape[1]])
+    errors = {
+        split: subset_errors(task, votes, predictions, targets[: predictions.shape[1]])
+        for split, predictions, targets in (
+            ("val", pool.val, truth.val),
+            ("test", pool.test, truth.test),
+        )
+        if predictions.shape[1]
+    }
+    sizes = np.bitwise_count(np.arange(2 ** len(pool.candidates)))
+
+    def combination(subset: int) -> Combination:
+        metric = "accuracy" if task.classifies else "mae"
+        metrics = {
+            f"{split}_{metric}": float(1 - found[subset] if task.classifies else found[subset])
+            for split, found in errors.items()
+        }
+        return Combination(sorted(pool.candidates[m].version for m in members_of(subset)), metrics)
+
+    def pick(found: Array, allowed: Array) -> Combination:
+        """Of the subsets with the least error, the smallest."""
+        ties = np.flatnonzero(allowed & (found == found[allowed].min()))
+        return combination(int(ties[sizes[ties].argmin()]))
+
+    allowed = sizes >= min(settings.min_members, len(pool.candidates))
+    picks = {"validation": pick(errors["val"], allowed)}
+    if "test" in errors:
+        picks["oracle"] = pick(errors["test"], allowed)
+    picks["all"] = combination(len(sizes) - 1)
+    by_size = [pick(errors["val"], sizes == size) for size in range(1, len(pool.candidates) + 1)]
+    with job_run(stored.client, "best", name, settings.experiment) as run:
+        analysis = Analysis(
+            run.run_id, name, len(everyone.candidates), len(pool.candidates), picks, by_size
+        )
+        run.log(
+            {f"{label}_{k}": v for label, found in picks.items() for k, v in found.metrics.items()},
+            tags={f"{label}_versions": found.versions for label, found in picks.items()},
+        )
+        run.log_settings(settings.model_dump(include={"vote", "min_members"}))
+        return analysis

@@ -1,0 +1,96 @@
+"""`search` and `gaggle`: one search, or boosting over several."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from chimera.algorithms.boost import gaggle, last
+from chimera.algorithms.fast import fast_search
+from chimera.algorithms.jobs import Ensemble, Job, Sample, Trial, rng_for
+from chimera.algorithms.mutations import MUTATIONS, random_genome
+from chimera.algorithms.search import Colony, search
+from chimera.algorithms.starts import reference
+from chimera.config import Settings
+from chimera.errors import InputError
+from chimera.runtime.task import Task
+from chimera.workflows.job import Context, Workflow
+
+
+def _resolve(task: Task, settings: Settings) -> Settings:
+    if unknown := sorted(set(settings.mutations) - set(MUTATIONS)):
+        raise InputError(f"There is no mutation {unknown[0]!r}. Use {', '.join(MUTATIONS)}.")
+    if settings.recipe == "paper":  # either call fails if no network keeps the bounds
+        random_genome(task, settings, rng_for(settings.seed, "check"))
+    else:
+        reference(task, settings)
+    return settings
+
+
+def _resolve_one(task: Task, settings: Settings) -> Settings:
+    return _resolve(task, settings).model_copy(update={"batches": 1, "members": 1})
+
+
+def _paper_search(context: Context, sample: Sample, key: str, to_come: int) -> Iterator[Colony]:
+    """With a time limit, it ends once it has used its share, so that later batches get theirs."""
+    settings, task = context.settings, context.evidence.task
+
+    def start(name: str, slot: int) -> Job:
+        return Job(name, random_genome(task, settings, rng_for(settings.seed, name)), sample)
+
+    reserve = (context.clock(key).left or 0) * (to_come - 1) / to_come
+    for phase, colony in enumerate(
+        search(context.evaluator.evaluate, start, sample, settings, key)
+    ):
+        yield colony
+        left = context.clock(f"{key}/phase{phase}").left
+        if left is not None and left <= reserve:
+            return
+
+
+def _fast_search(context: Context, sample: Sample, key: str, to_come: int) -> Iterator[Colony]:
+    c = context
+    return fast_search(
+        c.evaluator.evaluate,
+        c.clock,
+        c.evidence.task,
+        c.scored_rows,
+        sample,
+        c.settings,
+        key,
+        to_come,
+    )
+
+
+def _fit(context: Context, sample: Sample, key: str, to_come: int) -> list[Trial]:
+    """Run one search, and keep the registry's roles in step with its colony."""
+    evaluator = context.evaluator
+    run = _paper_search if context.settings.recipe == "paper" else _fast_search
+    held: list[Trial] = []
+    for colony in run(context, sample, key, to_come):
+        evaluator.assign([trial for trial in held if trial not in colony.networks], "rejected")
+        evaluator.assign(colony.population, "population")
+        evaluator.assign(colony.archive, "archive")
+        evaluator.accepted |= colony.accepted
+        held = colony.networks
+    return evaluator.fully_scored(held)
+
+
+def _search(context: Context) -> None:
+    _fit(context, Sample.everything(len(context.evidence.train_targets)), "batch1", 1)
+
+
+def _gaggle(context: Context) -> Ensemble | None:
+    ensemble = last(gaggle(partial(_fit, context), context.evidence, context.settings))
+    # Greedy selection has the last word, over every stored prediction.
+    return None if context.settings.selection == "greedy" else ensemble
+
+
+def _expected(settings: Settings) -> int:
+    population = settings.population or 3
+    iterations = 2 if settings.iterations is None else settings.iterations
+    if settings.recipe == "paper":
+        return settings.batches * population * (1 + 2 * iterations)
+    return settings.batches * (8 + population * (1 + 3 * iterations) + settings.members)
+
+
+SEARCH = Workflow("search", _resolve_one, _search, _expected, single=True)
+GAGGLE = Workflow("gaggle", _resolve, _gaggle, _expected)

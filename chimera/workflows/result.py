@@ -1,0 +1,147 @@
+"""Select an ensemble from logged candidates, register it, and decide whether it is the champion."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from chimera.algorithms import scores
+from chimera.algorithms.selection import SELECTIONS, ranking
+from chimera.algorithms.voting import equal_votes
+from chimera.config import Settings
+from chimera.data.dataset import Split
+from chimera.reports.summary import Result, Row
+from chimera.runtime.bundle import Bundle
+from chimera.runtime.votes import Array, Votes
+from chimera.tracking import registry
+from chimera.tracking.candidates import Candidate, registry_name
+from chimera.tracking.models import log_model, read_predictions, read_weights
+from chimera.tracking.runs import Run, Truth
+from chimera.tracking.store import Client
+
+log = logging.getLogger(__name__)
+_SUMMED = ("params", "mflops", "latency_ms")
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Candidates that were scored on the same rows, with their predictions."""
+
+    candidates: list[Candidate]
+    val: Array
+    test: Array
+
+    @classmethod
+    def read(cls, client: Client, candidates: Sequence[Candidate]) -> "Pool":
+        """Those scored on the most rows. That is all rows, unless a deadline allowed none."""
+        most = max(candidate.scored_rows for candidate in candidates)
+        kept = [candidate for candidate in candidates if candidate.scored_rows == most]
+        stored = [read_predictions(client, candidate.model_id) for candidate in kept]
+        return cls(
+            kept, np.stack([p["val"] for p in stored]), np.stack([p["test"] for p in stored])
+        )
+
+    def take(self, positions: Sequence[int]) -> "Pool":
+        picks = list(positions)
+        return Pool([self.candidates[at] for at in picks], self.val[picks], self.test[picks])
+
+    def ranked(self, truth: Truth, settings: Settings) -> list[int]:
+        return ranking(truth.task, self.val, truth.val[: self.val.shape[1]], settings.huber_delta)
+
+
+def split_metrics(
+    truth: Truth, predictions: Mapping[Split, Array], settings: Settings
+) -> dict[str, float]:
+    """`val_accuracy`, `test_mae` and so on, over the rows that were scored."""
+    found: dict[str, float] = {}
+    for split, targets in (("val", truth.val), ("test", truth.test)):
+        predicted = predictions[split]  # type: ignore[index]
+        found[f"{split}_rows"] = rows = len(predicted)
+        if rows:
+            figures = scores.metrics(truth.task, predicted, targets[:rows], settings.huber_delta)
+            found |= {f"{split}_{name}": value for name, value in figures.items()}
+    return found
+
+
+def eligible(candidates: Sequence[Candidate], method: str) -> list[Candidate]:
+    """Greedy selection may use rejected candidates; the paper's pruning may not."""
+    kept = [c for c in candidates if method == "greedy" or c.role != "rejected"]
+    return kept or list(candidates)  # a job that was killed may have given no roles
+
+
+def select(pool: Pool, truth: Truth, settings: Settings) -> tuple[Pool, Votes]:
+    costs = [candidate.metrics["mflops"] for candidate in pool.candidates]
+    targets = truth.val[: pool.val.shape[1]]
+    kept, votes = SELECTIONS[settings.selection](truth.task, pool.val, targets, costs, settings)
+    return pool.take(kept), votes
+
+
+def select_one(pool: Pool, truth: Truth, settings: Settings) -> tuple[Pool, Votes]:
+    return pool.take(pool.ranked(truth, settings)[:1]), equal_votes(1, len(truth.task.names))
+
+
+def publish(
+    run: Run,
+    settings: Settings,
+    truth: Truth,
+    members: Pool,
+    votes: Votes,
+    candidates: Sequence[Candidate],
+) -> Result:
+    """Register the ensemble as a version of NAME."""
+    name, client, chosen = str(settings.name), run.client, members.candidates
+    predictions: dict[Split, Array] = {
+        "val": votes.combine(members.val),
+        "test": votes.combine(members.test),
+    }
+    metrics = split_metrics(truth, predictions, settings)
+    metrics |= {key: sum(member.metrics[key] for member in chosen) for key in _SUMMED}
+    if chosen[0].scored_rows != (len(truth.val), len(truth.test)):
+        log.warning(
+            "Time ran out: only %d validation and %d test images were scored. Raise --time-limit.",
+            *chosen[0].scored_rows,
+        )
+    bundle = Bundle(truth.task, tuple(member.genome for member in chosen), votes)
+    weights = (read_weights(client, member.model_id) for member in chosen)
+    model_id = log_model(run, "ensemble", bundle, weights, {"members": len(chosen)})
+    run.log(metrics | {"members": len(chosen), "candidates": len(candidates)}, model_id=model_id)
+    tags = {
+        "format": 1,
+        "members": [f"models:/{registry_name(name)}/{member.version}" for member in chosen],
+        "votes": votes.weights[:, 0].tolist(),
+        "val_data": f"{truth.val_digest}/{members.val.shape[1]}",
+    }
+    version = registry.register(run, name, model_id, tags | metrics)
+    holder = registry.champion(client, name)
+    promoted, reason = _verdict(version.tags, holder.tags if holder else None, settings.promote)
+    if promoted:
+        registry.crown(client, version)
+    shares = dict(zip((m.version for m in chosen), votes.weights.mean(1), strict=True))
+    total = sum(shares.values())
+    rows = [
+        Row(c.version, c.trial.job.key, c.role, c.metrics, shares.get(c.version, 0) / total)
+        for c in candidates
+    ]
+    uri = f"models:/{name}/{version.version}"
+    return Result(run.run_id, name, uri, metrics, rows, promoted, reason)
+
+
+def _verdict(
+    new: Mapping[str, str], holder: Mapping[str, str] | None, promote: bool | None
+) -> tuple[bool, str]:
+    """Whether the new version takes the alias, and why."""
+    if promote is not None:
+        return promote, "as asked"
+    if holder is None:
+        return True, "there was none before"
+    if holder.get("val_data") != new["val_data"]:
+        return False, "the champion was scored on other validation data; --promote overrides this"
+
+    def rank(tags: Mapping[str, str]) -> tuple[float, float]:
+        error = float(tags["val_mae"]) if "val_mae" in tags else -float(tags["val_accuracy"])
+        return error, float(tags["val_loss"])
+
+    if rank(new) < rank(holder):
+        return True, "it beats the old one on the validation data"
+    return False, "the champion is as good on the validation data; --promote overrides this"

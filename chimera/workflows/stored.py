@@ -1,0 +1,45 @@
+"""Find finished jobs' candidates in the registry, for `prune` and `best`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from chimera.algorithms.voting import check_vote
+from chimera.config import Settings, load_settings
+from chimera.errors import InputError
+from chimera.tracking.candidates import Candidate, read_candidates, registry_name
+from chimera.tracking.runs import Truth, read_settings, read_truth
+from chimera.tracking.store import Client, open_store
+
+
+@dataclass(frozen=True)
+class Stored:
+    client: Client
+    settings: Settings
+    truth: Truth
+    candidates: list[Candidate]
+
+
+def read_jobs(name: str, runs: Sequence[str], options: dict[str, Any]) -> Stored:
+    """The candidates of the named jobs, or of the latest. `options` override that job's settings."""
+    load_settings(options | {"name": name})
+    client = open_store(create=False)
+    candidates = read_candidates(client, name)
+    if not candidates:
+        raise InputError(
+            f"The registry has no {registry_name(name)}. Train with --name {name} first."
+        )
+    runs = list(dict.fromkeys(runs)) or [candidates[-1].job_run]
+    if unknown := set(runs) - {candidate.job_run for candidate in candidates}:
+        raise InputError(f"Run {min(unknown)} has no candidates of {name}. Give a job's run id.")
+    truths = [read_truth(client, run) for run in runs]
+    for run, truth in zip(runs, truths, strict=True):
+        if truth.digest != truths[0].digest:
+            raise InputError(
+                f"Runs {runs[0]} and {run} differ in their data or its split, so their "
+                "candidates cannot be compared. Name only jobs that share both."
+            )
+    earlier = read_settings(client, runs[-1]) | {"promote": None, "experiment": None}
+    settings = load_settings(earlier | options)
+    check_vote(truths[0].task, settings)
+    return Stored(client, settings, truths[0], [c for c in candidates if c.job_run in runs])
