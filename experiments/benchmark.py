@@ -1,37 +1,94 @@
-"""Give each method the same wall time on each task, and write a table and a plot."""
+"""Give each method the same wall time on each task, and write a table and a plot.
+
+Contests that the output folder already records are not run again.
+"""
 
 import itertools
 import json
 import os
+import shutil
+import statistics
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import click
+import numpy as np
 
-from experiments.contest import COMMANDS, FIXED_MEMBERS
+from experiments import standings
+from experiments.contest import FIXED_MEMBERS, SEARCHES
 from experiments.tasks import GENERATED, generate
 
-# Task: its data, and the augmentation as `contest` understands it.
+# Each task's data, and its augmentation as `contest` understands it.
 TASKS = {
     "cifar10": ("cifar10", "none"),
     "cifar10-augmented": ("cifar10", "photo"),
     "fashion-mnist": ("fashion-mnist", "photo"),
 } | {name: (name, "unknown") for name in GENERATED}
-METHODS = ("fixed", "gaggle", "random", "fixed-ensemble", "paper")
 
 
-def plan(scale: str) -> list[tuple[str, str, float]]:
-    """The task, method and seconds of each contest."""
-    if scale == "gpu":  # 540 seconds in all, so that it ends within ten minutes
-        return [("cifar10-augmented", "gaggle", 300), ("cifar10-augmented", "fixed", 240)]
-    return [(t, m, 600 if t.startswith("cifar10") else 180) for t in TASKS for m in METHODS]
+@dataclass(frozen=True)
+class Scale:
+    seconds: dict[str, float]  # for each task
+    methods: tuple[str, ...]
+    seeds: tuple[int, ...]
+
+
+SCALES = {
+    "cpu": Scale(
+        {task: 600 if task.startswith("cifar10") else 180 for task in TASKS},
+        ("fixed", "gaggle", "random", "fixed-ensemble", "paper"),
+        (0, 1, 2),
+    ),
+    # Two contests of 270 seconds, which with their loading end within ten minutes.
+    "gpu": Scale({"cifar10-augmented": 270}, ("gaggle", "fixed"), (0,)),
+}
+
+
+def run_contest(contest: dict, data: str, output: Path) -> dict:
+    """One line of the record."""
+    line: dict = {"contest": contest}
+    if data in GENERATED:
+        path = output / f"{data}.npz"
+        if not path.exists():
+            generate(data, path)
+        line["target_spread"], data = float(np.load(path)["y_test"].std()), str(path)
+    augment = TASKS[contest["task"]][1]
+    arguments = (data, contest["method"], contest["seconds"], augment, contest["seed"])
+    with gpu_samples() as samples:
+        printed = subprocess.check_output(
+            [sys.executable, "-m", "experiments.contest", *map(str, arguments)],
+            env=os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{output / 'mlflow.db'}"},
+        )
+    if samples:
+        line["gpu_busy"] = statistics.mean(samples) / 100
+        click.echo(f"The GPU was busy for {line['gpu_busy']:.0%} of the contest.", err=True)
+    return line | {"result": json.loads(printed)}
+
+
+@contextmanager
+def gpu_samples() -> Iterator[list[float]]:
+    """Gives a list that, on leaving, holds the first GPU's utilisation for each second."""
+    samples: list[float] = []
+    if not shutil.which("nvidia-smi"):
+        yield samples
+        return
+    query = ["--query-gpu=utilization.gpu", "--format=csv,noheader,nounits", "--id=0", "--loop=1"]
+    watcher = subprocess.Popen(["nvidia-smi", *query], stdout=subprocess.PIPE, text=True)
+    try:
+        yield samples
+    finally:
+        watcher.terminate()
+        samples += [float(line) for line in watcher.communicate()[0].splitlines() if line.isdigit()]
 
 
 @click.command(help=__doc__)
-@click.option("--scale", type=click.Choice(["cpu", "gpu"]), default="cpu")
+@click.option("--scale", type=click.Choice(list(SCALES)), default="cpu")
 @click.option("--task", "tasks", multiple=True, type=click.Choice(list(TASKS)))
-@click.option("--method", "methods", multiple=True, type=click.Choice([*FIXED_MEMBERS, *COMMANDS]))
+@click.option("--method", "methods", multiple=True, type=click.Choice([*FIXED_MEMBERS, *SEARCHES]))
 @click.option("--seed", "seeds", multiple=True, type=int, help="Default: 0, 1, 2; on a GPU, 0.")
 @click.option("--seconds", type=float, help="One time limit for every task.")
 @click.option("--cifar10", default="cifar10", help="A local copy, instead of the download.")
@@ -48,38 +105,26 @@ def main(
     output: Path,
 ) -> None:
     output.mkdir(parents=True, exist_ok=True)
-    output = output.resolve()
-    record = output / "results.jsonl"
+    record, chosen = output / "results.jsonl", SCALES[scale]
     record.touch()
     finished = [json.loads(line)["contest"] for line in record.read_text().splitlines()]
-    limits = {task: limit for task, _, limit in plan(scale)}
-    contests = itertools.product(
-        seeds or ((0,) if scale == "gpu" else (0, 1, 2)),
-        tasks or limits,
-        methods or dict.fromkeys(method for _, method, _ in plan(scale)),
-    )
-    for seed, task, method in contests:
-        limit = float(seconds or limits.get(task, 60))
+    copies = {"cifar10": cifar10, "fashion-mnist": fashion_mnist}
+    for seed, task, method in itertools.product(
+        seeds or chosen.seeds, tasks or chosen.seconds, methods or chosen.methods
+    ):
+        limit = float(seconds or chosen.seconds.get(task, 60))
         contest = {"task": task, "method": method, "seconds": limit, "seed": seed}
-        if contest in finished:
-            continue
-        click.echo(contest, err=True)
-        data, augment = TASKS[task]
-        if data in GENERATED:
-            path = output / f"{data}.npz"
-            if not path.exists():
-                generate(data, path)
-        else:
-            path = {"cifar10": cifar10, "fashion-mnist": fashion_mnist}[data]
-        arguments = [str(value) for value in (path, method, limit, augment, seed)]
-        printed = subprocess.run(
-            [sys.executable, "-m", "experiments.contest", *arguments],
-            env=os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{output / 'mlflow.db'}"},
-            stdout=subprocess.PIPE,
-            check=True,
-        ).stdout
-        with record.open("a") as file:
-            print(json.dumps({"contest": contest, "result": json.loads(printed)}), file=file)
+        if contest not in finished:
+            click.echo(contest, err=True)
+            data = TASKS[task][0]
+            line = run_contest(contest, copies.get(data, data), output.resolve())
+            with record.open("a") as file:
+                print(json.dumps(line), file=file)
+    rows = standings.read_results(record)
+    text = standings.table(rows, list(GENERATED))
+    (output / "table.md").write_text(text)
+    standings.plot(rows, output / "plot.png")
+    click.echo(text)
 
 
 if __name__ == "__main__":

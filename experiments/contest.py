@@ -1,22 +1,21 @@
 """One method on one task, in a process of its own. It prints its figures as JSON."""
 
 import json
+import os
 import resource
 import subprocess
 import sys
+import time
+from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
 
-COMMANDS = {
-    "gaggle": ["chimera", "gaggle", "--from", "scratch"],
-    "random": ["experiments.variants", "random", "gaggle"],
-    "no-inheritance": ["experiments.variants", "no-inheritance", "gaggle"],
-    "no-probe": ["experiments.variants", "no-probe", "gaggle"],
-    "no-growth": ["experiments.variants", "no-growth", "gaggle"],
-    "paper": ["chimera", "gaggle", "--recipe", "paper"],
-}
+from experiments.variants import VARIANTS
+
+RECIPES = {"gaggle": "fast", "paper": "paper"}
+SEARCHES = (*RECIPES, *VARIANTS)
 FIXED_MEMBERS = {"fixed": 1, "fixed-ensemble": 3}
 
 
@@ -41,17 +40,28 @@ def _fixed(data: str, members: int, seconds: float, augment: str, seed: int) -> 
 
 
 def _search(data: str, method: str, seconds: float, augment: str, seed: int) -> dict[str, Any]:
-    options = ["--data", data, "--time-limit", f"{seconds}s", "--seed", str(seed), "--json"]
-    if augment == "none":
-        options += ["--augment", "none"]
-    command = [sys.executable, "-m", *COMMANDS[method], *options]
-    result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    return result | {"peak_gb": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20}
+    options = {"data": data, "from": "scratch", "time_limit": f"{seconds}s", "seed": seed}
+    options |= {"json": "true"} | ({"augment": "none"} if augment == "none" else {})
+    if method in RECIPES:  # as users run it
+        command = ["mlflow", "run", ".", "-e", "gaggle", "-P", f"recipe={RECIPES[method]}"]
+        command += [part for key, value in options.items() for part in ("-P", f"{key}={value}")]
+    else:
+        command = ["experiments.variants", method, "gaggle"]
+        command += [part for key, value in options.items() for part in (f"--{key}", str(value))]
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    start = time.monotonic()
+    printed = subprocess.check_output(
+        [sys.executable, "-m", *command], env=os.environ | {"PATH": path}
+    )
+    return json.loads(printed) | {
+        "wall_seconds": time.monotonic() - start,
+        "peak_gb": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20,
+    }
 
 
 @click.command()
 @click.argument("data")
-@click.argument("method", type=click.Choice([*FIXED_MEMBERS, *COMMANDS]))
+@click.argument("method", type=click.Choice([*FIXED_MEMBERS, *SEARCHES]))
 @click.argument("seconds", type=float)
 @click.argument("augment", type=click.Choice(["none", "photo", "unknown"]))
 @click.argument("seed", type=int)

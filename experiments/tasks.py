@@ -25,7 +25,7 @@ GLYPHS = [
 ]
 
 
-def _stamp(canvas: Array, glyph: Array, top: int, left: int) -> None:
+def _stamp(canvas: Array, glyph: Array, top: int | np.integer, left: int | np.integer) -> None:
     window = canvas[top : top + glyph.shape[0], left : left + glyph.shape[1]]
     np.maximum(window, glyph, out=window)
 

@@ -19,6 +19,7 @@ from chimera.runtime.task import Task
 # first design's line therefore gives way only to a loss below this share of its own.
 _BENEFIT_OF_DOUBT = 0.9
 _UNTIMED_ITERATIONS = 2
+_EPOCHS_EACH, _LEAST_IMAGES = 40, 40_000  # what a finalist needs before there is another
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Plan:
     trial_images: float  # a start is as large as it can be while it sees this many in a trial
     starts: int
     population: int
-    finalists: int
+    final_epochs: float  # what the last stage can give the smallest network
 
 
 def plan(task: Task, rows: int, pace: Pace, settings: Settings, searches_left: int) -> Plan:
@@ -43,19 +44,18 @@ def plan(task: Task, rows: int, pace: Pace, settings: Settings, searches_left: i
     else:
         total = max(pace.left, 0.1) / searches_left
     epochs = total * per_second / rows
-    searching = total * min(max(epochs / 700, 0.08), 0.45)
-    trials = max(4, min(4 * math.sqrt(searching), searching * per_second / (rows / 2)))
+    searching = total * min(max((epochs - 15) / 280, 0.07), 0.45)
+    trials = max(4, min(3.6 * math.sqrt(searching), searching * per_second / (rows / 4)))
     population = settings.population or min(max(round(math.sqrt(trials) / 2), 2), 8)
     seconds = max(searching / trials - pace.per_job, searching / trials / 2)
-    final_images = (total - searching) * per_second
     return Plan(
         reserve=total * (searches_left - 1),
         final_seconds=total - searching,
         trial_seconds=seconds,
-        trial_images=min(seconds * per_second, 100 * (seconds * per_second) ** 0.45),
-        starts=max(population, min(max(round(trials / 3.3), 7), round(trials) - 1)),
+        trial_images=min(seconds * per_second, 70 * (seconds * per_second) ** 0.5),
+        starts=max(population, min(max(round(1.7 * math.sqrt(trials)), 7), round(trials) - 1)),
         population=population,
-        finalists=min(max(int(final_images / max(35 * rows, 50_000)), 1), settings.members),
+        final_epochs=(total - searching) * per_second / rows,
     )
 
 
@@ -81,7 +81,10 @@ def fast_search(
     survivors = _ranked(colony.networks or list(screen.trials.values()), screen, budget, key)
     if survivors:
         finals = Finals(evaluate, clock, settings, sample, scored_rows, budget.reserve)
-        count = max(budget.finalists, min(settings.min_members, settings.members))
+        # With nothing to augment, a long training only overfits, and more members are worth more.
+        epochs = _EPOCHS_EACH / (1 if survivors[0].job.genome.augment else 2)
+        count = int(budget.final_epochs / max(epochs, _LEAST_IMAGES / len(sample.rows)))
+        count = min(max(count, settings.min_members), settings.members)
         trained = finals.run(survivors, count, key)
         yield Colony(tuple(trained), tuple(survivors), colony.accepted)
 
@@ -134,7 +137,7 @@ def explore(
 
 def _ranked(trials: list[Trial], screen: Screen, budget: Plan, key: str) -> list[Trial]:
     def loss(trial: Trial) -> float:
-        favoured = budget.finalists == 1 and screen.founder(trial) == f"{key}/design1"
+        favoured = budget.final_epochs < _EPOCHS_EACH and screen.founder(trial) == f"{key}/design1"
         return trial.val_loss * (_BENEFIT_OF_DOUBT if favoured else 1)
 
     return sorted(best_first(trials), key=loss)

@@ -1,13 +1,14 @@
 """The fast recipe's last stage: grow the search's survivors, and train them for long."""
 
+import itertools
 from dataclasses import dataclass, replace
 
 from chimera.algorithms.edits import map_convolutions, splice, within_bounds
 from chimera.algorithms.fast_mutations import possible_augmentations, scale_channels
-from chimera.algorithms.jobs import Evaluate, Job, Sample, Trial, best_first
+from chimera.algorithms.jobs import Evaluate, Job, Sample, Trial
 from chimera.algorithms.pace import Clock, Pace, image_work
 from chimera.config import Settings
-from chimera.runtime.genome import Conv, Genome, Residual
+from chimera.runtime.genome import Conv, Genome, Residual, convolutions
 from chimera.runtime.shapes import cost
 
 # An augmentation pays only once the network has seen each image about this often.
@@ -20,10 +21,11 @@ PAYS_AFTER = {
     "warp": 20,
     "cutout": 50,
 }
-_FACTORS = (1.25, 1.5, 1.75, 2, 2.5, 3, 4, 5, 6, 8)
-_DEEPEN_FROM = 3  # the width factor from which each stage also gains a residual block
+_FACTORS = (1.25, 1.5, 1.75, 2, 2.5, 3, 3.5, 4, 5, 6, 8)
+_DEEPEN_FROM = 48  # once no layer is narrower than this, each stage also gains a residual block
 _WEIGHTS_PER_ROW = 250
-_CLOSE = 1.25  # a runner-up whose loss is within this factor of the leader's also trains
+_CLOSE = 1.4  # a survivor gets a turn if its loss is within this factor of the leader's
+_GAINED = 0.9
 
 
 def worth_adopting(genome: Genome, epochs: float, settings: Settings) -> tuple[str, ...]:
@@ -40,13 +42,13 @@ def grow(genome: Genome, pace: Pace, seconds: float, rows: int, settings: Settin
     """The largest copy that still trains for long enough. It computes the same function.
 
     Extra time is best split between size and steps, so a network of m times the work must be
-    able to see m ** (2/3) times the images.
+    able to see sqrt(m) times the images.
     """
-    grown, least = genome, max(4 * rows, 60_000)
+    grown, least = genome, max(2 * rows, 50_000)
     for factor in _FACTORS:
         larger = _scaled(genome, factor)
         images = min(pace.images(larger, seconds), 2 * settings.max_epochs * rows)
-        wanted = least * (image_work(larger) / image_work(genome)) ** (2 / 3)
+        wanted = least * (image_work(larger) / image_work(genome)) ** 0.5
         too_big = cost(larger).params > _WEIGHTS_PER_ROW * rows
         if images < wanted or too_big or not within_bounds(larger, settings):
             break
@@ -58,8 +60,9 @@ def _scaled(genome: Genome, factor: float) -> Genome:
     genome = map_convolutions(
         genome, lambda c: replace(c, channels=max(c.channels, scale_channels(c.channels, factor)))
     )
+    wide = all(conv.channels >= _DEEPEN_FROM for conv in convolutions(genome.layers))
     for at, layer in reversed(list(enumerate(genome.layers))):
-        if factor >= _DEEPEN_FROM and isinstance(layer, Conv) and layer.pool > 1:
+        if wide and isinstance(layer, Conv) and layer.pool > 1:
             block = Residual(f"{layer.id}_branch", (Conv("conv", layer.channels),))
             if all(other.id != block.id for other in genome.layers):
                 genome = splice(genome, at + 1, at + 1, block)
@@ -88,20 +91,21 @@ class Finals:
         return trial
 
     def run(self, survivors: list[Trial], count: int, key: str) -> list[Trial]:
-        """The leader and a close runner-up go first. Then the best so far goes on training.
+        """A finalist that clearly gained goes on training. Otherwise the next survivor has a turn.
 
         A restart at the full rate moves a network far enough to give the ensemble a new member,
         and on hard tasks the training adds up.
         """
-        leader, adopt = survivors[0], tuple(PAYS_AFTER)
-        close = [t for t in survivors[1:2] if t.val_loss <= _CLOSE * leader.val_loss and count > 2]
-        queue, done = [leader, *close], []
+        turns = itertools.cycle(
+            [t for t in survivors if t.val_loss <= _CLOSE * survivors[0].val_loss]
+        )
+        parent, adopt = next(turns), tuple(PAYS_AFTER)
+        done: list[Trial] = []
         # Half the allowance, since a network that adopts a flip predicts twice.
         limit = self.settings.max_mflops
         bounds = self.settings.model_copy(update={"max_mflops": limit and limit / count / 2})
         for number in range(count):
             name = f"{key}/final{number + 1}"
-            parent = queue.pop(0) if queue else best_first([*done, leader])[0]
             genome = parent.job.genome
             if parent not in done:
                 pace = self.clock(f"{name}/size")
@@ -113,6 +117,7 @@ class Finals:
             if trial.job.genome.augment != genome.augment and trial.val_loss > parent.val_loss:
                 adopt = ()  # what looked harmless was not
             done.append(trial)
+            parent = trial if trial.val_loss < _GAINED * parent.val_loss else next(turns)
         return done
 
     def _share(self, genome: Genome, pace: Pace, to_come: int) -> float:

@@ -13,9 +13,11 @@ from chimera.runtime.genome import Conv, Genome, Head, Stem
 from chimera.runtime.shapes import ShapeError, shapes
 from chimera.runtime.task import Task
 
-_WIDTHS = (96, 64, 48, 32, 24, 16)
-_LAST_RESORT_WIDTHS = (8, 4, 2, 1)
+_WIDTHS = (96, 64, 48, 32, 24, 16, 8)
+_LAST_RESORT_WIDTHS = (4, 2, 1)
+_MULTIPLES = (1, 3, 6)  # of the width, stage by stage: channels are cheap on a small map
 _LARGEST_MAP = 64 * 64
+_SMALL_MAP = 32 * 32  # a map this small is never shrunk to save time
 _ALL = (EVERY_CELL, EVERY_CELL)
 
 
@@ -31,11 +33,11 @@ class Design:
 
 # The first is the best guess for photographs. Each of the others suits what it would miss.
 DESIGNS = (
-    Design(Stem(2, 2), Head(), fine=(3,)),
+    Design(Stem(2), Head()),
     Design(Stem(2, 1, True), Head("max", _ALL, (HEAD_WIDTH,), True)),  # position matters
     Design(Stem(), Head("avg"), fine=(1, 1), stages=1),  # channels and their statistics
     Design(Stem(), Head(), fine=(3,)),  # fine detail, with no whitening
-    Design(Stem(2, 1), Head("avg")),  # amounts and textures
+    Design(Stem(3, 2), Head("avg"), fine=(3,)),  # amounts and textures
     Design(Stem(), Head("max", _ALL, (HEAD_WIDTH,), True), fine=(3,), stages=0),  # a table of cells
     Design(Stem(coordinates=True), Head("max", (1, 1), (HEAD_WIDTH,), True)),  # relations
     Design(Stem(4, 2), Head("avg", _ALL)),  # coarse shapes in fixed places
@@ -64,12 +66,12 @@ def sized(
         for width in _WIDTHS + _LAST_RESORT_WIDTHS:
             try:
                 genome = _draw(design, task, settings, width, shrink)
+                _, height, length = shapes(genome)[0]
             except ShapeError:
                 break
-            _, height, length = shapes(genome)[0]
             if height * length > _LARGEST_MAP or not within_bounds(genome, settings):
                 continue
-            if affordable(genome) or (height * length <= 16 * 16 and width <= _WIDTHS[-1]):
+            if affordable(genome) or (height * length <= _SMALL_MAP and width <= _WIDTHS[-1]):
                 return genome
             last = genome
             if width <= _WIDTHS[-1]:
@@ -109,16 +111,16 @@ def _draw(design: Design, task: Task, settings: Settings, width: int, shrink: in
                 )
             genome = replace(genome, layers=(*genome.layers, conv))
 
+    multiple = 1 if design.stages > 1 else 3
     for kernel in design.fine:
-        append(1, kernel)
-    multiple = 1 if design.fine else 0
+        append(multiple, kernel)
     for stage in range(design.stages):
         halve = max(shapes(genome)[-1][1:]) > 4
         if stage and not halve:
             break
-        multiple = min(multiple + 1, 4)
+        multiple = _MULTIPLES[min(stage + bool(design.fine), len(_MULTIPLES) - 1)]
         append(multiple, halve=halve)
         append(multiple)
     for _ in range(settings.min_depth - len(genome.layers)):
-        append(max(multiple, 1))
+        append(multiple)
     return genome

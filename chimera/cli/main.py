@@ -1,5 +1,6 @@
 """The `chimera` commands."""
 
+import gc
 import json
 import logging
 import sys
@@ -65,10 +66,13 @@ def _train(command: str, config: Path | None, as_json: bool, **values: Any) -> N
     from chimera.config import load_settings
 
     settings = load_settings(_given(values), config)  # before the slow imports
+    gc.disable()  # the imports make millions of objects that stay, and scanning them takes seconds
     from chimera.workflows.boost import BASELINE, BOOST
     from chimera.workflows.gaggle import GAGGLE, SEARCH
     from chimera.workflows.job import run_job
 
+    gc.freeze()
+    gc.enable()
     workflows = {workflow.command: workflow for workflow in (BASELINE, BOOST, SEARCH, GAGGLE)}
     _show(run_job(workflows[command], settings, _started()), as_json)
 

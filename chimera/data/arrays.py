@@ -17,7 +17,8 @@ _SPLIT_NAMES: dict[str, Split] = {
     "validation": "val",
     "test": "test",
 }
-_PAIRS: list[tuple[Split, str, str]] = [("train", "x", "y"), ("train", "images", "labels")] + [
+_PAIRS: list[tuple[Split, str, str]] = [("train", "x", "y"), ("train", "images", "labels")]
+_PAIRS += [
     (split, images.format(name), labels.format(name))
     for name, split in _SPLIT_NAMES.items()
     for images, labels in (("x_{}", "y_{}"), ("{}_x", "{}_y"), ("{}_images", "{}_labels"))

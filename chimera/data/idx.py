@@ -28,7 +28,7 @@ def read_idx(folder: Path) -> Source:
         labels = sorted(p for p in folder.iterdir() if p.name.startswith(prefix + "labels"))
         if not labels:
             raise InputError(f"{images} has no {prefix}labels file beside it.")
-        split = next((s for word, s in _SPLIT_WORDS.items() if word in prefix), "train")
+        split: Split = next((s for word, s in _SPLIT_WORDS.items() if word in prefix), "train")
         if split not in parts:  # torchvision keeps each file twice, gzipped and plain
             parts[split] = Part(channels_last(_read(images)), _read(labels[0]))
     return Source(parts)

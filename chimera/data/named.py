@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from sklearn.datasets import load_digits
 
 from chimera.data.arrays import channels_last
 from chimera.data.dataset import Part, Source, Split
@@ -16,12 +15,14 @@ from chimera.errors import InputError
 
 
 def _digits() -> Source:
+    from sklearn.datasets import load_digits  # slow to import, and needed only here
+
     digits = load_digits()
     return Source({"train": Part(digits.images[..., None].astype(np.uint8), digits.target)})
 
 
 def _download(name: str) -> Source:
-    from torchvision import datasets  # slow to import, and needed only here
+    from torchvision import datasets  # likewise
 
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "chimera"
     parts: dict[Split, Part] = {}

@@ -28,7 +28,7 @@ def read_parquet(path: Path) -> Source:
     classes: tuple[str, ...] = ()
     for file in parquet_files(path):
         named = (s for s in SPLITS if path.is_dir() and file.name.lower().startswith(s))
-        split = next(named, "train")
+        split: Split = next(named, "train")
         try:
             table = pq.read_table(file)
         except (pa.ArrowException, OSError) as error:

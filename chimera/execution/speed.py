@@ -10,7 +10,7 @@ from chimera.runtime.genome import Genome
 from chimera.runtime.shapes import cost
 from chimera.training.feed import Feed
 from chimera.training.inherit import build
-from chimera.training.tuned import default_bounds, train_tuned
+from chimera.training.tuned import train_tuned
 
 _STEPS = 6
 
@@ -38,5 +38,5 @@ def _step_seconds(genome: Genome, feed: Feed, batch: int) -> float:
     sample = Sample(Sample.everything(batch).rows % len(feed.train_targets))
     for steps in (2, _STEPS):  # the first steps pay for imports and for choosing kernels
         start = time.monotonic()
-        train_tuned(network, feed, sample, Budget(steps, batch), default_bounds(batch))
+        train_tuned(network, feed, sample, Budget(steps, batch))
     return (time.monotonic() - start) / _STEPS

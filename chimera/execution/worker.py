@@ -129,7 +129,7 @@ class Worker:
     ) -> Record:
         settings, start = self._settings, time.monotonic()
         stop = min(stop, start + (budget.seconds or math.inf))
-        peak = settings.learning_rate or tuned.default_bounds(budget.batch)[1]
+        peak = settings.learning_rate or tuned.default_bounds(budget)[1]
         peak = min(max(peak, settings.min_lr), settings.max_lr)
         bounds = (max(peak * tuned.LAST_SHARE, settings.min_lr), peak)
 

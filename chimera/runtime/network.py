@@ -140,5 +140,5 @@ class Network(nn.Module):
 
 
 def _channels_last(x: Tensor) -> Tensor:
-    # `contiguous` leaves a one-channel tensor as it is, and the next layer then runs channels-first.
+    # `contiguous` skips a one-channel tensor, and the next layer would run channels-first.
     return x.to(memory_format=torch.channels_last)

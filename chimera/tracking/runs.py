@@ -94,9 +94,11 @@ def as_text(value: Any) -> str:
 
 
 def read_truth(client: MlflowClient, run_id: str) -> Truth:
-    with tempfile.TemporaryDirectory() as folder:
-        with np.load(client.download_artifacts(run_id, "truth.npz", folder)) as stored:
-            about, val, test = json.loads(stored["about"].item()), stored["val"], stored["test"]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        np.load(client.download_artifacts(run_id, "truth.npz", folder)) as stored,
+    ):
+        about, val, test = json.loads(stored["about"].item()), stored["val"], stored["test"]
     return Truth(Task.from_dict(about["task"]), val, test, about["digest"], about["val_digest"])
 
 

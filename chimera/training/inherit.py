@@ -31,8 +31,8 @@ def build(genome: Genome, feed: Feed, parent: Weights | None = None) -> Network:
     for name, tensor in network.state_dict().items():
         if name in inherited:
             _copy_overlap(tensor, inherited[name].to(feed.device), resample=name.startswith("head"))
-    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    network.head.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    network.to(memory_format=torch.channels_last)
+    network.head.to(memory_format=torch.contiguous_format)
     if parent:
         _make_new_norms_neutral(network, parent, feed.examples[:32])
     return network

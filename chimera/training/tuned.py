@@ -15,14 +15,14 @@ from chimera.training.record import Record
 
 SMOOTHING = 0.1
 WARM_UP = 0.05
-ADAM_SHARE = 1 / 8  # AdamW's rate, as a share of Muon's
+ADAM_SHARE = 1 / 5  # AdamW's rate, as a share of Muon's
 UNNORMALISED_SHARE = 1 / 4  # Muon's rate where no batch norm absorbs a change of scale
 LAST_SHARE = 1 / 100  # the last rate, as a share of the peak
 
 
-def default_bounds(batch: int) -> tuple[float, float]:
-    """Muon's steps have a fixed size, so one rate suits every network with no range test."""
-    peak = 0.08 * (batch / 256) ** 0.35
+def default_bounds(budget: Budget) -> tuple[float, float]:
+    """Muon's steps have a fixed size, so the rate depends on the budget and not on the network."""
+    peak = 0.08 * (budget.batch / 256) ** 0.35 * min(max((2500 / budget.steps) ** 0.2, 0.9), 1.8)
     return peak * LAST_SHARE, peak
 
 
@@ -53,9 +53,14 @@ class _Optimiser:
 
 
 def train_tuned(
-    network: Network, feed: Feed, sample: Sample, budget: Budget, bounds: tuple[float, float]
+    network: Network,
+    feed: Feed,
+    sample: Sample,
+    budget: Budget,
+    bounds: tuple[float, float] | None = None,
 ) -> Record:
     """Train in place. The device is never asked for a value until the last step is queued."""
+    bounds = bounds or default_bounds(budget)
     optimiser, record = _Optimiser(network), Record(bounds)
     for module in network.modules():
         if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):

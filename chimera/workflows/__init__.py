@@ -1,1 +1,1 @@
-"""One module for each command. They join the algorithms to the executor, the store and the clock."""
+"""The commands. They join the algorithms to the executor, the store and the clock."""

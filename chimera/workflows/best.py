@@ -24,7 +24,7 @@ def best(name: str, runs: Sequence[str], options: dict[str, Any]) -> Analysis:
     pool = everyone.take(everyone.ranked(truth, settings)[:MOST_MEMBERS])
     if len(everyone.candidates) > MOST_MEMBERS:
         log.warning(
-            "%d networks have too many combinations: only the %d best on validation data are tried.",
+            "Of %d networks, only the %d best on validation data are tried.",
             *(len(everyone.candidates), MOST_MEMBERS),
         )
     votes = VOTES[settings.vote](task, pool.val, truth.val[: pool.val.shape[1]])

@@ -10,7 +10,7 @@ from PIL import Image
 
 from chimera.data.arrays import image_arrays
 from chimera.errors import InputError
-from chimera.runtime.images import conform, decode
+from chimera.runtime.images import FORMATS, conform, decode
 from chimera.tracking.models import load_model
 
 _FILES_PER_BATCH = 256
@@ -37,7 +37,7 @@ def predict(model: str, inputs: Sequence[Path]) -> Iterator[pd.DataFrame]:
 def _expand(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    suffixes = {end for end, kind in Image.registered_extensions().items() if kind in Image.OPEN}
+    suffixes = {end for end, kind in Image.registered_extensions().items() if kind in FORMATS}
     files = [
         file
         for file in sorted(path.rglob("*"))

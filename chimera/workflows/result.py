@@ -117,7 +117,7 @@ def publish(
     promoted, reason = _verdict(version.tags, holder.tags if holder else None, settings.promote)
     if promoted:
         registry.crown(client, version)
-    shares = dict(zip((m.version for m in chosen), votes.weights.mean(1), strict=True))
+    shares = dict(zip((m.version for m in chosen), votes.weights.mean(1).tolist(), strict=True))
     total = sum(shares.values())
     rows = [
         Row(c.version, c.trial.job.key, c.role, c.metrics, shares.get(c.version, 0) / total)

@@ -21,7 +21,7 @@ class Stored:
 
 
 def read_jobs(name: str, runs: Sequence[str], options: dict[str, Any]) -> Stored:
-    """The candidates of the named jobs, or of the latest. `options` override that job's settings."""
+    """The candidates of the named jobs, or of the latest. `options` override its settings."""
     load_settings(options | {"name": name})
     client = open_store(create=False)
     candidates = read_candidates(client, name)

@@ -1,0 +1,143 @@
+"""The fast recipe on a simulated device."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from chimera.algorithms.edits import within_bounds
+from chimera.algorithms.fast import fast_search
+from chimera.algorithms.jobs import Job, Sample, Trial
+from chimera.algorithms.pace import Pace
+from chimera.algorithms.screening import Screen
+from chimera.algorithms.starts import DESIGNS, random_design, reference, sized
+from chimera.runtime.genome import Head
+from chimera.runtime.shapes import cost
+from tests.helpers import TASK, settings, small_genome
+
+PHOTOS = replace(TASK, shape=(3, 32, 32))
+GPU = Pace(per_module=4e-4, per_work=1e-14, per_job=0.5)
+
+
+class Device:
+    """Takes the time that the pace predicts. The loss falls with the rounds of training."""
+
+    def __init__(self, seconds, pace=None, merit=lambda genome: 1.0):
+        self.left, self.pace, self.merit = seconds, pace or Pace(), merit
+        self.trials, self.rounds, self.readings = {}, {None: 0}, {}
+
+    def clock(self, key):
+        assert key not in self.readings
+        self.readings[key] = replace(self.pace, left=self.left)
+        return self.readings[key]
+
+    def evaluate(self, jobs):
+        for job in jobs:
+            assert job.key not in self.trials
+            step = self.pace.step_seconds(job.genome, job.budget.batch)
+            self.left -= min(job.budget.steps * step, job.budget.seconds) + self.pace.per_job
+            self.rounds[job.key] = self.rounds[job.parent] + 1
+            loss = self.merit(job.genome) * (1 + 0.2 / self.rounds[job.key])
+            self.trials[job.key] = Trial(job, loss)
+        return [self.trials[job.key] for job in jobs]
+
+    def search(self, rows, **given):
+        sample = Sample.everything(rows)
+        return list(
+            fast_search(self.evaluate, self.clock, PHOTOS, 1000, sample, settings(**given), "b")
+        )[-1]
+
+
+def screen_with_parent(device):
+    screen = Screen(device.evaluate, device.clock, settings(), Sample.everything(5000), 2, 100, 0)
+    screen([Job("parent", small_genome(TASK))])
+    return screen
+
+
+def child(key, **changes):
+    return Job(key, small_genome(TASK, **changes), parent="parent", mutations=("head",))
+
+
+def test_a_child_must_beat_its_parent_trained_equally_long():
+    device = Device(100, merit=lambda genome: 0.5 if genome.head.hidden else 1)
+    same, better = screen_with_parent(device)(
+        [child("same", head=Head()), child("better", head=Head(hidden=(8,)))]
+    )
+    assert device.trials["same"].val_loss < device.trials["parent"].val_loss
+    assert same.job.key == "same/control" and not same.job.mutations
+    assert better.job.key == "better"
+    assert device.trials["same"].job.budget.steps <= same.job.budget.steps
+    assert list(device.trials) == [
+        "parent",
+        "same/control",
+        "same",
+        "better",
+    ]  # one control serves both
+
+
+def test_no_job_trains_twice_and_hopeless_slots_get_no_time():
+    device = Device(100, merit=lambda genome: 1 if genome.augment else 5)
+    screen = screen_with_parent(device)
+    screen([child("first", head=Head()), child("again", head=Head())])
+    screen([Job("leader", small_genome(TASK, augment=("shift",)))])
+    screen([child("hopeless", head=Head("avg"))])
+    assert list(device.trials) == ["parent", "first/control", "first", "leader"]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "rows", "pace"),
+    [
+        (20, 45_000, None),
+        (180, 3000, None),
+        (600, 45_000, None),
+        (300, 45_000, GPU),
+        (7200, 500_000, GPU),
+    ],
+)
+def test_the_budget_scales_and_is_spent(seconds, rows, pace):
+    device = Device(seconds, pace)
+    colony = device.search(rows, max_epochs=1000)
+    assert -0.01 * seconds <= device.left < 0.1 * seconds
+    assert all("final" in trial.job.key for trial in colony.population)
+    assert any(trial.job.mutations for trial in device.trials.values()) or seconds < 60
+    if pace:
+        assert cost(colony.population[0].job.genome).params > 2e6
+
+
+def test_the_colony_finds_what_no_start_has():
+    def blocks(genome):
+        return sum(layer.type == "residual" for layer in genome.layers)
+
+    device = Device(1200, merit=lambda genome: 0.8 ** blocks(genome))
+    colony = device.search(3000)
+    assert not any(blocks(t.job.genome) for key, t in device.trials.items() if "design" in key)
+    assert blocks(colony.archive[0].job.genome) >= 2
+
+
+def test_recorded_readings_and_trials_replay_the_search():
+    device = Device(180, merit=lambda genome: 1 + hash(genome.head.grid) % 7 / 20)
+    colony, replay = device.search(3000), Device(0)
+    replay.clock = device.readings.__getitem__
+
+    def finished(jobs):
+        assert [device.trials[job.key].job for job in jobs] == list(jobs)
+        return [device.trials[job.key] for job in jobs]
+
+    replay.evaluate = finished
+    assert replay.search(3000) == colony
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 1), (1, 2, 3), (1, 1, 500), (3, 300, 9), (40, 8, 8), (3, 512, 512)]
+)
+@pytest.mark.parametrize(
+    "bounds", [{}, {"max_kernel": 1, "max_depth": 2}, {"layer_types": "conv", "max_params": 9000}]
+)
+def test_starts_exist_for_any_input_and_keep_the_bounds(shape, bounds):
+    task, recipe, rng = replace(TASK, shape=shape), settings(**bounds), random.Random(0)
+    designs = [*DESIGNS, *(random_design(rng) for _ in range(10))]
+    starts = {sized(design, task, recipe, lambda g: cost(g).macs < 1e7) for design in designs} - {
+        None
+    }
+    assert len(starts) >= 3
+    assert all(within_bounds(genome, recipe) for genome in (*starts, reference(task, recipe)))

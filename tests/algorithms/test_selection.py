@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+
+from chimera.algorithms import scores
+from chimera.algorithms.selection import greedy, prune
+from chimera.algorithms.subsets import members_of, subset_errors
+from chimera.algorithms.voting import VOTES
+from chimera.errors import InputError
+from chimera.runtime.votes import Votes, softmax, temper
+from tests.helpers import NUMBERS, TASK, paper
+
+
+def constants(*values):
+    """Regression members that each give one value, where the truth is 0."""
+    return NUMBERS, np.array(values, float)[:, None, None], np.zeros((1, 1)), [1.0] * len(values)
+
+
+def classifiers(skills, rows=300, seed=0):
+    rng = np.random.default_rng(seed)
+    targets = rng.integers(3, size=rows)
+    signal = np.array(skills)[:, None, None] * np.eye(3)[targets]
+    return softmax(signal + rng.normal(size=signal.shape)), targets
+
+
+def test_pruning_stops_at_the_first_drop_that_would_hurt():
+    assert prune(*constants(9, 1, -1.2, 5), paper(vote="mean"))[0] == [1, 2]
+    # Dropping -4 hurts, although the best member alone would beat all three.
+    assert prune(*constants(0.1, 3, -4), paper(vote="mean"))[0] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("select", [prune, greedy])
+def test_selection_keeps_the_floor_and_the_cost_limit(select):
+    assert select(*constants(1, 2, 3, 4), paper())[0] == [0]
+    assert select(*constants(1, 2, 3, 4), paper(min_members=3))[0] == [0, 1, 2]
+    predictions, targets = classifiers([1] * 6)
+    assert len(select(TASK, predictions, targets, [1.0] * 6, paper())[0]) > 2
+    assert len(select(TASK, predictions, targets, [1.0] * 6, paper(max_mflops=2.5))[0]) == 2
+    with pytest.raises(InputError, match="max-mflops"):
+        select(*constants(1), paper(max_mflops=0.5))
+
+
+def test_greedy_weighs_by_repeats_and_ignores_the_useless():
+    kept, votes = greedy(*constants(50, 1, -3), paper())
+    assert kept == [1, 2] and votes.weights[:, 0] == pytest.approx([0.75, 0.25])
+
+
+def test_greedy_is_calibrated_on_rows_that_it_never_saw():
+    predictions, targets = classifiers([1, 1, 1, 0], rows=20_000)
+    kept, votes = greedy(TASK, predictions[:, :5000], targets[:5000], [1.0] * 4, paper())
+    unseen = predictions[kept, 5000:]
+    assert sorted(kept) == [0, 1, 2]
+    assert scores.calibration_error(unseen.mean(0), targets[5000:]) > 0.15
+    assert scores.calibration_error(votes.combine(unseen), targets[5000:]) < 0.02
+
+
+def test_a_flawless_validation_set_does_not_give_certainty():
+    targets = np.arange(30) % 3
+    probabilities = softmax(2.0 * np.eye(3)[targets])
+    assert 0.9 < temper(probabilities, scores.fit_temperature(probabilities, targets)).max() < 0.99
+
+
+def test_calibration_error_is_the_gap_between_confidence_and_accuracy():
+    probabilities = np.tile([0.9, 0.1], (10, 1))
+    assert scores.calibration_error(probabilities, np.arange(10) % 2) == pytest.approx(0.4)
+
+
+def brute_force(task, votes, predictions, targets, subset):
+    chosen = members_of(subset)
+    confusions = None if votes.confusions is None else votes.confusions[chosen]
+    combined = Votes(votes.weights[chosen], confusions).combine(predictions[chosen])
+    return scores.error(task, combined, targets)
+
+
+@pytest.mark.parametrize("members", [1, 2, 7, 20])
+@pytest.mark.parametrize("case", ["mean", "accuracy", "confusion", "ties", "regression"])
+def test_subset_errors_match_brute_force(members, case):
+    rng, task = np.random.default_rng(members), TASK
+    predictions, targets = classifiers(rng.uniform(0, 2, members), rows=600 if members < 20 else 40)
+    if case == "ties":
+        predictions = np.eye(3)[predictions.argmax(2)]
+    if case == "regression":
+        task, predictions, targets = NUMBERS, predictions[..., :2], rng.random((len(targets), 2))
+    vote = {"ties": "mean", "regression": "accuracy"}.get(case, case)
+    votes = VOTES[vote](task, predictions, targets)
+    errors = subset_errors(task, votes, predictions, targets)
+    assert len(errors) == 2**members and errors[0] == np.inf
+    for subset in rng.integers(1, 2**members, 150).tolist():
+        assert errors[subset] == pytest.approx(
+            brute_force(task, votes, predictions, targets, subset)
+        )

@@ -1,0 +1,43 @@
+import os
+import shutil
+
+import pytest
+
+import chimera  # noqa: F401 - switches MLflow's telemetry off before anything imports it
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    """Creating a database takes seconds, so the tests copy this one."""
+    from mlflow import MlflowClient
+
+    folder = tmp_path_factory.mktemp("empty")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        MlflowClient(f"sqlite:///{folder}/mlflow.db").search_experiments()
+    return folder / "mlflow.db"
+
+
+@pytest.fixture
+def client(empty_database, tmp_path, monkeypatch):
+    """A real, empty store in the working folder."""
+    from mlflow import MlflowClient
+
+    shutil.copy(empty_database, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    return MlflowClient()
+
+
+@pytest.fixture
+def bands_file(tmp_path):
+    import numpy as np
+
+    from tests.helpers import bands
+
+    images, labels = bands(200)
+    np.savez(tmp_path / "bands.npz", x=images, y=np.array(["top", "middle", "low"])[labels])
+    return tmp_path / "bands.npz"

@@ -1,0 +1,108 @@
+"""Small data and genomes that the tests share."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from click.testing import CliRunner
+
+from chimera.cli.main import main
+from chimera.config import load_settings
+from chimera.data.dataset import Part, Source
+from chimera.data.load import prepare
+from chimera.runtime.genome import Conv, Genome, Head, Pool, Residual, Stem
+from chimera.runtime.task import Task
+from chimera.training.feed import Feed
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared" / "data"
+TASK = Task("classification", (3, 16, 16), ("a", "b", "c"))
+NUMBERS = Task("regression", (1, 8, 8), ("0",), (0.0,), (1.0,))
+
+# Short jobs that the counts alone decide, so that they repeat exactly.
+PAPER = [
+    "--recipe",
+    "paper",
+    "--population",
+    "2",
+    "--iterations",
+    "1",
+    "--batches",
+    "2",
+    "--max-epochs",
+    "2",
+]
+FAST = ["--time-limit", "none", "--population", "2", "--iterations", "1", "--max-epochs", "4"]
+
+
+def settings(**given):
+    return load_settings(given)
+
+
+def paper(**given):
+    return load_settings({"recipe": "paper", **given})
+
+
+def bands(count=120, seed=0, size=8, noise=50):
+    """Noisy grey images whose class is the third of the rows that is brighter."""
+    rng = np.random.default_rng(seed)
+    labels = rng.permutation(count) % 3
+    bright = np.arange(size) * 3 // size == labels[:, None]
+    images = rng.normal(100, noise, (count, size, size)) + 40 * bright[..., None]
+    return images.clip(0, 255).astype(np.uint8), labels
+
+
+def brightness(count=120, seed=0):
+    rng = np.random.default_rng(seed)
+    levels = rng.uniform(50, 200, count)
+    return (levels[:, None, None] + rng.normal(0, 10, (count, 8, 8))).astype(np.uint8), levels
+
+
+def dataset(images, labels):
+    images = images[..., None] if images.ndim == 3 else images
+    return prepare(Source({"train": Part(images, labels)}))
+
+
+def feed(images, labels):
+    return Feed(dataset(images, labels), torch.device("cpu"), 0.1)
+
+
+def small_genome(task, **changes):
+    layers = (
+        Conv("first", 8, pool=2),
+        Residual("block", (Conv("one", 8), Conv("two", 8))),
+        Pool("pool", "avg"),
+        Conv("last", 16),
+    )
+    fields = {"layers": layers, "stem": Stem(2, 1, True), "head": Head("avg", (2, 2))} | changes
+    return Genome(task.shape, len(task.names), **fields)
+
+
+def invoke(*args):
+    """Run a command in this process."""
+    return CliRunner().invoke(main, [str(arg) for arg in args], catch_exceptions=False)
+
+
+def run_json(*args):
+    result = invoke(*args, "--json")
+    assert result.exit_code == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def clean_environment():
+    """As a user has it: this Python's folder and the system's on the PATH, and no pyenv."""
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(("MLFLOW_", "PYENV", "CONDA"))}
+    path = f"{Path(sys.executable).parent}:/usr/bin:/bin"
+    return kept | {"PATH": path, "MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+
+
+def run_process(*command, cwd, **variables):
+    environment = clean_environment() | variables
+    command = [str(part) for part in command]
+    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

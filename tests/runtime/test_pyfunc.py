@@ -1,0 +1,102 @@
+import ast
+import base64
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+
+from chimera.runtime.bundle import Bundle, weights_file
+from chimera.runtime.genome import Genome
+from chimera.runtime.network import Network
+from chimera.runtime.pyfunc import Predictor
+from chimera.runtime.task import Task
+from chimera.runtime.votes import Votes
+from tests.helpers import ROOT, TASK, small_genome
+
+IMAGES = np.random.default_rng(0).integers(256, size=(4, 16, 16, 3), dtype=np.uint8)
+
+
+def predictor(folder, task=TASK):
+    torch.manual_seed(0)
+    genomes = (small_genome(task), small_genome(task, augment=("hflip",)))
+    for member, genome in enumerate(genomes):
+        save_file(Network(genome).state_dict(), folder / weights_file(member))
+    Bundle(task, genomes, Votes(np.tile([[1.0], [3.0]], len(task.names)))).save(folder)
+    return Predictor(folder)
+
+
+def png(image):
+    Image.fromarray(image).save(encoded := io.BytesIO(), "PNG")
+    return encoded.getvalue()
+
+
+def test_arrays_bytes_and_base64_give_one_table(tmp_path):
+    model = predictor(tmp_path)
+    table = model.predict(IMAGES)
+    assert list(table) == ["prediction", "uncertainty", *(f"probability_{c}" for c in "abc")]
+    assert table.iloc[:, 2:].sum(axis=1).tolist() == pytest.approx([1] * 4)
+    files = [png(image) for image in IMAGES]
+    for same in (
+        IMAGES.transpose(0, 3, 1, 2),
+        IMAGES.tolist(),
+        np.concatenate([IMAGES, np.full((4, 16, 16, 1), 255)], axis=3),
+        pd.DataFrame({"image": files}),
+        pd.DataFrame({"image": [base64.b64encode(file).decode() for file in files]}),
+    ):
+        pd.testing.assert_frame_equal(model.predict(same), table)
+    assert list(model.predict(IMAGES[:0])) == list(table)
+
+
+def test_other_sizes_and_grey_images_are_converted(tmp_path):
+    model, flat = predictor(tmp_path), np.full((1, 16, 16, 3), 90)
+    pd.testing.assert_frame_equal(model.predict(np.full((1, 40, 23), 90)), model.predict(flat))
+
+
+def test_regression_columns_and_disagreement(tmp_path):
+    model = predictor(tmp_path, Task("regression", TASK.shape, ("0", "1"), (5.0, 0.0), (2.0, 1.0)))
+    table = model.predict(IMAGES)
+    assert list(table) == ["prediction_0", "prediction_1", "uncertainty"]
+    with torch.no_grad():
+        a, b = (
+            n.predict(torch.from_numpy(IMAGES).permute(0, 3, 1, 2))[:, 0] for n in model.networks
+        )
+    assert table["prediction_0"].tolist() == pytest.approx(
+        (5 + 2 * (a + 3 * b) / 4).tolist(), rel=1e-4
+    )
+    assert (table["uncertainty"] > 0).all()
+
+
+def test_bad_input_is_refused_and_no_path_is_opened(tmp_path):
+    model = predictor(tmp_path)
+    (tmp_path / "a.png").write_bytes(png(IMAGES[0]))
+    for given, cause in (
+        (pd.DataFrame({"image": [str(tmp_path / "a.png")]}), "row 0"),
+        (pd.DataFrame({"file": [b""]}), "'image' column"),
+        (np.zeros((2, 16, 16, 2)), "3 channels"),
+        (IMAGES[0], "one image"),
+        (IMAGES * np.nan, "NaN"),
+        ([str(tmp_path / "a.png")], "must be numbers"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            model.predict(given)
+
+
+def test_a_newer_format_is_refused():
+    with pytest.raises(ValueError, match="upgrade"):
+        Genome.from_dict(small_genome(TASK).to_dict() | {"format": 99})
+
+
+def test_the_runtime_imports_only_itself_and_its_logged_requirements():
+    import sys
+
+    allowed = {*sys.stdlib_module_names, "numpy", "pandas", "torch", "PIL", "safetensors"}
+    for source in (ROOT / "chimera/runtime").glob("*.py"):
+        for node in ast.walk(ast.parse(source.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                assert node.level == 1 or (not node.level and node.module.split(".")[0] in allowed)
+            elif isinstance(node, ast.Import):
+                assert {alias.name.split(".")[0] for alias in node.names} <= allowed

@@ -1,0 +1,39 @@
+import json
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from chimera.algorithms.jobs import Budget, Job
+from chimera.config import AUGMENTATIONS
+from chimera.execution.worker import Parent, Worker
+from tests import helpers
+from tests.cli.test_main_job import LOAD_WITHOUT_CHIMERA
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+@pytest.mark.parametrize("budget", [None, Budget(150, 32)], ids=["paper", "tuned"])
+def test_a_network_trained_on_cuda_predicts_the_same_on_the_cpu(budget):
+    data = helpers.dataset(*helpers.bands(600))
+    on_gpu, on_cpu = (Worker(data, helpers.paper(device=name)) for name in ("cuda", "cpu"))
+    genome = helpers.small_genome(data.task)
+    outcome = on_gpu.run(Job("start", genome, budget=budget), None)
+    assert np.mean(outcome.predictions["val"].argmax(1) == data.targets_of("val")) > 0.75
+    again = on_cpu.predict(genome, outcome.weights, "val", 60)
+    assert again == pytest.approx(outcome.predictions["val"], abs=0.1)  # bfloat16 against float32
+    child = Job(
+        "child", helpers.small_genome(data.task, augment=AUGMENTATIONS), budget=Budget(5, 32)
+    )
+    assert on_gpu.run(child, Parent(outcome.weights, outcome.trial.lr_bounds)).trial.failure is None
+
+
+def test_the_main_job_runs_on_cuda_and_its_champion_loads_on_the_cpu(tmp_path):
+    command = ("-m", "chimera", "gaggle", "--device", "cuda", "--json")
+    result = json.loads(helpers.run_process(sys.executable, *command, cwd=tmp_path))
+    assert result["metrics"]["test_accuracy"] >= 0.97
+    printed = helpers.run_process(
+        sys.executable, "-c", LOAD_WITHOUT_CHIMERA, cwd=tmp_path, CUDA_VISIBLE_DEVICES=""
+    )
+    assert float(printed) > 0.98

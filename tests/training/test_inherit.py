@@ -1,0 +1,102 @@
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from chimera.algorithms import finals, paper_mutations
+from chimera.algorithms.jobs import Budget, Sample
+from chimera.algorithms.mutations import mutate
+from chimera.algorithms.pace import Pace
+from chimera.runtime.genome import Head
+from chimera.runtime.shapes import cost
+from chimera.training.inherit import build
+from chimera.training.tuned import train_tuned
+from tests import helpers
+
+HEADS = [Head(), Head("avg", (2, 2)), Head("max", (64, 64), (12,), True)]
+
+
+@pytest.fixture(scope="module")
+def feed():
+    return helpers.feed(*helpers.bands(size=17))
+
+
+def trained(feed, head):
+    torch.manual_seed(0)
+    network = build(helpers.small_genome(feed.task, head=head), feed)
+    train_tuned(network, feed, Sample.everything(64), Budget(12, 16))
+    return network
+
+
+def outputs(network, feed):
+    with torch.no_grad():
+        return network.eval()(feed.images["val"])
+
+
+@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("kind", ["widen", "deepen", "kernel", "residual"])
+def test_function_preserving_mutations_leave_the_outputs_unchanged(feed, kind, head):
+    parent, recipe = trained(feed, head), helpers.settings(mutations={kind: 1})
+    for seed in range(12):
+        genome, kinds = mutate(parent.genome, 0, recipe, random.Random(seed))
+        assert kinds == (kind,) and cost(genome).params > cost(parent.genome).params
+        child = build(genome, feed, parent.state_dict())
+        torch.testing.assert_close(
+            outputs(child, feed), outputs(parent, feed), atol=1e-4, rtol=1e-4
+        )
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_chains_of_them_and_the_last_growth_do_too(feed, head):
+    parent = trained(feed, head)
+    kinds = dict.fromkeys(["widen", "deepen", "kernel", "residual"], 1)
+    recipe = helpers.settings(mutations=kinds, mutation_steps=4)
+    genomes = [mutate(parent.genome, 0, recipe, random.Random(seed))[0] for seed in range(15)]
+    grown = finals.grow(parent.genome, Pace(1e6), 1e6, 10**6, recipe)
+    assert len(grown.layers) > len(parent.genome.layers)
+    for genome in (*genomes, grown):
+        child = build(genome, feed, parent.state_dict())
+        torch.testing.assert_close(
+            outputs(child, feed), outputs(parent, feed), atol=1e-4, rtol=1e-4
+        )
+
+
+def test_new_channels_start_to_learn(feed):
+    parent = trained(feed, Head())
+    first, *rest = parent.genome.layers
+    wider = replace(parent.genome, layers=(replace(first, channels=16), *rest))
+    child = build(wider, feed, parent.state_dict())
+    reading_new = child.layers.last.conv.weight[:, 8:]
+    assert not reading_new.any()
+    train_tuned(child, feed, Sample.everything(64), Budget(3, 16))
+    assert reading_new.abs().sum((0, 2, 3)).all()
+
+
+def test_a_finer_average_grid_keeps_the_function(feed):
+    parent = trained(feed, Head("avg"))
+    child = build(replace(parent.genome, head=Head("avg", (2, 2))), feed, parent.state_dict())
+    torch.testing.assert_close(outputs(child, feed), outputs(parent, feed))
+
+
+def test_only_reset_layers_lose_their_weights(feed):
+    parent = trained(feed, Head())
+    genome = paper_mutations.reset(parent.genome, helpers.paper(), random.Random(1))
+    child, fates = build(genome, feed, parent.state_dict()), []
+    for old, new, before, after in zip(
+        parent.genome.layers, genome.layers, parent.layers, child.layers, strict=True
+    ):
+        if old.type != "pool":
+            fates.append(torch.equal(next(before.parameters()), next(after.parameters())))
+            assert fates[-1] == (old.id == new.id)
+    assert set(fates) == {True, False}
+
+
+def test_the_stem_whitens(feed):
+    network = build(helpers.small_genome(feed.task), feed)
+    features = network.stem(network.prepare(feed.examples))
+    half = features.shape[1] // 2
+    torch.testing.assert_close(features[:, :half], -features[:, half:])
+    covariance = np.cov(features[:, :half].transpose(0, 1).flatten(1))
+    assert covariance == pytest.approx(np.eye(half), abs=0.02)

@@ -1,0 +1,152 @@
+import copy
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from chimera.algorithms import scores
+from chimera.algorithms.jobs import Budget, Sample
+from chimera.algorithms.models import named_model
+from chimera.config import AUGMENTATIONS
+from chimera.runtime.shapes import cost
+from chimera.training import lr_range
+from chimera.training.augment import TRANSFORMS, augment
+from chimera.training.infer import predict, tolerated
+from chimera.training.inherit import build
+from chimera.training.muon import orthogonalise
+from chimera.training.paper import rate_at, train_paper
+from chimera.training.tuned import train_tuned
+from tests import helpers
+
+
+@pytest.fixture(scope="module")
+def feed():
+    return helpers.feed(*helpers.bands(600))
+
+
+@pytest.fixture
+def network(feed):
+    torch.manual_seed(0)
+    return build(helpers.small_genome(feed.task), feed)
+
+
+def everything(feed):
+    return Sample.everything(len(feed.train_targets))
+
+
+def on_val(network, feed):
+    return predict(network, feed, feed.images["val"])
+
+
+def test_the_range_test_leaves_the_network_unchanged(network, feed):
+    before = copy.deepcopy(network.eval().state_dict())
+    (low, high), sweep = lr_range.range_test(
+        network, feed, everything(feed), 32, None, helpers.paper()
+    )
+    assert 1e-5 < low < high < 0.5 and (low, high) != lr_range.FALLBACK and len(sweep) > 30
+    torch.testing.assert_close(network.state_dict(), before, atol=0, rtol=0)
+    assert not network.training and all(weight.grad is None for weight in network.parameters())
+
+
+def test_the_range_test_sweeps_one_order_beyond_the_parent(network, feed):
+    _, sweep = lr_range.range_test(
+        network, feed, everything(feed), 32, (1e-4, 1e-3), helpers.paper()
+    )
+    assert (sweep[0][0], sweep[-1][0]) == pytest.approx((1e-5, 1e-2))
+
+
+@pytest.mark.parametrize(("parent", "bounds"), [(None, (1e-4, 5e-4)), ((2e-5, 2e-4), (2e-5, 2e-4))])
+def test_the_range_test_falls_back_when_the_loss_diverges_at_once(network, feed, parent, bounds):
+    network.head[-1].weight.data.fill_(math.nan)
+    recipe = helpers.paper(max_lr=5e-4)
+    assert lr_range.range_test(network, feed, everything(feed), 32, parent, recipe) == (bounds, [])
+
+
+def test_the_rate_cycles_every_four_epochs():
+    assert [rate_at(epoch, (1, 9), True) for epoch in range(7)] == [1, 5, 9, 5, 1, 5, 9]
+    assert rate_at(3, (1, 9), False) == 3
+
+
+def test_early_stopping_keeps_the_best_epoch():
+    images, labels = helpers.bands(200)
+    feed = helpers.feed(images, np.random.default_rng(1).permutation(labels))  # it can only overfit
+    torch.manual_seed(0)
+    network = build(helpers.small_genome(feed.task), feed)
+    record = train_paper(network, feed, everything(feed), None, helpers.paper(learning_rate=0.01))
+    curve = record.curves["val_loss"]
+    assert len(curve) == np.argmin(curve) + 1 + 8
+    loss = scores.loss(feed.task, on_val(network, feed), feed.val_targets, 0.1)
+    assert loss == pytest.approx(min(curve))
+
+
+def train(trainer, network, feed, sample):
+    if trainer == "paper":
+        return train_paper(network, feed, sample, None, helpers.paper(max_epochs=20))
+    return train_tuned(network, feed, sample, Budget(100, 32))
+
+
+@pytest.mark.parametrize("trainer", ["paper", "tuned"])
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+def test_regression_learns_targets_of_any_size(trainer, unit):
+    images, levels = helpers.brightness(600)
+    feed = helpers.feed(images, levels * unit)
+    torch.manual_seed(0)
+    network = build(helpers.small_genome(feed.task), feed)
+    train(trainer, network, feed, everything(feed))
+    assert scores.error(feed.task, on_val(network, feed), feed.val_targets) < 8 * unit  # of 37
+
+
+@pytest.mark.parametrize("trainer", ["paper", "tuned"])
+@pytest.mark.parametrize("by", ["rows", "weights"])
+def test_training_sees_only_the_sample(network, feed, trainer, by):
+    wanted = feed.train_targets != 2
+    sample = Sample(np.flatnonzero(wanted))
+    if by == "weights":
+        sample = Sample(np.arange(len(wanted)), wanted * 1.0)
+    train(trainer, network, feed, sample)
+    assert np.mean(on_val(network, feed).argmax(1) == 2) < 0.1
+
+
+def test_the_tuned_trainer_takes_its_steps_and_learns(network, feed):
+    assert train("tuned", network, feed, everything(feed)).steps == 100
+    assert scores.error(feed.task, on_val(network, feed), feed.val_targets) < 0.2
+
+
+def test_the_probe_finds_which_flip_keeps_the_label():
+    feed = helpers.feed(*helpers.bands(1500, noise=35))
+    torch.manual_seed(0)
+    network = build(helpers.small_genome(feed.task), feed)
+    assert tolerated(network, feed, ("hflip", "vflip")) == ()  # it has learnt nothing yet
+    train("tuned", network, feed, everything(feed))
+    assert tolerated(network, feed, ("hflip", "vflip", "transpose")) == ("hflip",)
+
+
+@pytest.mark.parametrize("name", AUGMENTATIONS)
+def test_each_augmentation_draws_for_each_image(name):
+    torch.manual_seed(0)
+    images = torch.randint(256, (1, 3, 16, 16), dtype=torch.uint8).repeat(32, 1, 1, 1)
+    changed = augment(images, (name,))
+    assert changed.shape == images.shape and len(changed.unique(dim=0)) > 1
+    assert augment(images[..., :1, :], (name,)).shape == (32, 3, 1, 16)
+    assert set(TRANSFORMS) == set(AUGMENTATIONS)
+
+
+@pytest.mark.parametrize("shape", [(16, 72), (72, 16)])
+def test_muon_evens_out_the_singular_values(shape):
+    torch.manual_seed(0)
+    matrix = torch.randn(shape) * torch.linspace(0.2, 3, shape[1])
+    values = torch.linalg.svdvals(orthogonalise(matrix))
+    assert 0.6 < values.min() <= values.max() < 1.3
+
+
+def test_the_named_models_have_their_published_sizes():
+    from torchvision import models
+
+    colour = replace(helpers.TASK, shape=(3, 224, 224), names=tuple("0123456789"))
+    assert cost(named_model(colour, helpers.paper())).params == 62_006
+    for name in ("vgg11", "vgg19"):
+        with torch.device("meta"):
+            theirs = sum(p.numel() for p in getattr(models, name)(num_classes=10).parameters())
+        assert cost(named_model(colour, helpers.paper(model=name))).params == theirs
