@@ -37,7 +37,7 @@ def _random_search(
         trials += screen([Job(name, genome, sample)])
         if screen.out_of_time:
             break
-    yield Colony(tuple(best_first(trials)[: plan.population]))
+    yield Colony(tuple(best_first(trials)))
 
 
 VARIANTS: dict[str, tuple[str, Any]] = {

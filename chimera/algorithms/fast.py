@@ -15,8 +15,8 @@ from chimera.config import Settings
 from chimera.runtime.genome import Genome
 from chimera.runtime.task import Task
 
-# Brief trials flatter shallow networks. Where only one network can be trained properly, the
-# first design's line therefore gives way only to a loss below this share of its own.
+# Brief trials flatter shallow networks, most of all while nothing has been learnt yet. The first
+# design's line therefore gives way only to a loss below this share of its own.
 _BENEFIT_OF_DOUBT = 0.9
 _UNTIMED_ITERATIONS = 2
 _EPOCHS_EACH, _LEAST_IMAGES = 40, 40_000  # what a finalist needs before there is another
@@ -78,7 +78,7 @@ def fast_search(
     genomes = starting_genomes(task, pace, budget, settings, key)
     for colony in explore(screen, genomes, budget, pace, sample, settings, key):
         yield colony
-    survivors = _ranked(colony.networks or list(screen.trials.values()), screen, budget, key)
+    survivors = _ranked(colony.networks or list(screen.trials.values()), screen, key)
     if survivors:
         finals = Finals(evaluate, clock, settings, sample, scored_rows, budget.reserve)
         # With nothing to augment, a long training only overfits, and more members are worth more.
@@ -114,7 +114,7 @@ def explore(
     """Try each start once. The best found the colony, which runs until its time is up."""
     distinct = dict.fromkeys(itertools.islice(genomes, budget.starts))
     screened = screen([Job(f"{key}/design{n + 1}", g, sample) for n, g in enumerate(distinct)])
-    founders = _ranked(screened, screen, budget, key)
+    founders = _ranked(screened, screen, key)
     epochs = budget.trial_images / len(sample.rows) * 4  # a slot gets about four trials
 
     def start(name: str, slot: int) -> Job:
@@ -135,9 +135,9 @@ def explore(
             return
 
 
-def _ranked(trials: list[Trial], screen: Screen, budget: Plan, key: str) -> list[Trial]:
+def _ranked(trials: list[Trial], screen: Screen, key: str) -> list[Trial]:
     def loss(trial: Trial) -> float:
-        favoured = budget.final_epochs < _EPOCHS_EACH and screen.founder(trial) == f"{key}/design1"
+        favoured = screen.founder(trial) == f"{key}/design1"
         return trial.val_loss * (_BENEFIT_OF_DOUBT if favoured else 1)
 
     return sorted(best_first(trials), key=loss)
