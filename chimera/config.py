@@ -190,9 +190,16 @@ class Settings(BaseModel):
             raise ValueError("val_share and test_share leave no rows for training")
         if not any(self.mutations.values()):
             raise ValueError("mutations needs a probability above 0")
+        if self.recipe == "paper" and self.augment == "auto":
+            raise ValueError("only the fast recipe chooses augmentations; give none or a list")
         if not self.layer_types:
             raise ValueError("layer_types is empty")
         return self
+
+    @property
+    def limit_seconds(self) -> float | None:
+        """The time limit, once a job has resolved `auto`."""
+        return self.time_limit if isinstance(self.time_limit, float) else None
 
     @property
     def fixed_augment(self) -> tuple[str, ...]:

@@ -13,6 +13,8 @@ from chimera.runtime.shapes import cost
 _PER_ACTIVATION = 60
 _PER_WEIGHT = 400
 _LEAST_BATCH, _MOST_BATCH = 64, 1024
+# Caps a batch that only hides fixed costs: near 100 on a CPU, which needs its few steps.
+_BUSY_BATCH_PER_SPEED = 3.2e-9
 
 
 def image_work(genome: Genome) -> int:
@@ -53,9 +55,8 @@ class Pace:
         """Larger for longer training, and large enough that fixed costs do not idle the device."""
         per_image = self.per_work * image_work(genome)
         busy = 2 * self.per_module * cost(genome).modules / per_image
-        wanted = max(
-            math.sqrt(max(seconds, 0) / per_image) / 6, min(busy, 1e-10 / self.per_work * 32)
-        )
+        busy = min(busy, _BUSY_BATCH_PER_SPEED / self.per_work)
+        wanted = max(math.sqrt(max(seconds, 0) / per_image) / 6, busy)
         return min(max(2 ** round(math.log2(max(wanted, 1))), _LEAST_BATCH), _MOST_BATCH)
 
     def budget(

@@ -24,7 +24,8 @@ from chimera.training.inherit import build
 from chimera.training.paper import train_paper
 from chimera.training.record import Record
 
-GRACE = 3.0  # seconds that scoring may run past the deadline, before it leaves rows out
+# Scoring may run past the deadline by this much, or this share of the limit, before it skips rows.
+_GRACE_SECONDS, _GRACE_SHARE = 4.0, 0.03
 _PROBE_AFTER = 0.1  # the share of its budget that a new network trains before it is probed
 
 
@@ -53,6 +54,7 @@ class Worker:
     def __init__(self, data: Dataset, settings: Settings) -> None:
         keep_freed_memory()
         self._settings = settings
+        self._grace = max(_GRACE_SECONDS, _GRACE_SHARE * (settings.limit_seconds or 0))
         self._feed = Feed(data, choose_device(settings.device), settings.huber_delta)
 
     def measure_pace(self) -> Pace:
@@ -98,7 +100,7 @@ class Worker:
             record = train_paper(network, feed, sample, inherited, settings, stop)
         trained = time.monotonic()
 
-        on_val = infer.predict(network, feed, val, deadline + GRACE / 2)
+        on_val = infer.predict(network, feed, val, deadline + self._grace / 2)
         latency_ms = 1000 * (time.monotonic() - trained) / len(on_val)
         if not np.isfinite(on_val).all():
             return Outcome(Trial(job, failure="diverged: the validation loss is not finite"))
@@ -107,7 +109,7 @@ class Worker:
             temperature = scores.fit_temperature(on_val, targets)
             network.temperature.fill_(temperature)
             on_val = temper(on_val, temperature)
-        on_test = infer.predict(network, feed, test, deadline + GRACE)
+        on_test = infer.predict(network, feed, test, deadline + self._grace)
         weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
         return Outcome(
             Trial(job, scores.loss(feed.task, on_val, targets, feed.delta), record.lr_bounds),

@@ -62,7 +62,7 @@ def run_job(workflow: Workflow, settings: Settings, started: float) -> Result:
     settings = workflow.resolve(data.task, _resolve(settings, data))
     check_vote(data.task, settings)
     worker = Worker(data, settings)
-    limit = settings.time_limit if isinstance(settings.time_limit, float) else None
+    limit = settings.limit_seconds
     _announce(data, settings, limit)
     val, test = data.targets_of("val"), data.targets_of("test")
     truth = Truth(data.task, val, test, data.digest(*SPLITS), data.digest("val"))
