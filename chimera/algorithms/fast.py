@@ -15,11 +15,8 @@ from chimera.config import Settings
 from chimera.runtime.genome import Genome
 from chimera.runtime.task import Task
 
-# Brief trials flatter shallow networks, most of all while nothing has been learnt yet. The first
-# design's line therefore gives way only to a loss below this share of its own.
-_BENEFIT_OF_DOUBT = 0.9
 _UNTIMED_ITERATIONS = 2
-_EPOCHS_EACH, _LEAST_IMAGES = 40, 40_000  # what a finalist needs before there is another
+_EPOCHS_EACH, _LEAST_IMAGES = 32, 40_000  # what a finalist needs before there is another
 
 
 @dataclass(frozen=True)
@@ -33,6 +30,10 @@ class Plan:
     starts: int
     population: int
     final_epochs: float  # what the last stage can give the smallest network
+    # Brief trials flatter shallow networks, and those of under half an epoch most of all. To win, a
+    # loss must be below these shares of its rival's.
+    child_margin: float  # against the child's control
+    design_margin: float  # against the first design's line
 
 
 def plan(task: Task, rows: int, pace: Pace, settings: Settings, searches_left: int) -> Plan:
@@ -44,10 +45,14 @@ def plan(task: Task, rows: int, pace: Pace, settings: Settings, searches_left: i
     else:
         total = max(pace.left, 0.1) / searches_left
     epochs = total * per_second / rows
-    searching = total * min(max((epochs - 15) / 280, 0.07), 0.45)
-    trials = max(4, min(3.6 * math.sqrt(searching), searching * per_second / (rows / 4)))
-    population = settings.population or min(max(round(math.sqrt(trials) / 2), 2), 8)
+    searching = total * min(max((epochs - 12) / 220, 0.07), 0.45)
+    trials = max(4, min(3.6 * math.sqrt(searching), searching * per_second / (rows / 8)))
     seconds = max(searching / trials - pace.per_job, searching / trials / 2)
+    # While each trial still meets new images, slots differ more by their turns than by merit.
+    glimpse = seconds * per_second < rows / 2
+    population = settings.population or (
+        1 if glimpse else min(max(round(math.sqrt(trials) / 2), 2), 8)
+    )
     return Plan(
         reserve=total * (searches_left - 1),
         final_seconds=total - searching,
@@ -55,6 +60,8 @@ def plan(task: Task, rows: int, pace: Pace, settings: Settings, searches_left: i
         trial_images=min(seconds * per_second, 70 * (seconds * per_second) ** 0.5),
         starts=max(population, min(max(round(1.7 * math.sqrt(trials)), 7), round(trials) - 1)),
         population=population,
+        child_margin=0.9 if glimpse else 0.98,
+        design_margin=0.75 if glimpse else 0.9,
         final_epochs=(total - searching) * per_second / rows,
     )
 
@@ -74,11 +81,20 @@ def fast_search(
     budget = plan(task, len(sample.rows), pace, settings, searches_left)
     subset = max(800, round(budget.trial_images / 8))
     reserve = budget.reserve + budget.final_seconds
-    screen = Screen(evaluate, clock, settings, sample, budget.trial_seconds, subset, reserve)
+    screen = Screen(
+        evaluate,
+        clock,
+        settings,
+        sample,
+        budget.trial_seconds,
+        subset,
+        reserve,
+        budget.child_margin,
+    )
     genomes = starting_genomes(task, pace, budget, settings, key)
     for colony in explore(screen, genomes, budget, pace, sample, settings, key):
         yield colony
-    survivors = _ranked(colony.networks or list(screen.trials.values()), screen, key)
+    survivors = _ranked(colony.networks or list(screen.trials.values()), screen, budget, key)
     if survivors:
         finals = Finals(evaluate, clock, settings, sample, scored_rows, budget.reserve)
         # With nothing to augment, a long training only overfits, and more members are worth more.
@@ -114,7 +130,7 @@ def explore(
     """Try each start once. The best found the colony, which runs until its time is up."""
     distinct = dict.fromkeys(itertools.islice(genomes, budget.starts))
     screened = screen([Job(f"{key}/design{n + 1}", g, sample) for n, g in enumerate(distinct)])
-    founders = _ranked(screened, screen, key)
+    founders = _ranked(screened, screen, budget, key)
     epochs = budget.trial_images / len(sample.rows) * 4  # a slot gets about four trials
 
     def start(name: str, slot: int) -> Job:
@@ -135,9 +151,9 @@ def explore(
             return
 
 
-def _ranked(trials: list[Trial], screen: Screen, key: str) -> list[Trial]:
+def _ranked(trials: list[Trial], screen: Screen, budget: Plan, key: str) -> list[Trial]:
     def loss(trial: Trial) -> float:
         favoured = screen.founder(trial) == f"{key}/design1"
-        return trial.val_loss * (_BENEFIT_OF_DOUBT if favoured else 1)
+        return trial.val_loss * (budget.design_margin if favoured else 1)
 
     return sorted(best_first(trials), key=loss)

@@ -21,8 +21,8 @@ PAYS_AFTER = {
     "warp": 20,
     "cutout": 50,
 }
-_FACTORS = (1.25, 1.5, 1.75, 2, 2.5, 3, 3.5, 4, 5, 6, 8)
-_DEEPEN_FROM = 48  # once no layer is narrower than this, each stage also gains a residual block
+_FACTORS = (1, 1.25, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 8)
+_DEEPEN_FROM = 64  # once no layer is narrower than this, each stage also gains a residual block
 _WEIGHTS_PER_ROW = 250
 _CLOSE = 1.4  # a survivor gets a turn if its loss is within this factor of the leader's
 _GAINED = 0.9
@@ -44,7 +44,7 @@ def grow(genome: Genome, pace: Pace, seconds: float, rows: int, settings: Settin
     Extra time is best split between size and steps, so a network of m times the work must be
     able to see sqrt(m) times the images.
     """
-    grown, least = genome, max(2 * rows, 50_000)
+    grown, least = genome, max(rows * (2 if genome.augment else 1), 50_000)
     for factor in _FACTORS:
         larger = _scaled(genome, factor)
         images = min(pace.images(larger, seconds), 2 * settings.max_epochs * rows)

@@ -56,7 +56,7 @@ class Pace:
         per_image = self.per_work * image_work(genome)
         busy = 2 * self.per_module * cost(genome).modules / per_image
         busy = min(busy, _BUSY_BATCH_PER_SPEED / self.per_work)
-        wanted = max(math.sqrt(max(seconds, 0) / per_image) / 6, busy)
+        wanted = max(math.sqrt(max(seconds, 0) / per_image) / 4, busy)
         return min(max(2 ** round(math.log2(max(wanted, 1))), _LEAST_BATCH), _MOST_BATCH)
 
     def budget(

@@ -10,7 +10,6 @@ from chimera.config import Settings
 from chimera.runtime.genome import Genome
 
 HOPELESS = 1.6  # a network whose loss is this many times the leader's gets no more time
-MARGIN = 0.98  # a child must cut its control's loss to this share, or the gain may be noise
 
 
 class Screen:
@@ -18,7 +17,7 @@ class Screen:
 
     A child starts from its parent's weights, so it would beat the parent merely by training
     longer. Its rival is therefore a control: the parent, trained as long again. The bee gets
-    back whichever of the two is better.
+    back the child if its loss is below `margin` times the control's, and else the control.
     """
 
     def __init__(
@@ -30,9 +29,10 @@ class Screen:
         seconds: float,
         scored_rows: int,
         reserve: float,
+        margin: float,
     ) -> None:
         self._evaluate, self._clock, self._settings = evaluate, clock, settings
-        self._sample, self._seconds = sample, seconds
+        self._sample, self._seconds, self._margin = sample, seconds, margin
         self._scored_rows, self._reserve = scored_rows, reserve
         self._controls: dict[str, Trial] = {}
         self._tried: set[tuple[str, Genome]] = set()
@@ -73,7 +73,7 @@ class Screen:
         # A cheaper child gets no extra steps: in a brief trial they alone would win it the slot.
         steps = min(budget.steps * budget.batch // equal.batch, equal.steps)
         child = self._train(replace(job, budget=replace(equal, steps=max(1, steps))))
-        return child if child.val_loss < MARGIN * control.val_loss else control
+        return child if child.val_loss < self._margin * control.val_loss else control
 
     def _budget(self, genome: Genome, pace: Pace) -> Budget:
         budget = pace.budget(genome, self._seconds, len(self._sample.rows), self._settings)

@@ -13,9 +13,8 @@ from chimera.runtime.genome import Conv, Genome, Head, Stem
 from chimera.runtime.shapes import ShapeError, shapes
 from chimera.runtime.task import Task
 
-_WIDTHS = (96, 64, 48, 32, 24, 16, 8)
+_WIDTHS = (64, 48, 32, 24, 16, 12, 8)
 _LAST_RESORT_WIDTHS = (4, 2, 1)
-_MULTIPLES = (1, 3, 6)  # of the width, stage by stage: channels are cheap on a small map
 _LARGEST_MAP = 64 * 64
 _SMALL_MAP = 32 * 32  # a map this small is never shrunk to save time
 _ALL = (EVERY_CELL, EVERY_CELL)
@@ -27,22 +26,25 @@ class Design:
 
     stem: Stem
     head: Head
-    fine: tuple[int, ...] = ()  # the kernels of the convolutions before the first stage
+    fine: tuple[tuple[int, int], ...] = ()  # each one's kernel, and its multiple of the width
     stages: int = 8  # at most; they end when the map is 4 cells long
+    multiples: tuple[int, ...] = (2, 4, 6)  # of the width, stage by stage; the last one repeats
 
+
+_HIDDEN = Head("max", (1, 1), (HEAD_WIDTH,), norm=True)
 
 # The first is the best guess for photographs. Each of the others suits what it would miss.
 DESIGNS = (
     Design(Stem(2), Head()),
-    Design(Stem(2, 1, True), Head("max", _ALL, (HEAD_WIDTH,), True)),  # position matters
-    Design(Stem(), Head("avg"), fine=(1, 1), stages=1),  # channels and their statistics
-    Design(Stem(), Head(), fine=(3,)),  # fine detail, with no whitening
-    Design(Stem(3, 2), Head("avg"), fine=(3,)),  # amounts and textures
-    Design(Stem(), Head("max", _ALL, (HEAD_WIDTH,), True), fine=(3,), stages=0),  # a table of cells
-    Design(Stem(coordinates=True), Head("max", (1, 1), (HEAD_WIDTH,), True)),  # relations
-    Design(Stem(4, 2), Head("avg", _ALL)),  # coarse shapes in fixed places
+    Design(Stem(2, coordinates=True), Head("max", _ALL)),  # position matters
+    Design(Stem(), Head("avg"), ((1, 3), (1, 3)), 1, (3,)),  # channels and their statistics
+    Design(Stem(coordinates=True), _HIDDEN),  # relations between parts, with no whitening
+    Design(Stem(3, 2), Head("avg"), ((3, 2),), multiples=(4, 6)),  # amounts and textures
+    Design(Stem(), Head("max", _ALL), ((3, 2),), stages=0),  # a table of cells
+    Design(Stem(), Head(), ((3, 1),)),  # fine detail
+    Design(Stem(4, 2), replace(_HIDDEN, pool="avg", grid=_ALL)),  # coarse shapes in fixed places
     Design(Stem(), Head("avg", _ALL, (2 * HEAD_WIDTH, HEAD_WIDTH), True), stages=0),  # no locality
-    Design(Stem(1, 1), Head("avg"), fine=(3, 1), stages=0),  # local statistics alone
+    Design(Stem(1), Head("avg"), ((3, 3), (1, 3)), stages=0),  # local statistics alone
 )
 
 
@@ -111,14 +113,14 @@ def _draw(design: Design, task: Task, settings: Settings, width: int, shrink: in
                 )
             genome = replace(genome, layers=(*genome.layers, conv))
 
-    multiple = 1 if design.stages > 1 else 3
-    for kernel in design.fine:
+    multiple = 2
+    for kernel, multiple in design.fine:
         append(multiple, kernel)
     for stage in range(design.stages):
         halve = max(shapes(genome)[-1][1:]) > 4
         if stage and not halve:
             break
-        multiple = _MULTIPLES[min(stage + bool(design.fine), len(_MULTIPLES) - 1)]
+        multiple = design.multiples[min(stage, len(design.multiples) - 1)]
         append(multiple, halve=halve)
         append(multiple)
     for _ in range(settings.min_depth - len(genome.layers)):

@@ -131,11 +131,12 @@ class Worker:
     ) -> Record:
         settings, start = self._settings, time.monotonic()
         stop = min(stop, start + (budget.seconds or math.inf))
-        peak = settings.learning_rate or tuned.default_bounds(budget)[1]
-        peak = min(max(peak, settings.min_lr), settings.max_lr)
-        bounds = (max(peak * tuned.LAST_SHARE, settings.min_lr), peak)
 
         def train(steps: int, share: float = 1) -> Record:
+            augmented = bool(network.genome.augment)
+            peak = settings.learning_rate or tuned.peak_rate(budget, sample, augmented)
+            peak = min(max(peak, settings.min_lr), settings.max_lr)
+            bounds = (max(peak * tuned.LAST_SHARE, settings.min_lr), peak)
             seconds = share * (stop - time.monotonic())
             if seconds <= 0:
                 return Record(bounds)

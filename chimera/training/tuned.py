@@ -20,10 +20,18 @@ UNNORMALISED_SHARE = 1 / 4  # Muon's rate where no batch norm absorbs a change o
 LAST_SHARE = 1 / 100  # the last rate, as a share of the peak
 
 
-def default_bounds(budget: Budget) -> tuple[float, float]:
-    """Muon's steps have a fixed size, so the rate depends on the budget and not on the network."""
-    peak = 0.08 * (budget.batch / 256) ** 0.35 * min(max((2500 / budget.steps) ** 0.2, 0.9), 1.8)
-    return peak * LAST_SHARE, peak
+def peak_rate(budget: Budget, sample: Sample, augmented: bool) -> float:
+    """Muon's steps have a fixed size, so the rate depends on the budget and not on the network.
+
+    Weights are rescaled at every step, so they forget in about 1 / rate ** 2 steps. Over many
+    epochs, a memory of half an epoch keeps a network from learning single images by heart.
+    Augmentation does part of that job.
+    """
+    rate = 0.08 * (budget.batch / 256) ** 0.35 * min(max((2500 / budget.steps) ** 0.2, 0.9), 1.8)
+    epoch = steps_per_epoch(sample, budget.batch)
+    if budget.steps >= 4 * epoch:
+        rate = max(rate, min(1.6 / epoch**0.5, 0.18) * (0.65 if augmented else 1))
+    return rate
 
 
 class _Optimiser:
@@ -60,7 +68,9 @@ def train_tuned(
     bounds: tuple[float, float] | None = None,
 ) -> Record:
     """Train in place. The device is never asked for a value until the last step is queued."""
-    bounds = bounds or default_bounds(budget)
+    if bounds is None:
+        peak = peak_rate(budget, sample, bool(network.genome.augment))
+        bounds = (peak * LAST_SHARE, peak)
     optimiser, record = _Optimiser(network), Record(bounds)
     for module in network.modules():
         if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):

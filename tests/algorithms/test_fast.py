@@ -49,7 +49,9 @@ class Device:
 
 
 def screen_with_parent(device):
-    screen = Screen(device.evaluate, device.clock, settings(), Sample.everything(5000), 2, 100, 0)
+    screen = Screen(
+        device.evaluate, device.clock, settings(), Sample.everything(5000), 2, 100, 0, 0.98
+    )
     screen([Job("parent", small_genome(TASK))])
     return screen
 
