@@ -1,7 +1,4 @@
-"""Give each method the same wall time on each task, and write a table and a plot.
-
-Contests that the output folder already records are not run again.
-"""
+"""Give each method the same wall time on each task, and write a table and a plot."""
 
 import itertools
 import json
@@ -93,6 +90,7 @@ def gpu_samples() -> Iterator[list[float]]:
 @click.option("--seconds", type=float, help="One time limit for every task.")
 @click.option("--cifar10", default="cifar10", help="A local copy, instead of the download.")
 @click.option("--fashion-mnist", default="fashion-mnist", help="Likewise.")
+@click.option("--resume", is_flag=True, help="Add to the output folder's results.")
 @click.option("--output", type=click.Path(path_type=Path), default="results/benchmark")
 def main(
     scale: str,
@@ -102,12 +100,15 @@ def main(
     seconds: float | None,
     cifar10: str,
     fashion_mnist: str,
+    resume: bool,
     output: Path,
 ) -> None:
     output.mkdir(parents=True, exist_ok=True)
     record, chosen = output / "results.jsonl", SCALES[scale]
     record.touch()
     finished = [json.loads(line)["contest"] for line in record.read_text().splitlines()]
+    if finished and not resume:  # figures from other code or another machine do not compare
+        raise click.UsageError(f"{output} holds results. Give --resume, or another --output.")
     copies = {"cifar10": cifar10, "fashion-mnist": fashion_mnist}
     for seed, task, method in itertools.product(
         seeds or chosen.seeds, tasks or chosen.seconds, methods or chosen.methods

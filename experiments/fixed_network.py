@@ -54,8 +54,9 @@ def _muon(velocities: dict[Tensor, Tensor], rate: float) -> None:
         step = (weight.grad + 0.6 * velocity).flatten(1)
         step = step / (step.norm() + 1e-7)
         for _ in range(3):
-            gram = step @ step.T
-            step = 3.4445 * step + (-4.775 * gram + 2.0315 * gram @ gram) @ step
+            with autocast(weight.device):
+                gram = step @ step.T
+                step = 3.4445 * step + (-4.775 * gram + 2.0315 * gram @ gram) @ step
         weight.mul_(len(weight) ** 0.5 / weight.norm()).sub_(step.view(weight.shape), alpha=rate)
 
 
@@ -64,7 +65,8 @@ def _flip_and_shift(images: Tensor) -> Tensor:
     flipped = torch.rand(count, 1, 1, 1, device=images.device) < 0.5
     padded = F.pad(torch.where(flipped, images.flip(3), images), (2, 2, 2, 2), "reflect")
     windows = padded.unfold(2, height, 1).unfold(3, width, 1)
-    return windows[torch.arange(count), :, torch.randint(5, (count,)), torch.randint(5, (count,))]
+    top, left = torch.randint(5, (2, count), device=images.device)
+    return windows[torch.arange(count, device=images.device), :, top, left]
 
 
 def _batches(count: int, device: torch.device) -> Iterator[Tensor]:

@@ -35,7 +35,9 @@ def test_ratios_are_cushioned_and_floored(tmp_path):
 
 
 def test_the_benchmark_writes_its_table_and_plot_and_resumes(tmp_path):
-    options = "--task strip --method fixed --method fixed-ensemble --seed 0 --seconds 1 --output"
+    options = (
+        "--task strip --method fixed --method fixed-ensemble --seed 0 --seconds 1 --resume --output"
+    )
     command = (sys.executable, "-m", "experiments.benchmark", *options.split(), tmp_path)
     assert run_process(*command, cwd=ROOT) == run_process(*command, cwd=ROOT)
     assert len((tmp_path / "results.jsonl").read_text().splitlines()) == 2
@@ -49,4 +51,4 @@ def test_the_random_rival_draws_without_feedback(client, bands_file, tmp_path):
         sys.executable, "-m", "experiments.variants", *options, cwd=tmp_path, PYTHONPATH=str(ROOT)
     )
     for version in client.search_model_versions("name = 'bands-candidates'"):
-        assert bool(version.tags["parent"]) == ("final" in version.tags["key"])
+        assert bool(version.tags["parent"]) == ("design" not in version.tags["key"])

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from chimera.algorithms.finals import Finals, worth_adopting
-from chimera.algorithms.jobs import Evaluate, Job, Sample, Trial, best_first, rng_for
+from chimera.algorithms.jobs import Budget, Evaluate, Job, Sample, Trial, best_first, rng_for
 from chimera.algorithms.pace import Clock, Pace
 from chimera.algorithms.screening import Screen
 from chimera.algorithms.search import Colony, search
@@ -80,6 +80,8 @@ def fast_search(
     pace = clock(f"{key}/plan")
     budget = plan(task, len(sample.rows), pace, settings, searches_left)
     subset = max(800, round(budget.trial_images / 8))
+    if scored_rows <= 1.5 * subset:  # so few that every trial can be scored on all
+        subset = 2 * scored_rows
     reserve = budget.reserve + budget.final_seconds
     screen = Screen(
         evaluate,
@@ -101,8 +103,14 @@ def fast_search(
         epochs = _EPOCHS_EACH / (1 if survivors[0].job.genome.augment else 2)
         count = int(budget.final_epochs / max(epochs, _LEAST_IMAGES / len(sample.rows)))
         count = min(max(count, settings.min_members), settings.members)
-        trained = finals.run(survivors, count, key)
-        yield Colony(tuple(trained), tuple(survivors), colony.accepted)
+        if subset < 2 * scored_rows:  # selection can then fall back on the leader as it is
+            leader = survivors[0].job
+            rescore = Job(f"{key}/leader", leader.genome, sample, leader.key, budget=Budget(0, 2))
+            survivors[0] = (best_first(evaluate([rescore])) or survivors)[0]
+        trained: list[Trial] = []
+        for trial in finals.run(survivors, count, key):
+            trained.append(trial)
+            yield Colony(tuple(trained), tuple(survivors), colony.accepted)
 
 
 def starting_genomes(

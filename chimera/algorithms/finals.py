@@ -1,6 +1,7 @@
 """The fast recipe's last stage: grow the search's survivors, and train them for long."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from chimera.algorithms.edits import map_convolutions, splice, within_bounds
@@ -9,7 +10,7 @@ from chimera.algorithms.jobs import Evaluate, Job, Sample, Trial
 from chimera.algorithms.pace import Clock, Pace, image_work
 from chimera.config import Settings
 from chimera.runtime.genome import Conv, Genome, Residual, convolutions
-from chimera.runtime.shapes import cost
+from chimera.runtime.shapes import cost, mflops
 
 # An augmentation pays only once the network has seen each image about this often.
 PAYS_AFTER = {
@@ -90,35 +91,35 @@ class Finals:
         [trial] = self.evaluate([replace(job, budget=budget, adopt=tuple(sorted(adopt)))])
         return trial
 
-    def run(self, survivors: list[Trial], count: int, key: str) -> list[Trial]:
+    def run(self, survivors: list[Trial], count: int, key: str) -> Iterator[Trial]:
         """A finalist that clearly gained goes on training. Otherwise the next survivor has a turn.
 
         A restart at the full rate moves a network far enough to give the ensemble a new member,
         and on hard tasks the training adds up.
         """
         turns = itertools.cycle(
-            [t for t in survivors if t.val_loss <= _CLOSE * survivors[0].val_loss]
+            t for t in survivors if t.val_loss <= _CLOSE * survivors[0].val_loss
         )
         parent, adopt = next(turns), tuple(PAYS_AFTER)
-        done: list[Trial] = []
+        if limit := self.settings.max_mflops:
+            count = max(1, min(count, int(limit / mflops(parent.job.genome))))
         # Half the allowance, since a network that adopts a flip predicts twice.
-        limit = self.settings.max_mflops
         bounds = self.settings.model_copy(update={"max_mflops": limit and limit / count / 2})
         for number in range(count):
-            name = f"{key}/final{number + 1}"
-            genome = parent.job.genome
-            if parent not in done:
+            name, genome = f"{key}/final{number + 1}", parent.job.genome
+            job = plain = Job(name, genome, self.sample, parent.job.key, adopt=adopt)
+            if parent in survivors:
                 pace = self.clock(f"{name}/size")
                 share = self._share(genome, pace, count - number)
-                genome = grow(genome, pace, share, len(self.sample.rows), bounds)
-            grew = ("grow",) if genome != parent.job.genome else ()
-            job = Job(name, genome, self.sample, parent.job.key, grew, adopt=adopt)
+                if (grown := grow(genome, pace, share, len(self.sample.rows), bounds)) != genome:
+                    job = replace(job, genome=grown, mutations=("grow",))
             trial = self.train(job, count - number)
+            if trial.failure and job != plain:  # perhaps it outgrew the memory
+                trial = self.train(replace(plain, key=f"{name}/retry"), count - number)
+            yield trial
             if trial.job.genome.augment != genome.augment and trial.val_loss > parent.val_loss:
                 adopt = ()  # what looked harmless was not
-            done.append(trial)
             parent = trial if trial.val_loss < _GAINED * parent.val_loss else next(turns)
-        return done
 
     def _share(self, genome: Genome, pace: Pace, to_come: int) -> float:
         if pace.left is None:  # time for `max_epochs`, with some to spare

@@ -9,7 +9,7 @@ from chimera.algorithms.pace import Clock, Pace
 from chimera.config import Settings
 from chimera.runtime.genome import Genome
 
-HOPELESS = 1.6  # a network whose loss is this many times the leader's gets no more time
+HOPELESS = 1.6  # a network whose loss is this many times the best in its phase gets no more time
 
 
 class Screen:
@@ -34,14 +34,29 @@ class Screen:
         self._evaluate, self._clock, self._settings = evaluate, clock, settings
         self._sample, self._seconds, self._margin = sample, seconds, margin
         self._scored_rows, self._reserve = scored_rows, reserve
-        self._controls: dict[str, Trial] = {}
-        self._tried: set[tuple[str, Genome]] = set()
+        self._controls: dict[str, str] = {}  # a parent's key, and its control's
+        self._tried: set[tuple[str | None, Genome]] = set()
         self.trials: dict[str, Trial] = {}
         self.out_of_time = False
 
     def __call__(self, jobs: Sequence[Job]) -> list[Trial]:
-        best = min((trial.val_loss for trial in self.trials.values()), default=math.inf)
-        return [self._visit(job, HOPELESS * best) for job in jobs]
+        pace = self._clock(jobs[0].key)
+        best = min((self.trials[job.parent].val_loss for job in jobs if job.parent), default=0)
+        left = math.inf if pace.left is None else pace.left - self._reserve
+        phase: list[Job] = []
+        for job in jobs:
+            needed = self._needed(job, pace, HOPELESS * best)
+            seconds = len(needed) * (self._seconds + pace.per_job)
+            if needed and (self.trials or phase) and left < seconds / 2:
+                self.out_of_time = True
+                break
+            phase, left = phase + needed, left - seconds
+            self._tried.add((job.parent, job.genome))
+            if job.parent and len(needed) > 1:
+                self._controls[job.parent] = needed[0].key
+        if phase:
+            self.trials |= {trial.job.key: trial for trial in self._evaluate(phase)}
+        return [self._winner(job) for job in jobs]
 
     def founder(self, trial: Trial) -> str:
         """The key of the start that this trial descends from."""
@@ -49,37 +64,30 @@ class Screen:
             trial = self.trials[trial.job.parent]
         return trial.job.key
 
-    def _visit(self, job: Job, hopeless: float) -> Trial:
-        pace = self._clock(job.key)
-        contest = job.parent is not None and bool(job.mutations)
-        needed = (self._seconds + pace.per_job) * (
-            1 + (contest and job.parent not in self._controls)
-        )
-        if self.trials and pace.left is not None and pace.left - needed / 2 < self._reserve:
-            self.out_of_time = True
-            return Trial(job, failure="not trained: the search is out of time")
+    def _needed(self, job: Job, pace: Pace, hopeless: float) -> list[Job]:
+        """What must train in order to judge this job: nothing, itself, or a control as well."""
         budget = self._budget(job.genome, pace)
-        if job.parent is None or not contest:
-            return self._train(replace(job, budget=budget))
+        if job.parent is None or not job.mutations:
+            return [replace(job, budget=budget)]
         parent = self.trials[job.parent]
         if parent.val_loss > hopeless or (job.parent, job.genome) in self._tried:
-            return Trial(job, failure="not trained: hopeless, or tried already")
-        self._tried.add((job.parent, job.genome))
+            return []
         equal = self._budget(parent.job.genome, pace)
-        if job.parent not in self._controls:
-            again = Job(f"{job.key}/control", parent.job.genome, self._sample, job.parent)
-            self._controls[job.parent] = self._train(replace(again, budget=equal))
-        control = self._controls[job.parent]
         # A cheaper child gets no extra steps: in a brief trial they alone would win it the slot.
         steps = min(budget.steps * budget.batch // equal.batch, equal.steps)
-        child = self._train(replace(job, budget=replace(equal, steps=max(1, steps))))
-        return child if child.val_loss < self._margin * control.val_loss else control
+        child = replace(job, budget=replace(equal, steps=max(1, steps)))
+        if job.parent in self._controls:
+            return [child]
+        key = f"{job.key}/control"
+        return [Job(key, parent.job.genome, self._sample, job.parent, budget=equal), child]
+
+    def _winner(self, job: Job) -> Trial:
+        trial = self.trials.get(job.key) or Trial(job, failure="not trained")
+        if job.key not in self.trials or job.parent is None or not job.mutations:
+            return trial
+        control = self.trials[self._controls[job.parent]]
+        return trial if trial.val_loss < self._margin * control.val_loss else control
 
     def _budget(self, genome: Genome, pace: Pace) -> Budget:
         budget = pace.budget(genome, self._seconds, len(self._sample.rows), self._settings)
         return replace(budget, scored_rows=self._scored_rows)
-
-    def _train(self, job: Job) -> Trial:
-        [trial] = self._evaluate([job])
-        self.trials[trial.job.key] = trial
-        return trial

@@ -69,12 +69,13 @@ def greedy(
     else:
         values = predictions - targets
     rng, counts = np.random.default_rng(0), np.zeros(len(values))
+    too_costly = np.array(costs) > (settings.max_mflops or math.inf)
     for _ in range(BAGS):
         bag = values[:, rng.integers(len(targets), size=len(targets))].reshape(len(values), -1)
         total = np.zeros(bag.shape[1])
         for _ in range(GREEDY_ROUNDS):
             losses = -np.log(total + bag + TINY) if task.classifies else np.abs(total + bag)
-            best = losses.mean(1).argmin()
+            best = np.where(too_costly, np.inf, losses.mean(1)).argmin()
             total += bag[best]
             counts[best] += 1
     ranked = ranking(task, predictions, targets, settings.huber_delta)

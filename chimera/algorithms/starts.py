@@ -93,10 +93,13 @@ def _draw(design: Design, task: Task, settings: Settings, width: int, shrink: in
     stem = design.stem
     if max(task.shape[1:]) < 16:  # there is too little to downsample
         stem = replace(stem, kernel=min(stem.kernel, 2), stride=1)
-    if shrink > 1:
-        stem = replace(stem, kernel=max(stem.kernel, 1) * shrink, stride=stem.stride * shrink)
+    size = None
+    if shrink > 1:  # whitening a large patch is slow, so the stem does only the last halving
+        stem = replace(stem, kernel=max(stem.kernel, 1) * 2, stride=stem.stride * 2)
+    if shrink > 2:
+        size = (max(1, 2 * task.shape[1] // shrink), max(1, 2 * task.shape[2] // shrink))
     genome = Genome(
-        task.shape, len(task.names), (), stem, design.head, None, settings.fixed_augment
+        task.shape, len(task.names), (), stem, design.head, size, settings.fixed_augment
     )
 
     def append(multiple: int, kernel: int = 3, halve: bool = False) -> None:

@@ -37,7 +37,8 @@ def read_parquet(path: Path) -> Source:
         classes = _class_names(table, column) or classes
         images[split] += _images(table, file)
         values = np.array(table[column].to_pylist())
-        labels[split].append(values.astype(float) if column == "target" else values)
+        is_number = column == "target" and values.dtype.kind in "iu"
+        labels[split].append(values.astype(float) if is_number else values)
     if not images["train"]:
         raise InputError(f"{path} has no training rows. Start a file's name with 'train'.")
     height, width = images["train"][0].shape[:2]

@@ -92,7 +92,9 @@ class Worker:
             step = 3 * per_row * (job.budget.batch if job.budget else settings.batch_size or 64)
             stop -= step + min(views * per_row * (len(val) + len(test)), left / 2)
         start = time.monotonic()
-        if job.budget:
+        if job.budget and not job.budget.steps and parent and parent.lr_bounds:
+            record = Record(parent.lr_bounds)  # the job only scores its parent on more rows
+        elif job.budget:
             record = self._train_tuned(network, job, job.budget, sample, stop)
             job = replace(job, genome=network.genome)
         else:
@@ -102,6 +104,8 @@ class Worker:
 
         on_val = infer.predict(network, feed, val, deadline + self._grace / 2)
         latency_ms = 1000 * (time.monotonic() - trained) / len(on_val)
+        if not most and latency_ms * len(on_val) < 500:  # so brief a pass is largely set-up
+            latency_ms = 1000 * infer.seconds_per_row(network, feed)
         if not np.isfinite(on_val).all():
             return Outcome(Trial(job, failure="diverged: the validation loss is not finite"))
         targets = feed.val_targets[: len(on_val)]

@@ -105,11 +105,16 @@ def whitening(genome: Genome) -> tuple[Window, int]:
 
 @lru_cache(maxsize=4096)
 def _trace(genome: Genome) -> tuple[tuple[Shape, ...], Cost]:
-    channels, size, total = genome.inputs[0], input_size(genome), Cost()
+    channels, size, total = (
+        genome.inputs[0],
+        input_size(genome),
+        Cost(activations=prod(genome.inputs)),
+    )
     if genome.stem.kernel:
         slide, filters = whitening(genome)
         weights, size = channels * filters * prod(slide.kernel), slide.size
-        channels, total = filters, Cost(weights, weights * prod(size), filters * prod(size), 1)
+        total += Cost(weights, weights * prod(size), filters * prod(size), 1)
+        channels = filters
     found = [(channels + 2 * genome.stem.coordinates, *size)]
     for layer in genome.layers:
         shape, added = layer_output(layer, found[-1])

@@ -17,7 +17,6 @@ from chimera.training.device import autocast
 from chimera.training.feed import Feed
 
 PROBE_ROWS = 256
-_TOLERATED_SHARE = 0.15  # of what the network has gained over guessing
 
 
 def _chunk(network: Network, device: torch.device) -> int:
@@ -72,5 +71,6 @@ def tolerated(network: Network, feed: Feed, names: tuple[str, ...]) -> tuple[str
     gains = scores.row_losses(task, np.tile(guess, (len(targets), 1)), targets, feed.delta) - plain
     if gains.mean() <= 3 * gains.std() / math.sqrt(len(gains)):
         return ()  # a network that has learnt nothing tolerates everything
-    limit = plain.mean() + _TOLERATED_SHARE * gains.mean()
+    # The second bound keeps a nearly flawless network from giving up a pair of mirrored classes.
+    limit = plain.mean() + min(0.15 * gains.mean(), 0.05 * gains.mean() + 0.5 * plain.mean())
     return tuple(name for name in names if losses(TRANSFORMS[name]).mean() <= limit)

@@ -1,5 +1,6 @@
 """The only source of time for the algorithms. Every reading is recorded, for replay."""
 
+import logging
 import math
 import statistics
 import time
@@ -10,7 +11,9 @@ from chimera.algorithms.pace import Pace
 from chimera.execution.worker import Outcome
 from chimera.tracking.runs import Run
 
+log = logging.getLogger(__name__)
 _CLOSING_SECONDS = 2.0  # to select, register and exit
+_LEAST_SECONDS = 2.0
 
 
 class JobClock:
@@ -19,6 +22,11 @@ class JobClock:
     def __init__(self, run: Run, started: float, limit: float | None, pace: Pace) -> None:
         self._run, self._pace = run, pace
         self._deadline = started + limit - _CLOSING_SECONDS if limit else math.inf
+        if self.seconds_left() < _LEAST_SECONDS:
+            log.warning(
+                "Starting up took all the time, so training is very brief. Raise --time-limit."
+            )
+            self._deadline = time.monotonic() + _LEAST_SECONDS
         self._slowdowns: deque[float] = deque(maxlen=7)
         self._overheads: deque[float] = deque(maxlen=7)
 

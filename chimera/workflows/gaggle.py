@@ -22,6 +22,11 @@ def _resolve(task: Task, settings: Settings) -> Settings:
         random_genome(task, settings, rng_for(settings.seed, "check"))
     else:
         reference(task, settings)
+    if settings.recipe == "fast" and (limit := settings.limit_seconds or 0) > 600:
+        # The default caps would leave a long limit unused.
+        caps = {"members": min(int(limit / 150), 16), "max_epochs": min(int(limit / 6), 400)}
+        unset = {key: cap for key, cap in caps.items() if key not in settings.model_fields_set}
+        return settings.model_copy(update=unset)
     return settings
 
 

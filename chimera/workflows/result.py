@@ -102,6 +102,8 @@ def publish(
             "Time ran out: only %d validation and %d test images were scored. Raise --time-limit.",
             *chosen[0].scored_rows,
         )
+    if any(not member.metrics["steps"] and not member.trial.job.parent for member in chosen):
+        log.warning("The result holds a network that had no time to train. Raise --time-limit.")
     bundle = Bundle(truth.task, tuple(member.genome for member in chosen), votes)
     weights = (read_weights(client, member.model_id) for member in chosen)
     model_id = log_model(run, "ensemble", bundle, weights, {"members": len(chosen)})
@@ -110,7 +112,7 @@ def publish(
         "format": 1,
         "members": [f"models:/{registry_name(name)}/{member.version}" for member in chosen],
         "votes": votes.weights[:, 0].tolist(),
-        "val_data": f"{truth.val_digest}/{members.val.shape[1]}",
+        "val_data": truth.val_digest,
     }
     version = registry.register(run, name, model_id, tags | metrics)
     holder = registry.champion(client, name)
@@ -138,9 +140,10 @@ def _verdict(
     if holder.get("val_data") != new["val_data"]:
         return False, "the champion was scored on other validation data; --promote overrides this"
 
-    def rank(tags: Mapping[str, str]) -> tuple[float, float]:
+    def rank(tags: Mapping[str, str]) -> tuple[float, ...]:
+        """A result that had time to score only some rows ranks below one that scored more."""
         error = float(tags["val_mae"]) if "val_mae" in tags else -float(tags["val_accuracy"])
-        return error, float(tags["val_loss"])
+        return -float(tags["val_rows"]), error, float(tags["val_loss"])
 
     if rank(new) < rank(holder):
         return True, "it beats the old one on the validation data"

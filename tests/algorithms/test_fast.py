@@ -35,8 +35,8 @@ class Device:
         for job in jobs:
             assert job.key not in self.trials
             step = self.pace.step_seconds(job.genome, job.budget.batch)
-            self.left -= min(job.budget.steps * step, job.budget.seconds) + self.pace.per_job
-            self.rounds[job.key] = self.rounds[job.parent] + 1
+            self.left -= min(job.budget.steps * step, job.budget.seconds or 0) + self.pace.per_job
+            self.rounds[job.key] = self.rounds[job.parent] + bool(job.budget.steps)
             loss = self.merit(job.genome) * (1 + 0.2 / self.rounds[job.key])
             self.trials[job.key] = Trial(job, loss)
         return [self.trials[job.key] for job in jobs]
@@ -82,8 +82,8 @@ def test_no_job_trains_twice_and_hopeless_slots_get_no_time():
     screen = screen_with_parent(device)
     screen([child("first", head=Head()), child("again", head=Head())])
     screen([Job("leader", small_genome(TASK, augment=("shift",)))])
-    screen([child("hopeless", head=Head("avg"))])
-    assert list(device.trials) == ["parent", "first/control", "first", "leader"]
+    screen([child("hopeless", head=Head("avg")), Job("on", small_genome(TASK), parent="leader")])
+    assert list(device.trials) == ["parent", "first/control", "first", "leader", "on"]
 
 
 @pytest.mark.parametrize(

@@ -187,8 +187,8 @@ def test_only_a_better_result_on_the_same_data_takes_the_alias(client, bands_fil
     ],
 )
 def test_a_limit_shorter_than_one_candidate_still_registers_a_result(client, bands_file, command):
-    result = run_json(*command, "--data", bands_file, "--time-limit", "0.01s")
-    assert result["candidates"] == result["members"] == 1
+    result = invoke(*command, "--data", bands_file, "--time-limit", "0.01s")
+    assert result.exit_code == 0 and "Raise --time-limit" in result.stderr
     assert len(mlflow.pyfunc.load_model("models:/bands@champion").predict(bands(2)[0])) == 2
 
 
