@@ -62,7 +62,6 @@ def run_contest(contest: dict, data: str, output: Path) -> dict:
         )
     if samples:
         line["gpu_busy"] = statistics.mean(samples) / 100
-        click.echo(f"The GPU was busy for {line['gpu_busy']:.0%} of the contest.", err=True)
     return line | {"result": json.loads(printed)}
 
 

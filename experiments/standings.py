@@ -21,7 +21,12 @@ def _error(line: dict) -> float:
 def read_results(record: Path) -> pd.DataFrame:
     """One row for each contest, with its error and that error relative to the fixed network's."""
     lines = [json.loads(line) for line in record.read_text().splitlines()]
-    rows = pd.DataFrame([line["contest"] | {"error": _error(line)} for line in lines])
+    rows = pd.DataFrame(
+        [
+            line["contest"] | {"error": _error(line), "gpu_busy": line.get("gpu_busy")}
+            for line in lines
+        ]
+    )
     fixed = rows[rows.method == "fixed"].groupby(["task", "seconds"]).error.mean().rename("fixed")
     rows = rows.join(fixed, on=["task", "seconds"])
     cushioned = ((rows.error + CUSHION) / (rows.fixed + CUSHION)).clip(lower=FLOOR)
@@ -46,11 +51,13 @@ def table(rows: pd.DataFrame, generated: list[str]) -> str:
         "| Seconds | Method | Tasks | Geometric mean | Worst task |",
         "| --- | --- | --- | --- | --- |",
     ]
-    rivals = rows[rows.task.isin(generated) & (rows.method != "fixed")].dropna()
+    rivals = rows[rows.task.isin(generated) & (rows.method != "fixed") & rows.fixed.notna()]
     for (seconds, method), runs in rivals.groupby(["seconds", "method"]):
         logs = np.log(runs.cushioned).groupby(runs.task).mean()
         mean, worst = np.exp(logs.mean()), np.exp(logs.max())
         lines.append(f"| {seconds:g} | {method} | {len(logs)} | {mean:.2f} | {worst:.2f} |")
+    for run in rows[rows.gpu_busy.notna()].itertuples():
+        lines.append(f"\nThe GPU was busy for {run.gpu_busy:.0%} of {run.method} on {run.task}.")
     return "\n".join(lines) + "\n"
 
 

@@ -143,3 +143,20 @@ def test_starts_exist_for_any_input_and_keep_the_bounds(shape, bounds):
     }
     assert len(starts) >= 3
     assert all(within_bounds(genome, recipe) for genome in (*starts, reference(task, recipe)))
+
+
+def test_a_finalist_that_fails_when_grown_is_tried_again_as_it_was():
+    device = Device(600)
+    evaluate = device.evaluate
+    device.evaluate = lambda jobs: [
+        Trial(job, failure="out of memory") if "grow" in job.mutations else evaluate([job])[0]
+        for job in jobs
+    ]
+    colony = device.search(45_000)
+    assert [trial.job.key for trial in colony.population] == ["b/final1/retry"]
+    assert colony.population[0].job.genome == colony.archive[0].job.genome
+
+
+def test_large_images_are_resized_so_that_the_stem_stays_small():
+    genome = reference(replace(TASK, shape=(3, 1024, 1024)), settings())
+    assert genome.stem.kernel <= 4 and genome.resolution == (64, 64)

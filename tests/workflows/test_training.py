@@ -206,3 +206,14 @@ def test_six_images_and_no_test_split(client, options):
     metrics = run_json("gaggle", "--data", "six.npz", "--test-share", 0, *options)["metrics"]
     assert "val_accuracy" in metrics and "test_accuracy" not in metrics
     assert "oracle" not in run_json("best", "six")
+
+
+def test_with_many_test_rows_trials_score_a_subset_and_the_result_scores_all(client):
+    (images, labels), (test_images, test_labels) = bands(150), bands(1500, seed=1)
+    np.savez("b.npz", x_train=images, y_train=labels, x_test=test_images, y_test=test_labels)
+    assert run_json("search", "--data", "b.npz", *FAST)["metrics"]["test_rows"] == 1500
+    tags = {version.tags["key"]: version.tags for version in versions(client, "b")}
+    leader = tags["batch1/leader"]
+    assert (leader["test_rows"], tags[leader["parent"]]["test_rows"]) == ("1500", "400")
+    assert float(leader["val_loss"]) == pytest.approx(float(tags[leader["parent"]]["val_loss"]))
+    assert (leader["role"], tags["batch1/final1"]["role"]) == ("archive", "population")
