@@ -108,7 +108,7 @@ def trainer() -> dict[str, float]:
     }
     plain = {name: _plain_rate(feed, data, genome, 12) for name, genome in small.items()}
     keep_freed_memory()  # only now, since it would speed the plain loop up too
-    found = {}
+    found: dict[str, float] = {}
     for name, genome in small.items():
         tuned = _tuned_rate(feed, genome, 12)
         found |= {f"{name}_images_per_second": tuned, f"{name}_speed_up": tuned / plain[name]}

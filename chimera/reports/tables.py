@@ -19,7 +19,7 @@ def score(metrics: dict[str, float], split: str) -> str:
 def _table(first: str, metrics: dict[str, float], *others: str) -> Table:
     metric = "acc." if "val_accuracy" in metrics else "MAE"
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1), show_edge=False)
-    table.add_column(first, overflow="fold")
+    table.add_column(first, no_wrap=True, max_width=27)
     for title in (f"Val {metric}", f"Test {metric}", *others):
         table.add_column(title, justify="right")
     return table
