@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -174,6 +175,7 @@ class Settings(BaseModel):
     @field_validator("name")
     @classmethod
     def _check_name(cls, value: str | None) -> str | None:
+        value = value and unicodedata.normalize("NFC", value)  # macOS splits accents off
         if value and (not re.fullmatch(r"\w[\w. -]{0,99}", value) or value.endswith("-candidates")):
             raise ValueError(
                 "use up to 100 letters, digits, spaces, dots, hyphens or underscores, "

@@ -38,6 +38,10 @@ def test_options_override_the_file_which_overrides_the_recipe(tmp_path):
     assert (found.population, found.time_limit, found.augment) == (4, None, ())
 
 
+def test_a_name_is_the_same_however_its_accents_are_stored():
+    assert load_settings({"name": "cafe\u0301"}).name == "caf\xe9"
+
+
 @pytest.mark.parametrize("recipe", ["fast", "paper"])
 def test_logged_settings_load_again(recipe):
     first = load_settings({"recipe": recipe})

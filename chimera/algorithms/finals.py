@@ -45,7 +45,8 @@ def grow(genome: Genome, pace: Pace, seconds: float, rows: int, settings: Settin
     Extra time is best split between size and steps, so a network of m times the work must be
     able to see sqrt(m) times the images.
     """
-    grown, least = genome, max(rows * (2 if genome.augment else 1), 50_000)
+    epochs = 2 if genome.augment or settings.augment == "auto" else 1  # augmentation needs repeats
+    grown, least = genome, max(epochs * rows, 50_000)
     for factor in _FACTORS:
         larger = _scaled(genome, factor)
         images = min(pace.images(larger, seconds), 2 * settings.max_epochs * rows)

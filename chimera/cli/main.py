@@ -1,6 +1,7 @@
 """The `chimera` commands."""
 
 import gc
+import io
 import json
 import logging
 import sys
@@ -39,6 +40,8 @@ class _Group(click.Group):
 def main(ctx: click.Context) -> None:
     """Evolve convolutional networks for your images, and boost them into an ensemble."""
     ctx.obj = time.monotonic()  # time limits count from here, imports included
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # users' names must print in any locale
     logger = logging.getLogger("chimera")
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
     logger.setLevel(logging.INFO)

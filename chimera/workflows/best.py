@@ -57,7 +57,7 @@ def best(name: str, runs: Sequence[str], options: dict[str, Any]) -> Analysis:
         picks["oracle"] = pick(errors["test"], allowed)
     picks["all"] = combination(len(sizes) - 1)
     by_size = [pick(errors["val"], sizes == size) for size in range(1, len(pool.candidates) + 1)]
-    with job_run(stored.client, "best", name, settings.experiment) as run:
+    with job_run(stored.client, "best", str(settings.name), settings.experiment) as run:
         analysis = Analysis(
             run.run_id, name, len(everyone.candidates), len(pool.candidates), picks, by_size
         )

@@ -4,6 +4,7 @@ import logging
 import math
 import re
 import time
+import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -106,6 +107,7 @@ def run_job(workflow: Workflow, settings: Settings, started: float) -> Result:
 def _resolve(settings: Settings, data: Dataset) -> Settings:
     """Fill in the settings that depend on the data."""
     stem = Path(settings.data).expanduser().resolve().name.partition(".")[0]
+    stem = unicodedata.normalize("NFC", stem)
     name = re.sub(r"[^\w-]+", "-", stem).removesuffix("-candidates").strip("-")[:100] or "model"
     limit = settings.time_limit
     if limit == "auto":  # a minute for the digits, ten for CIFAR-10

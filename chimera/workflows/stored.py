@@ -22,7 +22,7 @@ class Stored:
 
 def read_jobs(name: str, runs: Sequence[str], options: dict[str, Any]) -> Stored:
     """The candidates of the named jobs, or of the latest. `options` override its settings."""
-    load_settings(options | {"name": name})
+    name = str(load_settings(options | {"name": name}).name)
     client = open_store(create=False)
     candidates = read_candidates(client, name)
     if not candidates:

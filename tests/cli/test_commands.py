@@ -43,6 +43,18 @@ def test_help_imports_nothing_heavy(tmp_path):
     assert "--time-limit" in printed and not {"torch", "mlflow", "numpy", "pydantic"} & set(printed)
 
 
+def test_an_accented_name_prints_in_an_ascii_locale(client, bands_file, tmp_path):
+    command = (
+        "chimera",
+        "baseline",
+        "--data",
+        bands_file.rename("cafe\u0301.npz"),
+        "--max-epochs",
+        1,
+    )
+    assert "models:/caf\xe9/1" in run_process(*command, cwd=tmp_path, PYTHONIOENCODING="ascii")
+
+
 def test_progress_goes_to_stderr_and_the_leaderboard_to_stdout(client, bands_file):
     result = invoke(
         "boost",
