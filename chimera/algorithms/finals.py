@@ -17,7 +17,7 @@ PAYS_AFTER = {
     "hflip": 2,
     "vflip": 2,
     "transpose": 2,
-    "shift": 4,
+    "shift": 3,
     "far-shift": 20,
     "warp": 20,
     "cutout": 50,

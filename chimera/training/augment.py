@@ -8,12 +8,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 
-def _half(images: Tensor, changed: Tensor) -> Tensor:
-    return torch.where(
-        torch.rand(len(images), 1, 1, 1, device=images.device) < 0.5, changed, images
-    )
-
-
 def _transpose(images: Tensor) -> Tensor:
     return images.transpose(2, 3) if images.shape[2] == images.shape[3] else images
 
@@ -73,10 +67,17 @@ TRANSFORMS: dict[str, Callable[[Tensor], Tensor]] = MIRRORS | {
 }
 
 
-def augment(images: Tensor, names: tuple[str, ...]) -> Tensor:
-    """Apply the named augmentations. `far-shift` replaces `shift`."""
+def augment(images: Tensor, names: tuple[str, ...], turns: Tensor) -> Tensor:
+    """Apply the named augmentations. `far-shift` replaces `shift`.
+
+    The bits of an image's turn choose its mirrors. Counting turns up by one each epoch shows
+    every mirrored view before any comes again (Jordan, 2024).
+    """
     for name, transform in TRANSFORMS.items():
         if name in names and not (name == "shift" and "far-shift" in names):
             changed = transform(images.float())
-            images = _half(images, changed) if name in MIRRORS else changed
+            if name in MIRRORS:
+                changed = torch.where((turns % 2 == 1).view(-1, 1, 1, 1), changed, images)
+                turns = turns // 2
+            images = changed
     return images

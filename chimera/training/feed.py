@@ -1,5 +1,6 @@
 """The data on the device, served in whole batches."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -43,12 +44,13 @@ class Feed:
         weights = None
         if sample.weights is not None:
             weights = torch.from_numpy(sample.weights).to(self.device, torch.float)
-        while True:
+        turns = torch.randint(8, (len(rows),), device=self.device)
+        for epoch in itertools.count():
             order = torch.randperm(len(rows), device=self.device)
             for picks in order.split(size)[: steps_per_epoch(sample, size)]:
-                images = augment(self.images["train"][rows[picks]], augmentations)
+                images = self.images["train"][rows[picks]]
                 yield (
-                    images,
+                    augment(images, augmentations, turns[picks] + epoch),
                     self._targets[rows[picks]],
                     None if weights is None else weights[picks],
                 )

@@ -127,10 +127,16 @@ def test_the_probe_finds_which_flip_keeps_the_label():
 def test_each_augmentation_draws_for_each_image(name):
     torch.manual_seed(0)
     images = torch.randint(256, (1, 3, 16, 16), dtype=torch.uint8).repeat(32, 1, 1, 1)
-    changed = augment(images, (name,))
+    changed = augment(images, (name,), torch.arange(32))
     assert changed.shape == images.shape and len(changed.unique(dim=0)) > 1
-    assert augment(images[..., :1, :], (name,)).shape == (32, 3, 1, 16)
+    assert augment(images[..., :1, :], (name,), torch.arange(32)).shape == (32, 3, 1, 16)
     assert set(TRANSFORMS) == set(AUGMENTATIONS)
+
+
+def test_every_mirrored_view_comes_before_any_repeats():
+    feed = helpers.feed(*helpers.bands())
+    batches = feed.batches(Sample(np.arange(4)), 4, ("hflip", "vflip"))
+    assert len(torch.cat([next(batches)[0] for _ in range(4)]).unique(dim=0)) == 16
 
 
 @pytest.mark.parametrize("shape", [(16, 72), (72, 16)])
