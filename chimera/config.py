@@ -1,5 +1,6 @@
 """Every setting with its default, and the two recipes."""
 
+import os
 import re
 import tomllib
 import unicodedata
@@ -53,6 +54,11 @@ RECIPES: dict[str, dict[str, Any]] = {
             "downsample": 0.07,
             "stem": 0.07,
             "delete": 0.06,
+            # These apply to pretrained networks alone, and there they outweigh the others.
+            "resolution": 1.2,
+            "truncate": 0.8,
+            "stride": 0.6,
+            "freeze": 0.6,
         },
     },
 }
@@ -79,7 +85,8 @@ class Settings(BaseModel):
     device: str = "auto"
     promote: bool | None = None
     model: str = "lenet5"
-    start: tuple[str, ...] = Field(("scratch",), alias="from", min_length=1)
+    pretrained: bool = False
+    start: Annotated[tuple[str, ...], Field(min_length=1)] | None = Field(None, alias="from")
 
     # The search
     population: PositiveInt | None = None
@@ -113,6 +120,7 @@ class Settings(BaseModel):
     min_lr: PositiveFloat = 1e-6
     max_lr: PositiveFloat = 1.0
     huber_delta: PositiveFloat = 0.1
+    refit: bool = True
 
     # Boosting and selection
     members: PositiveInt = 4
@@ -160,17 +168,22 @@ class Settings(BaseModel):
             raise ValueError(f"give auto, none, or some of {', '.join(AUGMENTATIONS)}")
         return tuple(sorted(set(names)))
 
-    @field_validator("start", "layer_types", mode="before")
+    @field_validator("layer_types", mode="before")
     @classmethod
     def _parse_list(cls, value: Any) -> Any:
         return _as_list(value)
 
-    @field_validator("start")
+    @field_validator("start", mode="before")
     @classmethod
-    def _check_start(cls, value: tuple[str, ...]) -> tuple[str, ...]:
-        if set(value) != {"scratch"}:
-            raise ValueError("only scratch is supported")
-        return value
+    def _parse_starts(cls, value: Any) -> Any:
+        if value is None:
+            return None
+        names = [
+            n for item in _as_list(value) for n in ([item] if _exists(item) else _as_list(item))
+        ]
+        if not all(names):
+            raise ValueError("give scratch, a pretrained network or a logged model")
+        return [name.lower() if name.lower() == "scratch" else name for name in names]
 
     @field_validator("name")
     @classmethod
@@ -204,6 +217,10 @@ class Settings(BaseModel):
         return self.time_limit if isinstance(self.time_limit, float) else None
 
     @property
+    def from_scratch(self) -> bool:
+        return self.start is None or "scratch" in self.start
+
+    @property
     def fixed_augment(self) -> tuple[str, ...]:
         """The augmentations that every network starts with."""
         return () if self.augment == "auto" else self.augment
@@ -212,6 +229,10 @@ class Settings(BaseModel):
 def _as_list(value: Any) -> list[str]:
     items = value if isinstance(value, list | tuple) else str(value).split(",")
     return [str(item).strip() for item in items]
+
+
+def _exists(path: str) -> bool:
+    return os.path.exists(path)  # noqa: PTH110 - unlike pathlib, it takes any text
 
 
 def load_settings(options: dict[str, Any], config: Path | None = None) -> Settings:

@@ -16,45 +16,39 @@ import click
 import numpy as np
 
 from experiments import standings
-from experiments.contest import FIXED_MEMBERS, SEARCHES
-from experiments.tasks import GENERATED, generate
-
-# Each task's data, and its augmentation as `contest` understands it.
-TASKS = {
-    "cifar10": ("cifar10", "none"),
-    "cifar10-augmented": ("cifar10", "photo"),
-    "fashion-mnist": ("fashion-mnist", "photo"),
-} | {name: (name, "unknown") for name in GENERATED}
+from experiments.contest import METHODS
+from experiments.generated import GENERATED
+from experiments.tasks import TASKS, data_for
 
 
 @dataclass(frozen=True)
 class Scale:
-    seconds: dict[str, float]  # for each task
+    tasks: tuple[str, ...]
     methods: tuple[str, ...]
-    seeds: tuple[int, ...]
+    seeds: tuple[int, ...] = (0, 1, 2)
+    seconds: float | None = None  # in place of each task's own
 
 
 SCALES = {
     "cpu": Scale(
-        {task: 600 if task.startswith("cifar10") else 180 for task in TASKS},
+        ("cifar10", "cifar10-augmented", "fashion-mnist", *GENERATED),
         ("fixed", "gaggle", "random", "fixed-ensemble", "paper"),
-        (0, 1, 2),
     ),
-    # Two contests of 270 seconds, which with their loading end within ten minutes.
-    "gpu": Scale({"cifar10-augmented": 270}, ("gaggle", "fixed"), (0,)),
+    "pretrained": Scale(
+        ("cifar10-few", "cifar10-augmented", "breastmnist"),
+        ("fine-tuning", "from-resnet18", "baseline-resnet18", "default"),
+    ),
+    # Two contests, which with their loading end within ten minutes.
+    "gpu": Scale(("cifar10-augmented",), ("gaggle", "fixed"), (0,), 270),
 }
 
 
 def run_contest(contest: dict, data: str, output: Path) -> dict:
     """One line of the record."""
     line: dict = {"contest": contest}
-    if data in GENERATED:
-        path = output / f"{data}.npz"
-        if not path.exists():
-            generate(data, path)
-        line["target_spread"], data = float(np.load(path)["y_test"].std()), str(path)
-    augment = TASKS[contest["task"]][1]
-    arguments = (data, contest["method"], contest["seconds"], augment, contest["seed"])
+    if contest["task"] in GENERATED:
+        line["target_spread"] = float(np.load(data)["y_test"].std())
+    arguments = (data, *(contest[key] for key in ("method", "task", "seconds", "seed")))
     with gpu_samples() as samples:
         printed = subprocess.check_output(
             [sys.executable, "-m", "experiments.contest", *map(str, arguments)],
@@ -84,11 +78,12 @@ def gpu_samples() -> Iterator[list[float]]:
 @click.command(help=__doc__)
 @click.option("--scale", type=click.Choice(list(SCALES)), default="cpu")
 @click.option("--task", "tasks", multiple=True, type=click.Choice(list(TASKS)))
-@click.option("--method", "methods", multiple=True, type=click.Choice([*FIXED_MEMBERS, *SEARCHES]))
+@click.option("--method", "methods", multiple=True, type=click.Choice(METHODS))
 @click.option("--seed", "seeds", multiple=True, type=int, help="Default: 0, 1, 2; on a GPU, 0.")
 @click.option("--seconds", type=float, help="One time limit for every task.")
 @click.option("--cifar10", default="cifar10", help="A local copy, instead of the download.")
 @click.option("--fashion-mnist", default="fashion-mnist", help="Likewise.")
+@click.option("--breastmnist", default="breastmnist.npz", help="MedMNIST's file.")
 @click.option("--resume", is_flag=True, help="Add to the output folder's results.")
 @click.option("--output", type=click.Path(path_type=Path), default="results/benchmark")
 def main(
@@ -99,6 +94,7 @@ def main(
     seconds: float | None,
     cifar10: str,
     fashion_mnist: str,
+    breastmnist: str,
     resume: bool,
     output: Path,
 ) -> None:
@@ -108,16 +104,15 @@ def main(
     finished = [json.loads(line)["contest"] for line in record.read_text().splitlines()]
     if finished and not resume:  # figures from other code or another machine do not compare
         raise click.UsageError(f"{output} holds results. Give --resume, or another --output.")
-    copies = {"cifar10": cifar10, "fashion-mnist": fashion_mnist}
+    copies = {"cifar10": cifar10, "fashion-mnist": fashion_mnist, "breastmnist": breastmnist}
     for seed, task, method in itertools.product(
-        seeds or chosen.seeds, tasks or chosen.seconds, methods or chosen.methods
+        seeds or chosen.seeds, tasks or chosen.tasks, methods or chosen.methods
     ):
-        limit = float(seconds or chosen.seconds.get(task, 60))
+        limit = float(seconds or chosen.seconds or TASKS[task].seconds)
         contest = {"task": task, "method": method, "seconds": limit, "seed": seed}
         if contest not in finished:
             click.echo(contest, err=True)
-            data = TASKS[task][0]
-            line = run_contest(contest, copies.get(data, data), output.resolve())
+            line = run_contest(contest, data_for(task, copies, output.resolve()), output.resolve())
             with record.open("a") as file:
                 print(json.dumps(line), file=file)
     rows = standings.read_results(record)

@@ -12,42 +12,70 @@ from typing import Any
 import click
 import numpy as np
 
+from experiments.tasks import TASKS, BenchmarkTask
 from experiments.variants import VARIANTS
 
-RECIPES = {"gaggle": "fast", "paper": "paper"}
-SEARCHES = (*RECIPES, *VARIANTS)
-FIXED_MEMBERS = {"fixed": 1, "fixed-ensemble": 3}
+# The product as users run it: an entry point, and its parameters.
+PRODUCT: dict[str, tuple[str, dict[str, str]]] = {
+    "gaggle": ("gaggle", {"from": "scratch"}),
+    "paper": ("gaggle", {"recipe": "paper"}),
+    "default": ("gaggle", {}),
+    "from-resnet18": ("gaggle", {"from": "resnet18"}),
+    "baseline-resnet18": ("baseline", {"model": "resnet18", "pretrained": "true"}),
+}
+RIVALS = ("fixed", "fixed-ensemble", "fine-tuning")
+METHODS = (*RIVALS, *PRODUCT, *VARIANTS)
 
 
-def _fixed(data: str, members: int, seconds: float, augment: str, seed: int) -> dict[str, Any]:
+def _rival(
+    data: str, method: str, task: BenchmarkTask, seconds: float, seed: int
+) -> dict[str, Any]:
+    import torch
+
+    from chimera.algorithms.scores import metrics
     from chimera.data.load import prepare, read
     from chimera.training.device import choose_device
     from experiments.fixed_network import best_widths, train_and_predict
 
-    dataset, device, share = prepare(read(data)), choose_device(), seconds / members
-    widths = best_widths(share, device)
-    predictions = np.mean(
-        [
-            train_and_predict(dataset, share, augment == "photo", 100 * seed + n, device, widths)
-            for n in range(members)
-        ],
-        axis=0,
-    )
-    truth = dataset.targets_of("test")
-    if dataset.task.classifies:
-        return {"metrics": {"test_accuracy": float(np.mean(predictions.argmax(1) == truth))}}
-    return {"metrics": {"test_mae": float(np.abs(predictions - truth).mean())}}
+    source = read(data)
+    dataset, device = prepare(source), choose_device()
+    if method == "fine-tuning":
+        from experiments.fine_tuning import fine_tune_and_predict
+
+        torch.manual_seed(seed)
+        rows = dataset.rows["train"]
+        if "val" not in source.parts:
+            rows = np.concatenate([rows, dataset.rows["val"]])
+        predictions = fine_tune_and_predict(dataset, rows, seconds, task.side, task.batch, device)
+    else:
+        members = 3 if method == "fixed-ensemble" else 1
+        share, flips = seconds / members, task.augment == "photo"
+        widths = best_widths(share, device)
+        seeds = range(100 * seed, 100 * seed + members)
+        predictions = np.mean(
+            [train_and_predict(dataset, share, flips, own, device, widths) for own in seeds], axis=0
+        )
+    found = metrics(dataset.task, predictions, dataset.targets_of("test"), 0.1)
+    return {"metrics": {f"test_{name}": value for name, value in found.items()}}
 
 
-def _search(data: str, method: str, seconds: float, augment: str, seed: int) -> dict[str, Any]:
-    options = {"data": data, "from": "scratch", "time_limit": f"{seconds}s", "seed": seed}
-    options |= {"json": "true"} | ({"augment": "none"} if augment == "none" else {})
-    if method in RECIPES:  # as users run it
-        command = ["mlflow", "run", ".", "-e", "gaggle", "-P", f"recipe={RECIPES[method]}"]
+def _product(
+    data: str, method: str, task: BenchmarkTask, seconds: float, seed: int
+) -> dict[str, Any]:
+    entry, options = PRODUCT.get(method, PRODUCT["gaggle"])
+    options = options | {
+        "data": data,
+        "time_limit": f"{seconds}s",
+        "seed": str(seed),
+        "json": "true",
+    }
+    options |= {"augment": "none"} if task.augment == "none" else {}
+    if method in PRODUCT:
+        command = ["mlflow", "run", ".", "-e", entry]
         command += [part for key, value in options.items() for part in ("-P", f"{key}={value}")]
     else:
-        command = ["experiments.variants", method, "gaggle"]
-        command += [part for key, value in options.items() for part in (f"--{key}", str(value))]
+        command = ["experiments.variants", method, entry]
+        command += [part for key, value in options.items() for part in (f"--{key}", value)]
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     start = time.monotonic()
     printed = subprocess.check_output(
@@ -59,18 +87,15 @@ def _search(data: str, method: str, seconds: float, augment: str, seed: int) -> 
     }
 
 
-@click.command()
+@click.command(help=__doc__)
 @click.argument("data")
-@click.argument("method", type=click.Choice([*FIXED_MEMBERS, *SEARCHES]))
+@click.argument("method", type=click.Choice(METHODS))
+@click.argument("task", type=click.Choice(list(TASKS)))
 @click.argument("seconds", type=float)
-@click.argument("augment", type=click.Choice(["none", "photo", "unknown"]))
 @click.argument("seed", type=int)
-def main(data: str, method: str, seconds: float, augment: str, seed: int) -> None:
-    """Searches choose their augmentation unless AUGMENT is none; the rival flips only photos."""
-    if method in FIXED_MEMBERS:
-        print(json.dumps(_fixed(data, FIXED_MEMBERS[method], seconds, augment, seed)))
-    else:
-        print(json.dumps(_search(data, method, seconds, augment, seed)))
+def main(data: str, method: str, task: str, seconds: float, seed: int) -> None:
+    run = _rival if method in RIVALS else _product
+    print(json.dumps(run(data, method, TASKS[task], seconds, seed)))
 
 
 if __name__ == "__main__":

@@ -60,19 +60,19 @@ def _muon(velocities: dict[Tensor, Tensor], rate: float) -> None:
         weight.mul_(len(weight) ** 0.5 / weight.norm()).sub_(step.view(weight.shape), alpha=rate)
 
 
-def _flip_and_shift(images: Tensor) -> Tensor:
+def flip_and_shift(images: Tensor, reach: int = 2) -> Tensor:
     count, _, height, width = images.shape
     flipped = torch.rand(count, 1, 1, 1, device=images.device) < 0.5
-    padded = F.pad(torch.where(flipped, images.flip(3), images), (2, 2, 2, 2), "reflect")
+    padded = F.pad(torch.where(flipped, images.flip(3), images), (reach,) * 4, "reflect")
     windows = padded.unfold(2, height, 1).unfold(3, width, 1)
-    top, left = torch.randint(5, (2, count), device=images.device)
+    top, left = torch.randint(2 * reach + 1, (2, count), device=images.device)
     return windows[torch.arange(count, device=images.device), :, top, left]
 
 
-def _batches(count: int, device: torch.device) -> Iterator[Tensor]:
+def shuffled_batches(count: int, size: int, device: torch.device) -> Iterator[Tensor]:
     while True:
         order = torch.randperm(count, device=device)
-        yield from order.split(BATCH)[: max(1, count // BATCH)]
+        yield from order.split(size)[: max(1, count // size)]
 
 
 def train_and_predict(
@@ -103,11 +103,11 @@ def train_and_predict(
             return network(batch.contiguous(memory_format=torch.channels_last)).float()
 
     start = time.monotonic()
-    for rows in _batches(len(images), device):
+    for rows in shuffled_batches(len(images), BATCH, device):
         progress = (time.monotonic() - start) / seconds
         if progress >= 1:
             break
-        outputs = forward(_flip_and_shift(images[rows]) if augment else images[rows])
+        outputs = forward(flip_and_shift(images[rows]) if augment else images[rows])
         if task.classifies:
             F.cross_entropy(outputs, truth[rows], label_smoothing=0.1).backward()
         else:

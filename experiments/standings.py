@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 CUSHION, FLOOR = 0.01, 0.5
+_OURS = ("gaggle", "default", "from-resnet18")
 
 
 def _error(line: dict) -> float:
@@ -19,15 +20,22 @@ def _error(line: dict) -> float:
 
 
 def read_results(record: Path) -> pd.DataFrame:
-    """One row for each contest, with its error and that error relative to the fixed network's."""
+    """One row for each contest, with its error and that error relative to the rival's.
+
+    The rival is the fixed network, or plain fine-tuning where that network did not run.
+    """
     lines = [json.loads(line) for line in record.read_text().splitlines()]
     rows = pd.DataFrame(
         [
-            line["contest"] | {"error": _error(line), "gpu_busy": line.get("gpu_busy")}
+            line["contest"]
+            | {"error": _error(line), "gpu_busy": line.get("gpu_busy")}
+            | {"auc": line["result"]["metrics"].get("test_auc", np.nan)}
             for line in lines
         ]
     )
-    fixed = rows[rows.method == "fixed"].groupby(["task", "seconds"]).error.mean().rename("fixed")
+    means = rows.pivot_table("error", ["task", "seconds"], "method")
+    rivals = means.reindex(columns=["fixed", "fine-tuning"])
+    fixed = rivals["fixed"].fillna(rivals["fine-tuning"])
     rows = rows.join(fixed, on=["task", "seconds"])
     cushioned = ((rows.error + CUSHION) / (rows.fixed + CUSHION)).clip(lower=FLOOR)
     return rows.assign(ratio=rows.error / rows.fixed, cushioned=cushioned)
@@ -35,14 +43,15 @@ def read_results(record: Path) -> pd.DataFrame:
 
 def table(rows: pd.DataFrame, generated: list[str]) -> str:
     lines = [
-        "| Task | Seconds | Method | Seeds | Test error (%) | Range | Ratio to fixed |",
-        "| --- | --- | --- | --- | --- | --- | --- |",
+        "| Task | Seconds | Method | Seeds | Test error (%) | Range | Ratio to rival | AUC |",
+        "| --- | --- | --- | --- | --- | --- | --- | --- |",
     ]
     for (task, seconds, method), runs in rows.groupby(["task", "seconds", "method"]):
         errors, seeds = 100 * runs.error, ", ".join(map(str, sorted(runs.seed)))
         spread = f"{errors.min():.2f} to {errors.max():.2f}" if len(runs) > 1 else ""
         ratio = "" if runs.ratio.isna().any() else f"{runs.ratio.mean():.2f}"
-        cells = (task, f"{seconds:g}", method, seeds, f"{errors.mean():.2f}", spread, ratio)
+        auc = "" if runs.auc.isna().any() else f"{runs.auc.mean():.3f}"
+        cells = (task, f"{seconds:g}", method, seeds, f"{errors.mean():.2f}", spread, ratio, auc)
         lines.append(f"| {' | '.join(cells)} |")
     lines += [
         "",
@@ -70,7 +79,7 @@ def plot(rows: pd.DataFrame, path: Path) -> None:
     for number, ((task, seconds), runs) in enumerate(panels, 1):
         axes = figure.add_subplot(lines, columns, number)
         means = 100 * runs.groupby("method").error.mean().sort_values(ascending=False)
-        colours = ["tab:orange" if method == "gaggle" else "lightgrey" for method in means.index]
+        colours = ["tab:orange" if method in _OURS else "lightgrey" for method in means.index]
         axes.barh(means.index, means, color=colours)
         axes.plot(100 * runs.error, runs.method, "k.")
         axes.set(title=f"{task}, {seconds:g} s", xlabel="Test error (%)")

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from click.testing import CliRunner
 
@@ -17,6 +18,7 @@ from chimera.data.load import prepare
 from chimera.runtime.genome import Conv, Genome, Head, Pool, Residual, Stem
 from chimera.runtime.task import Task
 from chimera.training.feed import Feed
+from chimera.training.sources import DownloadError, load_pretrained
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared" / "data"
@@ -82,6 +84,24 @@ def small_genome(task, **changes):
     return Genome(task.shape, len(task.names), **fields)
 
 
+def downloaded(name):
+    try:
+        return load_pretrained(name)
+    except DownloadError as error:
+        pytest.skip(str(error))
+
+
+def write(path, text):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text, encoding="utf-8")
+
+
+def candidate_tags(client, name):
+    """Each candidate's tags and URI, by its key."""
+    found = client.search_model_versions(f"name = '{name}-candidates'")
+    return {v.tags["key"]: v.tags | {"uri": f"models:/{v.name}/{v.version}"} for v in found}
+
+
 def invoke(*args):
     """Run a command in this process."""
     return CliRunner().invoke(main, [str(arg) for arg in args], catch_exceptions=False)
@@ -100,9 +120,9 @@ def clean_environment():
     return kept | {"PATH": path, "MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 
 
-def run_process(*command, cwd, **variables):
+def run_process(*command, cwd, errors=False, **variables):
     environment = clean_environment() | variables
     command = [str(part) for part in command]
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    return done.stdout
+    return done.stderr if errors else done.stdout

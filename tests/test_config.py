@@ -59,7 +59,7 @@ def test_logged_settings_load_again(recipe):
         ({"populaton": 3}, "no setting 'populaton'"),
         ({"recipe": "slow"}, "'fast' or 'paper'"),
         ({"augment": "hflip,blur"}, "some of hflip"),
-        ({"from": ["alexnet"]}, "scratch"),
+        ({"from": "resnet18,"}, "scratch"),
         ({"name": "o'clock"}, "letters, digits"),
         ({"val_share": 0.6, "test_share": 0.4}, "no rows for training"),
         ({"min_kernel": 9}, "min_kernel is above max_kernel"),

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from experiments import standings
-from experiments.tasks import GENERATED
+from experiments.generated import GENERATED
 from tests.helpers import ROOT, run_process
 
 

@@ -17,8 +17,9 @@ def new_id(rng: random.Random) -> str:
 
 
 def splice(genome: Genome, start: int, stop: int, *layers: Layer) -> Genome:
-    """Put `layers` in the place of `genome.layers[start:stop]`."""
-    return replace(genome, layers=(*genome.layers[:start], *layers, *genome.layers[stop:]))
+    """Put `layers` in the place of `genome.layers[start:stop]`. What follows is unfrozen."""
+    edited = (*genome.layers[:start], *layers, *genome.layers[stop:])
+    return replace(genome, layers=edited, frozen=min(genome.frozen, start))
 
 
 def map_convolutions(genome: Genome, change: Callable[[Conv], Conv]) -> Genome:

@@ -2,115 +2,138 @@
 
 import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from chimera.algorithms.finals import Finals, worth_adopting
-from chimera.algorithms.jobs import Budget, Evaluate, Job, Sample, Trial, best_first, rng_for
+from chimera.algorithms.jobs import (
+    Budget,
+    Evaluate,
+    Job,
+    Origin,
+    Sample,
+    Trial,
+    best_first,
+    rng_for,
+)
 from chimera.algorithms.pace import Clock, Pace
+from chimera.algorithms.plan import Plan, plan
 from chimera.algorithms.screening import Screen
 from chimera.algorithms.search import Colony, search
-from chimera.algorithms.starts import designs, reference, sized
+from chimera.algorithms.starts import designs, sized
+from chimera.algorithms.transfer import Allowance, first_trials
 from chimera.config import Settings
 from chimera.runtime.genome import Genome
 from chimera.runtime.task import Task
 
 _UNTIMED_ITERATIONS = 2
 _EPOCHS_EACH, _LEAST_IMAGES = 32, 40_000  # what a finalist needs before there is another
-
-
-@dataclass(frozen=True)
-class Plan:
-    """How one search spends its time."""
-
-    reserve: float  # the time that belongs to later searches
-    final_seconds: float
-    trial_seconds: float
-    trial_images: float  # a start is as large as it can be while it sees this many in a trial
-    starts: int
-    population: int
-    final_epochs: float  # what the last stage can give the smallest network
-    # Brief trials flatter shallow networks, and those of under half an epoch most of all. To win, a
-    # loss must be below these shares of its rival's.
-    child_margin: float  # against the child's control
-    design_margin: float  # against the first design's line
-
-
-def plan(task: Task, rows: int, pace: Pace, settings: Settings, searches_left: int) -> Plan:
-    """The more often the time lets a network see the data, the more of it the search gets."""
-    yardstick = reference(task, settings)
-    per_second = pace.images(yardstick, 60) / 60
-    if pace.left is None:
-        total = 4 * settings.max_epochs * rows / per_second
-    else:
-        total = max(pace.left, 0.1) / searches_left
-    epochs = total * per_second / rows
-    searching = total * min(max((epochs - 12) / 220, 0.07), 0.45)
-    trials = max(4, min(3.6 * math.sqrt(searching), searching * per_second / (rows / 8)))
-    seconds = max(searching / trials - pace.per_job, searching / trials / 2)
-    # While each trial still meets new images, slots differ more by their turns than by merit.
-    glimpse = seconds * per_second < rows / 2
-    population = settings.population or (
-        1 if glimpse else min(max(round(math.sqrt(trials) / 2), 2), 8)
-    )
-    return Plan(
-        reserve=total * (searches_left - 1),
-        final_seconds=total - searching,
-        trial_seconds=seconds,
-        trial_images=min(seconds * per_second, 70 * (seconds * per_second) ** 0.5),
-        starts=max(population, min(max(round(1.7 * math.sqrt(trials)), 7), round(trials) - 1)),
-        population=population,
-        child_margin=0.9 if glimpse else 0.98,
-        design_margin=0.75 if glimpse else 0.9,
-        final_epochs=(total - searching) * per_second / rows,
-    )
+_TUNING_SHARE = 0.9  # of the time, once only pretrained networks are left
+_FIRST_DESIGNS = 3  # these meet the pretrained networks before any more are tried
+# A brief trial understates a pretrained network, since it trains only the output layer. A family
+# stays in the running while its loss is within this factor of the other's.
+_SCRATCH_STAYS, _PRETRAINED_STAYS = 1.35, 1.6
 
 
 def fast_search(
     evaluate: Evaluate,
     clock: Clock,
     task: Task,
-    scored_rows: int,
+    held_out: tuple[int, int],
     sample: Sample,
     settings: Settings,
     key: str,
     searches_left: int = 1,
+    origins: Sequence[Origin] = (),
 ) -> Iterator[Colony]:
-    """Like `search`. In the last colony, the finalists are the population."""
-    pace = clock(f"{key}/plan")
+    """Like `search`. In the last colony, the finalists are the population.
+
+    `held_out` counts the validation and the test rows, which take time to score.
+    """
+    pace, scored_rows = clock(f"{key}/plan"), sum(held_out)
     budget = plan(task, len(sample.rows), pace, settings, searches_left)
-    subset = max(800, round(budget.trial_images / 8))
-    if scored_rows <= 1.5 * subset:  # so few that every trial can be scored on all
-        subset = 2 * scored_rows
-    reserve = budget.reserve + budget.final_seconds
-    screen = Screen(
-        evaluate,
-        clock,
-        settings,
-        sample,
-        budget.trial_seconds,
-        subset,
-        reserve,
-        budget.child_margin,
-    )
-    genomes = starting_genomes(task, pace, budget, settings, key)
+    screen = Screen(evaluate, clock, settings, sample, scored_rows, budget)
+    genomes: Iterator[Genome] = iter(())
+    if settings.from_scratch:
+        genomes = starting_genomes(task, pace, budget, settings, key)
+    if origins:
+        allowance = Allowance(pace, _TUNING_SHARE * budget.seconds, len(sample.rows), scored_rows)
+        screen(_origin_jobs(origins, allowance, budget, sample, settings, key))
+        genomes, first = itertools.tee(genomes)
+        _try_designs(screen, first, _FIRST_DESIGNS, sample, key)
+        if not _families(list(screen.trials.values()))[1]:
+            genomes = iter(())
+            budget = screen.plan = replace(
+                budget,
+                final_seconds=max(budget.final_seconds, allowance.seconds),
+                population=settings.population or min(budget.population, 2),
+            )
+    colony = Colony(())
     for colony in explore(screen, genomes, budget, pace, sample, settings, key):
         yield colony
-    survivors = _ranked(colony.networks or list(screen.trials.values()), screen, budget, key)
-    if survivors:
-        finals = Finals(evaluate, clock, settings, sample, scored_rows, budget.reserve)
+    starts = [trial for trial in screen.trials.values() if "/from" in trial.job.key]
+    survivors = list(dict.fromkeys([*(colony.networks or screen.trials.values()), *starts]))
+    tuned, scratch = _families(_ranked(survivors, screen, budget, key))
+    if tuned and scratch and settings.members == 1:
+        tuned, scratch = (tuned, []) if tuned[0].val_loss < scratch[0].val_loss else ([], scratch)
+    for family in filter(None, (tuned, scratch)):  # selection can then fall back on the leader
+        family[0] = screen.fully_scored(
+            family[0], pace, f"{key}/leader{'-tuned' * (family is tuned)}"
+        )
+    finals = Finals(evaluate, clock, settings, sample, *held_out, budget.reserve)
+    trained: list[Trial] = []
+    for trial in _finalists(finals, tuned, scratch, budget, key):
+        trained.append(trial)
+        yield Colony(tuple(trained), (*tuned, *scratch), colony.accepted)
+
+
+def _finalists(
+    finals: Finals, tuned: list[Trial], scratch: list[Trial], budget: Plan, key: str
+) -> Iterator[Trial]:
+    """Where both families are left they share the time, since they make different mistakes."""
+    settings, rows, share = finals.settings, len(finals.sample.rows), 1.0
+    if tuned:
+        share = min(max(3 * _EPOCHS_EACH / budget.final_epochs, 0.3), 0.5) if scratch else 0
+        reserve = finals.reserve + share * budget.final_seconds
+        yield from replace(finals, reserve=reserve).fine_tune(tuned, key)
+    if scratch:
         # With nothing to augment, a long training only overfits, and more members are worth more.
-        epochs = _EPOCHS_EACH / (1 if survivors[0].job.genome.augment else 2)
-        count = int(budget.final_epochs / max(epochs, _LEAST_IMAGES / len(sample.rows)))
-        count = min(max(count, settings.min_members), settings.members)
-        if subset < 2 * scored_rows:  # selection can then fall back on the leader as it is
-            leader = survivors[0].job
-            rescore = Job(f"{key}/leader", leader.genome, sample, leader.key, budget=Budget(0, 2))
-            survivors[0] = (best_first(evaluate([rescore])) or survivors)[0]
-        trained: list[Trial] = []
-        for trial in finals.run(survivors, count, key):
-            trained.append(trial)
-            yield Colony(tuple(trained), tuple(survivors), colony.accepted)
+        epochs = _EPOCHS_EACH / (1 if scratch[0].job.genome.augment else 2)
+        count = int(share * budget.final_epochs / max(epochs, _LEAST_IMAGES / rows))
+        yield from finals.run(scratch, min(max(count, settings.min_members), settings.members), key)
+
+
+def _families(trials: list[Trial]) -> tuple[list[Trial], list[Trial]]:
+    """The pretrained networks and the others, without a family that is clearly behind."""
+    tuned = [t for t in trials if t.job.genome.pretrained and not t.failure]
+    scratch = [t for t in trials if not t.job.genome.pretrained and not t.failure]
+    first, second = (min((t.val_loss for t in ts), default=math.inf) for ts in (tuned, scratch))
+    return (
+        tuned if first <= _PRETRAINED_STAYS * second else [],
+        scratch if second <= _SCRATCH_STAYS * first else [],
+    )
+
+
+def _origin_jobs(
+    origins: Sequence[Origin],
+    allowance: Allowance,
+    budget: Plan,
+    sample: Sample,
+    settings: Settings,
+    key: str,
+) -> list[Job]:
+    """Every origin's first choice comes before any second one."""
+    choices = [
+        [(o, o.genome)]
+        if o.ready
+        else [(o, g) for g in first_trials(o.genome, allowance, budget.trial_seconds, settings)]
+        for o in origins
+    ]
+    ordered = filter(None, itertools.chain(*itertools.zip_longest(*choices)))
+    return [
+        Job(f"{key}/from{n}", genome, sample, o.key, budget=Budget(0, 2) if o.ready else None)
+        for n, (o, genome) in enumerate(ordered, 1)
+    ]
 
 
 def starting_genomes(
@@ -126,6 +149,14 @@ def starting_genomes(
             yield genome
 
 
+def _try_designs(
+    screen: Screen, genomes: Iterator[Genome], count: int, sample: Sample, key: str
+) -> None:
+    distinct = dict.fromkeys(itertools.islice(genomes, count))
+    jobs = [Job(f"{key}/design{n}", genome, sample) for n, genome in enumerate(distinct, 1)]
+    screen([job for job in jobs if job.key not in screen.seen])
+
+
 def explore(
     screen: Screen,
     genomes: Iterator[Genome],
@@ -136,18 +167,22 @@ def explore(
     key: str,
 ) -> Iterator[Colony]:
     """Try each start once. The best found the colony, which runs until its time is up."""
-    distinct = dict.fromkeys(itertools.islice(genomes, budget.starts))
-    screened = screen([Job(f"{key}/design{n + 1}", g, sample) for n, g in enumerate(distinct)])
-    founders = _ranked(screened, screen, budget, key)
+    _try_designs(screen, genomes, budget.starts, sample, key)
+    tuned, scratch = _families(list(screen.trials.values()))
+    founders = _ranked(tuned + scratch, screen, budget, key)
+    if not founders:
+        return
+    again = itertools.cycle(list(founders))
     epochs = budget.trial_images / len(sample.rows) * 4  # a slot gets about four trials
 
     def start(name: str, slot: int) -> Job:
-        if not founders:
-            return Job(name, next(genomes), sample)
-        founder = founders.pop(0).job
+        if not founders and (genome := next(genomes, None)):
+            return Job(name, genome, sample)
+        founder = (founders.pop(0) if founders else next(again)).job
         # Every other slot adopts nothing, in case the label depends on what has yet to be learnt.
-        adopt = () if slot % 2 else worth_adopting(founder.genome, epochs, settings)
-        return replace(founder, key=name, parent=founder.key, adopt=adopt)
+        adopts = not slot % 2 and not founder.genome.all_frozen
+        adopt = worth_adopting(founder.genome, epochs, settings) if adopts else ()
+        return Job(name, founder.genome, sample, founder.key, adopt=adopt)
 
     iterations = settings.iterations
     if iterations is None:  # the clock ends a timed search long before this
@@ -161,7 +196,7 @@ def explore(
 
 def _ranked(trials: list[Trial], screen: Screen, budget: Plan, key: str) -> list[Trial]:
     def loss(trial: Trial) -> float:
-        favoured = screen.founder(trial) == f"{key}/design1"
+        favoured = screen.founder(trial) in (f"{key}/design1", f"{key}/from1")
         return trial.val_loss * (budget.design_margin if favoured else 1)
 
     return sorted(best_first(trials), key=loss)

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from chimera.algorithms.edits import map_convolutions, new_id, splice
 from chimera.config import AUGMENTATIONS, Settings
-from chimera.runtime.genome import Conv, Genome, Head, Residual, Stem, convolutions
+from chimera.runtime.genome import Conv, Genome, Head, Residual, convolutions
 from chimera.runtime.shapes import shapes
 
 EVERY_CELL = 64  # a head's grid side that stands for the whole feature map
@@ -27,7 +27,7 @@ def _plain(genome: Genome) -> list[tuple[int, Conv]]:
 
 def widen(genome: Genome, settings: Settings, rng: random.Random) -> Genome | None:
     """Give one convolution half as many channels again."""
-    if not (convs := convolutions(genome.layers)):
+    if not (convs := convolutions(genome.layers[genome.frozen :])):
         return None
     chosen = rng.choice(convs)
     wider = replace(chosen, channels=max(chosen.channels + 8, scale_channels(chosen.channels, 1.5)))
@@ -90,7 +90,7 @@ def stem(genome: Genome, settings: Settings, rng: random.Random) -> Genome:
     if not old.kernel or rng.random() < 0.6:
         return replace(genome, stem=replace(old, coordinates=not old.coordinates))
     stride = rng.choice([max(1, old.stride // 2), 2 * old.stride])
-    return replace(genome, stem=Stem(max(old.kernel, stride), stride, old.coordinates))
+    return replace(genome, stem=replace(old, kernel=max(old.kernel, stride), stride=stride))
 
 
 def head(genome: Genome, settings: Settings, rng: random.Random) -> Genome:

@@ -4,10 +4,13 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from chimera.algorithms.edits import map_convolutions, splice, within_bounds
 from chimera.algorithms.fast_mutations import possible_augmentations, scale_channels
 from chimera.algorithms.jobs import Evaluate, Job, Sample, Trial
 from chimera.algorithms.pace import Clock, Pace, image_work
+from chimera.algorithms.transfer import Allowance, sized_to, thawed, wanted_images
 from chimera.config import Settings
 from chimera.runtime.genome import Conv, Genome, Residual, convolutions
 from chimera.runtime.shapes import cost, mflops
@@ -27,12 +30,17 @@ _DEEPEN_FROM = 64  # once no layer is narrower than this, each stage also gains 
 _WEIGHTS_PER_ROW = 250
 _CLOSE = 1.4  # a survivor gets a turn if its loss is within this factor of the leader's
 _GAINED = 0.9
+_PRETRAINED_HASTE = 4  # it learns an image by heart this many times sooner
+_REFIT_ROWS = 3000  # with more training rows, the validation rows add little
+_BEFORE_REFIT = 0.35  # a finalist's share of the time that it and its refit have
+_BRIEF_TEST = 64
 
 
 def worth_adopting(genome: Genome, epochs: float, settings: Settings) -> tuple[str, ...]:
     """The augmentations that would pay in this many epochs, should they prove harmless."""
     if settings.augment != "auto":
         return ()
+    epochs *= _PRETRAINED_HASTE if genome.pretrained else 1
     missing = [name for name in possible_augmentations(genome) if name not in genome.augment]
     if not within_bounds(replace(genome, augment=("hflip",)), settings) and settings.max_mflops:
         missing = [name for name in missing if "flip" not in name]  # a flip doubles the cost
@@ -71,6 +79,10 @@ def _scaled(genome: Genome, factor: float) -> Genome:
     return genome
 
 
+def _turns(survivors: list[Trial]) -> Iterator[Trial]:
+    return itertools.cycle(t for t in survivors if t.val_loss <= _CLOSE * survivors[0].val_loss)
+
+
 @dataclass(frozen=True)
 class Finals:
     """Trains networks one after another, in equal shares of the time down to `reserve`."""
@@ -79,14 +91,22 @@ class Finals:
     clock: Clock
     settings: Settings
     sample: Sample
-    scored_rows: int
+    val_rows: int
+    test_rows: int
     reserve: float = 0.0
 
-    def train(self, job: Job, to_come: int) -> Trial:
+    @property
+    def scored_rows(self) -> int:
+        return self.val_rows + self.test_rows
+
+    def train(self, job: Job, to_come: int, before_refit: bool = False) -> Trial:
         """Train one of the `to_come` networks that share the time left."""
         pace, rows = self.clock(job.key), len(self.sample.rows)
         seconds = self._share(job.genome, pace, to_come)
-        budget = pace.budget(job.genome, seconds, rows, self.settings, fill=True)
+        part = _BEFORE_REFIT if before_refit else 1
+        budget = pace.budget(job.genome, part * seconds, rows, self.settings, fill=True)
+        if before_refit and pace.scoring_seconds(job.genome, self.scored_rows) > 0.02 * seconds:
+            budget = replace(budget, test_rows=_BRIEF_TEST)
         epochs = min(pace.images(job.genome, seconds) / rows, self.settings.max_epochs)
         adopt = tuple(set(job.adopt) & set(worth_adopting(job.genome, epochs, self.settings)))
         [trial] = self.evaluate([replace(job, budget=budget, adopt=tuple(sorted(adopt)))])
@@ -98,14 +118,9 @@ class Finals:
         A restart at the full rate moves a network far enough to give the ensemble a new member,
         and on hard tasks the training adds up.
         """
-        turns = itertools.cycle(
-            t for t in survivors if t.val_loss <= _CLOSE * survivors[0].val_loss
-        )
+        turns = _turns(survivors)
         parent, adopt = next(turns), tuple(PAYS_AFTER)
-        if limit := self.settings.max_mflops:
-            count = max(1, min(count, int(limit / mflops(parent.job.genome))))
-        # Half the allowance, since a network that adopts a flip predicts twice.
-        bounds = self.settings.model_copy(update={"max_mflops": limit and limit / count / 2})
+        count, bounds = self._within_cost(parent.job.genome, count)
         for number in range(count):
             name, genome = f"{key}/final{number + 1}", parent.job.genome
             job = plain = Job(name, genome, self.sample, parent.job.key, adopt=adopt)
@@ -121,6 +136,45 @@ class Finals:
             if trial.job.genome.augment != genome.augment and trial.val_loss > parent.val_loss:
                 adopt = ()  # what looked harmless was not
             parent = trial if trial.val_loss < _GAINED * parent.val_loss else next(turns)
+
+    def fine_tune(self, survivors: list[Trial], key: str) -> Iterator[Trial]:
+        """Thaw pretrained survivors and train them. With few rows, a refit follows each."""
+        settings, rows = self.settings, len(self.sample.rows)
+        leader = thawed(survivors[0].job.genome)
+        images = self.allowance(leader, self.clock(f"{key}/tuned"), 1).images(leader)
+        count = min(
+            max(int(images / wanted_images(rows) / 2), settings.min_members), settings.members
+        )
+        count, bounds = self._within_cost(leader, count)
+        refits = settings.refit and rows <= _REFIT_ROWS and settings.batches == 1
+        for number, parent in enumerate(itertools.islice(_turns(survivors), count)):
+            name, genome = f"{key}/tuned{number + 1}", thawed(parent.job.genome)
+            pace, to_come = self.clock(f"{name}/size"), count - number
+            allowance = self.allowance(genome, pace, to_come)
+            # The search sized it already, so it shrinks only if it is far too slow.
+            genome = sized_to(genome, replace(allowance, seconds=1.5 * allowance.seconds), bounds)
+            grown = ("grow",) if genome != parent.job.genome else ()
+            job = Job(name, genome, self.sample, parent.job.key, grown, adopt=tuple(PAYS_AFTER))
+            own = replace(self, reserve=(pace.left or 0) - allowance.seconds)
+            yield (trial := own.train(job, 1, refits))
+            if refits and not trial.failure:
+                everything = Sample(np.arange(rows + self.val_rows))
+                again = Job(f"{name}/refit", trial.job.genome, everything, name, refit=True)
+                yield own.train(again, 1)
+
+    def allowance(self, genome: Genome, pace: Pace, to_come: int) -> Allowance:
+        """What one of the `to_come` networks that share the time left may use."""
+        if pace.left is None:
+            return Allowance(pace, self._share(genome, pace, 1), len(self.sample.rows), 0)
+        seconds = (pace.left - self.reserve) / to_come
+        return Allowance(pace, seconds, len(self.sample.rows), self.scored_rows)
+
+    def _within_cost(self, genome: Genome, count: int) -> tuple[int, Settings]:
+        """How many members `max_mflops` allows, and the bounds on each."""
+        if limit := self.settings.max_mflops:
+            count = max(1, min(count, int(limit / mflops(genome))))
+        # Half the allowance, since a network that adopts a flip predicts twice.
+        return count, self.settings.model_copy(update={"max_mflops": limit and limit / count / 2})
 
     def _share(self, genome: Genome, pace: Pace, to_come: int) -> float:
         if pace.left is None:  # time for `max_epochs`, with some to spare

@@ -24,7 +24,10 @@ def rng_for(seed: int, key: str) -> random.Random:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Positions in the training split, perhaps repeated, and each one's weight in the loss."""
+    """Positions in the training split, perhaps repeated, and each one's weight in the loss.
+
+    Positions past its end, which only a refit has, go on into the validation split.
+    """
 
     rows: Array
     weights: Array | None = None
@@ -41,7 +44,8 @@ class Budget:
     steps: int
     batch: int
     seconds: float | None = None
-    scored_rows: int | None = None  # score only this many validation rows, and half as many test
+    scored_rows: int | None = None  # score only this many validation rows
+    test_rows: int | None = None  # and only this many test rows
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,16 @@ class Job:
     mutations: tuple[str, ...] = ()
     budget: Budget | None = None
     adopt: tuple[str, ...] = ()  # augmentations to add to the genome, if they prove harmless
+    refit: bool = False  # it trains on the validation rows too, and keeps its parent's scores
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A network that comes with weights. A job names `key` as its parent to start from them."""
+
+    key: str
+    genome: Genome
+    ready: bool = False  # it was trained on this very data, so it can be scored as it is
 
 
 @dataclass(frozen=True)

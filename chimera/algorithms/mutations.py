@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from chimera.algorithms import fast_mutations as fast
 from chimera.algorithms import paper_mutations as paper
+from chimera.algorithms import transfer_mutations as transfer
 from chimera.algorithms.edits import Mutation, within_bounds
 from chimera.config import Settings
 from chimera.errors import InputError
@@ -26,6 +27,10 @@ MUTATIONS: dict[str, Mutation] = {
     "stem": fast.stem,
     "head": fast.head,
     "augment": fast.augment,
+    "resolution": transfer.resolution,
+    "stride": transfer.stride,
+    "truncate": transfer.truncate,
+    "freeze": transfer.freeze,
 }
 PAPER_HEAD = Head("avg", (4, 4))
 _DRAWS = 50

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from chimera.algorithms.jobs import Budget
 from chimera.config import Settings
 from chimera.runtime.genome import Genome
-from chimera.runtime.shapes import cost
+from chimera.runtime.shapes import Cost, cost, frozen_cost
 
 # Work is counted in multiply-adds. Memory traffic and Muon's step are converted at these rates.
 _PER_ACTIVATION = 60
 _PER_WEIGHT = 400
+_PER_FINE_TUNED_WEIGHT = 100  # AdamW's step
 _LEAST_BATCH, _MOST_BATCH = 64, 1024
 # Caps a batch that only hides fixed costs: near 100 on a CPU, which needs its few steps.
 _BUSY_BATCH_PER_SPEED = 3.2e-9
@@ -19,12 +20,17 @@ _BUSY_BATCH_PER_SPEED = 3.2e-9
 
 def image_work(genome: Genome) -> int:
     """The work of a forward and a backward pass over one image."""
-    counted = cost(genome)
+    return _work(cost(genome)) - 2 * _work(frozen_cost(genome)) // 3
+
+
+def _work(counted: Cost) -> int:
     return 3 * counted.macs + _PER_ACTIVATION * counted.activations
 
 
 def step_work(genome: Genome, batch: int) -> int:
-    return batch * image_work(genome) + _PER_WEIGHT * cost(genome).params
+    per_weight = _PER_FINE_TUNED_WEIGHT if genome.pretrained else _PER_WEIGHT
+    trained = cost(genome).params - frozen_cost(genome).params
+    return batch * image_work(genome) + per_weight * trained
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,7 @@ class Pace:
         return seconds / self.step_seconds(genome, batch) * batch
 
     def scoring_seconds(self, genome: Genome, rows: int) -> float:
-        return rows * self.per_work * image_work(genome) / 3 * (2 if genome.mirror_axes else 1)
+        return rows * self.per_work * _work(cost(genome)) / 3 * (2 if genome.mirror_axes else 1)
 
     def batch(self, genome: Genome, seconds: float) -> int:
         """Larger for longer training, and large enough that fixed costs do not idle the device."""
@@ -57,7 +63,8 @@ class Pace:
         busy = 2 * self.per_module * cost(genome).modules / per_image
         busy = min(busy, _BUSY_BATCH_PER_SPEED / self.per_work)
         wanted = max(math.sqrt(max(seconds, 0) / per_image) / 4, busy)
-        return min(max(2 ** round(math.log2(max(wanted, 1))), _LEAST_BATCH), _MOST_BATCH)
+        least = _LEAST_BATCH // 2 if genome.pretrained else _LEAST_BATCH
+        return min(max(2 ** round(math.log2(max(wanted, 1))), least), _MOST_BATCH)
 
     def budget(
         self, genome: Genome, seconds: float, rows: int, settings: Settings, fill: bool = False

@@ -55,11 +55,23 @@ def calibration_error(probabilities: Array, targets: Array, bins: int = 15) -> f
     return float(np.abs(np.bincount(cells, gaps)).sum() / len(targets))
 
 
+def auc(probabilities: Array, targets: Array) -> float | None:
+    """The area under the ROC curve: each class that is present against the rest, averaged."""
+    areas = []
+    for label in present if len(present := np.unique(targets)) > 1 else ():
+        own, rest = probabilities[targets == label, label], probabilities[targets != label, label]
+        below, up_to = (np.searchsorted(np.sort(rest), own, end) for end in ("left", "right"))
+        areas.append((below + up_to).mean() / 2 / len(rest))
+    return float(np.mean(areas)) if areas else None
+
+
 def metrics(task: Task, predictions: Array, targets: Array, delta: float) -> dict[str, float]:
     """The figures that people read."""
     found = {"loss": loss(task, predictions, targets, delta)}
     if not task.classifies:
         return found | {"mae": error(task, predictions, targets)}
+    if (area := auc(predictions, targets)) is not None:
+        found["auc"] = area
     return found | {
         "accuracy": 1 - error(task, predictions, targets),
         "calibration_error": calibration_error(predictions, targets),

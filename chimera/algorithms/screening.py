@@ -4,20 +4,23 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from chimera.algorithms.jobs import Budget, Evaluate, Job, Sample, Trial
+from chimera.algorithms.jobs import Budget, Evaluate, Job, Sample, Trial, best_first
 from chimera.algorithms.pace import Clock, Pace
+from chimera.algorithms.plan import Plan
 from chimera.config import Settings
 from chimera.runtime.genome import Genome
 
 HOPELESS = 1.6  # a network whose loss is this many times the best in its phase gets no more time
+_FALLBACK_SHARE = 0.04  # of the last stage's time: the most that scoring a leader may take
 
 
 class Screen:
-    """Gives each job `seconds` of training, until only `reserve` seconds are left.
+    """Gives each job the plan's brief training, until only the last stage's time is left.
 
     A child starts from its parent's weights, so it would beat the parent merely by training
     longer. Its rival is therefore a control: the parent, trained as long again. The bee gets
-    back the child if its loss is below `margin` times the control's, and else the control.
+    back the child if it beats the control by the plan's margin, and else the control. A network
+    whose layers are all frozen gains nothing from more time, so it is its own control.
     """
 
     def __init__(
@@ -26,28 +29,31 @@ class Screen:
         clock: Clock,
         settings: Settings,
         sample: Sample,
-        seconds: float,
         scored_rows: int,
-        reserve: float,
-        margin: float,
+        plan: Plan,
     ) -> None:
         self._evaluate, self._clock, self._settings = evaluate, clock, settings
-        self._sample, self._seconds, self._margin = sample, seconds, margin
-        self._scored_rows, self._reserve = scored_rows, reserve
+        self._sample, self._scored_rows, self.plan = sample, scored_rows, plan
         self._controls: dict[str, str] = {}  # a parent's key, and its control's
         self._tried: set[tuple[str | None, Genome]] = set()
+        self.seen: set[str] = set()  # the keys of all jobs, trained or not
         self.trials: dict[str, Trial] = {}
         self.out_of_time = False
 
     def __call__(self, jobs: Sequence[Job]) -> list[Trial]:
+        if not jobs:
+            return []
+        self.seen |= {job.key for job in jobs}
         pace = self._clock(jobs[0].key)
-        best = min((self.trials[job.parent].val_loss for job in jobs if job.parent), default=0)
-        left = math.inf if pace.left is None else pace.left - self._reserve
+        parents = [self.trials[job.parent] for job in jobs if job.parent in self.trials]
+        best = min((parent.val_loss for parent in parents), default=0)
+        reserve = self.plan.reserve + self.plan.final_seconds
+        left = math.inf if pace.left is None else pace.left - reserve
         phase: list[Job] = []
         for job in jobs:
             needed = self._needed(job, pace, HOPELESS * best)
-            seconds = len(needed) * (self._seconds + pace.per_job)
-            if needed and (self.trials or phase) and left < seconds / 2:
+            seconds = len(needed) * (self.plan.trial_seconds + pace.per_job)
+            if needed and (self.trials or phase) and left < seconds / 2 and not job.budget:
                 self.out_of_time = True
                 break
             phase, left = phase + needed, left - seconds
@@ -64,12 +70,26 @@ class Screen:
             trial = self.trials[trial.job.parent]
         return trial.job.key
 
+    def fully_scored(self, trial: Trial, pace: Pace, key: str) -> Trial:
+        """The same network scored on every row, unless it already is, or that takes too long."""
+        job, rows = trial.job, self._scored_rows
+        seconds = pace.scoring_seconds(job.genome, rows)
+        slow = job.genome.pretrained and seconds > _FALLBACK_SHARE * self.plan.final_seconds
+        if slow or not job.budget or (job.budget.scored_rows or rows) >= rows:
+            return trial
+        rescore = Job(key, job.genome, self._sample, job.key, budget=Budget(0, 2))
+        return (best_first(self._evaluate([rescore])) or [trial])[0]
+
     def _needed(self, job: Job, pace: Pace, hopeless: float) -> list[Job]:
         """What must train in order to judge this job: nothing, itself, or a control as well."""
-        budget = self._budget(job.genome, pace)
-        if job.parent is None or not job.mutations:
+        budget = job.budget or self._budget(job.genome, pace)
+        if job.parent not in self.trials:
             return [replace(job, budget=budget)]
         parent = self.trials[job.parent]
+        if parent.job.genome.all_frozen:
+            self._controls[job.parent] = job.parent
+        if not job.mutations:
+            return [] if parent.job.genome.all_frozen else [replace(job, budget=budget)]
         if parent.val_loss > hopeless or (job.parent, job.genome) in self._tried:
             return []
         equal = self._budget(parent.job.genome, pace)
@@ -83,11 +103,23 @@ class Screen:
 
     def _winner(self, job: Job) -> Trial:
         trial = self.trials.get(job.key) or Trial(job, failure="not trained")
-        if job.key not in self.trials or job.parent is None or not job.mutations:
+        if job.parent not in self._controls:
             return trial
         control = self.trials[self._controls[job.parent]]
-        return trial if trial.val_loss < self._margin * control.val_loss else control
+        if not job.mutations:
+            return control if control.job.key == job.parent else trial
+        if job.key not in self.trials or trial.val_loss < self.plan.child_margin * control.val_loss:
+            return trial
+        return control
 
     def _budget(self, genome: Genome, pace: Pace) -> Budget:
-        budget = pace.budget(genome, self._seconds, len(self._sample.rows), self._settings)
-        return replace(budget, scored_rows=self._scored_rows)
+        seconds = self.plan.trial_seconds
+        budget = pace.budget(genome, seconds, len(self._sample.rows), self._settings)
+        val = max(800, round(self.plan.trial_images / 8))
+        test = val // 2
+        if genome.pretrained:  # scoring would otherwise cost more than the trial
+            val = min(val, max(256, round(self.plan.trial_images / 32)))
+            test = val // 4
+        if self._scored_rows <= 1.5 * val:  # so few that every trial can be scored on all
+            val = test = self._scored_rows
+        return replace(budget, scored_rows=val, test_rows=test)

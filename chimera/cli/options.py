@@ -64,7 +64,13 @@ training = combine(
     _option("--val-share", "X", "The validation share, if the data has no such split."),
     _option("--test-share", "X", "Likewise for the test split; it may be 0."),
     _option("--augment", "LIST", "auto, none, or a list such as hflip,shift.  [default: auto]"),
-    click.option("--from", multiple=True, metavar="START", help="Where searches start: scratch."),
+    click.option(
+        "--from",
+        multiple=True,
+        metavar="START",
+        help="Where searches start: scratch, a pretrained network or a logged model. "
+        "May be repeated.  [default: scratch and resnet18]",
+    ),
     _option("--population", "N", "Networks in the colony."),
     _option("--iterations", "N", "Rounds of employed and onlooker bees."),
     _option("--batches", "N", "Searches that Gaggle boosts over."),
@@ -77,7 +83,10 @@ training = combine(
     click.option("--config", type=click.Path(path_type=Path), help="A TOML file of settings."),
     _json,
 )
-model = _option("--model", "NAME", "lenet5, vgg11 or vgg19.  [default: lenet5]")
+model = combine(
+    _option("--model", "NAME", "lenet5, vgg11, resnet18, ...  [default: lenet5]"),
+    click.option("--pretrained/--no-pretrained", default=None, help="Start from its weights."),
+)
 boosting = combine(
     _option("--members", "N", "Networks to boost, or a fast search's most finalists."),
     _option("--strategy", "none|failed|resample|loss", "The next sample.  [default: failed]"),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from chimera.config import Settings, load_settings
 from chimera.data.arrays import read_npz
 from chimera.data.dataset import Dataset, Source
 from chimera.data.idx import image_files, read_idx
@@ -14,7 +15,7 @@ from chimera.data.parquet import parquet_files, read_parquet
 from chimera.data.splits import draw_splits
 from chimera.errors import InputError
 from chimera.runtime.images import Array
-from chimera.runtime.task import Kind, Task
+from chimera.runtime.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -39,14 +40,10 @@ def read(data: str) -> Source:
     raise InputError(f"{path} is not an .npz file, and holds no Parquet or IDX files.")
 
 
-def prepare(
-    source: Source,
-    kind: Kind | None = None,
-    val_share: float | None = None,
-    test_share: float | None = None,
-    seed: int = 0,
-) -> Dataset:
+def prepare(source: Source, settings: Settings | None = None) -> Dataset:
     """Check the rows, number the classes and draw the missing splits."""
+    settings = settings or load_settings({})
+    kind, val_share, test_share = settings.task, settings.val_share, settings.test_share
     _check(source)
     parts = {split: part for split, part in source.parts.items() if len(part.labels)}
     images = np.concatenate([part.images for part in parts.values()])
@@ -56,7 +53,9 @@ def prepare(
     shape = (images.shape[3], images.shape[1], images.shape[2])
 
     def split(strata: Array) -> dict:
-        return draw_splits(given, strata, {"val": val_share, "test": test_share}, seed)
+        return draw_splits(
+            given, strata, {"val": val_share, "test": test_share}, settings.split_seed
+        )
 
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
         raise InputError("Some targets are NaN or infinite. Remove those rows, or fill them in.")

@@ -17,7 +17,7 @@ from chimera.execution.speed import measure_pace
 from chimera.runtime.genome import Genome
 from chimera.runtime.network import Network
 from chimera.runtime.votes import Array, temper
-from chimera.training import infer, tuned
+from chimera.training import finetune, infer, tuned
 from chimera.training.device import choose_device, keep_freed_memory
 from chimera.training.feed import Feed
 from chimera.training.inherit import build
@@ -31,8 +31,11 @@ _PROBE_AFTER = 0.1  # the share of its budget that a new network trains before i
 
 @dataclass(frozen=True)
 class Parent:
+    """It has no bounds if it never trained on this data. A refit is given its `val` predictions."""
+
     weights: bytes
-    lr_bounds: tuple[float, float] | None
+    lr_bounds: tuple[float, float] | None = None
+    val: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -78,12 +81,14 @@ class Worker:
 
     def _run(self, job: Job, parent: Parent | None, deadline: float) -> Outcome:
         feed, settings = self._feed, self._settings
-        network = build(
-            job.genome, feed, safetensors.torch.load(parent.weights) if parent else None
-        )
+        inherited = safetensors.torch.load(parent.weights) if parent else {}
+        network = build(job.genome, feed, inherited)
         sample = job.sample or Sample.everything(len(feed.train_targets))
         most = job.budget.scored_rows if job.budget else None
-        val, test = feed.images["val"][:most], feed.images["test"][: most and most // 2]
+        val, test = (
+            feed.images["val"][:most],
+            feed.images["test"][: job.budget and job.budget.test_rows],
+        )
         stop = deadline
         if math.isfinite(deadline) and not (most and self._has_time_to_spare(job, deadline)):
             # Leave time for the step in flight, and for scoring up to half of what is left.
@@ -95,24 +100,29 @@ class Worker:
         if job.budget and not job.budget.steps and parent and parent.lr_bounds:
             record = Record(parent.lr_bounds)  # the job only scores its parent on more rows
         elif job.budget:
-            record = self._train_tuned(network, job, job.budget, sample, stop)
+            untried = not (parent and parent.lr_bounds)
+            record = self._train_tuned(network, job, job.budget, sample, stop, untried)
             job = replace(job, genome=network.genome)
         else:
-            inherited = parent.lr_bounds if parent else None
-            record = train_paper(network, feed, sample, inherited, settings, stop)
+            record = train_paper(network, feed, sample, parent and parent.lr_bounds, settings, stop)
         trained = time.monotonic()
 
-        on_val = infer.predict(network, feed, val, deadline + self._grace / 2)
+        on_val = infer.predict(
+            network, feed, val[: 32 if job.refit else None], deadline + self._grace / 2
+        )
         latency_ms = 1000 * (time.monotonic() - trained) / len(on_val)
         if not most and latency_ms * len(on_val) < 500:  # so brief a pass is largely set-up
             latency_ms = 1000 * infer.seconds_per_row(network, feed)
         if not np.isfinite(on_val).all():
             return Outcome(Trial(job, failure="diverged: the validation loss is not finite"))
-        targets = feed.val_targets[: len(on_val)]
-        if job.budget and feed.task.classifies:  # label smoothing leaves a network too modest
-            temperature = scores.fit_temperature(on_val, targets)
+        if parent and parent.val is not None:  # it has trained on the validation rows
+            on_val = parent.val
+            network.temperature.copy_(inherited["temperature"])
+        elif job.budget and feed.task.classifies:  # label smoothing leaves a network too modest
+            temperature = scores.fit_temperature(on_val, feed.val_targets[: len(on_val)])
             network.temperature.fill_(temperature)
             on_val = temper(on_val, temperature)
+        targets = feed.val_targets[: len(on_val)]
         on_test = infer.predict(network, feed, test, deadline + self._grace)
         weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
         return Outcome(
@@ -131,25 +141,32 @@ class Worker:
         return seconds is not None and time.monotonic() + 3 * seconds < deadline
 
     def _train_tuned(
-        self, network: Network, job: Job, budget: Budget, sample: Sample, stop: float
+        self, network: Network, job: Job, budget: Budget, sample: Sample, stop: float, untried: bool
     ) -> Record:
         settings, start = self._settings, time.monotonic()
         stop = min(stop, start + (budget.seconds or math.inf))
 
-        def train(steps: int, share: float = 1) -> Record:
-            augmented = bool(network.genome.augment)
-            peak = settings.learning_rate or tuned.peak_rate(budget, sample, augmented)
+        def rates() -> tuple[float, float]:
+            peak = settings.learning_rate or tuned.peak_rate(network.genome, budget, sample)
             peak = min(max(peak, settings.min_lr), settings.max_lr)
-            bounds = (max(peak * tuned.LAST_SHARE, settings.min_lr), peak)
+            return max(peak * tuned.LAST_SHARE, settings.min_lr), peak
+
+        def train(steps: int, share: float = 1) -> Record:
+            bounds = rates()
             seconds = share * (stop - time.monotonic())
             if seconds <= 0:
                 return Record(bounds)
             part = Budget(max(1, steps), budget.batch, seconds if math.isfinite(stop) else None)
             return tuned.train_tuned(network, self._feed, sample, part, bounds)
 
-        done = 0
+        done, genome, images = 0, job.genome, budget.steps * budget.batch
+        if genome.all_frozen:
+            rows = finetune.fit_output(network, self._feed, sample, images, stop)
+            return Record(rates(), math.ceil(rows / budget.batch), rows)
+        if genome.pretrained and (untried or set(job.mutations) - {"grow"}):
+            finetune.fit_output(network, self._feed, sample, min(images // 8, 1024), stop)
         if job.adopt:
-            if job.parent is None:
+            if untried and not genome.pretrained:
                 done = train(round(_PROBE_AFTER * budget.steps), _PROBE_AFTER).steps
             if time.monotonic() < stop:
                 adopted = {*job.genome.augment, *infer.tolerated(network, self._feed, job.adopt)}

@@ -57,6 +57,7 @@ class Stem:
     kernel: int = 0
     stride: int = 1
     coordinates: bool = False
+    rgb: bool = False  # a grey image is first copied to three channels
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,13 @@ class Genome:
     head: Head = field(default_factory=Head)
     resolution: tuple[int, int] | None = None  # images are resized to this first
     augment: tuple[str, ...] = ()
+    pretrained: bool = False  # its weights come from other data, so it is fine-tuned
+    frozen: int = 0  # so many leading layers do not train
+
+    @property
+    def all_frozen(self) -> bool:
+        """Then only the output layer is fitted."""
+        return 0 < len(self.layers) <= self.frozen
 
     @property
     def mirror_axes(self) -> list[int]:

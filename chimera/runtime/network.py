@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from math import prod
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from .shapes import (
     branches,
     conv_windows,
     head_input,
+    input_channels,
     layer_output,
     shapes,
     whitening,
@@ -99,7 +101,7 @@ class Network(nn.Module):
     def __init__(self, genome: Genome) -> None:
         super().__init__()
         self.genome = genome
-        channels, inputs = genome.inputs[0], shapes(genome)
+        channels, inputs = input_channels(genome), shapes(genome)
         self.register_buffer("mean", torch.zeros(channels, 1, 1))
         self.register_buffer("std", torch.ones(channels, 1, 1))
         self.register_buffer("temperature", torch.ones(()))
@@ -115,21 +117,38 @@ class Network(nn.Module):
         for layer, shape in zip(genome.layers, inputs, strict=False):
             self.layers.add_module(layer.id, _module(layer, shape))
         self.head = _head(genome)
+        self.layers[: genome.frozen].requires_grad_(False)
+
+    def train(self, mode: bool = True) -> Self:
+        """Frozen layers keep their batch norm's statistics too."""
+        super().train(mode)
+        self.layers[: self.genome.frozen].eval()
+        return self
 
     def prepare(self, images: Tensor) -> Tensor:
         """Scale and resize raw images."""
         x = (images.float() - self.mean) / self.std
         if (size := self.genome.resolution) and size != self.genome.inputs[1:]:
-            x = F.interpolate(x, size, mode="bilinear", antialias=size[0] < x.shape[2])
+            shrinks = size[0] < x.shape[2]
+            mode = "bicubic" if self.genome.pretrained and not shrinks else "bilinear"
+            x = F.interpolate(x, size, mode=mode, antialias=shrinks)
         return x
 
-    def forward(self, images: Tensor) -> Tensor:
+    def earlier(self, images: Tensor) -> Tensor:
+        """All that does not train: the scaling, the stem and the frozen layers."""
         x = _channels_last(self.prepare(images))
         if self.stem is not None:
             x = self.stem(x).relu_()
         if self.genome.stem.coordinates:
             x = torch.cat([x, self.coordinates.expand(x.shape[0], -1, -1, -1).to(x.dtype)], 1)
-        return self.head(self.layers(_channels_last(x))).float()
+        return self.layers[: self.genome.frozen](_channels_last(x))
+
+    def later(self, x: Tensor) -> Tensor:
+        """From `earlier` to the input of the head."""
+        return self.layers[self.genome.frozen :](_channels_last(x))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.later(self.earlier(images))).float()
 
     def predict(self, images: Tensor) -> Tensor:
         """Calibrated outputs, averaged with the mirrored view if training used flips."""

@@ -95,32 +95,34 @@ def input_size(genome: Genome) -> Pair:
     return genome.resolution or genome.inputs[1:]
 
 
+def input_channels(genome: Genome) -> int:
+    return 3 if genome.stem.rgb else genome.inputs[0]
+
+
 def whitening(genome: Genome) -> tuple[Window, int]:
     """The stem's window and filter count: each leading patch component, with both signs."""
-    channels = genome.inputs[0]
+    channels = input_channels(genome)
     slide = window(input_size(genome), genome.stem.kernel, genome.stem.stride, 0)
     most = max(16, min(4 * channels, 64), channels)
     return slide, 2 * min(channels * prod(slide.kernel), most)
 
 
 @lru_cache(maxsize=4096)
-def _trace(genome: Genome) -> tuple[tuple[Shape, ...], Cost]:
-    channels, size, total = (
-        genome.inputs[0],
-        input_size(genome),
-        Cost(activations=prod(genome.inputs)),
-    )
+def _trace(genome: Genome) -> tuple[tuple[Shape, ...], tuple[Cost, ...]]:
+    """The shape before each layer and after the last, and the cost up to there."""
+    channels, size = input_channels(genome), input_size(genome)
+    total = Cost(activations=prod(genome.inputs))
     if genome.stem.kernel:
         slide, filters = whitening(genome)
         weights, size = channels * filters * prod(slide.kernel), slide.size
         total += Cost(weights, weights * prod(size), filters * prod(size), 1)
         channels = filters
-    found = [(channels + 2 * genome.stem.coordinates, *size)]
+    found, totals = [(channels + 2 * genome.stem.coordinates, *size)], [total]
     for layer in genome.layers:
         shape, added = layer_output(layer, found[-1])
         found.append(shape)
-        total += added
-    return tuple(found), total
+        totals.append(totals[-1] + added)
+    return tuple(found), tuple(totals)
 
 
 def shapes(genome: Genome) -> tuple[Shape, ...]:
@@ -136,11 +138,16 @@ def head_input(genome: Genome) -> Shape:
 
 def cost(genome: Genome) -> Cost:
     """The whole network's cost for one pass."""
-    total, features = _trace(genome)[1], prod(head_input(genome))
+    total, features = _trace(genome)[1][-1], prod(head_input(genome))
     for width in genome.head.hidden:
         total += Cost((features + 1 + genome.head.norm) * width, features * width, width, 1)
         features = width
     return total + Cost((features + 1) * genome.outputs, features * genome.outputs, 0, 1)
+
+
+def frozen_cost(genome: Genome) -> Cost:
+    """The part of that cost which needs no backward pass."""
+    return _trace(genome)[1][genome.frozen] if genome.frozen else Cost()
 
 
 def mflops(genome: Genome) -> float:

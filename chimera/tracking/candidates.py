@@ -78,6 +78,7 @@ def log_candidate(
         "batch": job.key.partition("/")[0].removeprefix("batch").removeprefix("member"),
         "depth": len(job.genome.layers),
         "augment": ",".join(job.genome.augment),
+        "refitted": job.refit,
         "lr_min": trial.lr_bounds[0],
         "lr_max": trial.lr_bounds[1],
     }
@@ -95,7 +96,7 @@ def log_candidate(
         "role": "rejected",
         "metrics": list(metrics),  # which tags are metrics, since users may add tags of their own
     }
-    return _from_version(register(run, registry_name(name), model_id, tags | params | metrics))
+    return from_version(register(run, registry_name(name), model_id, tags | params | metrics))
 
 
 def set_role(client: MlflowClient, name: str, candidate: Candidate, role: Role) -> None:
@@ -104,10 +105,10 @@ def set_role(client: MlflowClient, name: str, candidate: Candidate, role: Role) 
 
 def read_candidates(client: MlflowClient, name: str) -> list[Candidate]:
     """Every candidate of this name, oldest first."""
-    return [_from_version(version) for version in versions(client, registry_name(name))]
+    return [from_version(version) for version in versions(client, registry_name(name))]
 
 
-def _from_version(version: ModelVersion) -> Candidate:
+def from_version(version: ModelVersion) -> Candidate:
     tags = version.tags
     budget = json.loads(tags["budget"])
     job = Job(
@@ -116,6 +117,7 @@ def _from_version(version: ModelVersion) -> Candidate:
         parent=tags["parent"] or None,
         mutations=tuple(filter(None, tags["mutations"].split(","))),
         budget=budget and Budget(**budget),
+        refit=json.loads(tags["refitted"]),
     )
     bounds = (float(tags["lr_min"]), float(tags["lr_max"]))
     return Candidate(

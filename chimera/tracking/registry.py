@@ -1,5 +1,6 @@
 """Registered models, their versions and the champion."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -32,6 +33,12 @@ def versions(client: MlflowClient, name: str) -> list[ModelVersion]:
     """All versions, oldest first. The settings allow no quote in a name."""
     found = all_pages(client.search_model_versions, f"name = '{name}'", max_results=PAGE_SIZE)
     return sorted(found, key=lambda version: int(version.version))
+
+
+def members(client: MlflowClient, ensemble: ModelVersion) -> list[ModelVersion]:
+    """The versions of the candidates in a result."""
+    uris = json.loads(ensemble.tags["members"])
+    return [client.get_model_version(*uri.split("/")[1:]) for uri in uris]
 
 
 def champion(client: MlflowClient, name: str) -> ModelVersion | None:

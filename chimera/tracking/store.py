@@ -24,10 +24,16 @@ def tracking_uri() -> str:
     return mlflow.get_tracking_uri()
 
 
+def store_exists() -> bool:
+    uri = tracking_uri()
+    return not uri.startswith("sqlite:") or Path(make_url(uri).database or "").exists()
+
+
 def open_store(create: bool = True) -> MlflowClient:
     logging.getLogger("mlflow").setLevel(logging.WARNING)
     uri = tracking_uri()
-    if uri.startswith("sqlite:") and not (path := Path(make_url(uri).database or "")).exists():
+    if not store_exists():
+        path = Path(make_url(uri).database or "")
         if not create:
             raise InputError(
                 f"There is no MLflow store at {path}. Run this from the folder where you "

@@ -19,7 +19,7 @@ from chimera.training.feed import Feed
 PROBE_ROWS = 256
 
 
-def _chunk(network: Network, device: torch.device) -> int:
+def chunk_rows(network: Network, device: torch.device) -> int:
     """Rows in a pass: few enough for a CPU's cache, and enough to fill a GPU."""
     values = 2**28 if device.type == "cuda" else 2**23
     return max(1, min(values // max(1, cost(network.genome).activations), values // 2**15))
@@ -30,7 +30,7 @@ def predict(network: Network, feed: Feed, images: Tensor, deadline: float = math
     """Probabilities or values. Past the deadline, only the rows done so far are returned."""
     network.eval()
     outputs = [torch.empty(0, network.genome.outputs, device=feed.device)]
-    for chunk in images.split(_chunk(network, feed.device)) if len(images) else ():
+    for chunk in images.split(chunk_rows(network, feed.device)) if len(images) else ():
         with autocast(feed.device):
             outputs.append(network.predict(chunk))
         if time.monotonic() > deadline:
@@ -41,7 +41,7 @@ def predict(network: Network, feed: Feed, images: Tensor, deadline: float = math
 
 def seconds_per_row(network: Network, feed: Feed) -> float:
     """The time to predict one image. The first pass also pays for set-up, so it is repeated."""
-    images = feed.examples[: _chunk(network, feed.device)]
+    images = feed.examples[: chunk_rows(network, feed.device)]
     for _ in range(2):
         start = time.monotonic()
         predict(network, feed, images)

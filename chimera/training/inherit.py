@@ -91,9 +91,13 @@ def _make_new_norms_neutral(network: Network, parent: Weights, images: Tensor) -
         state = {"running_mean": mean, "running_var": variance, "weight": spread, "bias": mean}
         norm.load_state_dict(state, strict=False)
 
+    inner = list(network.layers.named_children())
+    for name, layer in network.layers.named_children():
+        if isinstance(layer, ResidualBlock) and any(f"layers.{name}." in key for key in parent):
+            inner += [(f"{name}.body.{n}", b) for n, b in layer.body[:-1].named_children()]
     hooks = [
         block.norm.register_forward_pre_hook(neutralise)
-        for name, block in network.layers.named_children()
+        for name, block in inner
         if isinstance(block, ConvBlock)
         and block.conv.bias is None
         and f"layers.{name}.conv.weight" not in parent

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from chimera.algorithms.jobs import Budget, Sample
+from chimera.runtime.genome import Genome
 from chimera.runtime.network import ConvBlock, Dense, Network
+from chimera.training import finetune
 from chimera.training.device import autocast
 from chimera.training.feed import Feed, steps_per_epoch
 from chimera.training.muon import Muon
@@ -20,17 +22,19 @@ UNNORMALISED_SHARE = 1 / 4  # Muon's rate where no batch norm absorbs a change o
 LAST_SHARE = 1 / 100  # the last rate, as a share of the peak
 
 
-def peak_rate(budget: Budget, sample: Sample, augmented: bool) -> float:
+def peak_rate(genome: Genome, budget: Budget, sample: Sample) -> float:
     """Muon's steps have a fixed size, so the rate depends on the budget and not on the network.
 
     Weights are rescaled at every step, so they forget in about 1 / rate ** 2 steps. Over many
     epochs, a memory of half an epoch keeps a network from learning single images by heart.
     Augmentation does part of that job.
     """
+    if genome.pretrained:
+        return finetune.PEAK_RATE
     rate = 0.08 * (budget.batch / 256) ** 0.35 * min(max((2500 / budget.steps) ** 0.2, 0.9), 1.8)
     epoch = steps_per_epoch(sample, budget.batch)
     if budget.steps >= 4 * epoch:
-        rate = max(rate, min(1.6 / epoch**0.5, 0.18) * (0.65 if augmented else 1))
+        rate = max(rate, min(1.6 / epoch**0.5, 0.18) * (0.65 if genome.augment else 1))
     return rate
 
 
@@ -69,26 +73,29 @@ def train_tuned(
 ) -> Record:
     """Train in place. The device is never asked for a value until the last step is queued."""
     if bounds is None:
-        peak = peak_rate(budget, sample, bool(network.genome.augment))
+        peak = peak_rate(network.genome, budget, sample)
         bounds = (peak * LAST_SHARE, peak)
-    optimiser, record = _Optimiser(network), Record(bounds)
+    optimiser = finetune.RelativeAdam(network) if network.genome.pretrained else _Optimiser(network)
+    record = Record(bounds)
     for module in network.modules():
         if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
             module.momentum = min(0.4, max(budget.batch / 640, 5 / budget.steps))
     network.train()
-    batches = feed.batches(sample, budget.batch, network.genome.augment)
+    start = time.monotonic()
+    cached = finetune.frozen_outputs(network, feed, sample, budget)
+    batches = feed.batches(sample, budget.batch, network.genome.augment, cached)
     epoch = steps_per_epoch(sample, budget.batch)
     totals: list[Tensor] = []
-    start = time.monotonic()
+    spent, start = time.monotonic() - start, time.monotonic()
     for step in itertools.count():
         progress = (step + 0.5) / budget.steps
         if budget.seconds is not None:
-            progress = max(progress, (time.monotonic() - start) / budget.seconds)
+            progress = max(progress, (time.monotonic() - start) / max(budget.seconds - spent, 1e-9))
         if progress >= 1 and step:
             break
         batch = next(batches)
         with autocast(feed.device):
-            outputs = network(batch[0])
+            outputs = network.head(network.later(batch[0])).float() if cached else network(batch[0])
         loss = feed.loss(outputs, batch, SMOOTHING)
         loss.backward()
         height = max(0, min(progress / WARM_UP, (1 - progress) / (1 - WARM_UP)))

@@ -1,19 +1,24 @@
 """`baseline` and `boost`: one copy of a hand-designed network, or many."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from chimera.algorithms.boost import boost, last
 from chimera.algorithms.finals import PAYS_AFTER, Finals
-from chimera.algorithms.jobs import Ensemble, Job, Sample, Trial
-from chimera.algorithms.models import named_model, paper_rate
+from chimera.algorithms.jobs import Ensemble, Job, Origin, Sample, Trial
+from chimera.algorithms.models import check_size, named_model, paper_rate
+from chimera.algorithms.transfer import native, sized_to
 from chimera.config import Settings
 from chimera.runtime.task import Task
 from chimera.workflows.job import Context, Workflow
 
 
-def _resolve(task: Task, settings: Settings) -> Settings:
-    named_model(task, settings)
+def _resolve(task: Task, settings: Settings, origins: Sequence[Origin]) -> Settings:
+    if origins:
+        check_size(settings.model, native(origins[0].genome), settings)
+    else:
+        named_model(task, settings)
     if settings.recipe == "paper" and not settings.learning_rate:
         return settings.model_copy(update={"learning_rate": paper_rate(settings.model)})
     return settings
@@ -21,11 +26,18 @@ def _resolve(task: Task, settings: Settings) -> Settings:
 
 def _fit(context: Context, sample: Sample, key: str, to_come: int) -> list[Trial]:
     settings, evaluator = context.settings, context.evaluator
-    job = Job(key, named_model(context.evidence.task, settings), sample)
-    if settings.recipe == "paper":
-        trials = evaluator.evaluate([job])
+    if context.origins:
+        job = Job(key, context.origins[0].genome, sample, context.origins[0].key)
     else:
-        finals = Finals(evaluator.evaluate, context.clock, settings, sample, context.scored_rows)
+        job = Job(key, named_model(context.evidence.task, settings), sample)
+    adapted = bool(context.origins) and not context.origins[0].ready
+    if settings.recipe == "paper":
+        trials = evaluator.evaluate([replace(job, genome=native(job.genome)) if adapted else job])
+    else:
+        finals = Finals(evaluator.evaluate, context.clock, settings, sample, *context.held_out)
+        if adapted:
+            allowance = finals.allowance(job.genome, context.clock(f"{key}/size"), to_come)
+            job = replace(job, genome=sized_to(job.genome, allowance, settings))
         trials = [finals.train(replace(job, adopt=tuple(PAYS_AFTER)), to_come)]
     evaluator.assign(trials, "population")
     return trials
@@ -40,5 +52,5 @@ def _boost(context: Context) -> Ensemble | None:
     return last(boost(partial(_fit, context), context.evidence, context.settings, keys))
 
 
-BASELINE = Workflow("baseline", _resolve, _baseline, lambda _: 1, single=True)
-BOOST = Workflow("boost", _resolve, _boost, lambda settings: settings.members)
+BASELINE = Workflow("baseline", _resolve, _baseline, lambda _: 1, searches=False, single=True)
+BOOST = Workflow("boost", _resolve, _boost, lambda settings: settings.members, searches=False)

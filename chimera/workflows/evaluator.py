@@ -1,7 +1,7 @@
 """The driver: hands jobs to the executor, and logs each trial as it arrives."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from chimera.algorithms.jobs import Job, Stop, Trial
@@ -28,10 +28,11 @@ class Evaluator:
         executor: LocalExecutor,
         clock: JobClock,
         on_trial: Callable[[Trial, dict[str, float]], None],
+        origins: Mapping[str, Parent],
     ) -> None:
         self._run, self._settings, self._truth = run, settings, truth
         self._executor, self._clock, self._on_trial = executor, clock, on_trial
-        self._name = str(settings.name)
+        self._name, self._origins = str(settings.name), origins
         self._on_train: dict[str, Array] = {}
         self.trials: dict[str, Trial] = {}
         self.candidates: dict[str, Candidate] = {}
@@ -85,8 +86,11 @@ class Evaluator:
     def _parent(self, job: Job) -> Parent | None:
         if job.parent is None:
             return None
+        if job.parent in self._origins:
+            return self._origins[job.parent]
         parent = self.candidates[job.parent]
-        return Parent(read_weights(self._run.client, parent.model_id), parent.trial.lr_bounds)
+        val = self.predict(parent.trial, "val") if job.refit else None
+        return Parent(read_weights(self._run.client, parent.model_id), parent.trial.lr_bounds, val)
 
     def _log(self, outcome: Outcome) -> None:
         start, trial, record = time.monotonic(), outcome.trial, outcome.record

@@ -1,21 +1,23 @@
 """`search` and `gaggle`: one search, or boosting over several."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from chimera.algorithms.boost import gaggle, last
 from chimera.algorithms.fast import fast_search
-from chimera.algorithms.jobs import Ensemble, Job, Sample, Trial, rng_for
-from chimera.algorithms.mutations import MUTATIONS, random_genome
+from chimera.algorithms.jobs import Ensemble, Job, Origin, Sample, Trial, rng_for
+from chimera.algorithms.mutations import MUTATIONS, mutate, random_genome
 from chimera.algorithms.search import Colony, search
 from chimera.algorithms.starts import reference
+from chimera.algorithms.transfer import allowed_cuts, native
 from chimera.config import Settings
 from chimera.errors import InputError
 from chimera.runtime.task import Task
 from chimera.workflows.job import Context, Workflow
 
 
-def _resolve(task: Task, settings: Settings) -> Settings:
+def _resolve(task: Task, settings: Settings, origins: Sequence[Origin]) -> Settings:
     if unknown := sorted(set(settings.mutations) - set(MUTATIONS)):
         raise InputError(f"There is no mutation {unknown[0]!r}. Use {', '.join(MUTATIONS)}.")
     if settings.recipe == "paper":  # either call fails if no network keeps the bounds
@@ -30,8 +32,8 @@ def _resolve(task: Task, settings: Settings) -> Settings:
     return settings
 
 
-def _resolve_one(task: Task, settings: Settings) -> Settings:
-    return _resolve(task, settings).model_copy(update={"batches": 1, "members": 1})
+def _resolve_one(task: Task, settings: Settings, origins: Sequence[Origin]) -> Settings:
+    return _resolve(task, settings, origins).model_copy(update={"batches": 1, "members": 1})
 
 
 def _paper_search(context: Context, sample: Sample, key: str, to_come: int) -> Iterator[Colony]:
@@ -39,7 +41,16 @@ def _paper_search(context: Context, sample: Sample, key: str, to_come: int) -> I
     settings, task = context.settings, context.evidence.task
 
     def start(name: str, slot: int) -> Job:
-        return Job(name, random_genome(task, settings, rng_for(settings.seed, name)), sample)
+        """The slots take the starts in turn: mutated copies, or random networks."""
+        starts = [*context.origins, *[None] * settings.from_scratch]
+        origin, rng = starts[slot % len(starts)], rng_for(settings.seed, name)
+        if origin is None:
+            return Job(name, random_genome(task, settings, rng), sample)
+        genome = replace(origin.genome if origin.ready else native(origin.genome), frozen=0)
+        genome, mutations = mutate(
+            (allowed_cuts(genome, settings) or [genome])[0], 0, settings, rng
+        )
+        return Job(name, genome, sample, origin.key, mutations)
 
     reserve = (context.clock(key).left or 0) * (to_come - 1) / to_come
     for phase, colony in enumerate(
@@ -57,11 +68,12 @@ def _fast_search(context: Context, sample: Sample, key: str, to_come: int) -> It
         c.evaluator.evaluate,
         c.clock,
         c.evidence.task,
-        c.scored_rows,
+        c.held_out,
         sample,
         c.settings,
         key,
         to_come,
+        c.origins,
     )
 
 
@@ -76,7 +88,8 @@ def _fit(context: Context, sample: Sample, key: str, to_come: int) -> list[Trial
         evaluator.assign(colony.archive, "archive")
         evaluator.accepted |= colony.accepted
         held = colony.networks
-    return evaluator.fully_scored(held)
+    repeated = {trial.job.parent for trial in held if trial.job.refit}
+    return evaluator.fully_scored(trial for trial in held if trial.job.key not in repeated)
 
 
 def _search(context: Context) -> None:
@@ -97,5 +110,5 @@ def _expected(settings: Settings) -> int:
     return settings.batches * (8 + population * (1 + 3 * iterations) + settings.members)
 
 
-SEARCH = Workflow("search", _resolve_one, _search, _expected, single=True)
-GAGGLE = Workflow("gaggle", _resolve, _gaggle, _expected)
+SEARCH = Workflow("search", _resolve_one, _search, _expected, searches=True, single=True)
+GAGGLE = Workflow("gaggle", _resolve, _gaggle, _expected, searches=True)

@@ -6,17 +6,17 @@ import re
 import time
 import unicodedata
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from chimera.algorithms.boost import Evidence
-from chimera.algorithms.jobs import Ensemble, Stop
+from chimera.algorithms.jobs import Ensemble, Origin, Stop
 from chimera.algorithms.pace import Pace
 from chimera.algorithms.voting import check_vote
 from chimera.config import Settings
 from chimera.data.dataset import SPLITS, Dataset
-from chimera.data.load import prepare, read
+from chimera.data.load import read
 from chimera.errors import ChimeraError
 from chimera.execution.local import LocalExecutor
 from chimera.execution.worker import Worker
@@ -27,6 +27,7 @@ from chimera.tracking.runs import Truth, job_run
 from chimera.tracking.store import open_store
 from chimera.workflows.clock import JobClock
 from chimera.workflows.evaluator import Evaluator
+from chimera.workflows.origins import resolve_starts
 from chimera.workflows.result import Pool, eligible, publish, select, select_one
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,8 @@ class Context:
     evidence: Evidence
     evaluator: Evaluator
     clock: JobClock
-    scored_rows: int  # validation and test together
+    held_out: tuple[int, int]  # the validation and the test rows
+    origins: tuple[Origin, ...]
 
 
 @dataclass(frozen=True)
@@ -49,18 +51,19 @@ class Workflow:
 
     command: str
     # Refuses bad settings before any run exists, and fills in the command's own.
-    resolve: Callable[[Task, Settings], Settings]
+    resolve: Callable[[Task, Settings, Sequence[Origin]], Settings]
     # Returns the ensemble, or None to have one selected from the finished trials.
     train: Callable[[Context], Ensemble | None]
     expected: Callable[[Settings], int]  # about how many candidates an untimed job trains
+    searches: bool
     single: bool = False  # the result is one network
 
 
 def run_job(workflow: Workflow, settings: Settings, started: float) -> Result:
     """`started` is when the command began, on the monotonic clock."""
-    s = settings
-    data = prepare(read(s.data), s.task, s.val_share, s.test_share, s.split_seed)
-    settings = workflow.resolve(data.task, _resolve(settings, data))
+    starts = resolve_starts(read(settings.data), settings, workflow.searches)
+    data = starts.data
+    settings = workflow.resolve(data.task, _resolve(starts.settings, data), starts.origins)
     check_vote(data.task, settings)
     worker = Worker(data, settings)
     limit = settings.limit_seconds
@@ -73,10 +76,14 @@ def run_job(workflow: Workflow, settings: Settings, started: float) -> Result:
         pace = worker.measure_pace() if limit and settings.recipe == "fast" else Pace()
         clock = JobClock(run, started, limit, pace)
         with progress_display(started, limit, workflow.expected(settings)) as on_trial:
-            evaluator = Evaluator(run, settings, truth, LocalExecutor(worker), clock, on_trial)
+            evaluator = Evaluator(
+                run, settings, truth, LocalExecutor(worker), clock, on_trial, starts.parents
+            )
             evidence = Evidence(data.task, data.targets_of("train"), val, evaluator.predict)
             try:
-                context = Context(settings, evidence, evaluator, clock, len(val) + len(test))
+                context = Context(
+                    settings, evidence, evaluator, clock, (len(val), len(test)), starts.origins
+                )
                 ensemble = workflow.train(context)
             except Stop:
                 ensemble = None

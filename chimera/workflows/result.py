@@ -65,7 +65,17 @@ def split_metrics(
 
 
 def eligible(candidates: Sequence[Candidate], method: str) -> list[Candidate]:
-    """Greedy selection may use rejected candidates; the paper's pruning may not."""
+    """Greedy selection may use rejected candidates; the paper's pruning may not.
+
+    A refit that was scored in full stands in for the candidate that it repeats.
+    """
+    most = max(c.scored_rows for c in candidates)
+    repeated = {
+        (c.job_run, c.trial.job.parent)
+        for c in candidates
+        if c.trial.job.refit and c.scored_rows == most
+    }
+    candidates = [c for c in candidates if (c.job_run, c.trial.job.key) not in repeated]
     kept = [c for c in candidates if method == "greedy" or c.role != "rejected"]
     return kept or list(candidates)  # a job that was killed may have given no roles
 

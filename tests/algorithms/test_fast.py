@@ -7,10 +7,13 @@ import pytest
 
 from chimera.algorithms.edits import within_bounds
 from chimera.algorithms.fast import fast_search
-from chimera.algorithms.jobs import Job, Sample, Trial
+from chimera.algorithms.jobs import Job, Origin, Sample, Trial
+from chimera.algorithms.models import ARCHITECTURES, IMAGENET
 from chimera.algorithms.pace import Pace
+from chimera.algorithms.plan import plan
 from chimera.algorithms.screening import Screen
 from chimera.algorithms.starts import DESIGNS, random_design, reference, sized
+from chimera.algorithms.transfer import adapt, side
 from chimera.runtime.genome import Head
 from chimera.runtime.shapes import cost
 from tests.helpers import TASK, settings, small_genome
@@ -24,7 +27,7 @@ class Device:
 
     def __init__(self, seconds, pace=None, merit=lambda genome: 1.0):
         self.left, self.pace, self.merit = seconds, pace or Pace(), merit
-        self.trials, self.rounds, self.readings = {}, {None: 0}, {}
+        self.trials, self.rounds, self.readings = {}, {}, {}
 
     def clock(self, key):
         assert key not in self.readings
@@ -36,22 +39,31 @@ class Device:
             assert job.key not in self.trials
             step = self.pace.step_seconds(job.genome, job.budget.batch)
             self.left -= min(job.budget.steps * step, job.budget.seconds or 0) + self.pace.per_job
-            self.rounds[job.key] = self.rounds[job.parent] + bool(job.budget.steps)
+            self.rounds[job.key] = self.rounds.get(job.parent, 0) + bool(job.budget.steps)
             loss = self.merit(job.genome) * (1 + 0.2 / self.rounds[job.key])
             self.trials[job.key] = Trial(job, loss)
         return [self.trials[job.key] for job in jobs]
 
-    def search(self, rows, **given):
+    def search(self, rows, origins=(), **given):
         sample = Sample.everything(rows)
         return list(
-            fast_search(self.evaluate, self.clock, PHOTOS, 1000, sample, settings(**given), "b")
+            fast_search(
+                self.evaluate,
+                self.clock,
+                PHOTOS,
+                (500, 500),
+                sample,
+                settings(**given),
+                "b",
+                1,
+                origins,
+            )
         )[-1]
 
 
 def screen_with_parent(device):
-    screen = Screen(
-        device.evaluate, device.clock, settings(), Sample.everything(5000), 2, 100, 0, 0.98
-    )
+    brief = replace(plan(TASK, 5000, Pace(100), settings(), 1), trial_seconds=2, final_seconds=0)
+    screen = Screen(device.evaluate, device.clock, settings(), Sample.everything(5000), 100, brief)
     screen([Job("parent", small_genome(TASK))])
     return screen
 
@@ -111,7 +123,7 @@ def test_the_colony_finds_what_no_start_has():
         return sum(layer.type == "residual" for layer in genome.layers)
 
     device = Device(1200, merit=lambda genome: 0.8 ** blocks(genome))
-    colony = device.search(3000)
+    colony = device.search(3000, mutations={"residual": 1, "head": 1})
     assert not any(blocks(t.job.genome) for key, t in device.trials.items() if "design" in key)
     assert blocks(colony.archive[0].job.genome) >= 2
 
@@ -160,3 +172,53 @@ def test_a_finalist_that_fails_when_grown_is_tried_again_as_it_was():
 def test_large_images_are_resized_so_that_the_stem_stays_small():
     genome = reference(replace(TASK, shape=(3, 1024, 1024)), settings())
     assert genome.stem.kernel <= 4 and genome.resolution == (64, 64)
+
+
+RESNET = Origin("resnet18", adapt(ARCHITECTURES["resnet18"](IMAGENET), PHOTOS, settings()))
+
+
+@pytest.mark.parametrize(
+    ("pretrained_loss", "families"), [(0.4, {True}), (1, {True, False}), (3, {False})]
+)
+def test_the_starts_compete_and_close_ones_share_the_last_stage(pretrained_loss, families):
+    device = Device(600, merit=lambda genome: pretrained_loss if genome.pretrained else 1)
+    colony = device.search(1000, [RESNET], max_epochs=1000)
+    assert {trial.job.genome.pretrained for trial in colony.population} == families
+    assert (sum("design" in key for key in device.trials) == 3) == (families == {True})
+    assert -6 <= device.left < 60
+
+
+def test_fine_tuning_is_sized_to_the_time_and_refitted_only_on_few_rows():
+    def finalists(seconds, rows):
+        return [t.job for t in Device(seconds).search(rows, [RESNET], **{"from": "x"}).population]
+
+    (tuned, refit), (brief, _), [many] = (
+        finalists(600, 1000),
+        finalists(100, 1000),
+        finalists(600, 45_000),
+    )
+    assert side(tuned.genome) > max(side(brief.genome), side(many.genome))
+    assert 0 < tuned.genome.frozen < len(tuned.genome.layers)
+    assert refit.refit and refit.parent == tuned.key and len(refit.sample.rows) == 1500
+
+
+@pytest.mark.parametrize(
+    ("kind", "better"),
+    [
+        ("resolution", lambda genome, start: side(genome) < side(start)),
+        ("stride", lambda genome, start: 1 in (genome.layers[0].stride, genome.layers[1].stride)),
+        ("truncate", lambda genome, start: len(genome.layers) in (7, 9)),
+        ("freeze", lambda genome, start: genome.frozen == 0),
+    ],
+)
+def test_resolution_stride_depth_and_freezing_evolve(kind, better):
+    def merit(genome):
+        first = device.trials.get("b/from1")
+        return 0.5 if first and better(genome, first.job.genome) else 1
+
+    device = Device(2000, merit=merit)
+    colony = device.search(3000, [RESNET], mutations={kind: 1}, **{"from": "x"})
+    start = device.trials["b/from1"].job.genome
+    assert kind in settings().mutations and not better(start, start)
+    assert better(colony.archive[0].job.genome, start)
+    assert any(kind in device.trials[key].job.mutations for key in colony.accepted)

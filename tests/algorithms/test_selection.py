@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from chimera.algorithms import scores
 from chimera.algorithms.selection import greedy, prune
@@ -62,6 +63,17 @@ def test_a_flawless_validation_set_does_not_give_certainty():
 def test_calibration_error_is_the_gap_between_confidence_and_accuracy():
     probabilities = np.tile([0.9, 0.1], (10, 1))
     assert scores.calibration_error(probabilities, np.arange(10) % 2) == pytest.approx(0.4)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_auc_matches_scikit_learn_with_ties_and_absent_classes(seed):
+    [probabilities], targets = classifiers([1], seed=seed)
+    probabilities = probabilities.round(1)
+    for rows in (targets >= 0, targets != 1):
+        p, t = probabilities[rows], targets[rows]
+        areas = [roc_auc_score(t == label, p[:, label]) for label in np.unique(t)]
+        assert scores.auc(p, t) == pytest.approx(np.mean(areas))
+    assert scores.auc(probabilities, 0 * targets) is None
 
 
 def brute_force(task, votes, predictions, targets, subset):

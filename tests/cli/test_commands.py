@@ -15,7 +15,7 @@ from tests.helpers import bands, invoke, run_json, run_process
     [
         ("gaggle --data absent.npz", "No data at"),
         ("gaggle --time-limit soon", "90s"),
-        ("gaggle --from alexnet", "scratch"),
+        ("gaggle --from resnet19", "scratch"),
         ("gaggle --device cuda:99", "no device"),
         ("gaggle --max-params 3", "No network"),
         ("gaggle --config absent.toml", "absent.toml"),

@@ -14,14 +14,14 @@ from PIL import Image
 from chimera.data.dataset import SPLITS
 from chimera.data.load import prepare, read
 from chimera.errors import InputError
-from tests.helpers import SHARED, bands
+from tests.helpers import SHARED, bands, settings
 
 IMAGES, LABELS = bands(60)
 
 
 def load(tmp_path, options=None, **arrays):
     np.savez(tmp_path / "data.npz", **arrays)
-    return prepare(read(str(tmp_path / "data.npz")), **options or {})
+    return prepare(read(str(tmp_path / "data.npz")), settings(**options or {}))
 
 
 def sizes(data):
@@ -53,8 +53,8 @@ def test_given_splits_stay_and_share_one_map_of_names(tmp_path):
 
 def test_the_labels_type_decides_the_task_unless_told(tmp_path):
     assert load(tmp_path, x=IMAGES, y=LABELS * 1.0).task.kind == "regression"
-    assert load(tmp_path, {"kind": "regression"}, x=IMAGES, y=LABELS).task.kind == "regression"
-    told = load(tmp_path, {"kind": "classification"}, x=IMAGES, y=LABELS * 1.0)
+    assert load(tmp_path, {"task": "regression"}, x=IMAGES, y=LABELS).task.kind == "regression"
+    told = load(tmp_path, {"task": "classification"}, x=IMAGES, y=LABELS * 1.0)
     assert told.task.names == ("0", "1", "2")
 
 
@@ -63,7 +63,7 @@ def test_splits_are_disjoint_stratified_and_keep_each_class_in_training(tmp_path
     rng = np.random.default_rng(seed)
     counts = np.array([1, *rng.integers(2, 80, rng.integers(2, 6))])
     labels = rng.permutation(np.repeat(np.arange(len(counts)), counts))
-    data = load(tmp_path, {"seed": seed}, x=rng.random((len(labels), 2, 2)), y=labels)
+    data = load(tmp_path, {"split_seed": seed}, x=rng.random((len(labels), 2, 2)), y=labels)
     assert sorted(np.concatenate(list(data.rows.values()))) == list(range(len(labels)))
     assert len(set(data.targets_of("train"))) == len(counts)
     share = len(data.rows["test"]) / len(labels)
@@ -78,7 +78,7 @@ def test_shares_and_the_split_seed(tmp_path):
         0,
     ]
     digests = [
-        load(tmp_path, {"seed": seed}, x=IMAGES, y=LABELS).digest("val") for seed in (0, 0, 1)
+        load(tmp_path, {"split_seed": seed}, x=IMAGES, y=LABELS).digest("val") for seed in (0, 0, 1)
     ]
     assert digests[0] == digests[1] != digests[2]
 
@@ -153,7 +153,7 @@ def test_parquet_with_class_names_and_splits(tmp_path):
     write_parquet(tmp_path / "train-0.parquet", IMAGES[:20], LABELS[:20])
     write_parquet(tmp_path / "train-1.parquet", IMAGES[20:50], LABELS[20:50])
     write_parquet(tmp_path / "validation-0.parquet", IMAGES[50:], LABELS[50:])
-    data = prepare(read(str(tmp_path)), test_share=0)
+    data = prepare(read(str(tmp_path)), settings(test_share=0))
     assert data.task.names == ("zebra", "ant", "moth") and sizes(data) == [50, 10, 0]
     assert (data.images[..., 0] == IMAGES).all() and (data.targets == LABELS).all()
     write_parquet(tmp_path / "test-0.parquet", IMAGES[:2], [-1, -1])

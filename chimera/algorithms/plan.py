@@ -1,0 +1,58 @@
+"""How a fast search divides its time."""
+
+import math
+from dataclasses import dataclass
+
+from chimera.algorithms.pace import Pace
+from chimera.algorithms.starts import reference
+from chimera.config import Settings
+from chimera.runtime.task import Task
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How one search spends its time."""
+
+    reserve: float  # the time that belongs to later searches
+    seconds: float
+    final_seconds: float
+    trial_seconds: float
+    trial_images: float  # a start is as large as it can be while it sees this many in a trial
+    starts: int
+    population: int
+    final_epochs: float  # what the last stage can give the smallest network
+    # Brief trials flatter shallow networks, and those of under half an epoch most of all. To win, a
+    # loss must be below these shares of its rival's.
+    child_margin: float  # against the child's control
+    design_margin: float  # against the first design's line
+
+
+def plan(task: Task, rows: int, pace: Pace, settings: Settings, searches_left: int) -> Plan:
+    """The more often the time lets a network see the data, the more of it the search gets."""
+    yardstick = reference(task, settings)
+    per_second = pace.images(yardstick, 60) / 60
+    if pace.left is None:
+        total = 4 * settings.max_epochs * rows / per_second
+    else:
+        total = max(pace.left, 0.1) / searches_left
+    epochs = total * per_second / rows
+    searching = total * min(max((epochs - 12) / 220, 0.07), 0.45)
+    trials = max(4, min(3.6 * math.sqrt(searching), searching * per_second / (rows / 8)))
+    seconds = max(searching / trials - pace.per_job, searching / trials / 2)
+    # While each trial still meets new images, slots differ more by their turns than by merit.
+    glimpse = seconds * per_second < rows / 2
+    population = settings.population or (
+        1 if glimpse else min(max(round(math.sqrt(trials) / 2), 2), 8)
+    )
+    return Plan(
+        reserve=total * (searches_left - 1),
+        seconds=total,
+        final_seconds=total - searching,
+        trial_seconds=seconds,
+        trial_images=min(seconds * per_second, 70 * (seconds * per_second) ** 0.5),
+        starts=max(population, min(max(round(1.7 * math.sqrt(trials)), 7), round(trials) - 1)),
+        population=population,
+        child_margin=0.9 if glimpse else 0.98,
+        design_margin=0.75 if glimpse else 0.9,
+        final_epochs=(total - searching) * per_second / rows,
+    )

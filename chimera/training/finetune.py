@@ -1,0 +1,109 @@
+"""What fine-tuning adds to the tuned trainer: its optimiser, and work on frozen layers."""
+
+import math
+import time
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from chimera.algorithms.jobs import Budget, Sample
+from chimera.runtime.network import Network
+from chimera.runtime.shapes import head_input, shapes
+from chimera.training.augment import MIRRORS, augment
+from chimera.training.device import autocast
+from chimera.training.feed import Feed
+from chimera.training.infer import chunk_rows
+
+PEAK_RATE = 0.02  # a step, as a share of the tensor's typical weight
+_VECTOR_SIZE = 0.1  # stands for the typical weight of a bias or of batch norm
+_UNNORMALISED_SHARE = 1 / 4
+_DECAY = 0.05
+_LOGIT_SCALE = 5.0  # from a regression on one-hot targets to logits
+_MOST_FEATURES = 2**25
+_CACHE_VALUES = 2**28
+
+
+class RelativeAdam:
+    """AdamW whose step is in proportion to each tensor's size.
+
+    Published networks differ tenfold in the scale of their weights, so no one rate suits them all.
+    """
+
+    def __init__(self, network: Network) -> None:
+        normalised = any(isinstance(module, nn.BatchNorm2d) for module in network.modules())
+        groups = []
+        for weight in (p for p in network.parameters() if p.requires_grad):
+            size = _VECTOR_SIZE
+            if weight.ndim > 1:
+                size = max(float(weight.detach().std()), 0.3 / math.sqrt(weight[0].numel()))
+            groups.append({"params": [weight], "size": size * (normalised or _UNNORMALISED_SHARE)})
+        self.adam = torch.optim.AdamW(groups, weight_decay=_DECAY, fused=True)
+
+    def step(self, rate: float) -> None:
+        for group in self.adam.param_groups:
+            group["lr"] = rate * group["size"]
+        self.adam.step()
+
+
+@torch.no_grad()
+def fit_output(network: Network, feed: Feed, sample: Sample, count: int, deadline: float) -> int:
+    """Solve for the output layer by ridge regression on up to `count` rows. Returns how many.
+
+    Each row goes through the network once, and leave-one-out error chooses the penalty.
+    """
+    from sklearn.linear_model import RidgeCV  # slow to import
+
+    count = min(count, 8192, _MOST_FEATURES // math.prod(head_input(network.genome)))
+    picks = torch.randperm(len(sample.rows))[: max(2, count)].numpy()
+    rows, chunks = torch.from_numpy(sample.rows[picks]).to(feed.device), []
+    network.eval()
+    for chunk in rows.split(max(2, chunk_rows(network, feed.device))):
+        with autocast(feed.device):
+            features = network.head[:-1](network.later(network.earlier(feed.pixels(chunk))))
+        chunks.append(features.flatten(1).float().cpu())
+        if time.monotonic() > deadline:
+            break
+    x = torch.cat(chunks).nan_to_num().double()
+    y = feed.targets[rows[: len(x)]].cpu()
+    if feed.task.classifies:
+        y = _LOGIT_SCALE * nn.functional.one_hot(y, network.genome.outputs)
+    spread = x.std(0) + x.std(0).mean() + 1e-12  # a nearly dead feature must not be magnified
+    weights = None if sample.weights is None else sample.weights[picks[: len(x)]]
+    ridge = RidgeCV(x.shape[1] * np.geomspace(1e-3, 10, 9))
+    ridge.fit((x / spread).numpy(), y.double().numpy(), weights)
+    output = network.head[-1]
+    output.weight.copy_((torch.from_numpy(ridge.coef_) / spread).view(output.weight.shape))
+    output.bias.copy_(torch.as_tensor(ridge.intercept_))
+    return len(x)
+
+
+@torch.no_grad()
+def frozen_outputs(
+    network: Network, feed: Feed, sample: Sample, budget: Budget
+) -> Callable[[Tensor, Tensor], Tensor] | None:
+    """The frozen layers' outputs by place in the sample and turn, if keeping them pays.
+
+    It does when every view of an image is a mirrored one, each is needed again, and all fit.
+    """
+    genome, count = network.genome, len(sample.rows)
+    views = 2 ** len(genome.augment)
+    if (
+        not genome.frozen
+        or not set(genome.augment) <= set(MIRRORS)
+        or budget.steps * budget.batch < 3 * views * count
+        or views * count * math.prod(shapes(genome)[genome.frozen]) > _CACHE_VALUES
+    ):
+        return None
+    rows = torch.from_numpy(sample.rows).to(feed.device)
+    shape = (views, count, *shapes(genome)[genome.frozen])
+    kept = torch.empty(shape, dtype=torch.bfloat16, device=feed.device)
+    step = chunk_rows(network, feed.device)
+    for view in range(views):
+        for start in range(0, count, step):
+            chunk = rows[start : start + step]
+            images = augment(feed.pixels(chunk), genome.augment, torch.full_like(chunk, view))
+            with autocast(feed.device):
+                kept[view, start : start + step] = network.earlier(images)
+    return lambda picks, turns: kept[turns % views, picks].float()

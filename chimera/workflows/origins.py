@@ -1,0 +1,132 @@
+"""Resolve `--from` and `--pretrained` to networks with weights, and the split that suits them."""
+
+import logging
+from dataclasses import dataclass, replace
+
+import safetensors.torch
+
+from chimera.algorithms.jobs import Origin
+from chimera.algorithms.models import ARCHITECTURES
+from chimera.algorithms.transfer import adapt, allowed_cuts
+from chimera.config import Settings
+from chimera.data.dataset import SPLITS, Dataset, Source
+from chimera.data.load import prepare
+from chimera.errors import InputError
+from chimera.execution.worker import Parent
+from chimera.runtime.shapes import input_channels
+from chimera.tracking.candidates import Candidate
+from chimera.tracking.lineage import is_logged, networks_of
+from chimera.tracking.models import read_weights
+from chimera.tracking.runs import read_settings, read_truth
+from chimera.tracking.store import open_store
+from chimera.training.pretrained import for_new_data, normalisation
+from chimera.training.sources import DownloadError, load_pretrained
+
+log = logging.getLogger(__name__)
+_SPLIT_SETTINGS = ("task", "val_share", "test_share", "split_seed")
+_DEFAULT, _DEFAULT_ABOVE = "resnet18", 16  # pixels
+_MOST_MEMBERS = 4  # of an ensemble, the heaviest votes first
+
+
+@dataclass(frozen=True)
+class Starts:
+    """A job's data and settings as its origins leave them, and those origins' weights by key."""
+
+    data: Dataset
+    settings: Settings
+    origins: tuple[Origin, ...]
+    parents: dict[str, Parent]
+
+
+def resolve_starts(source: Source, settings: Settings, searches: bool) -> Starts:
+    """For a search `--from` names the starts, and otherwise `--model` does, with `--pretrained`."""
+    if searches:
+        references = [name for name in settings.start or () if name != "scratch"]
+    else:
+        references = [settings.model] if settings.pretrained else []
+    logged = {
+        name: networks_of(open_store(create=False), name)[:_MOST_MEMBERS]
+        for name in references
+        if name.lower() not in ARCHITECTURES and is_logged(name)
+    }
+    data, settings, same = _split(source, settings, [c for cs in logged.values() for c in cs])
+    found: list[tuple[Origin, Parent]] = []
+    for name in references:
+        if name in logged:
+            found += [_logged(c, c.job_run in same, data, settings) for c in logged[name]]
+        else:
+            found.append(_pretrained(name, data, settings))
+    if searches and settings.start is None:
+        found = _default(data, settings)
+        settings = settings.model_copy(update={"start": ("scratch", _DEFAULT)[: 1 + len(found)]})
+    for origin, _ in found:
+        if searches and not allowed_cuts(origin.genome, settings):
+            raise InputError(
+                f"No part of {origin.key} keeps the bounds. Raise --max-params or --max-mflops, "
+                "or loosen the bounds on depth, kernels and channels."
+            )
+    origins = tuple(dict.fromkeys(origin for origin, _ in found))
+    return Starts(data, settings, origins, {origin.key: parent for origin, parent in found})
+
+
+def _default(data: Dataset, settings: Settings) -> list[tuple[Origin, Parent]]:
+    if settings.recipe == "paper" or min(data.task.shape[1:]) <= _DEFAULT_ABOVE:
+        return []
+    try:
+        origin, parent = _pretrained(_DEFAULT, data, settings)
+    except DownloadError as error:
+        log.warning("The search starts from scratch alone. %s", error)
+        return []
+    return [(origin, parent)] if allowed_cuts(origin.genome, settings) else []
+
+
+def _split(
+    source: Source, settings: Settings, candidates: list[Candidate]
+) -> tuple[Dataset, Settings, set[str]]:
+    """The split of a job that had this same data, if there is one, and all such jobs."""
+    chosen, same = None, set[str]()
+    for run in dict.fromkeys(candidate.job_run for candidate in candidates):
+        stored = read_settings(open_store(), run)
+        theirs = settings.model_copy(update={key: stored[key] for key in _SPLIT_SETTINGS})
+        truth = read_truth(open_store(), run)
+        try:
+            data = prepare(source, theirs)
+        except InputError:  # that job's task or shares do not suit this data, so it had other data
+            continue
+        if data.digest(*SPLITS) != truth.digest:
+            continue
+        if chosen and chosen[0].digest(*SPLITS) != truth.digest:
+            raise InputError(
+                "These models split this data differently, so each has trained on the other's "
+                "validation rows. Give --from only models that share a split."
+            )
+        chosen = data, theirs
+        same.add(run)
+    if chosen is None:
+        return prepare(source, settings), settings, same
+    log.info("This is the starting model's own data, so its split is used again.")
+    return *chosen, same
+
+
+def _pretrained(name: str, data: Dataset, settings: Settings) -> tuple[Origin, Parent]:
+    source = load_pretrained(name)
+    genome = adapt(source.genome, data.task, settings)
+    weights = for_new_data(source.weights, source.genome, genome)
+    if input_channels(genome) == 3:  # other channels are standardised, which comes to much the same
+        weights |= normalisation(source.mean, source.std, data.images[data.rows["train"][:256]])
+    content = safetensors.torch.save({key: value.contiguous() for key, value in weights.items()})
+    return Origin(name, genome), Parent(content)
+
+
+def _logged(
+    candidate: Candidate, same_data: bool, data: Dataset, settings: Settings
+) -> tuple[Origin, Parent]:
+    key, genome = f"models:/{candidate.model_id}", candidate.genome
+    content = read_weights(open_store(), candidate.model_id)
+    if same_data:
+        if settings.augment != "auto":
+            genome = replace(genome, augment=settings.fixed_augment)
+        return Origin(key, genome, ready=True), Parent(content, candidate.trial.lr_bounds)
+    adapted = adapt(genome, data.task, settings)
+    weights = for_new_data(safetensors.torch.load(content), genome, adapted)
+    return Origin(key, adapted), Parent(safetensors.torch.save(weights))
