@@ -63,7 +63,7 @@ def _weigh(members: list[Trial], evidence: Evidence, settings: Settings, prune: 
     if not prune:
         return Ensemble(tuple(members), VOTES[settings.vote](*scored))
     costs = [mflops(member.job.genome) for member in members]
-    kept, votes = SELECTIONS[settings.selection](*scored, costs, settings)
+    kept, votes = SELECTIONS[settings.selection](*scored, costs, settings, ())
     return Ensemble(tuple(members[index] for index in kept), votes)
 
 

@@ -17,7 +17,7 @@ from chimera.algorithms.jobs import (
     rng_for,
 )
 from chimera.algorithms.pace import Clock, Pace
-from chimera.algorithms.plan import Plan, plan
+from chimera.algorithms.plan import LEAST_STARTS, Plan, plan
 from chimera.algorithms.screening import Screen
 from chimera.algorithms.search import Colony, search
 from chimera.algorithms.starts import designs, sized
@@ -27,12 +27,14 @@ from chimera.runtime.genome import Genome
 from chimera.runtime.task import Task
 
 _UNTIMED_ITERATIONS = 2
+_SETTLED_TRIALS = 4
 _EPOCHS_EACH, _LEAST_IMAGES = 32, 40_000  # what a finalist needs before there is another
+_MANY_ROWS = 3000  # beyond this it needs more, since it grows with the data
 _TUNING_SHARE = 0.9  # of the time, once only pretrained networks are left
 _FIRST_DESIGNS = 3  # these meet the pretrained networks before any more are tried
 # A brief trial understates a pretrained network, since it trains only the output layer. A family
-# stays in the running while its loss is within this factor of the other's.
-_SCRATCH_STAYS, _PRETRAINED_STAYS = 1.35, 1.6
+# stays in the running while its loss is within this factor of the other's, chance aside.
+_SCRATCH_STAYS, _PRETRAINED_STAYS = 1.2, 1.4
 
 
 def fast_search(
@@ -51,7 +53,7 @@ def fast_search(
     `held_out` counts the validation and the test rows, which take time to score.
     """
     pace, scored_rows = clock(f"{key}/plan"), sum(held_out)
-    budget = plan(task, len(sample.rows), pace, settings, searches_left)
+    budget = plan(task, len(sample.rows), held_out[0], pace, settings, searches_left)
     screen = Screen(evaluate, clock, settings, sample, scored_rows, budget)
     genomes: Iterator[Genome] = iter(())
     if settings.from_scratch:
@@ -61,7 +63,7 @@ def fast_search(
         screen(_origin_jobs(origins, allowance, budget, sample, settings, key))
         genomes, first = itertools.tee(genomes)
         _try_designs(screen, first, _FIRST_DESIGNS, sample, key)
-        if not _families(list(screen.trials.values()))[1]:
+        if not _families(list(screen.trials.values()), budget)[1]:
             genomes = iter(())
             budget = screen.plan = replace(
                 budget,
@@ -73,7 +75,7 @@ def fast_search(
         yield colony
     starts = [trial for trial in screen.trials.values() if "/from" in trial.job.key]
     survivors = list(dict.fromkeys([*(colony.networks or screen.trials.values()), *starts]))
-    tuned, scratch = _families(_ranked(survivors, screen, budget, key))
+    tuned, scratch = _families(_ranked(survivors, screen, budget, key), budget)
     if tuned and scratch and settings.members == 1:
         tuned, scratch = (tuned, []) if tuned[0].val_loss < scratch[0].val_loss else ([], scratch)
     for family in filter(None, (tuned, scratch)):  # selection can then fall back on the leader
@@ -82,7 +84,7 @@ def fast_search(
         )
     finals = Finals(evaluate, clock, settings, sample, *held_out, budget.reserve)
     trained: list[Trial] = []
-    for trial in _finalists(finals, tuned, scratch, budget, key):
+    for trial in _finalists(finals, tuned, scratch, screen.plan, key):
         trained.append(trial)
         yield Colony(tuple(trained), (*tuned, *scratch), colony.accepted)
 
@@ -98,19 +100,20 @@ def _finalists(
         yield from replace(finals, reserve=reserve).fine_tune(tuned, key)
     if scratch:
         # With nothing to augment, a long training only overfits, and more members are worth more.
-        epochs = _EPOCHS_EACH / (1 if scratch[0].job.genome.augment else 2)
+        augments = scratch[0].job.genome.augment or settings.augment == "auto"
+        epochs = _EPOCHS_EACH * max(rows / _MANY_ROWS, 1) ** 0.4 / (1 if augments else 3)
         count = int(share * budget.final_epochs / max(epochs, _LEAST_IMAGES / rows))
         yield from finals.run(scratch, min(max(count, settings.min_members), settings.members), key)
 
 
-def _families(trials: list[Trial]) -> tuple[list[Trial], list[Trial]]:
+def _families(trials: list[Trial], budget: Plan) -> tuple[list[Trial], list[Trial]]:
     """The pretrained networks and the others, without a family that is clearly behind."""
     tuned = [t for t in trials if t.job.genome.pretrained and not t.failure]
     scratch = [t for t in trials if not t.job.genome.pretrained and not t.failure]
     first, second = (min((t.val_loss for t in ts), default=math.inf) for ts in (tuned, scratch))
     return (
-        tuned if first <= _PRETRAINED_STAYS * second else [],
-        scratch if second <= _SCRATCH_STAYS * first else [],
+        tuned if first <= _PRETRAINED_STAYS * budget.chance * second else [],
+        scratch if second <= _SCRATCH_STAYS * budget.chance * first else [],
     )
 
 
@@ -167,8 +170,17 @@ def explore(
     key: str,
 ) -> Iterator[Colony]:
     """Try each start once. The best found the colony, which runs until its time is up."""
-    _try_designs(screen, genomes, budget.starts, sample, key)
-    tuned, scratch = _families(list(screen.trials.values()))
+    genomes, first = itertools.tee(genomes)
+    _try_designs(screen, first, min(budget.starts, LEAST_STARTS), sample, key)
+    leaders = _ranked(list(screen.trials.values()), screen, budget, key)
+    usual = leaders and leaders[0].job.key == f"{key}/design1"
+    if budget.glimpse and usual and leaders[0].val_loss < budget.learnt_loss:
+        # The usual design suits the data, which is ample, so training pays more than searching.
+        screen.hurry(_SETTLED_TRIALS, f"{key}/settled")
+        genomes = first
+    else:
+        _try_designs(screen, genomes, budget.starts, sample, key)
+    tuned, scratch = _families(list(screen.trials.values()), budget)
     founders = _ranked(tuned + scratch, screen, budget, key)
     if not founders:
         return

@@ -31,6 +31,11 @@ def loss(task: Task, predictions: Array, targets: Array, delta: float) -> float:
     return float(row_losses(task, predictions, targets, delta).mean())
 
 
+def chance_factor(rows: int) -> float:
+    """By about this factor, two equally good networks' losses on so many rows can differ."""
+    return float(np.exp(3 / np.sqrt(rows)))
+
+
 def fit_temperature(probabilities: Array, targets: Array) -> float:
     """The temperature of least cross-entropy (Guo et al., 2017).
 

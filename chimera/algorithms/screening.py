@@ -64,6 +64,13 @@ class Screen:
             self.trials |= {trial.job.key: trial for trial in self._evaluate(phase)}
         return [self._winner(job) for job in jobs]
 
+    def hurry(self, trials: int, key: str) -> None:
+        """Leave time for only so many more trials, and give the rest to the last stage."""
+        pace, plan = self._clock(key), self.plan
+        if pace.left is not None:
+            rest = pace.left - plan.reserve - trials * (plan.trial_seconds + pace.per_job)
+            self.plan = replace(plan, final_seconds=max(plan.final_seconds, rest))
+
     def founder(self, trial: Trial) -> str:
         """The key of the start that this trial descends from."""
         while trial.job.parent in self.trials:

@@ -13,11 +13,15 @@ from chimera.errors import InputError
 from chimera.runtime.task import Task
 from chimera.runtime.votes import TINY, Array, Votes
 
-# Takes members x rows x outputs predictions, the targets and each member's MFLOPs.
-Selection = Callable[[Task, Array, Array, Sequence[float], Settings], tuple[list[int], Votes]]
+# Takes members x rows x outputs predictions, the targets, each member's MFLOPs, the settings, and
+# the positions of the members that were trained in full.
+Selection = Callable[
+    [Task, Array, Array, Sequence[float], Settings, Sequence[int]], tuple[list[int], Votes]
+]
 
 BAGS = 8
 GREEDY_ROUNDS = 12
+PRIOR_ROWS = 100  # an even vote of the finalists counts as much as so many validation rows
 LEAST_WEIGHT = 0.04  # a lighter member costs as much as any other, and changes almost nothing
 
 
@@ -40,7 +44,12 @@ def _affordable(order: list[int], costs: Sequence[float], settings: Settings) ->
 
 
 def prune(
-    task: Task, predictions: Array, targets: Array, costs: Sequence[float], settings: Settings
+    task: Task,
+    predictions: Array,
+    targets: Array,
+    costs: Sequence[float],
+    settings: Settings,
+    finalists: Sequence[int] = (),
 ) -> tuple[list[int], Votes]:
     """The paper's pruning: drop the worst member until a drop would make the ensemble worse."""
 
@@ -56,23 +65,41 @@ def prune(
     return kept, votes(kept)
 
 
+def _prior(losses: Array, finalists: list[int], rows: int) -> Array:
+    """Equal counts for the finalists that chance could have put behind the best of them."""
+    counts = np.zeros(len(losses))
+    if finalists:
+        limit = losses[finalists].min() * scores.chance_factor(rows)
+        close = [member for member in finalists if losses[member] <= limit]
+        counts[close] = GREEDY_ROUNDS * PRIOR_ROWS / rows / len(close)
+    return counts
+
+
 def greedy(
-    task: Task, predictions: Array, targets: Array, costs: Sequence[float], settings: Settings
+    task: Task,
+    predictions: Array,
+    targets: Array,
+    costs: Sequence[float],
+    settings: Settings,
+    finalists: Sequence[int] = (),
 ) -> tuple[list[int], Votes]:
     """Forward selection with replacement (Caruana et al., 2004), then temperature scaling.
 
     It is bagged over the rows, not over the members: most of a search's networks are brief
-    trials, and a bag that held only those would have to choose among them.
+    trials, and a bag that held only those would have to choose among them. On few rows one
+    of those trials will be best by luck, so each bag starts with the finalists in it.
     """
     if task.classifies:  # cross-entropy reads only the true class's probability
         values = predictions[:, np.arange(len(targets)), targets]
     else:
         values = predictions - targets
-    rng, counts = np.random.default_rng(0), np.zeros(len(values))
     too_costly = np.array(costs) > (settings.max_mflops or math.inf)
+    own = scores.row_losses(task, predictions, targets, settings.huber_delta).mean(1)
+    prior = _prior(own, [member for member in finalists if not too_costly[member]], len(targets))
+    rng, counts = np.random.default_rng(0), BAGS * prior
     for _ in range(BAGS):
         bag = values[:, rng.integers(len(targets), size=len(targets))].reshape(len(values), -1)
-        total = np.zeros(bag.shape[1])
+        total = prior @ bag
         for _ in range(GREEDY_ROUNDS):
             losses = -np.log(total + bag + TINY) if task.classifies else np.abs(total + bag)
             best = np.where(too_costly, np.inf, losses.mean(1)).argmin()

@@ -83,7 +83,9 @@ def eligible(candidates: Sequence[Candidate], method: str) -> list[Candidate]:
 def select(pool: Pool, truth: Truth, settings: Settings) -> tuple[Pool, Votes]:
     costs = [candidate.metrics["mflops"] for candidate in pool.candidates]
     targets = truth.val[: pool.val.shape[1]]
-    kept, votes = SELECTIONS[settings.selection](truth.task, pool.val, targets, costs, settings)
+    finalists = [at for at, c in enumerate(pool.candidates) if c.role == "population"]
+    method = SELECTIONS[settings.selection]
+    kept, votes = method(truth.task, pool.val, targets, costs, settings, finalists)
     return pool.take(kept), votes
 
 

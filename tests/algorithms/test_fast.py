@@ -62,7 +62,8 @@ class Device:
 
 
 def screen_with_parent(device):
-    brief = replace(plan(TASK, 5000, Pace(100), settings(), 1), trial_seconds=2, final_seconds=0)
+    whole = plan(TASK, 5000, 500, Pace(100), settings(), 1)
+    brief = replace(whole, trial_seconds=2, final_seconds=0)
     screen = Screen(device.evaluate, device.clock, settings(), Sample.everything(5000), 100, brief)
     screen([Job("parent", small_genome(TASK))])
     return screen
@@ -126,6 +127,18 @@ def test_the_colony_finds_what_no_start_has():
     colony = device.search(3000, mutations={"residual": 1, "head": 1})
     assert not any(blocks(t.job.genome) for key, t in device.trials.items() if "design" in key)
     assert blocks(colony.archive[0].job.genome) >= 2
+
+
+@pytest.mark.parametrize(
+    ("usual", "other", "settles"), [(0.5, 0.5, True), (0.5, 0.2, False), (1, 1, False)]
+)
+def test_on_ample_data_the_search_is_brief_if_the_usual_design_works(usual, other, settles):
+    fast = Pace(per_module=6e-4, per_work=5e-12)
+    device = Device(600, fast, lambda genome: other if genome.stem.coordinates else usual)
+    colony = device.search(45_000)
+    assert (device.readings["b/final1"].left > 530) == settles
+    assert len(colony.population) == 1 and device.left < 10
+    assert any("employed" in key for key in device.trials)
 
 
 def test_recorded_readings_and_trials_replay_the_search():

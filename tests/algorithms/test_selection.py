@@ -54,6 +54,16 @@ def test_greedy_is_calibrated_on_rows_that_it_never_saw():
     assert scores.calibration_error(votes.combine(unseen), targets[5000:]) < 0.02
 
 
+def test_on_few_rows_greedy_leans_on_the_finalists_and_on_many_it_does_not():
+    def finalists_share(rows):
+        predictions, targets = classifiers([1.5, 1.5, -1, *[2] * 8], rows)
+        kept, votes = greedy(TASK, predictions, targets, [1.0] * 11, paper(), [0, 1, 2])
+        assert 2 not in kept  # no luck explains a loss like that
+        return votes.weights[np.array(kept) < 2, 0].sum()
+
+    assert finalists_share(50) > 0.6 > 0.1 > finalists_share(3000)
+
+
 def test_a_flawless_validation_set_does_not_give_certainty():
     targets = np.arange(30) % 3
     probabilities = softmax(2.0 * np.eye(3)[targets])
