@@ -21,7 +21,7 @@ from chimera.runtime.shapes import (
 from chimera.runtime.task import Task
 
 SIDES = (32, 48, 64, 80, 96, 112, 128, 144, 160, 192, 224, 288, 384)
-_MOST_ENLARGED = 5
+_MOST_ENLARGED = 7
 _GOOD_SIDE = 64  # below this, a network gives up epochs sooner than pixels
 _EARLY_WEIGHTS = 0.02
 
@@ -76,8 +76,11 @@ def thawed(genome: Genome) -> Genome:
 
 
 def wanted_images(rows: int) -> float:
-    """What fine-tuning needs to see: eight epochs of 1,000 rows, and one of 64,000."""
-    return math.sqrt(64_000 * rows)
+    """What fine-tuning needs to see: four epochs of 1,000 rows, and one of 40,000.
+
+    That is little, because time spent on resolution gains more than time spent on epochs.
+    """
+    return 4000 * (rows / 1000) ** 0.625
 
 
 def _smaller(genome: Genome) -> Iterator[Genome]:

@@ -16,8 +16,8 @@ from chimera.training.device import autocast
 from chimera.training.feed import Feed
 from chimera.training.infer import chunk_rows
 
-PEAK_RATE = 0.02  # a step, as a share of the tensor's typical weight
-_VECTOR_SIZE = 0.1  # stands for the typical weight of a bias or of batch norm
+PEAK_RATE = 0.007  # a step, as a share of the tensor's typical weight
+_VECTOR_SIZE = 0.3  # stands for the typical weight of a bias or of batch norm
 _UNNORMALISED_SHARE = 1 / 4
 _DECAY = 0.05
 _LOGIT_SCALE = 5.0  # from a regression on one-hot targets to logits
