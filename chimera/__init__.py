@@ -1,10 +1,14 @@
 """Chimera evolves convolutional networks and boosts them into ensembles.
 
-The public surface is the command line, the registry's names and the logged models' `predict`.
-Every module in this package is internal.
+The public surface is the command line, the registry's names, the logged models' `predict`, and the
+names in `__all__`. Every module in this package is internal.
 """
 
 import os
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from chimera.estimator import GaggleClassifier, GaggleRegressor
 
 # MLflow reads these when it is imported, and would otherwise go to the network.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -14,4 +18,13 @@ os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
 
 __version__ = "0.1.0"
-__all__ = ["__version__"]
+__all__ = ["GaggleClassifier", "GaggleRegressor", "__version__"]
+
+
+def __getattr__(name: str) -> Any:
+    """The estimators bring torch and MLflow with them, so they are imported on first use."""
+    if name not in __all__:
+        raise AttributeError(f"module 'chimera' has no attribute {name!r}")
+    from chimera import estimator
+
+    return getattr(estimator, name)

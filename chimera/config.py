@@ -25,6 +25,7 @@ from chimera.runtime.task import Kind
 
 AUGMENTATIONS = ("hflip", "vflip", "transpose", "shift", "far-shift", "warp", "cutout", "noise")
 Share = Annotated[float, Field(ge=0, le=1)]
+Side = Annotated[int, Field(ge=1, le=8192)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 # What each recipe changes. None, in the fast recipe, means that the time limit decides.
@@ -59,6 +60,7 @@ RECIPES: dict[str, dict[str, Any]] = {
             "truncate": 0.8,
             "stride": 0.6,
             "freeze": 0.6,
+            "tiles": 0.3,  # only for a network that reads tiles
         },
     },
 }
@@ -86,7 +88,20 @@ class Settings(BaseModel):
     promote: bool | None = None
     model: str = "lenet5"
     pretrained: bool = False
+    metric: Literal["accuracy", "balanced_accuracy", "auc", "loss", "mae"] | None = None
+    repeats: Annotated[int, Field(ge=1, le=100)] = 1
+    repeat: PositiveInt | None = None
     start: Annotated[tuple[str, ...], Field(min_length=1)] | None = Field(None, alias="from")
+
+    # Reading the data
+    image_size: tuple[Side, Side] | None = None
+    skip_bad: bool = False
+    group_by: str | None = None
+    path_column: str | None = None
+    label_column: str | None = None
+    target_column: tuple[str, ...] | None = None
+    group_column: str | None = None
+    split_column: str | None = None
 
     # The search
     population: PositiveInt | None = None
@@ -168,10 +183,34 @@ class Settings(BaseModel):
             raise ValueError(f"give auto, none, or some of {', '.join(AUGMENTATIONS)}")
         return tuple(sorted(set(names)))
 
-    @field_validator("layer_types", mode="before")
+    @field_validator("layer_types", "target_column", mode="before")
     @classmethod
     def _parse_list(cls, value: Any) -> Any:
-        return _as_list(value)
+        return value and [name for item in _as_list(value) for name in _as_list(item)]
+
+    @field_validator("metric", mode="before")
+    @classmethod
+    def _parse_metric(cls, value: Any) -> Any:
+        name = re.sub(r"[ -]", "_", str(value).lower()).removeprefix("roc_")
+        return None if value is None or name == "auto" else name
+
+    @field_validator("image_size", mode="before")
+    @classmethod
+    def _parse_size(cls, value: Any) -> Any:
+        if value is None or isinstance(value, list | tuple):
+            return value
+        if not (found := re.fullmatch(r"(\d+)(?: *[x,\xd7] *(\d+))?", str(value).lower())):
+            raise ValueError("write a side such as 224, or height and width such as 128x512")
+        return int(found[1]), int(found[2] or found[1])
+
+    @field_validator("group_by")
+    @classmethod
+    def _check_pattern(cls, value: str | None) -> str | None:
+        try:
+            re.compile(value or "")
+        except re.error as error:
+            raise ValueError(f"it is no regular expression ({error})") from error
+        return value
 
     @field_validator("start", mode="before")
     @classmethod
@@ -203,6 +242,10 @@ class Settings(BaseModel):
                 raise ValueError(f"min_{bound} is above max_{bound}")
         if (self.val_share or 0) + (self.test_share or 0) >= 1:
             raise ValueError("val_share and test_share leave no rows for training")
+        if (self.test_share or 0) * self.repeats > 1:
+            raise ValueError("test splits do not overlap, so test_share is at most 1 / repeats")
+        if (self.repeat or 1) > self.repeats:
+            raise ValueError("repeat is above repeats")
         if not any(self.mutations.values()):
             raise ValueError("mutations needs a probability above 0")
         if self.recipe == "paper" and self.augment == "auto":

@@ -33,7 +33,9 @@ def _rival(
     import torch
 
     from chimera.algorithms.scores import metrics
-    from chimera.data.load import prepare, read
+    from chimera.data.dataset import SPLITS
+    from chimera.data.load import read
+    from chimera.data.prepare import prepare
     from chimera.training.device import choose_device
     from experiments.fixed_network import best_widths, train_and_predict
 
@@ -44,7 +46,7 @@ def _rival(
 
         torch.manual_seed(seed)
         rows = dataset.rows["train"]
-        if "val" not in source.parts:
+        if SPLITS.index("val") not in np.asarray(source.listing.splits):
             rows = np.concatenate([rows, dataset.rows["val"]])
         predictions = fine_tune_and_predict(dataset, rows, seconds, task.side, task.batch, device)
     else:

@@ -21,10 +21,14 @@ from torchvision import transforms
 from chimera.algorithms.jobs import Budget, Sample
 from chimera.algorithms.subsets import subset_errors
 from chimera.algorithms.voting import VOTES
-from chimera.data.dataset import Dataset, Part, Source
-from chimera.data.load import prepare
+from chimera.config import load_settings
+from chimera.data.arrays import Part, list_parts
+from chimera.data.dataset import Dataset
+from chimera.data.load import decode_all
+from chimera.data.prepare import prepare
 from chimera.runtime.genome import Conv, Genome, Stem
 from chimera.runtime.shapes import cost
+from chimera.runtime.task import Task
 from chimera.runtime.votes import softmax
 from chimera.training.device import choose_device, keep_freed_memory
 from chimera.training.feed import Feed
@@ -100,7 +104,8 @@ def _plain_rate(feed: Feed, data: Dataset, genome: Genome, steps: int) -> float:
 def trainer() -> dict[str, float]:
     rng = np.random.default_rng(0)
     images = rng.integers(256, size=(4000, 32, 32, 3), dtype=np.uint8)
-    data = prepare(Source({"train": Part(images, rng.integers(10, size=4000))}))
+    listing = list_parts([Part("noise", "train", images, rng.integers(10, size=4000))])
+    data = prepare(decode_all(listing, load_settings({})))
     feed = Feed(data, choose_device(), 0.1)
     small = {
         "small": _genome(SMALL),
@@ -135,7 +140,7 @@ def best() -> dict[str, float]:
     targets = rng.integers(10, size=15_000)
     shared = 3 * np.eye(10)[targets] + rng.normal(size=(15_000, 10))
     predictions = softmax(shared + rng.normal(size=(20, 15_000, 10)))
-    task = prepare(Source({"train": Part(np.zeros((15_000, 1, 1, 1)), targets)})).task
+    task = Task("classification", (3, 32, 32), tuple("0123456789"))
     start = time.perf_counter()
     subset_errors(task, VOTES["accuracy"](task, predictions, targets), predictions, targets)
     return {"seconds": time.perf_counter() - start}

@@ -41,7 +41,8 @@ def data_for(task: str, copies: dict[str, str], folder: Path) -> str:
 
 
 def _write_few(data: str, path: Path) -> None:
-    from chimera.data.load import prepare, read
+    from chimera.data.load import read
+    from chimera.data.prepare import prepare
 
     full = prepare(read(data))
     train, test = full.rows["train"], full.rows["test"][:_FEW_TEST]

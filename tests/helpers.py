@@ -10,11 +10,13 @@ import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
+from PIL import Image
 
 from chimera.cli.main import main
 from chimera.config import load_settings
-from chimera.data.dataset import Part, Source
-from chimera.data.load import prepare
+from chimera.data.arrays import Part, list_parts
+from chimera.data.load import decode_all, read
+from chimera.data.prepare import prepare
 from chimera.runtime.genome import Conv, Genome, Head, Pool, Residual, Stem
 from chimera.runtime.task import Task
 from chimera.training.feed import Feed
@@ -65,8 +67,29 @@ def brightness(count=120, seed=0):
 
 
 def dataset(images, labels):
-    images = images[..., None] if images.ndim == 3 else images
-    return prepare(Source({"train": Part(images, labels)}))
+    return prepare(decode_all(list_parts([Part("x", "train", images, labels)]), settings()))
+
+
+def load(path, **given):
+    return prepare(read(str(path), settings(**given)), settings(**given))
+
+
+def labels_of(data):
+    """Each row's class name."""
+    return [data.task.names[target] for target in data.targets]
+
+
+def save_image(path, pixels, **options):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
+
+
+def write_folders(root, images, labels):
+    """Returns the files' paths, relative to the root."""
+    files = [f"{label}/{number:05}.png" for number, label in enumerate(labels)]
+    for file, image in zip(files, images, strict=True):
+        save_image(Path(root, file), image)
+    return files
 
 
 def feed(images, labels):

@@ -31,6 +31,7 @@ _SETTLED_TRIALS = 4
 _EPOCHS_EACH, _LEAST_IMAGES = 32, 40_000  # what a finalist needs before there is another
 _MANY_ROWS = 3000  # beyond this it needs more, since it grows with the data
 _TUNING_SHARE = 0.9  # of the time, once only pretrained networks are left
+_SPARE_SHARE = 0.2
 _FIRST_DESIGNS = 3  # these meet the pretrained networks before any more are tried
 # A brief trial understates a pretrained network, since it trains only the output layer. A family
 # stays in the running while its loss is within this factor of the other's, chance aside.
@@ -84,15 +85,28 @@ def fast_search(
         )
     finals = Finals(evaluate, clock, settings, sample, *held_out, budget.reserve)
     trained: list[Trial] = []
-    for trial in _finalists(finals, tuned, scratch, screen.plan, key):
+    outsiders = (
+        []
+        if tuned or settings.members == 1
+        else [t for t in best_first(starts) if t.job.genome.pretrained]
+    )
+    for trial in _finalists(finals, tuned, scratch, outsiders, screen.plan, key):
         trained.append(trial)
         yield Colony(tuple(trained), (*tuned, *scratch), colony.accepted)
 
 
 def _finalists(
-    finals: Finals, tuned: list[Trial], scratch: list[Trial], budget: Plan, key: str
+    finals: Finals,
+    tuned: list[Trial],
+    scratch: list[Trial],
+    outsiders: list[Trial],
+    budget: Plan,
+    key: str,
 ) -> Iterator[Trial]:
-    """Where both families are left they share the time, since they make different mistakes."""
+    """Where both families are left they share the time, since they make different mistakes.
+
+    Pretrained `outsiders`, which seemed clearly behind, get what time the others cannot use.
+    """
     settings, rows, share = finals.settings, len(finals.sample.rows), 1.0
     if tuned:
         share = min(max(3 * _EPOCHS_EACH / budget.final_epochs, 0.3), 0.5) if scratch else 0
@@ -104,6 +118,9 @@ def _finalists(
         epochs = _EPOCHS_EACH * max(rows / _MANY_ROWS, 1) ** 0.4 / (1 if augments else 3)
         count = int(share * budget.final_epochs / max(epochs, _LEAST_IMAGES / rows))
         yield from finals.run(scratch, min(max(count, settings.min_members), settings.members), key)
+    spare = (finals.clock(f"{key}/spare").left or 0) - finals.reserve
+    if outsiders and spare > _SPARE_SHARE * budget.seconds:
+        yield from finals.fine_tune(outsiders, key)
 
 
 def _families(trials: list[Trial], budget: Plan) -> tuple[list[Trial], list[Trial]]:
@@ -147,7 +164,7 @@ def starting_genomes(
     def affordable(genome: Genome) -> bool:
         return pace.images(genome, budget.trial_seconds) >= budget.trial_images
 
-    for design in designs(rng_for(settings.seed, f"{key}/designs")):
+    for design in designs(task, rng_for(settings.seed, f"{key}/designs")):
         if genome := sized(design, task, settings, affordable):
             yield genome
 

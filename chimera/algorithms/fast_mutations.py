@@ -106,8 +106,17 @@ def head(genome: Genome, settings: Settings, rng: random.Random) -> Genome:
     return replace(genome, head=rng.choice(choices))
 
 
+def tiles(genome: Genome, settings: Settings, rng: random.Random) -> Genome | None:
+    """Read smaller or larger tiles at the same scale, or another number of them."""
+    if not genome.tiles or genome.resolution:
+        return None
+    side, grid = genome.tiles
+    choices = [(max(16, side * 2 // 3), grid + 1), (side * 3 // 2, max(2, grid - 1))]
+    return replace(genome, tiles=rng.choice([*choices, (side, min(grid + 2, 12))]))
+
+
 def possible_augmentations(genome: Genome) -> list[str]:
-    square = genome.inputs[1] == genome.inputs[2]
+    square = genome.view[0] == genome.view[1]
     return [name for name in AUGMENTATIONS if square or name != "transpose"]
 
 

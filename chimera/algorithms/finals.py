@@ -53,6 +53,7 @@ def grow(genome: Genome, pace: Pace, seconds: float, rows: int, settings: Settin
     Extra time is best split between size and steps, so a network of m times the work must be
     able to see sqrt(m) times the images.
     """
+    rows *= genome.fresh_views
     epochs = 2 if genome.augment or settings.augment == "auto" else 1  # augmentation needs repeats
     grown, least = genome, max(epochs * rows, 50_000)
     for factor in _FACTORS:
@@ -141,10 +142,10 @@ class Finals:
         """Thaw pretrained survivors and train them. With few rows, a refit follows each."""
         settings, rows = self.settings, len(self.sample.rows)
         leader = thawed(survivors[0].job.genome)
-        images = self.allowance(leader, self.clock(f"{key}/tuned"), 1).images(leader)
-        count = min(
-            max(int(images / wanted_images(rows) / 2), settings.min_members), settings.members
-        )
+        pace, wanted = self.clock(f"{key}/tuned"), 2 * wanted_images(rows)
+        counts = range(1, settings.members + 1)
+        count = sum(self.allowance(leader, pace, n).images(leader) >= wanted for n in counts)
+        count = min(max(count, settings.min_members), settings.members)
         count, bounds = self._within_cost(leader, count)
         refits = settings.refit and rows <= _REFIT_ROWS and settings.batches == 1
         for number, parent in enumerate(itertools.islice(_turns(survivors), count)):

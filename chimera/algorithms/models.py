@@ -12,6 +12,7 @@ from chimera.runtime.task import Task
 
 IMAGENET = Task("classification", (3, 224, 224), tuple(map(str, range(1000))))
 LEAST_SIDE = 32  # five halvings need this many pixels
+_MOST_SIDE = 256
 _VGG_DEPTHS = {11: (1, 1, 2, 2, 2), 13: (2, 2, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
 
 
@@ -27,8 +28,14 @@ def _lenet5(task: Task) -> Genome:
     return Genome(task.shape, len(task.names), layers, head=head, resolution=(32, 32))
 
 
+def native_size(height: int, width: int) -> tuple[int, int]:
+    """The images' own size, within what a VGG or a ResNet can train at."""
+    scale = min(_MOST_SIDE / (height * width) ** 0.5, 1)
+    return max(LEAST_SIDE, round(height * scale)), max(LEAST_SIDE, round(width * scale))
+
+
 def _deep(task: Task, layers: list[Layer], head: Head) -> Genome:
-    size = (max(LEAST_SIDE, task.shape[1]), max(LEAST_SIDE, task.shape[2]))
+    size = native_size(*task.shape[1:])
     return Genome(task.shape, len(task.names), tuple(layers), head=head, resolution=size)
 
 

@@ -27,6 +27,7 @@ MUTATIONS: dict[str, Mutation] = {
     "stem": fast.stem,
     "head": fast.head,
     "augment": fast.augment,
+    "tiles": fast.tiles,
     "resolution": transfer.resolution,
     "stride": transfer.stride,
     "truncate": transfer.truncate,

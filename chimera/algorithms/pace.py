@@ -55,7 +55,7 @@ class Pace:
         return seconds / self.step_seconds(genome, batch) * batch
 
     def scoring_seconds(self, genome: Genome, rows: int) -> float:
-        return rows * self.per_work * _work(cost(genome)) / 3 * (2 if genome.mirror_axes else 1)
+        return rows * self.per_work * _work(cost(genome)) / 3 * genome.passes
 
     def batch(self, genome: Genome, seconds: float) -> int:
         """Larger for longer training, and large enough that fixed costs do not idle the device."""
@@ -78,7 +78,7 @@ class Pace:
         steps, guard = seconds / self.step_seconds(genome, batch), None
         if self.left is not None:
             steps, guard = (2 * steps, seconds) if fill else (steps, 2 * seconds)
-        most = settings.max_epochs * max(1, rows // batch)
+        most = settings.max_epochs * max(1, rows // batch) * genome.fresh_views
         return Budget(max(1, min(round(steps), most)), batch, guard and max(guard, 0.01))
 
 

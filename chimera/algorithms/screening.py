@@ -81,7 +81,8 @@ class Screen:
         """The same network scored on every row, unless it already is, or that takes too long."""
         job, rows = trial.job, self._scored_rows
         seconds = pace.scoring_seconds(job.genome, rows)
-        slow = job.genome.pretrained and seconds > _FALLBACK_SHARE * self.plan.final_seconds
+        costly = job.genome.pretrained or job.genome.tiles
+        slow = costly and seconds > _FALLBACK_SHARE * self.plan.final_seconds
         if slow or not job.budget or (job.budget.scored_rows or rows) >= rows:
             return trial
         rescore = Job(key, job.genome, self._sample, job.key, budget=Budget(0, 2))
@@ -127,6 +128,8 @@ class Screen:
         if genome.pretrained:  # scoring would otherwise cost more than the trial
             val = min(val, max(256, round(self.plan.trial_images / 32)))
             test = val // 4
+        if genome.tiles:
+            val, test = (max(rows // genome.passes, 128) for rows in (val, test))
         if self._scored_rows <= 1.5 * val:  # so few that every trial can be scored on all
             val = test = self._scored_rows
         return replace(budget, scored_rows=val, test_rows=test)

@@ -22,12 +22,13 @@ Selection = Callable[
 BAGS = 8
 GREEDY_ROUNDS = 12
 PRIOR_ROWS = 100  # an even vote of the finalists counts as much as so many validation rows
+_AUC_VALUES = 4000  # in one member's bag; each must be sorted in every round
 LEAST_WEIGHT = 0.04  # a lighter member costs as much as any other, and changes almost nothing
 
 
 def ranking(task: Task, predictions: Array, targets: Array, delta: float) -> list[int]:
     """Members from best to worst, by error and then by loss."""
-    errors = scores.row_errors(task, predictions, targets).mean(1)
+    errors = [scores.error(task, member, targets) for member in predictions]
     return np.lexsort(
         (scores.row_losses(task, predictions, targets, delta).mean(1), errors)
     ).tolist()
@@ -75,6 +76,27 @@ def _prior(losses: Array, finalists: list[int], rows: int) -> Array:
     return counts
 
 
+def _objective(
+    task: Task, predictions: Array, targets: Array, rows: Array
+) -> tuple[Array, Callable[[Array], Array]]:
+    """What each member adds to a sum on these rows, and the losses of several such sums.
+
+    Accuracy moves in steps, which a greedy choice would overfit, so cross-entropy stands in.
+    """
+    if not task.classifies:
+        return (predictions - targets)[:, rows], lambda sums: np.abs(sums).mean((1, 2))
+    if task.goal != "auc":
+        weights = scores.row_weights(task, targets)[rows]
+        return predictions[:, rows, targets[rows]], lambda sums: -np.log(sums + TINY) @ weights
+    rows = rows[: max(_AUC_VALUES // len(task.names), 200)]
+
+    def losses(sums: Array) -> Array:
+        ties = scores.row_losses(task, sums, targets[rows], 0).mean(1) * 1e-3
+        return np.array([scores.error(task, one, targets[rows]) for one in sums]) + ties
+
+    return predictions[:, rows], losses
+
+
 def greedy(
     task: Task,
     predictions: Array,
@@ -89,20 +111,16 @@ def greedy(
     trials, and a bag that held only those would have to choose among them. On few rows one
     of those trials will be best by luck, so each bag starts with the finalists in it.
     """
-    if task.classifies:  # cross-entropy reads only the true class's probability
-        values = predictions[:, np.arange(len(targets)), targets]
-    else:
-        values = predictions - targets
     too_costly = np.array(costs) > (settings.max_mflops or math.inf)
     own = scores.row_losses(task, predictions, targets, settings.huber_delta).mean(1)
     prior = _prior(own, [member for member in finalists if not too_costly[member]], len(targets))
     rng, counts = np.random.default_rng(0), BAGS * prior
     for _ in range(BAGS):
-        bag = values[:, rng.integers(len(targets), size=len(targets))].reshape(len(values), -1)
-        total = prior @ bag
+        rows = rng.integers(len(targets), size=len(targets))
+        bag, objective = _objective(task, predictions, targets, rows)
+        total = np.tensordot(prior, bag, 1)
         for _ in range(GREEDY_ROUNDS):
-            losses = -np.log(total + bag + TINY) if task.classifies else np.abs(total + bag)
-            best = np.where(too_costly, np.inf, losses.mean(1)).argmin()
+            best = np.where(too_costly, np.inf, objective(total + bag)).argmin()
             total += bag[best]
             counts[best] += 1
     ranked = ranking(task, predictions, targets, settings.huber_delta)
@@ -112,7 +130,7 @@ def greedy(
     weights = np.maximum(counts[kept], least)
     votes = Votes(np.tile(weights[:, None] / weights.sum(), len(task.names)))
     if task.classifies:
-        temperature = scores.fit_temperature(votes.combine(predictions[kept]), targets)
+        temperature = scores.fit_temperature(task, votes.combine(predictions[kept]), targets)
         votes = replace(votes, temperature=temperature)
     return kept, votes
 

@@ -1,6 +1,5 @@
 """The fast recipe's first networks: a spread of designs, each sized for the input and the time."""
 
-import itertools
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -29,6 +28,7 @@ class Design:
     fine: tuple[tuple[int, int], ...] = ()  # each one's kernel, and its multiple of the width
     stages: int = 8  # at most; they end when the map is 4 cells long
     multiples: tuple[int, ...] = (2, 4, 6)  # of the width, stage by stage; the last one repeats
+    tiles: tuple[int, int] | None = None
 
 
 _HIDDEN = Head("max", (1, 1), (HEAD_WIDTH,), norm=True)
@@ -48,6 +48,14 @@ DESIGNS = (
 )
 
 
+# Shrinking a large image destroys its fine texture. These read parts of it at full size.
+TILED = (
+    Design(Stem(2), Head("avg"), stages=2, tiles=(32, 6)),
+    Design(Stem(3, 2), Head("avg"), tiles=(64, 4)),
+)
+_TILED_FROM = 160  # pixels along the shorter side
+
+
 def random_design(rng: random.Random) -> Design:
     """The parts of the designs above, recombined, and heads that keep only rows or columns."""
     stem, head, body = rng.choices(DESIGNS, k=3)
@@ -55,8 +63,16 @@ def random_design(rng: random.Random) -> Design:
     return replace(body, stem=stem.stem, head=replace(head.head, grid=grid))
 
 
-def designs(rng: random.Random) -> Iterator[Design]:
-    return itertools.chain(DESIGNS, iter(lambda: random_design(rng), None))
+def designs(task: Task, rng: random.Random) -> Iterator[Design]:
+    tiled = TILED if min(task.shape[1:]) >= _TILED_FROM else ()
+    yield from (DESIGNS[0], *tiled, *DESIGNS[1:])
+    while True:
+        design = random_design(rng)
+        yield (
+            replace(design, tiles=rng.choice(tiled).tiles)
+            if tiled and rng.random() < 0.5
+            else design
+        )
 
 
 def sized(
@@ -91,16 +107,18 @@ def reference(task: Task, settings: Settings) -> Genome:
 
 def _draw(design: Design, task: Task, settings: Settings, width: int, shrink: int) -> Genome:
     stem = design.stem
-    if max(task.shape[1:]) < 16:  # there is too little to downsample
+    view = (design.tiles[0], design.tiles[0]) if design.tiles else task.shape[1:]
+    if max(view) < 16:  # there is too little to downsample
         stem = replace(stem, kernel=min(stem.kernel, 2), stride=1)
     size = None
     if shrink > 1:  # whitening a large patch is slow, so the stem does only the last halving
         stem = replace(stem, kernel=max(stem.kernel, 1) * 2, stride=stem.stride * 2)
     if shrink > 2:
-        size = (max(1, 2 * task.shape[1] // shrink), max(1, 2 * task.shape[2] // shrink))
+        size = (max(1, 2 * view[0] // shrink), max(1, 2 * view[1] // shrink))
     genome = Genome(
         task.shape, len(task.names), (), stem, design.head, size, settings.fixed_augment
     )
+    genome = replace(genome, tiles=design.tiles)
 
     def append(multiple: int, kernel: int = 3, halve: bool = False) -> None:
         nonlocal genome

@@ -21,7 +21,12 @@ def subset_errors(task: Task, votes: Votes, predictions: Array, targets: Array) 
     """Entry s is the error of the members whose bits are set in s. Entry 0 is infinite."""
     weights = votes.weights[:, 0]  # every vote gives a member one weight for all outputs
     if task.classifies:
-        errors = _error_rates(votes.opinions(predictions) * weights[:, None, None], targets)
+        opinions = votes.opinions(predictions) * weights[:, None, None]
+        strata = targets if task.balanced else np.zeros(len(targets))
+        parts = [strata == stratum for stratum in np.unique(strata)]
+        errors = np.zeros(2 ** len(weights))
+        for rows in parts:
+            errors += _error_rates(opinions[:, rows], targets[rows]) / len(parts)
     else:
         residuals = (predictions - targets).reshape(len(weights), -1) * weights[:, None]
         low, high = _half_sums(residuals)

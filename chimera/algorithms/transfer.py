@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from chimera.algorithms.edits import splice, within_bounds
-from chimera.algorithms.models import LEAST_SIDE
+from chimera.algorithms.models import LEAST_SIDE, native_size
 from chimera.algorithms.pace import Pace
 from chimera.config import Settings
 from chimera.runtime.genome import Genome, Head
@@ -23,6 +23,7 @@ from chimera.runtime.task import Task
 SIDES = (32, 48, 64, 80, 96, 112, 128, 144, 160, 192, 224, 288, 384)
 _MOST_ENLARGED = 7
 _GOOD_SIDE = 64  # below this, a network gives up epochs sooner than pixels
+_TILE, _TILED_FROM = (128, 3), 512  # the first tiles, and the shorter side that calls for them
 _EARLY_WEIGHTS = 0.02
 
 
@@ -38,8 +39,7 @@ def adapt(genome: Genome, task: Task, settings: Settings) -> Genome:
 
 def native(genome: Genome) -> Genome:
     """At the images' own size, as in the paper."""
-    size = (max(LEAST_SIDE, genome.inputs[1]), max(LEAST_SIDE, genome.inputs[2]))
-    return replace(genome, resolution=size)
+    return replace(genome, resolution=native_size(*genome.inputs[1:]))
 
 
 def side(genome: Genome) -> int:
@@ -48,7 +48,9 @@ def side(genome: Genome) -> int:
 
 
 def at_side(genome: Genome, length: float) -> Genome:
-    """With about `length` squared pixels, in the images' own proportions."""
+    """With about `length` squared pixels, in the images' proportions. Tiles keep their scale."""
+    if genome.tiles:
+        return replace(genome, tiles=(round(length), genome.tiles[1]), resolution=None)
     _, height, width = genome.inputs
     scale = length / math.sqrt(height * width)
     return replace(genome, resolution=(max(1, round(height * scale)), max(1, round(width * scale))))
@@ -129,12 +131,18 @@ def first_trials(
 ) -> list[Genome]:
     """The whole network and one without its last stage, each at the size that it could train at.
 
-    They are frozen, unless even a brief trial can fine-tune them for two epochs.
+    Large images are also tried as tiles.
+    All are frozen, unless even a brief trial can fine-tune them for two epochs.
     """
     if cost(genome).params > 2 * cost(replace(genome, head=Head("avg"))).params:
         genome = replace(genome, head=Head("avg"))  # as with VGG, whose head is most of its weights
     found = []
-    for kept in allowed_cuts(genome, settings)[:2]:
+    choices = allowed_cuts(genome, settings)[:2]
+    if min(genome.inputs[1:]) >= _TILED_FROM:
+        choices[1:1] = allowed_cuts(replace(choices[-1], tiles=_TILE, resolution=None), settings)[
+            :1
+        ]
+    for kept in choices:
         kept = sized_to(thawed(replace(kept, frozen=len(kept.layers))), allowance, settings)
         if allowance.pace.images(kept, trial_seconds) < 2 * allowance.rows:
             kept = replace(kept, frozen=len(kept.layers))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from chimera.algorithms.scores import row_errors
+from chimera.algorithms.scores import mean_errors, row_weights
 from chimera.config import Settings
 from chimera.errors import InputError
 from chimera.runtime.task import Task
@@ -20,7 +20,7 @@ def _mean(task: Task, predictions: Array, targets: Array) -> Votes:
 
 
 def _accuracy(task: Task, predictions: Array, targets: Array) -> Votes:
-    errors = row_errors(task, predictions, targets).mean(1)
+    errors = mean_errors(task, predictions, targets)
     weights = 1 - errors + TINY if task.classifies else 1 / (errors + TINY * min(task.scale))
     return Votes(np.tile(weights[:, None] / weights.sum(), len(task.names)))
 
@@ -29,7 +29,8 @@ def _confusion(task: Task, predictions: Array, targets: Array) -> Votes:
     """P(true | predicted), smoothed with one made-up row for each predicted class."""
     members, _, classes = predictions.shape
     counts = np.full((members, classes, classes), 1 / classes)
-    np.add.at(counts, (np.arange(members)[:, None], predictions.argmax(2), targets), 1)
+    cells = (np.arange(members)[:, None], predictions.argmax(2), targets)
+    np.add.at(counts, cells, row_weights(task, targets))
     return Votes(np.ones((members, classes)), counts / counts.sum(2, keepdims=True))
 
 

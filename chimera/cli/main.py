@@ -18,6 +18,8 @@ from chimera.errors import ChimeraError, InputError
 if TYPE_CHECKING:
     from chimera.reports.summary import Result
 
+_MODEL = "MODEL is a model URI, a model's folder, or a name, which means its champion."
+
 
 class _Group(click.Group):
     command_class = options.Command
@@ -56,28 +58,33 @@ def _given(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _show(result: "Result", as_json: bool) -> None:
+    from chimera.reports.scorecard import print_scorecard
     from chimera.reports.tables import print_result, verdict
 
     if as_json:
-        click.echo(verdict(result), err=True)
         click.echo(json.dumps(result.to_json(time.monotonic() - _started())))
     else:
         print_result(result)
+        print_scorecard(result)
+    click.echo(verdict(result), err=as_json)
 
 
 def _train(command: str, config: Path | None, as_json: bool, **values: Any) -> None:
     from chimera.config import load_settings
 
-    settings = load_settings(_given(values), config)  # before the slow imports
+    settings = load_settings(_given(values), config)
+    from chimera.data.load import read
+
+    source = read(settings.data, settings)  # bad data is refused before the slow imports
     gc.disable()  # the imports make millions of objects that stay, and scanning them takes seconds
     from chimera.workflows.boost import BASELINE, BOOST
     from chimera.workflows.gaggle import GAGGLE, SEARCH
-    from chimera.workflows.job import run_job
+    from chimera.workflows.repeats import run_repeats
 
     gc.freeze()
     gc.enable()
     workflows = {workflow.command: workflow for workflow in (BASELINE, BOOST, SEARCH, GAGGLE)}
-    _show(run_job(workflows[command], settings, _started()), as_json)
+    _show(run_repeats(workflows[command], source, settings, _started()), as_json)
 
 
 @main.command()
@@ -136,23 +143,69 @@ def best(name: str, runs: tuple[str, ...], as_json: bool, **values: Any) -> None
 
 
 @main.command()
+@options.combine(options.data, options.output)
+def inspect(config: Path | None, as_json: bool, **values: Any) -> None:
+    """Show what a job would load: the task, classes, shapes and splits."""
+    from chimera.config import load_settings
+    from chimera.data.load import read
+    from chimera.data.prepare import prepare
+    from chimera.reports.inspection import describe, print_description
+
+    settings = load_settings(_given(values), config)
+    source = read(settings.data, settings)
+    found = describe(source, prepare(source, settings))
+    click.echo(json.dumps(found)) if as_json else print_description(found)
+
+
+@main.command(epilog=_MODEL)
 @click.argument("model")
 @click.argument("inputs", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--output", type=click.Path(dir_okay=False, path_type=Path), help="The CSV file.")
-def predict(model: str, inputs: tuple[Path, ...], output: Path | None) -> None:
-    """Predict image files, folders, .npy or .npz, as CSV.
-
-    MODEL is a model URI, a model's folder, or a name, which means its champion.
-    """
+@options.reading
+def predict(model: str, inputs: tuple[Path, ...], output: Path | None, **values: Any) -> None:
+    """Predict images, volumes, folders, tables or arrays, as CSV."""
+    from chimera.config import load_settings
     from chimera.reports.spreadsheet import save_csv, write_csv
     from chimera.workflows.predict import predict
 
+    tables = predict(model, inputs, load_settings(_given(values)))
     if output is None:
-        write_csv(predict(model, inputs), sys.stdout)
+        write_csv(tables, sys.stdout)
     elif not output.parent.is_dir():
         raise InputError(f"The folder {output.parent} does not exist. Create it first.")
     else:
-        save_csv(predict(model, inputs), output)
+        save_csv(tables, output)
+
+
+@main.command(epilog=_MODEL)
+@click.argument("model")
+@click.option("--data", required=True, help="Labelled data, in any form that training reads.")
+@options.combine(options.reading, options.labels, options.output)
+def evaluate(model: str, config: Path | None, as_json: bool, **values: Any) -> None:
+    """Score a model on all the rows of labelled data."""
+    from chimera.config import load_settings
+    from chimera.reports.scorecard import print_evaluation
+    from chimera.workflows.predict import evaluate
+
+    found = evaluate(model, load_settings(_given(values), config))
+    click.echo(json.dumps(vars(found))) if as_json else print_evaluation(found)
+
+
+@main.command(epilog=_MODEL)
+@click.argument("model")
+@click.argument("out", type=click.Path(path_type=Path))
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(["mlflow", "onnx"]),
+    help="[default: onnx if OUT ends in .onnx, else mlflow]",
+)
+def export(model: str, out: Path, kind: str | None) -> None:
+    """Write a model as an MLflow folder or an ONNX file."""
+    from chimera.workflows.export import export
+
+    export(model, out, kind or ("onnx" if out.suffix.lower() == ".onnx" else "mlflow"))
+    click.echo(out)
 
 
 @main.command()

@@ -53,16 +53,46 @@ _voting = combine(
     _option("--min-members", "N", "Pruning keeps at least this many."),
 )
 
-training = combine(
+_metric = _option(
+    "--metric",
+    "NAME",
+    "What selection optimises: accuracy, balanced_accuracy, auc, loss or mae.  "
+    "[default: from the labels]",
+)
+
+reading = combine(
+    click.option("--skip-bad", is_flag=True, default=None, help="Leave out unreadable images."),
+    _option("--path-column", "NAME", "A table's column of paths."),
+)
+labels = combine(
+    _option("--label-column", "NAME", "A table's column of classes."),
+    click.option("--target-column", multiple=True, metavar="NAME", help="Or of numbers; repeats."),
+    _option("--group-column", "NAME", "A table's column of subjects."),
+    _option("--group-by", "REGEX", "Take each file's subject from its path."),
+)
+data = combine(
     _option("--data", "DATA", "digits, cifar10, fashion-mnist, or a path.  [default: digits]"),
-    _option("--name", "NAME", "The registered model's name.  [default: from the data]"),
     _option("--task", "classification|regression", "[default: from the labels]"),
-    _option("--recipe", "fast|paper", "[default: fast]"),
-    _option("--time-limit", "TIME", "Such as 90s, 10m, 2h or none.  [default: from the data]"),
-    _option("--seed", "N", "Seeds the search and the training.  [default: 0]"),
+    _metric,
+    _option("--image-size", "N|HxW", "Resize all images to this.  [default: their median size]"),
+    reading,
+    labels,
+    _option("--split-column", "NAME", "A table's column of train, val and test."),
     _option("--split-seed", "N", "Seeds the split.  [default: 0]"),
     _option("--val-share", "X", "The validation share, if the data has no such split."),
     _option("--test-share", "X", "Likewise for the test split; it may be 0."),
+)
+output = combine(
+    click.option("--config", type=click.Path(path_type=Path), help="A TOML file of settings."),
+    _json,
+)
+training = combine(
+    data,
+    _option("--name", "NAME", "The registered model's name.  [default: from the data]"),
+    _option("--recipe", "fast|paper", "[default: fast]"),
+    _option("--time-limit", "TIME", "Such as 90s, 10m, 2h or none.  [default: from the data]"),
+    _option("--seed", "N", "Seeds the search and the training.  [default: 0]"),
+    _option("--repeats", "N", "Run on N seeds and splits, and give the mean and spread."),
     _option("--augment", "LIST", "auto, none, or a list such as hflip,shift.  [default: auto]"),
     click.option(
         "--from",
@@ -80,8 +110,7 @@ training = combine(
     _option("--device", "DEVICE", "cpu, cuda or cuda:N.  [default: the best here]"),
     _experiment,
     _promote,
-    click.option("--config", type=click.Path(path_type=Path), help="A TOML file of settings."),
-    _json,
+    output,
 )
 model = combine(
     _option("--model", "NAME", "lenet5, vgg11, resnet18, ...  [default: lenet5]"),
@@ -99,6 +128,7 @@ searching = combine(
 from_registry = combine(
     click.argument("name"),
     click.option("--run", "runs", multiple=True, help="A job's run id.  [default: the latest]"),
+    _metric,
     _voting,
     _experiment,
     _json,

@@ -1,4 +1,4 @@
-"""Labelled images in memory: as a reader found them, and as a job uses them."""
+"""Labelled images as a job uses them."""
 
 import hashlib
 from dataclasses import dataclass
@@ -14,42 +14,41 @@ SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
 
 @dataclass(frozen=True)
-class Part:
-    """N x H x W x C images in the file's own units, and a label or targets for each."""
-
-    images: Array
-    labels: Array
-
-
-@dataclass(frozen=True)
-class Source:
-    """The splits that a reader found. Integer labels index `classes`, where those are given."""
-
-    parts: dict[Split, Part]
-    classes: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
 class Dataset:
-    """All rows, and which belong to each split.
+    """All rows, and which belong to each split. A row is an image, or one slice of a volume.
 
     Targets are class positions (N) or values (N x T). Each split's rows are in a shuffled
     order, so the first n of them are a fair subset.
     """
 
     task: Task
-    images: Array
+    images: Array  # N x H x W x C in the files' own units, perhaps mapped from the cache
     targets: Array
     rows: dict[Split, Array]
+    items: Array  # each row's image or volume
+    hashes: Array  # of each item's pixels
+    groups: Array  # each item's group, as a number
+    notes: tuple[str, ...] = ()  # what a reader of the scores should know
 
     def targets_of(self, split: Split) -> Array:
         return self.targets[self.rows[split]]
+
+    def leads(self, split: Split) -> Array:
+        """The first row of each of a split's items. Their predictions are in this order."""
+        rows = self.rows[split]
+        return rows[np.sort(np.unique(self.items[rows], return_index=True)[1])]
+
+    def owners(self, split: Split) -> Array:
+        """For each of a split's rows, the position of its item in `leads`."""
+        items = self.items[self.leads(split)]
+        positions = np.empty(len(self.hashes), int)
+        positions[items] = np.arange(len(items))
+        return positions[self.items[self.rows[split]]]
 
     def digest(self, *splits: Split) -> str:
         """Identifies the pixels and labels of these splits."""
         digest = hashlib.sha256(repr((self.task.kind, self.task.shape, self.task.names)).encode())
         for split in splits:
             digest.update(split.encode() + self.targets_of(split).tobytes())
-            for row in self.rows[split]:
-                digest.update(np.ascontiguousarray(self.images[row]).data)
+            digest.update(self.hashes[self.items[self.rows[split]]].tobytes())
         return digest.hexdigest()[:16]

@@ -1,18 +1,21 @@
 """Read the Parquet layout of Hugging Face image data sets."""
 
 import json
-from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from chimera.data.dataset import SPLITS, Part, Source, Split
+from chimera.config import Settings
+from chimera.data.columns import find_columns
+from chimera.data.dataset import SPLITS, Split
+from chimera.data.listing import Listing, check_count, part_names, split_column
 from chimera.errors import InputError
-from chimera.runtime.images import Array, conform, decode
-
-_LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "target")
+from chimera.runtime.images import Array, decode
 
 
 def parquet_files(path: Path) -> list[Path]:
@@ -21,62 +24,69 @@ def parquet_files(path: Path) -> list[Path]:
     return [path] if path.suffix.lower() == ".parquet" else []
 
 
-def read_parquet(path: Path) -> Source:
-    """A file's split is the start of its name. Images take the shape of the first one."""
-    images: dict[Split, list[Array]] = defaultdict(list)
-    labels: dict[Split, list[Array]] = defaultdict(list)
-    classes: tuple[str, ...] = ()
-    for file in parquet_files(path):
+@contextmanager
+def _open(file: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        with pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False) as opened:
+            yield opened
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{file} is not a readable Parquet file: {error}") from error
+
+
+def read_parquet(path: Path, settings: Settings, labelled: bool) -> Listing:
+    """A file's split is the start of its name."""
+    files, sizes = parquet_files(path), []
+    splits: list[Split] = []
+    for file in files:
         named = (s for s in SPLITS if path.is_dir() and file.name.lower().startswith(s))
-        split: Split = next(named, "train")
-        try:
-            table = pq.read_table(file)
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(f"{file} is not a readable Parquet file: {error}") from error
-        column = _label_column(table, file)
-        classes = _class_names(table, column) or classes
-        images[split] += _images(table, file)
-        values = np.array(table[column].to_pylist())
-        is_number = column == "target" and values.dtype.kind in "iu"
-        labels[split].append(values.astype(float) if is_number else values)
-    if not images["train"]:
-        raise InputError(f"{path} has no training rows. Start a file's name with 'train'.")
-    height, width = images["train"][0].shape[:2]
-    shape = (max(image.shape[2] for image in images["train"]), height, width)
-    parts = {
-        split: Part(np.stack([conform(i, shape) for i in found]), np.concatenate(labels[split]))
-        for split, found in images.items()
-        if found
-    }
-    return Source(parts, classes)
+        splits.append(next(named, "train"))
+        with _open(file) as opened:
+            sizes.append(opened.metadata.num_rows)
+            schema = opened.schema_arrow
+    check_count(sum(sizes), path)
+    listing = Listing(
+        sum(sizes),
+        part_names([str(file) for file in files], sizes),
+        lambda: (content for file in files for content in _images(file)),
+        decode,
+        splits=split_column(splits, sizes),
+        files=[str(file) for file in files],
+    )
+    if not labelled:
+        return listing
+    columns = find_columns(schema.names, settings, path)
+    names = [schema.names[at] for at in columns.labels]
+    labels = np.column_stack([_column(files, name) for name in names])
+    if columns.numbers and labels.dtype.kind in "iu":
+        labels = labels.astype(float)
+    about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    classes = about.get("info", {}).get("features", {}).get(names[0], {}).get("names", ())
+    groups = None if columns.group is None else _column(files, schema.names[columns.group])
+    return replace(
+        listing, labels=labels, groups=groups, classes=tuple(classes), targets=tuple(names)
+    )
 
 
-def _label_column(table: pa.Table, file: Path) -> str:
-    column = next((name for name in _LABEL_COLUMNS if name in table.column_names), None)
-    if column is None:
-        raise InputError(f"{file} has no 'label' or 'target' column, only {table.column_names}.")
-    if table[column].null_count:
-        raise InputError(f"{file} has {table[column].null_count} rows with no {column}.")
-    return column
+def _column(files: list[Path], name: str) -> Array:
+    parts = []
+    for file in files:
+        with _open(file) as opened:
+            table = opened.read([name])
+        if not table.num_columns or table[name].null_count:
+            raise InputError(f"{file} has rows with no {name}. Fill them in, or remove them.")
+        values = table[name].to_numpy()
+        parts.append(np.stack(values) if pa.types.is_nested(table[name].type) else values)
+    return np.concatenate(parts)
 
 
-def _class_names(table: pa.Table, column: str) -> tuple[str, ...]:
-    metadata = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
-    return tuple(metadata.get("info", {}).get("features", {}).get(column, {}).get("names", ()))
-
-
-def _images(table: pa.Table, file: Path) -> list[Array]:
-    columns = [
-        field.name
-        for field in table.schema
-        if pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0
-    ]
-    if not columns:
-        raise InputError(f"{file} has no image column, which is a struct of 'bytes' and 'path'.")
-    images = []
-    for row, cell in enumerate(table[columns[0]].to_pylist()):
-        try:
-            images.append(decode((cell or {}).get("bytes") or b""))
-        except ValueError as error:
-            raise InputError(f"{file}, row {row}: {error}.") from error
-    return images
+def _images(file: Path) -> Iterator[bytes]:
+    with _open(file) as opened:
+        columns = [
+            field.name
+            for field in opened.schema_arrow
+            if pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0
+        ]
+        if not columns:
+            raise InputError(f"{file} has no image column: a struct of 'bytes' and 'path'.")
+        for batch in opened.iter_batches(128, columns=columns[:1], use_threads=False):
+            yield from (cell or b"" for cell in batch[0].field("bytes").to_pylist())

@@ -2,37 +2,56 @@
 
 import numpy as np
 
+from chimera.config import Settings
 from chimera.data.dataset import SPLITS, Split
 from chimera.errors import InputError
 from chimera.runtime.images import Array
 
-# A split with no stated share takes this share of the rows that are left, up to this many.
-_DEFAULTS: dict[Split, tuple[float, int]] = {"test": (0.2, 10_000), "val": (0.15, 5_000)}
+# A split with no stated share takes this share of the items that are left, up to this many.
+_TEST, _VAL = (0.2, 10_000), (0.15, 5_000)
 
 
 def draw_splits(
-    given: dict[Split, Array], strata: Array, shares: dict[Split, float | None], seed: int
+    given: dict[Split, Array], strata: Array, groups: Array | None, settings: Settings
 ) -> dict[Split, Array]:
-    """Row numbers for every split, shuffled. Shares are of the given training rows."""
-    rng = np.random.default_rng(seed)
-    rows, total = dict(given), len(given["train"])
-    for split, (default, most) in _DEFAULTS.items():
-        if split in rows:
-            continue
-        share = shares[split]
-        wanted = min(default * len(rows["train"]), most) if share is None else share * total
-        count = max(1, round(wanted)) if wanted else 0
-        rows[split], rows["train"] = _take(rows["train"], strata, count, rng)
-    if len(rows["train"]) < 2 or len(rows["val"]) < 1:
+    """Item numbers for every split, shuffled. Shares are of the given training items."""
+    rng, s = np.random.default_rng(settings.split_seed), settings
+    items, total = dict(given), len(given["train"])
+
+    def take(pool: Array, wanted: float, spare: int) -> Array:
+        """From `pool`, leaving at least `spare` of its groups."""
+        if not wanted or not len(pool):
+            return pool[:0]
+        if groups is None:
+            return _take(pool, strata, max(1, round(wanted)), rng)
+        return _take_groups(pool, items["train"], strata, groups, wanted, spare, rng)
+
+    if "test" not in items:
+        default = min(min(_TEST[0], 1 / s.repeats) * total, _TEST[1])
+        wanted, pool = default if s.test_share is None else s.test_share * total, items["train"]
+        for repeat in range(1, (s.repeat or 1) + 1):  # each takes what the earlier ones left
+            items["test"] = take(pool, wanted, s.repeats - repeat)
+            pool = np.setdiff1d(pool, items["test"])
+        items["train"] = np.setdiff1d(items["train"], items["test"])
+        if wanted and not len(items["test"]) and s.repeats > 1:
+            raise InputError(f"The data is too small for {s.repeats} test splits. Lower --repeats.")
+    rng = np.random.default_rng([s.split_seed, s.repeat or 1])
+    if "val" not in items:
+        default = min(_VAL[0] * len(items["train"]), _VAL[1])
+        wanted = default if s.val_share is None else s.val_share * total
+        items["val"] = take(items["train"], wanted, 1)
+        items["train"] = np.setdiff1d(items["train"], items["val"])
+    if len(items["train"]) < 2 or len(items["val"]) < 1:
+        unit = "images" if groups is None else "groups"
         raise InputError(
-            f"{total} images leave {len(rows['train'])} for training and {len(rows['val'])} for "
-            "validation, and at least 2 and 1 are needed. Give 3 images a class or more, "
+            f"{total} images leave {len(items['train'])} for training and {len(items['val'])} for "
+            f"validation, and at least 2 and 1 are needed. Give 3 {unit} a class or more, "
             "or lower --val-share and --test-share."
         )
-    return {split: rng.permutation(rows[split]) for split in SPLITS}
+    return {split: rng.permutation(items[split]) for split in SPLITS}
 
 
-def _take(rows: Array, strata: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+def _take(rows: Array, strata: Array, count: int, rng: np.random.Generator) -> Array:
     """Take up to `count` rows evenly from the strata, but never a stratum's last row.
 
     scikit-learn's stratified splitters refuse classes of one row, and small splits.
@@ -45,4 +64,37 @@ def _take(rows: Array, strata: Array, count: int, rng: np.random.Generator) -> t
         depth[members[-1]] = np.inf
     order = np.argsort(depth, kind="stable")
     count = min(count, int(np.isfinite(depth).sum()))
-    return rows[order[:count]], rows[order[count:]]
+    return rows[order[:count]]
+
+
+def _take_groups(
+    pool: Array,
+    train: Array,
+    strata: Array,
+    groups: Array,
+    wanted: float,
+    spare: int,
+    rng: np.random.Generator,
+) -> Array:
+    """Of many random draws of whole groups, the nearest to an even share of every stratum.
+
+    It leaves each stratum in training, which scikit-learn's StratifiedGroupKFold does not promise.
+    """
+    totals = np.bincount(strata[train])
+    names, members = np.unique(groups[pool], return_inverse=True)
+    sizes, share = np.bincount(members), wanted / len(train)
+    homes = np.bincount(np.unique([strata[train], groups[train]], axis=1)[0], minlength=len(totals))
+    free = np.setdiff1d(np.arange(len(names)), members[homes[strata[pool]] == 1])
+    best, least = pool[:0], np.inf
+    for _ in range(min(max(2_000_000 // len(pool), 4), 300)):
+        order = rng.permutation(free)[: max(0, len(names) - spare)]
+        if not len(order):
+            break
+        chosen = np.zeros(len(names), bool)
+        chosen[order[: np.abs(sizes[order].cumsum() - wanted).argmin() + 1]] = True
+        taken = pool[chosen[members]]
+        shares = (np.bincount(strata[taken], minlength=len(totals)) / totals.clip(1))[totals > 0]
+        misfit = np.abs(shares - share).sum() + (shares == 0).sum()
+        if shares.max() < 1 and misfit < least:
+            best, least = taken, misfit
+    return best

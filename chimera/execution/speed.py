@@ -1,7 +1,6 @@
 """Measure how fast a device trains."""
 
 import time
-from math import prod
 
 from chimera.algorithms.jobs import Budget, Sample
 from chimera.algorithms.pace import Pace, step_work
@@ -19,7 +18,6 @@ _STEPS = 6
 def measure_pace(feed: Feed) -> Pace:
     """Time a step with almost no work and one with plenty, to tell fixed costs from the rest."""
     batch, work = (1024, 5e11) if feed.device.type == "cuda" else (64, 1e9)
-    batch = max(4, min(batch, batch * 2**16 // prod(feed.task.shape)))  # fewer of large images
     timings = []
     for rows, most in ((2, 0.0), (batch, work)):
         genome = _network(feed, rows, most)

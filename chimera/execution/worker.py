@@ -26,6 +26,8 @@ from chimera.training.record import Record
 
 # Scoring may run past the deadline by this much, or this share of the limit, before it skips rows.
 _GRACE_SECONDS, _GRACE_SHARE = 4.0, 0.03
+_WARMING_SHARE = 0.03  # of the time left
+_NEW_FEATURES = {"truncate", "delete", "head"}  # after these, the output layer is fitted anew
 _PROBE_AFTER = 0.1  # the share of its budget that a new network trains before it is probed
 
 
@@ -48,6 +50,7 @@ class Outcome:
     record: Record | None = None
     training_seconds: float = 0.0
     latency_ms: float = 0.0  # for one image of a batch
+    rows: dict[Split, int] = field(default_factory=dict)  # how many went into the predictions
     cut_short: bool = False  # the deadline left rows unscored
 
 
@@ -76,8 +79,8 @@ class Worker:
         """A trained network's predictions, for as many of the rows as the time allows."""
         network = Network(genome).to(self._feed.device)
         network.load_state_dict(safetensors.torch.load(weights))
-        images = self._feed.images[split]
-        return infer.predict(network, self._feed, images, time.monotonic() + seconds_left)
+        rows = self._feed.rows[split]
+        return infer.predict(network, self._feed, rows, time.monotonic() + seconds_left)
 
     def _run(self, job: Job, parent: Parent | None, deadline: float) -> Outcome:
         feed, settings = self._feed, self._settings
@@ -85,10 +88,10 @@ class Worker:
         network = build(job.genome, feed, inherited)
         sample = job.sample or Sample.everything(len(feed.train_targets))
         most = job.budget.scored_rows if job.budget else None
-        val, test = (
-            feed.images["val"][:most],
-            feed.images["test"][: job.budget and job.budget.test_rows],
-        )
+        val = feed.rows["val"][:most]
+        test = feed.rows["test"][: job.budget and job.budget.test_rows]
+        soon = time.monotonic() + min(_WARMING_SHARE * (deadline - time.monotonic()), 10)
+        feed.pixels.warm(torch.cat([val, feed.sampled(sample)]), job.genome, soon)
         stop = deadline
         if math.isfinite(deadline) and not (most and self._has_time_to_spare(job, deadline)):
             # Leave time for the step in flight, and for scoring up to half of what is left.
@@ -104,7 +107,8 @@ class Worker:
             record = self._train_tuned(network, job, job.budget, sample, stop, untried)
             job = replace(job, genome=network.genome)
         else:
-            record = train_paper(network, feed, sample, parent and parent.lr_bounds, settings, stop)
+            bounds = parent.lr_bounds if parent else None
+            record = train_paper(network, feed, sample, bounds, settings, stop)
         trained = time.monotonic()
 
         on_val = infer.predict(
@@ -116,23 +120,26 @@ class Worker:
         if not np.isfinite(on_val).all():
             return Outcome(Trial(job, failure="diverged: the validation loss is not finite"))
         if parent and parent.val is not None:  # it has trained on the validation rows
-            on_val = parent.val
+            pooled, scored = parent.val, len(val)
             network.temperature.copy_(inherited["temperature"])
-        elif job.budget and feed.task.classifies:  # label smoothing leaves a network too modest
-            temperature = scores.fit_temperature(on_val, feed.val_targets[: len(on_val)])
-            network.temperature.fill_(temperature)
-            on_val = temper(on_val, temperature)
-        targets = feed.val_targets[: len(on_val)]
+        else:
+            if job.budget and feed.task.classifies:  # label smoothing leaves a network too modest
+                targets = feed.val_targets[: len(on_val)]
+                temperature = scores.fit_temperature(feed.task, on_val, targets)
+                network.temperature.fill_(temperature)
+                on_val = temper(on_val, temperature)
+            pooled, scored = feed.pooled("val", on_val), len(on_val)
         on_test = infer.predict(network, feed, test, deadline + self._grace)
         weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
         return Outcome(
-            Trial(job, scores.loss(feed.task, on_val, targets, feed.delta), record.lr_bounds),
+            Trial(job, feed.val_loss(pooled), record.lr_bounds),
             safetensors.torch.save(weights),
-            {"val": on_val, "test": on_test},
+            {"val": pooled, "test": feed.pooled("test", on_test)},
             record,
             trained - start,
             latency_ms,
-            len(on_val) < len(val) or len(on_test) < len(test),
+            {"val": scored, "test": len(on_test)},
+            scored < len(val) or len(on_test) < len(test),
         )
 
     @staticmethod
@@ -163,7 +170,7 @@ class Worker:
         if genome.all_frozen:
             rows = finetune.fit_output(network, self._feed, sample, images, stop)
             return Record(rates(), math.ceil(rows / budget.batch), rows)
-        if genome.pretrained and (untried or set(job.mutations) - {"grow"}):
+        if genome.pretrained and (untried or set(job.mutations) & _NEW_FEATURES):
             finetune.fit_output(network, self._feed, sample, min(images // 8, 1024), stop)
         if job.adopt:
             if untried and not genome.pretrained:

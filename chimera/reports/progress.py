@@ -1,5 +1,6 @@
 """Progress on standard error: a line for each candidate, and a bar in a terminal."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -16,10 +17,11 @@ from chimera.reports.tables import score
 
 @contextmanager
 def progress_display(
-    started: float, limit: float | None, expected: int
+    started: float, limit: float | None, expected: int, metric: str
 ) -> Iterator[Callable[[Trial, dict[str, float]], None]]:
     """Gives the function to call with each trial. With no limit, the time left is an estimate."""
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+    quiet = not logging.getLogger(__name__).isEnabledFor(logging.INFO)
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, quiet=quiet)
     done, estimate = 0, limit
 
     def time_left() -> str:
@@ -38,7 +40,7 @@ def progress_display(
         nonlocal done, estimate
         done += 1
         estimate = limit or (time.monotonic() - started) * max(expected / done, 1)
-        outcome = trial.failure or f"val {score(metrics, 'val')}, loss {trial.val_loss:.4f}"
+        outcome = trial.failure or f"val {score(metrics, 'val', metric)}, loss {trial.val_loss:.4f}"
         name = " ".join((trial.job.key, *trial.job.mutations))
         console.print(f"{done:3d} {name:<40} {outcome} ({time_left()})", soft_wrap=True)
 

@@ -16,6 +16,40 @@ class Row:
 
 
 @dataclass(frozen=True)
+class Entry:
+    metrics: dict[str, float]
+    recall: dict[str, float]  # by class
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`entries` are `result`, `best_member` (if there are several members) and `guess`."""
+
+    split: str
+    metric: str
+    entries: dict[str, Entry]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """Each metric's value in every repeat, their mean and their sample standard deviation."""
+
+    run_ids: list[str]
+    values: dict[str, list[float]]
+    mean: dict[str, float]
+    std: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    rows: int
+    metrics: dict[str, float]
+    recall: dict[str, float]
+    skipped: list[str]
+
+
+@dataclass(frozen=True)
 class Result:
     run_id: str
     name: str
@@ -24,7 +58,9 @@ class Result:
     rows: list[Row]
     promoted: bool
     reason: str
+    comparison: Comparison
     usage: dict[str, float] = field(default_factory=dict)
+    repeats: Repeats | None = None
 
     def to_json(self, seconds: float) -> dict[str, Any]:
         return {
@@ -36,6 +72,8 @@ class Result:
             "members": sum(row.vote > 0 for row in self.rows),
             "champion": self.promoted,
             "metrics": self.metrics,
+            "comparison": asdict(self.comparison),
+            **({"repeats": asdict(self.repeats)} if self.repeats else {}),
             **self.usage,
         }
 
@@ -52,6 +90,7 @@ class Analysis:
 
     run_id: str
     name: str
+    metric: str
     candidates: int
     considered: int
     picks: dict[str, Combination]

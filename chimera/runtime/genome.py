@@ -82,6 +82,7 @@ class Genome:
     augment: tuple[str, ...] = ()
     pretrained: bool = False  # its weights come from other data, so it is fine-tuned
     frozen: int = 0  # so many leading layers do not train
+    tiles: tuple[int, int] | None = None  # it reads squares of this side, so many along each axis
 
     @property
     def all_frozen(self) -> bool:
@@ -92,6 +93,21 @@ class Genome:
     def mirror_axes(self) -> list[int]:
         """A network that trained on flips also predicts from the image flipped on these axes."""
         return [axis for axis, name in ((2, "vflip"), (3, "hflip")) if name in self.augment]
+
+    @property
+    def view(self) -> tuple[int, int]:
+        """The size of what it looks at in one pass: a tile, or the whole image."""
+        return (self.tiles[0], self.tiles[0]) if self.tiles else self.inputs[1:]
+
+    @property
+    def passes(self) -> int:
+        """How often the network runs to predict one image."""
+        return (self.tiles[1] ** 2 if self.tiles else 1) * (2 if self.mirror_axes else 1)
+
+    @property
+    def fresh_views(self) -> int:
+        """About how many training examples one image is worth."""
+        return min(self.inputs[1] * self.inputs[2] // (self.view[0] * self.view[1]), 16)
 
     def to_dict(self) -> dict[str, Any]:
         return {"format": FORMAT, **asdict(self)}

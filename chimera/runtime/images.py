@@ -1,57 +1,88 @@
 """Decode image files, and bring pixels to the layout that a model was trained on."""
 
-import io
+import os
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+
+MOST_PIXELS = 8192**2  # in one image
+MOST_VOXELS = 2**28  # in one volume
+# OpenCV reads these when it is imported. It then refuses a larger image by its header.
+os.environ.setdefault("OPENCV_IO_MAX_IMAGE_PIXELS", str(MOST_PIXELS))
+os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+
+import cv2  # noqa: E402 - Pillow would cut 16-bit colour to 8 bits
 
 Array = NDArray[Any]
 
-# Naming the formats halves the time to open a small file, and keeps out those that run a program.
-FORMATS = ("PNG", "JPEG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
-_GREY_MODES = ("1", "L", "LA")
-_DEEP_MODES = ("I", "F", "I;16", "I;16B", "I;16L")
+_AS_STORED = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
+_TOO_LARGE = f"it is past the limit of {MOST_PIXELS:,} pixels in an image (8192 x 8192)"
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601
 
 
+def check_size(slices: int, height: int, width: int) -> None:
+    if height * width > MOST_PIXELS:
+        raise ValueError(_TOO_LARGE)
+    if slices * height * width > MOST_VOXELS:
+        raise ValueError(f"it is past the limit of {MOST_VOXELS:,} voxels in a volume")
+
+
 def decode(encoded: bytes) -> Array:
-    """One file as upright H x W x C pixels, grey or RGB. Alpha is dropped and depth is kept."""
+    """One file as upright S x H x W x C pixels, grey or RGB. Alpha is dropped and depth is kept.
+
+    S is 1, except for a TIFF with several pages of one size.
+    """
+    pages = _pages(encoded, 2 if encoded[:2] in (b"II", b"MM") else 1)
+    height, width = pages[0].shape[:2]
+    if len(pages) > 1:
+        pages = _pages(encoded, MOST_VOXELS // (height * width) + 1)
+    check_size(len(pages), height, width)
+    pixels = np.stack(pages) if len(pages) > 1 else pages[0][None]
+    return pixels[..., None] if pixels.ndim == 3 else pixels[..., 2::-1]
+
+
+def _pages(encoded: bytes, most: int) -> list[Array]:
     try:
-        image: Image.Image = Image.open(io.BytesIO(encoded), formats=FORMATS)
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode not in _DEEP_MODES:
-            image = image.convert("L" if image.mode in _GREY_MODES else "RGB")
-        return np.atleast_3d(np.asarray(image))
-    except Image.UnidentifiedImageError as error:
-        raise ValueError(f"not an image in one of these formats: {', '.join(FORMATS)}") from error
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-        raise ValueError(f"unreadable image: {error}") from error
+        read, pages = cv2.imdecodemulti(np.frombuffer(encoded, np.uint8), _AS_STORED, (), (0, most))
+    except cv2.error as error:
+        if "MAX_IMAGE" in str(error):
+            raise ValueError(_TOO_LARGE) from error
+        read = False
+    if not read:
+        raise ValueError("it is damaged, or is no PNG, JPEG, WebP, TIFF, BMP, GIF or PNM image")
+    return [page for page in pages if page.shape == pages[0].shape]  # the others are previews
 
 
-def conform(image: Array, shape: tuple[int, int, int]) -> Array:
-    """One H x W x C image with the channels and size of `shape`, which is (C, H, W)."""
+def conform(images: Array, shape: tuple[int, int, int]) -> Array:
+    """N x H x W x C images with the channels and size of `shape`, which is (C, H, W)."""
     channels, height, width = shape
-    found = image.shape[2]
+    if images.dtype.kind == "f" and not np.isfinite(images).all():
+        raise ValueError("it holds NaN or infinite values")
+    found = images.shape[3]
     if found == 4 and channels in (1, 3):
-        image, found = image[..., :3], 3
-    if (found, channels) == (1, 3):
-        image = image.repeat(3, axis=2)
-    elif (found, channels) == (3, 1):
-        image = (image @ _LUMA)[..., None]
-    elif found != channels:
+        images, found = images[..., :3], 3
+    if found != channels and {found, channels} != {1, 3}:
         raise ValueError(f"the model needs images with {channels} channels, not {found}")
-    if image.shape[:2] == (height, width):
-        return image
-    planes = [Image.fromarray(plane) for plane in np.moveaxis(image.astype(np.float32), 2, 0)]
-    return np.dstack(
-        [np.asarray(p.resize((width, height), Image.Resampling.BILINEAR)) for p in planes]
-    )
+    if images.shape[1:3] != (height, width):
+        resized = np.empty((len(images), height, width, found), np.float32)
+        for row, channel in np.ndindex(len(images), found):
+            resized[row, :, :, channel] = _resize(images[row, :, :, channel], height, width)
+        images = resized
+    if found != channels:
+        images = images.repeat(3, axis=3) if found == 1 else (images @ _LUMA)[..., None]
+    return images
 
 
-def conform_batch(images: Array, shape: tuple[int, int, int]) -> Array:
-    """An N x H x W, N x H x W x C or N x C x H x W array as N x H x W x C of `shape`."""
+def _resize(plane: Array, height: int, width: int) -> Array:
+    """Stretch: an axis that shrinks is averaged, and one that grows is interpolated."""
+    smaller = (min(width, plane.shape[1]), min(height, plane.shape[0]))
+    plane = cv2.resize(plane.astype(np.float32), smaller, interpolation=cv2.INTER_AREA)
+    return cv2.resize(plane, (width, height), interpolation=cv2.INTER_LINEAR)
+
+
+def as_batch(images: Array, shape: tuple[int, int, int]) -> Array:
+    """An N x H x W, N x H x W x C or N x C x H x W array as N x H x W x C."""
     channels, height, width = shape
     if images.ndim not in (3, 4) or images.dtype.kind not in "buif" or 0 in images.shape[1:]:
         raise ValueError(
@@ -60,13 +91,9 @@ def conform_batch(images: Array, shape: tuple[int, int, int]) -> Array:
         )
     if images.shape == (height, width, channels) and images.shape[1:] != (height, width):
         raise ValueError("this looks like one image; add a first axis, as in image[None]")
-    if not np.isfinite(images).all():
-        raise ValueError("the images hold NaN or infinite values")
     if images.ndim == 3:
         images = images[..., None]
-    if images.shape[1:] == (height, width, channels):
-        return images
-    if images.shape[1:] == shape:
-        return images.transpose(0, 2, 3, 1)
-    conformed = [conform(image, shape) for image in images]
-    return np.array(conformed, np.float32).reshape(-1, height, width, channels)
+    elif images.shape[1] == channels != images.shape[3] and images.shape[3] > 4:
+        images = images.transpose(0, 2, 3, 1)
+    check_size(1, *images.shape[1:3])
+    return images

@@ -15,6 +15,7 @@ from .shapes import (
     conv_windows,
     head_input,
     input_channels,
+    input_size,
     layer_output,
     shapes,
     whitening,
@@ -66,6 +67,21 @@ class Dense(nn.Module):
         return self.norm(F.linear(x.flatten(1), self.weight.flatten(1), self.bias))
 
 
+class Resize(nn.Module):
+    """To the size that a genome reads. Images that have it already pass through."""
+
+    def __init__(self, genome: Genome) -> None:
+        super().__init__()
+        self.size = input_size(genome)
+        self.shrinks = prod(self.size) < prod(genome.view)
+        self.mode = "bicubic" if genome.pretrained and not self.shrinks else "bilinear"
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[2:] == self.size:
+            return x
+        return F.interpolate(x, self.size, mode=self.mode, antialias=self.shrinks)
+
+
 def _module(layer: Layer, shape: Shape) -> nn.Module:
     if isinstance(layer, Pool):
         slide = window(shape[1:], layer.kernel, layer.stride, layer.padding)
@@ -108,6 +124,7 @@ class Network(nn.Module):
         ramps = [torch.linspace(-1, 1, side) for side in inputs[0][1:]]
         grid = torch.stack(torch.meshgrid(*ramps, indexing="ij"))
         self.register_buffer("coordinates", grid[None], persistent=False)
+        self.resize: nn.Module = Resize(genome)
         self.stem: nn.Conv2d | None = None
         if genome.stem.kernel:
             slide, filters = whitening(genome)
@@ -127,12 +144,7 @@ class Network(nn.Module):
 
     def prepare(self, images: Tensor) -> Tensor:
         """Scale and resize raw images."""
-        x = (images.float() - self.mean) / self.std
-        if (size := self.genome.resolution) and size != self.genome.inputs[1:]:
-            shrinks = size[0] < x.shape[2]
-            mode = "bicubic" if self.genome.pretrained and not shrinks else "bilinear"
-            x = F.interpolate(x, size, mode=mode, antialias=shrinks)
-        return x
+        return self.resize((images.float() - self.mean) / self.std)
 
     def earlier(self, images: Tensor) -> Tensor:
         """All that does not train: the scaling, the stem and the frozen layers."""
@@ -151,11 +163,24 @@ class Network(nn.Module):
         return self.head(self.later(self.earlier(images))).float()
 
     def predict(self, images: Tensor) -> Tensor:
-        """Calibrated outputs, averaged with the mirrored view if training used flips."""
-        outputs = self(images)
+        """Calibrated outputs, averaged over tiles, and with the mirror if training had flips."""
+        views = self._tiles(images)
+        outputs = self(views)
         if axes := self.genome.mirror_axes:
-            outputs = (outputs + self(images.flip(axes))) / 2
-        return outputs / self.temperature
+            outputs = (outputs + self(views.flip(axes))) / 2
+        return outputs.view(images.shape[0], -1, outputs.shape[1]).mean(1) / self.temperature
+
+    def _tiles(self, images: Tensor) -> Tensor:
+        """Each image's tiles in turn, evenly spread over it."""
+        if not self.genome.tiles or images.shape[2:] != self.genome.inputs[1:]:
+            return images
+        side, grid = self.genome.tiles
+        tops, lefts = (
+            [round((length - side) * (n + 0.5) / grid) for n in range(grid)]
+            for length in self.genome.inputs[1:]
+        )
+        tiles = [images[:, :, y : y + side, x : x + side] for y in tops for x in lefts]
+        return torch.stack(tiles, 1).flatten(0, 1)
 
 
 def _channels_last(x: Tensor) -> Tensor:

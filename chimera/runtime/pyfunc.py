@@ -1,6 +1,8 @@
 """The MLflow pyfunc loader: raw images in, a table of predictions out."""
 
 import base64
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +12,12 @@ import torch
 from safetensors.torch import load_file
 
 from .bundle import Bundle, weights_file
-from .images import Array, conform, conform_batch, decode
+from .images import Array, as_batch, conform, decode
 from .network import Network
+from .shapes import cost
 
-_PIXELS_PER_BATCH = 2**18
+MOST_INPUTS = 100_000  # in one call
+_VALUES_PER_BATCH = 2**23
 
 
 class Predictor:
@@ -27,39 +31,61 @@ class Predictor:
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """Takes an array of images, or a DataFrame whose `image` column holds encoded files."""
-        task, images = self.bundle.task, self._pixels(model_input)
-        step = max(1, _PIXELS_PER_BATCH // (task.shape[1] * task.shape[2]))
-        outputs = np.empty((len(self.networks), len(images), len(task.names)))
+        return self.table(self.opinions(self._inputs(model_input)))
+
+    def opinions(self, inputs: Iterable[Array]) -> Array:
+        """Members x inputs x outputs. An input is one image or a volume's slices, conformed."""
+        task = self.bundle.task
+        needs = (cost(genome).activations * genome.passes for genome in self.bundle.genomes)
+        values = max(math.prod(task.shape), *needs)
+        step = min(max(_VALUES_PER_BATCH // values, 1), 256)
+        outputs, sizes = [np.empty((len(self.networks), 0, len(task.names)))], []
+        waiting: list[Array] = []
+        for slices in inputs:
+            sizes.append(len(slices))
+            waiting.extend(slices)
+            while len(waiting) >= step:
+                outputs.append(self._outputs(waiting[:step]))
+                del waiting[:step]
+        if waiting:
+            outputs.append(self._outputs(waiting))
+        rows = task.decode(np.concatenate(outputs, axis=1))
+        return task.pool(rows, np.repeat(np.arange(len(sizes)), sizes))
+
+    def _outputs(self, images: list[Array]) -> Array:
+        batch = torch.from_numpy(np.array(images, np.float32)).permute(0, 3, 1, 2)
         with torch.inference_mode():
-            for start in range(0, len(images), step):
-                rows = slice(start, start + step)
-                batch = torch.from_numpy(np.array(images[rows], np.float32)).permute(0, 3, 1, 2)
-                for member, network in enumerate(self.networks):
-                    outputs[member, rows] = network.predict(batch).numpy()
-        return self._table(task.decode(outputs))
+            return np.stack([network.predict(batch).numpy() for network in self.networks])
 
-    def get_raw_model(self) -> "Predictor":
-        """MLflow's way to reach this object from the pyfunc model that wraps it."""
-        return self
-
-    def _pixels(self, given: Any) -> Array:
+    def _inputs(self, given: Any) -> Iterator[Array]:
         shape = self.bundle.task.shape
-        if not isinstance(given, pd.DataFrame):
-            return conform_batch(np.asarray(given), shape)
-        if "image" not in given:
-            raise ValueError("a DataFrame needs an 'image' column of encoded files")
-        images = np.empty((len(given), *shape[1:], shape[0]), np.float32)
-        for row, cell in enumerate(given["image"]):
+        if isinstance(given, list) and given and isinstance(given[0], Mapping):
+            given = pd.DataFrame(given)
+        if isinstance(given, pd.DataFrame | Mapping):
+            if "image" not in given:
+                raise ValueError("a table needs an 'image' column of encoded files")
+            given = given["image"]
+        if isinstance(given, str | bytes) or getattr(given, "ndim", None) == 0:
+            given = [given if isinstance(given, str | bytes) else given.item()]
+        if len(given) > MOST_INPUTS:
+            raise ValueError(f"{len(given):,} images are past the limit of {MOST_INPUTS:,} a call")
+        if isinstance(given, np.ndarray) and given.dtype.kind not in "OSU":
+            given = as_batch(given, shape)
+        for row, cell in enumerate(given):
             try:
-                encoded = base64.b64decode(cell) if isinstance(cell, str) else cell
-                images[row] = conform(decode(encoded), shape)
-            except (ValueError, TypeError) as error:
+                if isinstance(cell, str | bytes | bytearray):
+                    pixels = decode(
+                        base64.b64decode(cell) if isinstance(cell, str) else bytes(cell)
+                    )
+                else:
+                    pixels = as_batch(np.asarray(cell)[None], shape)
+                yield conform(pixels, shape)
+            except ValueError as error:
                 raise ValueError(
-                    f"row {row} must be an image file's bytes, or those in base64: {error}"
+                    f"row {row} must be pixels, an image file's bytes or those in base64: {error}"
                 ) from error
-        return images
 
-    def _table(self, predictions: Array) -> pd.DataFrame:
+    def table(self, predictions: Array) -> pd.DataFrame:
         task, votes = self.bundle.task, self.bundle.votes
         combined = votes.combine(predictions)
         columns: dict[str, Array]

@@ -92,7 +92,7 @@ def layer_output(layer: Layer, shape: Shape) -> tuple[Shape, Cost]:
 
 
 def input_size(genome: Genome) -> Pair:
-    return genome.resolution or genome.inputs[1:]
+    return genome.resolution or genome.view
 
 
 def input_channels(genome: Genome) -> int:
@@ -111,7 +111,9 @@ def whitening(genome: Genome) -> tuple[Window, int]:
 def _trace(genome: Genome) -> tuple[tuple[Shape, ...], tuple[Cost, ...]]:
     """The shape before each layer and after the last, and the cost up to there."""
     channels, size = input_channels(genome), input_size(genome)
-    total = Cost(activations=prod(genome.inputs))
+    if genome.tiles and genome.tiles[0] > min(genome.inputs[1:]):
+        raise ShapeError(f"a tile of {genome.tiles[0]} does not fit images of {genome.inputs}")
+    total = Cost(activations=genome.inputs[0] * min(prod(size), prod(genome.view)))
     if genome.stem.kernel:
         slide, filters = whitening(genome)
         weights, size = channels * filters * prod(slide.kernel), slide.size
@@ -151,5 +153,5 @@ def frozen_cost(genome: Genome) -> Cost:
 
 
 def mflops(genome: Genome) -> float:
-    """Millions of operations to predict one image, its mirrored view included."""
-    return 2 * cost(genome).macs * (2 if genome.mirror_axes else 1) / 1e6
+    """Millions of operations to predict one image, its tiles and mirrored views included."""
+    return 2 * cost(genome).macs * genome.passes / 1e6

@@ -14,18 +14,15 @@ import mlflow.pyfunc
 import numpy as np
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput
-from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 
 from chimera import runtime
 from chimera.data.dataset import Split
-from chimera.errors import InputError
 from chimera.runtime.bundle import Bundle, weights_file
 from chimera.runtime.votes import Array
 from chimera.tracking.runs import Run, as_text
-from chimera.tracking.store import open_store
 
-_REQUIREMENTS = ("mlflow", "torch", "numpy", "pandas", "pillow", "safetensors")
+_REQUIREMENTS = ("mlflow", "torch", "numpy", "pandas", "opencv-python-headless", "safetensors")
 _PREDICTIONS = "predictions.npz"
 
 
@@ -100,17 +97,3 @@ def read_weights(client: MlflowClient, model_id: str) -> bytes:
 def read_predictions(client: MlflowClient, model_id: str) -> dict[Split, Array]:
     with np.load(io.BytesIO(_read(client, model_id, _PREDICTIONS))) as stored:
         return {"val": stored["val"], "test": stored["test"]}
-
-
-def load_model(reference: str) -> Any:
-    """The predictor behind a model URI, a model's folder, or a name, which means its champion."""
-    uri = reference
-    if not Path(reference, "MLmodel").is_file():
-        open_store(create=False)
-        uri = reference if ":/" in reference else f"models:/{reference}@champion"
-    try:
-        return mlflow.pyfunc.load_model(uri).get_raw_model()
-    except (MlflowException, OSError) as error:
-        raise InputError(
-            f"{uri} cannot be loaded ({error}). Give a registered name, a model URI or a folder."
-        ) from error

@@ -15,21 +15,42 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
 from chimera import __version__
+from chimera.algorithms.scores import blind_guess
+from chimera.data.dataset import SPLITS, Dataset
 from chimera.errors import InputError
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
-from chimera.tracking.store import unless_error
+from chimera.tracking.store import open_store, unless_error
 
 
 @dataclass(frozen=True)
 class Truth:
-    """What `prune` and `best` need of the data. The digests identify its rows and their split."""
+    """What `prune` and `best` need of the data. The digests identify its rows and their split.
+
+    `val`, `test` and `test_groups` have one entry for each image or volume.
+    """
 
     task: Task
     val: Array
     test: Array
     digest: str
     val_digest: str
+    rows: tuple[int, int]  # in the validation and the test split
+    test_groups: Array
+    guess: Array  # the prediction that ignores the image
+    notes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, data: Dataset) -> "Truth":
+        train, val, test = (data.leads(split) for split in SPLITS)
+        return cls(
+            *(data.task, data.targets[val], data.targets[test]),
+            *(data.digest(*SPLITS), data.digest("val")),
+            (len(data.rows["val"]), len(data.rows["test"])),
+            data.groups[data.items[test]],
+            blind_guess(data.task, data.targets[train]),
+            data.notes,
+        )
 
 
 @dataclass(frozen=True)
@@ -73,10 +94,13 @@ class Run:
         self.client.log_dict(self.run_id, {"format": 1, "settings": settings}, "settings.json")
 
     def log_truth(self, truth: Truth) -> None:
-        about = {"task": vars(truth.task), "digest": truth.digest, "val_digest": truth.val_digest}
+        arrays: dict[str, Any] = {k: v for k, v in vars(truth).items() if isinstance(v, np.ndarray)}
+        about = {k: v for k, v in vars(truth).items() if k not in arrays} | {
+            "task": vars(truth.task)
+        }
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "truth.npz")
-            np.savez(path, format=1, about=json.dumps(about), val=truth.val, test=truth.test)
+            np.savez(path, format=1, about=json.dumps(about), **arrays)
             self.client.log_artifact(self.run_id, str(path))
 
     def child(self, name: str, tags: Mapping[str, str], seconds_ago: float) -> "Run":
@@ -93,13 +117,20 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
+def log_to_run(run_id: str, metrics: Mapping[str, float], tags: Mapping[str, Any]) -> None:
+    client = open_store()
+    Run(client, run_id, client.get_run(run_id).info.experiment_id).log(metrics, tags=tags)
+
+
 def read_truth(client: MlflowClient, run_id: str) -> Truth:
     with (
         tempfile.TemporaryDirectory() as folder,
         np.load(client.download_artifacts(run_id, "truth.npz", folder)) as stored,
     ):
-        about, val, test = json.loads(stored["about"].item()), stored["val"], stored["test"]
-    return Truth(Task.from_dict(about["task"]), val, test, about["digest"], about["val_digest"])
+        about = json.loads(stored["about"].item())
+        about |= {key: stored[key] for key in stored.files if key not in ("format", "about")}
+    about |= {key: tuple(about[key]) for key in ("rows", "notes")}
+    return Truth(**about | {"task": Task.from_dict(about["task"])})
 
 
 def read_settings(client: MlflowClient, run_id: str) -> dict[str, Any]:
@@ -113,10 +144,12 @@ def job_run(client: MlflowClient, command: str, name: str, experiment: str | Non
     """The run that `mlflow run` started, or a new one. It is closed however the job ends."""
     given = os.environ.get("MLFLOW_RUN_ID")
     info = client.get_run(given).info if given else None
-    if info is None or experiment:
-        experiment_id = _experiment(client, experiment or name)
-        if info is None or info.experiment_id != experiment_id:
-            info = client.create_run(experiment_id).info
+    wanted = (
+        info.experiment_id if info and not experiment else _experiment(client, experiment or name)
+    )
+    # The given run has ended if an earlier repeat used it.
+    if info is None or info.experiment_id != wanted or info.status != "RUNNING":
+        info = client.create_run(wanted).info
     # Without this tag, the UI opens on its GenAI view.
     client.set_experiment_tag(
         info.experiment_id, "mlflow.experimentKind", "custom_model_development"

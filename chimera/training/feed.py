@@ -1,6 +1,7 @@
-"""The data on the device, served in whole batches."""
+"""The data, served to the device in whole batches."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -8,13 +9,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from chimera.algorithms import scores
 from chimera.algorithms.jobs import Sample
-from chimera.data.dataset import SPLITS, Dataset
+from chimera.data.dataset import SPLITS, Dataset, Split
+from chimera.runtime.genome import Genome
 from chimera.runtime.images import Array
 from chimera.training.augment import augment
+from chimera.training.pixels import Pixels
 
-Batch = tuple[Tensor, Tensor, Tensor | None]  # images, targets, weights
+Batch = tuple[Tensor, Tensor, Tensor]  # images, targets, weights
 _STATISTICS_PIXELS = 2**21
+_MOST_WEIGHT = 30  # one image of a tiny class must not take over its batch
 
 
 class Feed:
@@ -22,51 +27,68 @@ class Feed:
 
     def __init__(self, data: Dataset, device: torch.device, delta: float) -> None:
         self.task, self.device, self.delta = data.task, device, delta
-        self._all = self._on_device(data.images[np.concatenate([data.rows[s] for s in SPLITS])])
-        parts = self._all.split([len(data.rows[split]) for split in SPLITS])
-        self.images = dict(zip(SPLITS, parts, strict=True))
+        self.pixels = Pixels(data.images, device)
+        self.rows = {s: torch.from_numpy(data.rows[s]).to(self.pixels.home) for s in SPLITS}
+        self._labelled = torch.cat([self.rows["train"], self.rows["val"]])
+        self._owners = {split: data.owners(split) for split in SPLITS[1:]}
         self.train_targets, self.val_targets = data.targets_of("train"), data.targets_of("val")
-        encoded = self.task.encode(np.concatenate([self.train_targets, self.val_targets]))
+        self._val_truth = data.targets[data.leads("val")]
+        known = np.concatenate([self.train_targets, self.val_targets])
         kind = torch.long if self.task.classifies else torch.float
-        self.targets = torch.from_numpy(encoded).to(device, kind)
-        count = max(16, _STATISTICS_PIXELS // (self.task.shape[1] * self.task.shape[2]))
-        self.examples = self.images["train"][:count]
-        std, mean = torch.std_mean(self.examples.double(), (0, 2, 3), keepdim=True)
+        self.targets = torch.from_numpy(self.task.encode(known)).to(device, kind)
+        self._balance = scores.row_weights(self.task, known).clip(max=_MOST_WEIGHT)
+        stride = math.ceil(min(self.task.shape[1:]) / 256)
+        sample = self.pixels.whole(self._example_rows(self.task.shape[1:]))[..., ::stride, ::stride]
+        std, mean = torch.std_mean(sample.double(), (0, 2, 3), keepdim=True)
         self.mean, self.std = mean[0].float(), torch.where(std > 0, std, 1)[0].float()
 
-    def _on_device(self, images: Array) -> Tensor:
-        """Bytes stay bytes until a batch is drawn, which takes a quarter of the memory."""
-        images = images if images.dtype == np.uint8 else images.astype(np.float32, copy=False)
-        return torch.from_numpy(images).to(self.device).permute(0, 3, 1, 2)
+    def _example_rows(self, size: tuple[int, ...]) -> Tensor:
+        return self.rows["train"][: max(16, _STATISTICS_PIXELS // math.prod(size))]
 
-    def pixels(self, rows: Tensor) -> Tensor:
-        """The images at a sample's positions."""
-        return self._all[rows]
+    def examples(self, genome: Genome, most: int | None = None) -> Tensor:
+        """Enough training images to take statistics from."""
+        size = genome.view if genome.tiles else self.task.shape[1:]
+        return self.pixels.for_training(self._example_rows(size)[:most], genome)
+
+    def sampled(self, sample: Sample) -> Tensor:
+        """The rows at a sample's positions."""
+        return self._labelled[torch.from_numpy(sample.rows).to(self.pixels.home)]
+
+    def weights(self, sample: Sample) -> Array:
+        """Boosting's weights, times the classes'."""
+        return self._balance[sample.rows] * (1 if sample.weights is None else sample.weights)
+
+    def pooled(self, split: Split, predictions: Array) -> Array:
+        """From predictions for a split's first rows to one for each image or volume."""
+        return self.task.pool(predictions, self._owners[split][: len(predictions)])
+
+    def val_loss(self, pooled: Array) -> float:
+        return scores.loss(self.task, pooled, self._val_truth[: len(pooled)], self.delta)
 
     def batches(
         self,
         sample: Sample,
         size: int,
-        augmentations: tuple[str, ...],
+        genome: Genome,
         inputs: Callable[[Tensor, Tensor], Tensor] | None = None,
     ) -> Iterator[Batch]:
         """Endless shuffled epochs. All batches are full, since batch norm fails on one row.
 
         `inputs` stands in for the augmented images, given their places in the sample and turns.
         """
-        rows = torch.from_numpy(sample.rows).to(self.device)
-        weights = None
-        if sample.weights is not None:
-            weights = torch.from_numpy(sample.weights).to(self.device, torch.float)
+        rows, targets = self.sampled(sample), self.targets[sample.rows]
+        weights = torch.from_numpy(self.weights(sample)).to(self.device, torch.float)
         turns = torch.randint(8, (len(rows),), device=self.device)
         for epoch in itertools.count():
             order = torch.randperm(len(rows), device=self.device)
-            for picks in order.split(size)[: steps_per_epoch(sample, size)]:
+            pairs = zip(order.split(size), rows[order.to(rows.device)].split(size), strict=True)
+            for picks, picked in itertools.islice(pairs, steps_per_epoch(sample, size)):
                 if inputs:
                     x = inputs(picks, turns[picks] + epoch)
                 else:
-                    x = augment(self.pixels(rows[picks]), augmentations, turns[picks] + epoch)
-                yield x, self.targets[rows[picks]], None if weights is None else weights[picks]
+                    x = self.pixels.for_training(picked, genome)
+                    x = augment(x, genome.augment, turns[picks] + epoch)
+                yield x, targets[picks], weights[picks]
 
     def loss(self, outputs: Tensor, batch: Batch, smoothing: float = 0.0) -> Tensor:
         _, targets, weights = batch
@@ -74,7 +96,7 @@ class Feed:
             losses = F.cross_entropy(outputs, targets, reduction="none", label_smoothing=smoothing)
         else:
             losses = F.huber_loss(outputs, targets, reduction="none", delta=self.delta).mean(1)
-        return (losses if weights is None else losses * weights).mean()
+        return (losses * weights).mean()
 
 
 def steps_per_epoch(sample: Sample, batch: int) -> int:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from chimera.algorithms.jobs import Budget, Sample
-from chimera.runtime.network import Network
+from chimera.runtime.network import Dense, Network
 from chimera.runtime.shapes import head_input, shapes
 from chimera.training.augment import MIRRORS, augment
 from chimera.training.device import autocast
@@ -57,23 +57,25 @@ def fit_output(network: Network, feed: Feed, sample: Sample, count: int, deadlin
 
     count = min(count, 8192, _MOST_FEATURES // math.prod(head_input(network.genome)))
     picks = torch.randperm(len(sample.rows))[: max(2, count)].numpy()
-    rows, chunks = torch.from_numpy(sample.rows[picks]).to(feed.device), []
+    rows, chunks = feed.sampled(sample)[picks], []
     network.eval()
     for chunk in rows.split(max(2, chunk_rows(network, feed.device))):
+        images = feed.pixels.for_training(chunk, network.genome)
         with autocast(feed.device):
-            features = network.head[:-1](network.later(network.earlier(feed.pixels(chunk))))
+            features = network.head[:-1](network.later(network.earlier(images)))
         chunks.append(features.flatten(1).float().cpu())
         if time.monotonic() > deadline:
             break
     x = torch.cat(chunks).nan_to_num().double()
-    y = feed.targets[rows[: len(x)]].cpu()
+    picks = picks[: len(x)]
+    y = feed.targets[sample.rows[picks]].cpu()
     if feed.task.classifies:
         y = _LOGIT_SCALE * nn.functional.one_hot(y, network.genome.outputs)
     spread = x.std(0) + x.std(0).mean() + 1e-12  # a nearly dead feature must not be magnified
-    weights = None if sample.weights is None else sample.weights[picks[: len(x)]]
     ridge = RidgeCV(x.shape[1] * np.geomspace(1e-3, 10, 9))
-    ridge.fit((x / spread).numpy(), y.double().numpy(), weights)
+    ridge.fit((x / spread).numpy(), y.double().numpy(), feed.weights(sample)[picks])
     output = network.head[-1]
+    assert isinstance(output, Dense) and output.bias is not None
     output.weight.copy_((torch.from_numpy(ridge.coef_) / spread).view(output.weight.shape))
     output.bias.copy_(torch.as_tensor(ridge.intercept_))
     return len(x)
@@ -91,19 +93,21 @@ def frozen_outputs(
     views = 2 ** len(genome.augment)
     if (
         not genome.frozen
+        or genome.tiles
         or not set(genome.augment) <= set(MIRRORS)
         or budget.steps * budget.batch < 3 * views * count
         or views * count * math.prod(shapes(genome)[genome.frozen]) > _CACHE_VALUES
     ):
         return None
-    rows = torch.from_numpy(sample.rows).to(feed.device)
+    rows = feed.sampled(sample)
     shape = (views, count, *shapes(genome)[genome.frozen])
     kept = torch.empty(shape, dtype=torch.bfloat16, device=feed.device)
     step = chunk_rows(network, feed.device)
     for view in range(views):
         for start in range(0, count, step):
-            chunk = rows[start : start + step]
-            images = augment(feed.pixels(chunk), genome.augment, torch.full_like(chunk, view))
+            images = feed.pixels.for_training(rows[start : start + step], genome)
+            turns = torch.full((len(images),), view, device=feed.device)
+            images = augment(images, genome.augment, turns)
             with autocast(feed.device):
                 kept[view, start : start + step] = network.earlier(images)
     return lambda picks, turns: kept[turns % views, picks].float()

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
@@ -25,12 +25,18 @@ def chunk_rows(network: Network, device: torch.device) -> int:
     return max(1, min(values // max(1, cost(network.genome).activations), values // 2**15))
 
 
+def _images_per_pass(network: Network, device: torch.device) -> int:
+    genome, rows = network.genome, chunk_rows(network, device)
+    if not genome.tiles:
+        return rows
+    return max(1, min(rows // genome.tiles[1] ** 2, 2**25 // math.prod(genome.inputs)))
+
+
 @torch.no_grad()
-def predict(network: Network, feed: Feed, images: Tensor, deadline: float = math.inf) -> Array:
-    """Probabilities or values. Past the deadline, only the rows done so far are returned."""
+def _predict(network: Network, feed: Feed, chunks: Iterable[Tensor], deadline: float) -> Array:
     network.eval()
     outputs = [torch.empty(0, network.genome.outputs, device=feed.device)]
-    for chunk in images.split(chunk_rows(network, feed.device)) if len(images) else ():
+    for chunk in chunks:
         with autocast(feed.device):
             outputs.append(network.predict(chunk))
         if time.monotonic() > deadline:
@@ -39,16 +45,23 @@ def predict(network: Network, feed: Feed, images: Tensor, deadline: float = math
         return feed.task.decode(torch.cat(outputs).cpu().numpy())
 
 
+def predict(network: Network, feed: Feed, rows: Tensor, deadline: float = math.inf) -> Array:
+    """Probabilities or values. Past the deadline, only the rows done so far are returned."""
+    chunks = rows.split(_images_per_pass(network, feed.device)) if len(rows) else ()
+    images = (feed.pixels.for_prediction(chunk, network.genome) for chunk in chunks)
+    return _predict(network, feed, images, deadline)
+
+
 def seconds_per_row(network: Network, feed: Feed) -> float:
     """The time to predict one image. The first pass also pays for set-up, so it is repeated."""
-    images = feed.examples[: chunk_rows(network, feed.device)]
+    rows = feed.rows["train"][: _images_per_pass(network, feed.device)]
     for _ in range(2):
         start = time.monotonic()
-        predict(network, feed, images)
+        predict(network, feed, rows)
         seconds = time.monotonic() - start
         if seconds > 1:
             break
-    return seconds / len(images)
+    return seconds / len(rows)
 
 
 def tolerated(network: Network, feed: Feed, names: tuple[str, ...]) -> tuple[str, ...]:
@@ -57,16 +70,17 @@ def tolerated(network: Network, feed: Feed, names: tuple[str, ...]) -> tuple[str
     If a network does as well on flipped images as on plain ones, a flip keeps the label. That
     takes one pass to see, where a comparison of trained networks would take many epochs.
     """
-    task, images, targets = feed.task, feed.images["val"], feed.val_targets[:PROBE_ROWS]
+    task, targets = feed.task, feed.val_targets[:PROBE_ROWS]
+    images = feed.pixels.for_training(feed.rows["val"][:PROBE_ROWS], network.genome)
+    chunks = images.split(chunk_rows(network, feed.device))
 
     def losses(change: Callable[[Tensor], Tensor]) -> Array:
-        predictions = predict(network, feed, change(images[:PROBE_ROWS].float()))
+        predictions = _predict(network, feed, (change(c.float()) for c in chunks), math.inf)
         return scores.row_losses(task, predictions, targets, feed.delta)
 
-    if task.classifies:
-        guess = np.bincount(feed.train_targets, minlength=len(task.names)) / len(feed.train_targets)
-    else:
-        guess = np.median(feed.train_targets, axis=0)
+    guess = scores.blind_guess(task, feed.train_targets)
+    if task.balanced:
+        guess = np.full_like(guess, 1 / len(guess))
     plain = losses(lambda same: same)
     gains = scores.row_losses(task, np.tile(guess, (len(targets), 1)), targets, feed.delta) - plain
     if gains.mean() <= 3 * gains.std() / math.sqrt(len(gains)):

@@ -27,14 +27,15 @@ def build(genome: Genome, feed: Feed, parent: Weights | None = None) -> Network:
     if (stem := network.stem) is not None:
         old = inherited.get("stem.weight")
         if old is None or old.shape != stem.weight.shape:
-            inherited["stem.weight"] = _whitening_filters(network.prepare(feed.examples), stem)
+            examples = network.prepare(feed.examples(genome))
+            inherited["stem.weight"] = _whitening_filters(examples, stem)
     for name, tensor in network.state_dict().items():
         if name in inherited:
             _copy_overlap(tensor, inherited[name].to(feed.device), resample=name.startswith("head"))
     network.to(memory_format=torch.channels_last)
     network.head.to(memory_format=torch.contiguous_format)
     if parent:
-        _make_new_norms_neutral(network, parent, feed.examples[:32])
+        _make_new_norms_neutral(network, parent, feed.examples(genome, 32))
     return network
 
 

@@ -39,7 +39,7 @@ def range_test(
     low, high = (parent[0] / 10, parent[1] * 10) if parent else (settings.min_lr, settings.max_lr)
     trial = copy.deepcopy(network).train()
     optimiser = torch.optim.AdamW(trial.parameters(), fused=True)
-    batches = feed.batches(sample, batch, network.genome.augment)
+    batches = feed.batches(sample, batch, network.genome)
     sweep: Sweep = []
     average = 0.0
     for step, rate in enumerate(np.geomspace(allowed(low), allowed(high), STEPS).tolist()):

@@ -7,7 +7,6 @@ import time
 
 import torch
 
-from chimera.algorithms import scores
 from chimera.algorithms.jobs import Sample
 from chimera.config import Settings
 from chimera.runtime.network import Network
@@ -45,7 +44,7 @@ def train_paper(
         bounds, sweep = range_test(network, feed, sample, batch, parent, settings, halfway)
         record = Record(bounds, range_test=sweep)
     optimiser = torch.optim.AdamW(network.parameters(), fused=True)
-    batches = feed.batches(sample, batch, network.genome.augment)
+    batches = feed.batches(sample, batch, network.genome)
     steps = steps_per_epoch(sample, batch)
     record.curves = {"train_loss": [], "val_loss": []}
     best_loss, best_epoch, best_weights = math.inf, 0, None
@@ -67,10 +66,10 @@ def train_paper(
             record.images += len(drawn[0])
         if time.monotonic() > deadline:
             break
-        predictions = predict(network, feed, feed.images["val"], deadline)
+        predictions = predict(network, feed, feed.rows["val"], deadline)
         if len(predictions) < len(feed.val_targets):
             break
-        val_loss = scores.loss(feed.task, predictions, feed.val_targets, feed.delta)
+        val_loss = feed.val_loss(feed.pooled("val", predictions))
         if not math.isfinite(val_loss + float(total)):
             break
         record.curves["train_loss"].append(float(total) / steps)

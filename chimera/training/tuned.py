@@ -32,7 +32,7 @@ def peak_rate(genome: Genome, budget: Budget, sample: Sample) -> float:
     if genome.pretrained:
         return finetune.PEAK_RATE
     rate = 0.08 * (budget.batch / 256) ** 0.35 * min(max((2500 / budget.steps) ** 0.2, 0.9), 1.8)
-    epoch = steps_per_epoch(sample, budget.batch)
+    epoch = steps_per_epoch(sample, budget.batch) * genome.fresh_views
     if budget.steps >= 4 * epoch:
         rate = max(rate, min(1.6 / epoch**0.5, 0.18) * (0.65 if genome.augment else 1))
     return rate
@@ -83,7 +83,7 @@ def train_tuned(
     network.train()
     start = time.monotonic()
     cached = finetune.frozen_outputs(network, feed, sample, budget)
-    batches = feed.batches(sample, budget.batch, network.genome.augment, cached)
+    batches = feed.batches(sample, budget.batch, network.genome, cached)
     epoch = steps_per_epoch(sample, budget.batch)
     totals: list[Tensor] = []
     spent, start = time.monotonic() - start, time.monotonic()

@@ -38,8 +38,9 @@ def best(name: str, runs: Sequence[str], options: dict[str, Any]) -> Analysis:
     }
     sizes = np.bitwise_count(np.arange(2 ** len(pool.candidates)))
 
+    metric = "balanced_accuracy" if task.balanced else "accuracy" if task.classifies else "mae"
+
     def combination(subset: int) -> Combination:
-        metric = "accuracy" if task.classifies else "mae"
         metrics = {
             f"{split}_{metric}": float(1 - found[subset] if task.classifies else found[subset])
             for split, found in errors.items()
@@ -59,7 +60,7 @@ def best(name: str, runs: Sequence[str], options: dict[str, Any]) -> Analysis:
     by_size = [pick(errors["val"], sizes == size) for size in range(1, len(pool.candidates) + 1)]
     with job_run(stored.client, "best", str(settings.name), settings.experiment) as run:
         analysis = Analysis(
-            run.run_id, name, len(everyone.candidates), len(pool.candidates), picks, by_size
+            run.run_id, name, metric, len(everyone.candidates), len(pool.candidates), picks, by_size
         )
         run.log(
             {f"{label}_{k}": v for label, found in picks.items() for k, v in found.metrics.items()},

@@ -73,9 +73,8 @@ class Evaluator:
         return self._on_train[key]
 
     def fully_scored(self, trials: Iterable[Trial]) -> list[Trial]:
-        rows = len(self._truth.val), len(self._truth.test)
         found = (self.candidates[t.job.key] for t in trials if t.job.key in self.candidates)
-        return [candidate.trial for candidate in found if candidate.scored_rows == rows]
+        return [candidate.trial for candidate in found if candidate.scored_rows == self._truth.rows]
 
     def assign(self, trials: Iterable[Trial], role: Role) -> None:
         for key in (trial.job.key for trial in trials if not trial.failure):
@@ -99,6 +98,7 @@ class Evaluator:
             log_failure(self._run, trial)
         else:
             metrics = split_metrics(self._truth, outcome.predictions, self._settings)
+            metrics |= {f"{split}_rows": rows for split, rows in outcome.rows.items()}
             metrics |= {"latency_ms": outcome.latency_ms, "steps": record.steps}
             metrics["train_rows"] = len(trial.job.sample.rows) if trial.job.sample else 0
             curves = {f"epoch_{name}": curve for name, curve in record.curves.items()}

@@ -16,7 +16,7 @@ from chimera.algorithms.pace import Pace
 from chimera.algorithms.voting import check_vote
 from chimera.config import Settings
 from chimera.data.dataset import SPLITS, Dataset
-from chimera.data.load import read
+from chimera.data.load import Source
 from chimera.errors import ChimeraError
 from chimera.execution.local import LocalExecutor
 from chimera.execution.worker import Worker
@@ -59,31 +59,29 @@ class Workflow:
     single: bool = False  # the result is one network
 
 
-def run_job(workflow: Workflow, settings: Settings, started: float) -> Result:
+def run_job(workflow: Workflow, source: Source, settings: Settings, started: float) -> Result:
     """`started` is when the command began, on the monotonic clock."""
-    starts = resolve_starts(read(settings.data), settings, workflow.searches)
+    starts = resolve_starts(source, settings, workflow.searches)
     data = starts.data
     settings = workflow.resolve(data.task, _resolve(starts.settings, data), starts.origins)
     check_vote(data.task, settings)
     worker = Worker(data, settings)
     limit = settings.limit_seconds
     _announce(data, settings, limit)
-    val, test = data.targets_of("val"), data.targets_of("test")
-    truth = Truth(data.task, val, test, data.digest(*SPLITS), data.digest("val"))
+    truth = Truth.of(data)
     with job_run(open_store(), workflow.command, str(settings.name), settings.experiment) as run:
         run.log_settings(settings.model_dump(mode="json", by_alias=True))
         run.log_truth(truth)
         pace = worker.measure_pace() if limit and settings.recipe == "fast" else Pace()
         clock = JobClock(run, started, limit, pace)
-        with progress_display(started, limit, workflow.expected(settings)) as on_trial:
+        expected = workflow.expected(settings)
+        with progress_display(started, limit, expected, data.task.goal) as on_trial:
             evaluator = Evaluator(
                 run, settings, truth, LocalExecutor(worker), clock, on_trial, starts.parents
             )
-            evidence = Evidence(data.task, data.targets_of("train"), val, evaluator.predict)
+            evidence = Evidence(data.task, data.targets_of("train"), truth.val, evaluator.predict)
             try:
-                context = Context(
-                    settings, evidence, evaluator, clock, (len(val), len(test)), starts.origins
-                )
+                context = Context(settings, evidence, evaluator, clock, truth.rows, starts.origins)
                 ensemble = workflow.train(context)
             except Stop:
                 ensemble = None
@@ -111,17 +109,21 @@ def run_job(workflow: Workflow, settings: Settings, started: float) -> Result:
         return replace(result, usage=usage)
 
 
-def _resolve(settings: Settings, data: Dataset) -> Settings:
-    """Fill in the settings that depend on the data."""
+def model_name(settings: Settings) -> str:
     stem = Path(settings.data).expanduser().resolve().name.partition(".")[0]
     stem = unicodedata.normalize("NFC", stem)
     name = re.sub(r"[^\w-]+", "-", stem).removesuffix("-candidates").strip("-")[:100] or "model"
+    return settings.name or name
+
+
+def _resolve(settings: Settings, data: Dataset) -> Settings:
+    """Fill in the settings that depend on the data."""
     limit = settings.time_limit
     if limit == "auto":  # a minute for the digits, ten for CIFAR-10
-        pixels = len(data.rows["train"]) * math.prod(data.task.shape[1:])
+        pixels = len(data.rows["train"]) * min(math.prod(data.task.shape[1:]), 224**2)
         limit = 30.0 * min(max(round(2 * (pixels / 80_000) ** 0.36), 1), 60)
-    resolved = {"name": settings.name or name, "task": data.task.kind, "time_limit": limit}
-    return settings.model_copy(update=resolved)
+    resolved = {"name": model_name(settings), "task": data.task.kind, "metric": data.task.goal}
+    return settings.model_copy(update=resolved | {"time_limit": limit})
 
 
 def _announce(data: Dataset, settings: Settings, limit: float | None) -> None:
@@ -134,6 +136,10 @@ def _announce(data: Dataset, settings: Settings, limit: float | None) -> None:
         f"{len(data.task.names)} classes" if data.task.classifies else "regression",
         f"{limit:g} s" if limit else "none",
     )
+    if data.task.balanced:
+        log.info("Every class weighs the same in training, and the metric is %s.", data.task.goal)
+    for note in data.notes:
+        log.warning(note)
 
 
 def _mutation_metrics(evaluator: Evaluator) -> dict[str, float]:

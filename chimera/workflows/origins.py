@@ -1,6 +1,7 @@
 """Resolve `--from` and `--pretrained` to networks with weights, and the split that suits them."""
 
 import logging
+import math
 from dataclasses import dataclass, replace
 
 import safetensors.torch
@@ -9,8 +10,9 @@ from chimera.algorithms.jobs import Origin
 from chimera.algorithms.models import ARCHITECTURES
 from chimera.algorithms.transfer import adapt, allowed_cuts
 from chimera.config import Settings
-from chimera.data.dataset import SPLITS, Dataset, Source
-from chimera.data.load import prepare
+from chimera.data.dataset import SPLITS, Dataset
+from chimera.data.load import Source
+from chimera.data.prepare import prepare
 from chimera.errors import InputError
 from chimera.execution.worker import Parent
 from chimera.runtime.shapes import input_channels
@@ -23,7 +25,7 @@ from chimera.training.pretrained import for_new_data, normalisation
 from chimera.training.sources import DownloadError, load_pretrained
 
 log = logging.getLogger(__name__)
-_SPLIT_SETTINGS = ("task", "val_share", "test_share", "split_seed")
+_SPLIT_SETTINGS = ("task", "val_share", "test_share", "split_seed", "repeats", "repeat")
 _DEFAULT, _DEFAULT_ABOVE = "resnet18", 16  # pixels
 _MOST_MEMBERS = 4  # of an ensemble, the heaviest votes first
 
@@ -113,7 +115,9 @@ def _pretrained(name: str, data: Dataset, settings: Settings) -> tuple[Origin, P
     genome = adapt(source.genome, data.task, settings)
     weights = for_new_data(source.weights, source.genome, genome)
     if input_channels(genome) == 3:  # other channels are standardised, which comes to much the same
-        weights |= normalisation(source.mean, source.std, data.images[data.rows["train"][:256]])
+        stride = math.ceil(min(data.task.shape[1:]) / 128)
+        examples = data.images[data.rows["train"][:256], ::stride, ::stride]
+        weights |= normalisation(source.mean, source.std, examples)
     content = safetensors.torch.save({key: value.contiguous() for key, value in weights.items()})
     return Origin(name, genome), Parent(content)
 

@@ -1,76 +1,114 @@
-"""`predict`: a table of predictions for image files, folders and arrays."""
+"""`predict` and `evaluate`: stream inputs through a model."""
 
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 
-from chimera.data.arrays import image_arrays
+from chimera.algorithms.intervals import intervals
+from chimera.config import Settings
+from chimera.data.decoding import each, report, with_progress
+from chimera.data.files import list_files, walk
+from chimera.data.labels import as_classes, as_numbers
+from chimera.data.listing import Listing
+from chimera.data.load import list_data, reader_for
 from chimera.errors import InputError
-from chimera.runtime.images import FORMATS, conform, decode
-from chimera.tracking.models import load_model
+from chimera.reports.summary import Evaluation
+from chimera.runtime.images import Array, conform
+from chimera.runtime.pyfunc import Predictor
+from chimera.runtime.task import Task
+from chimera.tracking.folders import load_model
+from chimera.workflows.comparison import entry
 
-_FILES_PER_BATCH = 256
+_ITEMS_PER_TABLE = 1024
 
 
-def predict(model: str, inputs: Sequence[Path]) -> Iterator[pd.DataFrame]:
+def predict(model: str, inputs: Sequence[Path], settings: Settings) -> Iterator[pd.DataFrame]:
     """Tables whose first column, `input`, names each image. They keep the inputs' order."""
-    paths = [found for path in inputs for found in _expand(path)]
+    for path in inputs:
+        if path.is_dir() and not reader_for(path) and next(walk(path, True), None) is None:
+            raise InputError(f"There are no image files in {path}.")
+    predictor, problems = load_model(model), list[str]()
+    for listing in _listings(inputs, settings, predictor.bundle.task):
+        for items, opinions in _opinions(predictor, listing, problems):
+            if settings.skip_bad or not problems:
+                table = predictor.table(opinions)
+                table.insert(0, "input", [listing.name(item) for item in items])
+                yield table
+    report(problems, settings.skip_bad)
+
+
+def _listings(inputs: Sequence[Path], settings: Settings, task: Task) -> Iterator[Listing]:
+    """Folders are walked as they are needed, so no list of all their files is ever held."""
+    for reader, paths in itertools.groupby(inputs, reader_for):
+        if reader:
+            yield from (reader(path, settings, False) for path in paths)
+            continue
+        files = (
+            str(path / file)
+            for path in paths
+            for file in (walk(path, task.volumes) if path.is_dir() else [""])
+        )
+        while some := list(itertools.islice(files, _ITEMS_PER_TABLE)):
+            yield list_files(Path(), some)
+
+
+def _opinions(
+    predictor: Predictor, listing: Listing, problems: list[str], progress: bool = False
+) -> Iterator[tuple[list[int], Array]]:
+    """The readable items and the members' predictions for them. The others go to `problems`."""
+    task = predictor.bundle.task
+    values = math.prod(task.shape) * (256 if task.volumes else 1)
+    found = each(lambda raw: conform(listing.decode(raw), task.shape), listing.contents(), values)
+    results = enumerate(with_progress(found, listing.count, "Scoring") if progress else found)
+
+    def readable(items: list[int]) -> Iterator[Array]:
+        for item, result in itertools.islice(results, _ITEMS_PER_TABLE):
+            if isinstance(result, str):
+                problems.append(f"{listing.name(item)}: {result}")
+            else:
+                items.append(item)
+                yield result
+
+    for _ in range(0, listing.count, _ITEMS_PER_TABLE):
+        items: list[int] = []
+        yield items, predictor.opinions(readable(items))
+
+
+def evaluate(model: str, settings: Settings) -> Evaluation:
+    """Score a model on every row of labelled data, whatever its splits."""
     predictor = load_model(model)
-    waiting: list[Path] = []
-    for path in paths:
-        is_array = path.suffix.lower() in (".npy", ".npz")
-        if waiting and (is_array or len(waiting) == _FILES_PER_BATCH):
-            yield _predict_files(predictor, waiting)
-            waiting = []
-        if is_array:
-            yield from _predict_arrays(predictor, path)
-        else:
-            waiting.append(path)
-    if waiting:
-        yield _predict_files(predictor, waiting)
+    task, votes = predictor.bundle.task, predictor.bundle.votes
+    listing = list_data(settings.data, settings.model_copy(update={"task": task.kind}))
+    targets, problems = _targets(task, listing), list[str]()
+    parts = [(i, votes.combine(o)) for i, o in _opinions(predictor, listing, problems, True)]
+    report(problems, settings.skip_bad)
+    if not (items := [item for found, _ in parts for item in found]):
+        raise InputError(f"None of the images in {settings.data} can be read.")
+    predictions, targets = np.concatenate([found for _, found in parts]), targets[items]
+    groups = np.array(items) if listing.groups is None else listing.groups[items]
+    scored = entry(task, predictions, targets, settings)
+    metrics = scored.metrics | intervals(task, predictions, targets, groups)
+    return Evaluation(len(items), metrics, scored.recall, problems)
 
 
-def _expand(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    suffixes = {end for end, kind in Image.registered_extensions().items() if kind in FORMATS}
-    files = [
-        file
-        for file in sorted(path.rglob("*"))
-        if file.suffix.lower() in suffixes
-        and file.is_file()
-        and not any(part.startswith((".", "__MACOSX")) for part in file.relative_to(path).parts)
-    ]
-    if not files:
-        raise InputError(f"There are no image files in {path}.")
-    return files
-
-
-def _predict_files(predictor: Any, paths: list[Path]) -> pd.DataFrame:
-    images = []
-    for path in paths:
-        try:
-            images.append(conform(decode(path.read_bytes()), predictor.bundle.task.shape))
-        except (ValueError, OSError) as error:
-            raise InputError(f"{path}: {error}.") from error
-    return _labelled(predictor.predict(np.stack(images)), [str(path) for path in paths])
-
-
-def _predict_arrays(predictor: Any, path: Path) -> Iterator[pd.DataFrame]:
-    arrays = image_arrays(path)
-    for name, images in arrays.items():
-        try:
-            table = predictor.predict(images)
-        except ValueError as error:
-            raise InputError(f"{path}: {error}.") from error
-        prefix = f"{path}:{name}" if len(arrays) > 1 else path
-        yield _labelled(table, [f"{prefix}[{row}]" for row in range(len(table))])
-
-
-def _labelled(table: pd.DataFrame, inputs: list[str]) -> pd.DataFrame:
-    table.insert(0, "input", inputs)
-    return table
+def _targets(task: Task, listing: Listing) -> Array:
+    """In the model's own order, matched by name."""
+    assert listing.labels is not None
+    if task.classifies:
+        names, positions = as_classes(listing.labels, listing.classes)
+        if unknown := [name for name in names if name not in task.names]:
+            raise InputError(
+                f"The model does not know the classes {', '.join(map(repr, unknown[:10]))}. "
+                f"Its own are {', '.join(map(repr, task.names[:20]))}."
+            )
+        return np.array([task.names.index(name) for name in names])[positions]
+    values = as_numbers(listing.labels)
+    if values.shape[1] != len(task.names):
+        raise InputError(f"The data has {values.shape[1]} targets, the model {len(task.names)}.")
+    if set(listing.targets) == set(task.names):
+        return values[:, [listing.targets.index(name) for name in task.names]]
+    return values

@@ -15,6 +15,8 @@ def prune(name: str, runs: Sequence[str], options: dict[str, Any]) -> Result:
     pool = Pool.read(stored.client, eligible(stored.candidates, settings.selection))
     members, votes = select(pool, stored.truth, settings)
     with job_run(stored.client, "prune", str(settings.name), settings.experiment) as run:
-        used = settings.model_dump(include={"selection", "vote", "min_members", "max_mflops"})
+        used = settings.model_dump(
+            include={"selection", "metric", "vote", "min_members", "max_mflops"}
+        )
         run.log_settings(used | {"jobs": sorted({c.job_run for c in stored.candidates})})
         return publish(run, settings, stored.truth, members, votes, pool.candidates)

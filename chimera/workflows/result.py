@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from chimera.algorithms import scores
+from chimera.algorithms.intervals import intervals
 from chimera.algorithms.selection import SELECTIONS, ranking
 from chimera.algorithms.voting import equal_votes
 from chimera.config import Settings
@@ -19,6 +20,7 @@ from chimera.tracking.candidates import Candidate, registry_name
 from chimera.tracking.models import log_model, read_predictions, read_weights
 from chimera.tracking.runs import Run, Truth
 from chimera.tracking.store import Client
+from chimera.workflows.comparison import compare, shortfall
 
 log = logging.getLogger(__name__)
 _SUMMED = ("params", "mflops", "latency_ms")
@@ -57,8 +59,7 @@ def split_metrics(
     found: dict[str, float] = {}
     for split, targets in (("val", truth.val), ("test", truth.test)):
         predicted = predictions[split]  # type: ignore[index]
-        found[f"{split}_rows"] = rows = len(predicted)
-        if rows:
+        if rows := len(predicted):
             figures = scores.metrics(truth.task, predicted, targets[:rows], settings.huber_delta)
             found |= {f"{split}_{name}": value for name, value in figures.items()}
     return found
@@ -109,7 +110,11 @@ def publish(
     }
     metrics = split_metrics(truth, predictions, settings)
     metrics |= {key: sum(member.metrics[key] for member in chosen) for key in _SUMMED}
-    if chosen[0].scored_rows != (len(truth.val), len(truth.test)):
+    metrics |= {key: chosen[0].metrics[key] for key in ("val_rows", "test_rows")}
+    if count := len(predictions["test"]):
+        scored = (predictions["test"], truth.test[:count], truth.test_groups[:count])
+        metrics |= {f"test_{k}": v for k, v in intervals(truth.task, *scored).items()}
+    if chosen[0].scored_rows != truth.rows:
         log.warning(
             "Time ran out: only %d validation and %d test images were scored. Raise --time-limit.",
             *chosen[0].scored_rows,
@@ -128,7 +133,9 @@ def publish(
     }
     version = registry.register(run, name, model_id, tags | metrics)
     holder = registry.champion(client, name)
-    promoted, reason = _verdict(version.tags, holder.tags if holder else None, settings.promote)
+    promoted, reason = _verdict(
+        version.tags, holder.tags if holder else None, settings.promote, truth.task.goal
+    )
     if promoted:
         registry.crown(client, version)
     shares = dict(zip((m.version for m in chosen), votes.weights.mean(1).tolist(), strict=True))
@@ -138,11 +145,14 @@ def publish(
         for c in candidates
     ]
     uri = f"models:/{name}/{version.version}"
-    return Result(run.run_id, name, uri, metrics, rows, promoted, reason)
+    best = members.ranked(truth, settings)[0]
+    alone: dict[Split, Array] = {"val": members.val[best], "test": members.test[best]}
+    comparison = compare(truth, predictions, alone if len(chosen) > 1 else None, metrics, settings)
+    return Result(run.run_id, name, uri, metrics, rows, promoted, reason, comparison)
 
 
 def _verdict(
-    new: Mapping[str, str], holder: Mapping[str, str] | None, promote: bool | None
+    new: Mapping[str, str], holder: Mapping[str, str] | None, promote: bool | None, metric: str
 ) -> tuple[bool, str]:
     """Whether the new version takes the alias, and why."""
     if promote is not None:
@@ -154,7 +164,7 @@ def _verdict(
 
     def rank(tags: Mapping[str, str]) -> tuple[float, ...]:
         """A result that had time to score only some rows ranks below one that scored more."""
-        error = float(tags["val_mae"]) if "val_mae" in tags else -float(tags["val_accuracy"])
+        error = shortfall(metric, float(tags.get(f"val_{metric}", 0)))
         return -float(tags["val_rows"]), error, float(tags["val_loss"])
 
     if rank(new) < rank(holder):

@@ -1,11 +1,12 @@
 """Find finished jobs' candidates in the registry, for `prune` and `best`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from chimera.algorithms.voting import check_vote
 from chimera.config import Settings, load_settings
+from chimera.data.prepare import with_metric
 from chimera.errors import InputError
 from chimera.tracking.candidates import Candidate, read_candidates, registry_name
 from chimera.tracking.runs import Truth, read_settings, read_truth
@@ -41,5 +42,6 @@ def read_jobs(name: str, runs: Sequence[str], options: dict[str, Any]) -> Stored
             )
     earlier = read_settings(client, runs[-1]) | {"promote": None, "experiment": None}
     settings = load_settings(earlier | options)
-    check_vote(truths[0].task, settings)
-    return Stored(client, settings, truths[0], [c for c in candidates if c.job_run in runs])
+    truth = replace(truths[-1], task=with_metric(truths[-1].task, settings.metric))
+    check_vote(truth.task, settings)
+    return Stored(client, settings, truth, [c for c in candidates if c.job_run in runs])

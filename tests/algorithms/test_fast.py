@@ -201,6 +201,14 @@ def test_the_starts_compete_and_close_ones_share_the_last_stage(pretrained_loss,
     assert -6 <= device.left < 60
 
 
+def test_time_that_scratch_cannot_use_goes_to_the_pretrained_network():
+    device = Device(600, merit=lambda genome: 3 if genome.pretrained else 1)
+    kinds = [
+        t.job.genome.pretrained for t in device.search(300, [RESNET], max_epochs=20).population
+    ]
+    assert kinds == sorted(kinds) and set(kinds) == {False, True}
+
+
 def test_fine_tuning_is_sized_to_the_time_and_refitted_only_on_few_rows():
     def finalists(seconds, rows):
         return [t.job for t in Device(seconds).search(rows, [RESNET], **{"from": "x"}).population]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
@@ -6,6 +8,7 @@ from chimera.algorithms import scores
 from chimera.algorithms.selection import greedy, prune
 from chimera.algorithms.subsets import members_of, subset_errors
 from chimera.algorithms.voting import VOTES
+from chimera.data.prepare import with_metric
 from chimera.errors import InputError
 from chimera.runtime.votes import Votes, softmax, temper
 from tests.helpers import NUMBERS, TASK, paper
@@ -64,10 +67,28 @@ def test_on_few_rows_greedy_leans_on_the_finalists_and_on_many_it_does_not():
     assert finalists_share(50) > 0.6 > 0.1 > finalists_share(3000)
 
 
+@pytest.mark.parametrize("select", [prune, greedy])
+def test_the_metric_decides_the_selection(select):
+    """Of 180 rows of one class and 20 of the other, each member gets other ones right."""
+    targets = np.repeat([0, 1], [180, 20])
+    cautious = np.r_[[0.02] * 180, [0.98] * 10, [0.01] * 10]
+    eager = np.r_[[0.02] * 150, [0.99] * 30, [0.98] * 20]
+    ordered = 0.2 + 0.01 * targets
+    second = np.stack([cautious, eager, ordered])
+    predictions, task = np.stack([1 - second, second], 2), replace(TASK, names=("a", "b"))
+    for metric, best in (("accuracy", 0), ("balanced_accuracy", 1), ("auc", 2)):
+        given = (with_metric(task, metric), predictions, targets, [1.0] * 3, paper())
+        assert select(*given)[0][0] == best, metric
+
+
 def test_a_flawless_validation_set_does_not_give_certainty():
     targets = np.arange(30) % 3
     probabilities = softmax(2.0 * np.eye(3)[targets])
-    assert 0.9 < temper(probabilities, scores.fit_temperature(probabilities, targets)).max() < 0.99
+    assert (
+        0.9
+        < temper(probabilities, scores.fit_temperature(TASK, probabilities, targets)).max()
+        < 0.99
+    )
 
 
 def test_calibration_error_is_the_gap_between_confidence_and_accuracy():
@@ -82,8 +103,8 @@ def test_auc_matches_scikit_learn_with_ties_and_absent_classes(seed):
     for rows in (targets >= 0, targets != 1):
         p, t = probabilities[rows], targets[rows]
         areas = [roc_auc_score(t == label, p[:, label]) for label in np.unique(t)]
-        assert scores.auc(p, t) == pytest.approx(np.mean(areas))
-    assert scores.auc(probabilities, 0 * targets) is None
+        assert scores.auc(p, t, np.ones(len(t))) == pytest.approx(np.mean(areas))
+    assert "auc" not in scores.metrics(TASK, probabilities, 0 * targets, 0)
 
 
 def brute_force(task, votes, predictions, targets, subset):
@@ -94,7 +115,9 @@ def brute_force(task, votes, predictions, targets, subset):
 
 
 @pytest.mark.parametrize("members", [1, 2, 7, 20])
-@pytest.mark.parametrize("case", ["mean", "accuracy", "confusion", "ties", "regression"])
+@pytest.mark.parametrize(
+    "case", ["mean", "accuracy", "confusion", "ties", "regression", "balanced"]
+)
 def test_subset_errors_match_brute_force(members, case):
     rng, task = np.random.default_rng(members), TASK
     predictions, targets = classifiers(rng.uniform(0, 2, members), rows=600 if members < 20 else 40)
@@ -102,7 +125,9 @@ def test_subset_errors_match_brute_force(members, case):
         predictions = np.eye(3)[predictions.argmax(2)]
     if case == "regression":
         task, predictions, targets = NUMBERS, predictions[..., :2], rng.random((len(targets), 2))
-    vote = {"ties": "mean", "regression": "accuracy"}.get(case, case)
+    if case == "balanced":
+        task = replace(TASK, metric="balanced_accuracy", balanced=True)
+    vote = {"ties": "mean", "regression": "accuracy", "balanced": "accuracy"}.get(case, case)
     votes = VOTES[vote](task, predictions, targets)
     errors = subset_errors(task, votes, predictions, targets)
     assert len(errors) == 2**members and errors[0] == np.inf

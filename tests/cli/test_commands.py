@@ -22,6 +22,10 @@ from tests.helpers import bands, invoke, run_json, run_process
         ("boost --task regression --vote confusion", "needs classes"),
         ("baseline --model alexnet", "lenet5, vgg11"),
         ("baseline --max-params 100", "Raise --max-params"),
+        ("gaggle --metric mae", "does not suit"),
+        ("gaggle --group-by (", "regular expression"),
+        ("gaggle --repeats 3 --test-share 0.4", "do not overlap"),
+        ("inspect --image-size 9000", "8192"),
         ("prune digits", "no MLflow store"),
         ("predict digits .", "no image files"),
     ],
@@ -70,7 +74,17 @@ def test_progress_goes_to_stderr_and_the_leaderboard_to_stdout(client, bands_fil
         "false",
     )
     assert "member2" in result.stderr and "left" in result.stderr
-    assert all(word in result.stdout for word in ("Val acc.", "Weights", "ms/image", "v2 member2"))
+    assert all(
+        word in result.stdout
+        for word in (
+            "Val acc.",
+            "Majority guess",
+            "Recall of top",
+            "Weights",
+            "ms/image",
+            "v2 member2",
+        )
+    )
     assert "is not the champion" in result.stdout
 
 

@@ -1,20 +1,13 @@
 """The README's journey, in real processes."""
 
 import json
-import os
 import shutil
-import signal
-import socket
-import subprocess
 import sys
-import time
-import urllib.request
-from contextlib import contextmanager
 
-import pytest
+from tests.helpers import ROOT, run_process
+from tests.servers import server
 
-from tests.helpers import ROOT, clean_environment, run_process
-
+SEARCH = "api/2.0/mlflow/runs/search"
 LOAD_WITHOUT_CHIMERA = """
 import sys
 sys.modules["chimera"] = None
@@ -24,40 +17,6 @@ digits = load_digits()
 table = mlflow.pyfunc.load_model("models:/digits@champion").predict(digits.images)
 print((table["prediction"] == digits.target.astype(str)).mean())
 """
-
-
-@contextmanager
-def server(*command, cwd):
-    """Gives a function that posts to the server's API."""
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    environment = clean_environment() | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    process = subprocess.Popen(
-        [*command, "--port", str(port)], cwd=cwd, env=environment, start_new_session=True
-    )
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-    def post(route, **body):
-        url, headers = (
-            f"http://127.0.0.1:{port}/api/2.0/mlflow/{route}",
-            {"Content-Type": "application/json"},
-        )
-        for _ in range(240):
-            assert process.poll() is None
-            try:
-                return json.load(
-                    opener.open(urllib.request.Request(url, json.dumps(body).encode(), headers))
-                )
-            except urllib.error.URLError:
-                time.sleep(0.5)
-        pytest.fail("the server never answered")
-
-    try:
-        yield post
-    finally:
-        os.killpg(process.pid, signal.SIGTERM)
-        process.wait()
 
 
 def test_the_bare_main_job_and_what_follows_it(tmp_path):
@@ -72,7 +31,7 @@ def test_the_bare_main_job_and_what_follows_it(tmp_path):
     assert float(run_process(sys.executable, "-c", LOAD_WITHOUT_CHIMERA, cwd=tmp_path)) > 0.98
 
     with server("mlflow", "ui", "--workers", "1", cwd=tmp_path) as post:
-        runs = post("runs/search", experiment_ids=["0"])["runs"]
+        runs = post(SEARCH, experiment_ids=["0"])["runs"]
     kinds = [{tag["key"]: tag["value"] for tag in run["data"]["tags"]}["kind"] for run in runs]
     assert kinds.count("job") == 1 and kinds.count("candidate") >= 8
     metrics = {m["key"]: m["value"] for m in runs[kinds.index("job")]["data"]["metrics"]}
@@ -90,6 +49,6 @@ def test_entry_points_take_parameters_and_chimera_ui_shows_the_runs(tmp_path):
     assert first["metrics"]["val_rows"] == 180
     assert entry("prune", "name=digits", "method=greedy")["model_uri"] == "models:/digits/2"
     with server("chimera", "ui", cwd=tmp_path) as post:
-        jobs = post("runs/search", experiment_ids=["0"], filter="tags.kind = 'job'")["runs"]
+        jobs = post(SEARCH, experiment_ids=["0"], filter="tags.kind = 'job'")["runs"]
     params = {param["key"]: param["value"] for param in jobs[1]["data"]["params"]}
     assert (params["time_limit"], params["time_limit.resolved"]) == ("10m", "600.0")

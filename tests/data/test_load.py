@@ -12,9 +12,10 @@ import pytest
 from PIL import Image
 
 from chimera.data.dataset import SPLITS
-from chimera.data.load import prepare, read
+from chimera.data.load import read
+from chimera.data.prepare import prepare
 from chimera.errors import InputError
-from tests.helpers import SHARED, bands, settings
+from tests.helpers import SHARED, bands, labels_of, settings, write, write_folders
 
 IMAGES, LABELS = bands(60)
 
@@ -38,7 +39,7 @@ def test_digits():
 def test_channels_first_or_last_give_the_same_data(tmp_path, channels):
     images = np.random.default_rng(0).random((60, 8, 8, channels))
     last = load(tmp_path, x=images, y=LABELS)
-    first = load(tmp_path, x=images.transpose(0, 3, 1, 2), y=LABELS[:, None])
+    first = load(tmp_path, x=np.asfortranarray(images.transpose(0, 3, 1, 2)), y=LABELS[:, None])
     assert last.task.shape == (channels, 8, 8) and first.digest(*SPLITS) == last.digest(*SPLITS)
 
 
@@ -96,9 +97,10 @@ def test_shares_and_the_split_seed(tmp_path):
         ({"x": IMAGES, "y": np.eye(3, dtype=int)[LABELS]}, "one-hot"),
         ({"x": IMAGES, "y": LABELS.astype(object)}, "pickled"),
         ({"x": IMAGES.reshape(60, -1), "y": LABELS}, "shape"),
-        ({"x": IMAGES[:0], "y": LABELS[:0]}, "no training images"),
+        ({"x": IMAGES[:0], "y": LABELS[:0]}, "no images"),
         ({"x": IMAGES[:2], "y": np.arange(2)}, "at least 2 and 1"),
-        ({"x": IMAGES, "y": LABELS, "x_val": IMAGES[:, :4], "y_val": LABELS}, "in val"),
+        ({"x": IMAGES, "y": LABELS, "x_val": IMAGES, "y_val": IMAGES}, "differ in their labels"),
+        ({"x": IMAGES * 0, "y": LABELS}, "same pixels"),
     ],
 )
 def test_bad_arrays_name_the_cause(tmp_path, arrays, cause):
@@ -109,7 +111,7 @@ def test_bad_arrays_name_the_cause(tmp_path, arrays, cause):
 def test_bad_paths_name_the_cause(tmp_path):
     with pytest.raises(InputError, match="No data at"):
         read(str(tmp_path / "absent"))
-    with pytest.raises(InputError, match="holds no Parquet or IDX"):
+    with pytest.raises(InputError, match="holds no images"):
         read(str(tmp_path))
     for name in ("broken.npz", "broken.parquet"):
         (tmp_path / name).write_bytes(b"PK\x03\x04 cut off")
@@ -129,9 +131,9 @@ def test_idx_files_gzipped_or_plain(tmp_path):
     with pytest.raises(InputError, match="no t10k-labels"):
         read(str(tmp_path))
     (tmp_path / "t10k-labels.idx1-ubyte").write_bytes(idx(LABELS[:5]))
-    parts = read(str(tmp_path)).parts
-    assert (parts["train"].images[..., 0] == IMAGES).all()
-    assert (parts["test"].labels == LABELS[:5]).all()
+    data = prepare(read(str(tmp_path)))
+    assert (data.images[5:, ..., 0] == IMAGES).all() and sorted(data.rows["test"]) == [*range(5)]
+    assert (data.targets[:5] == LABELS[:5]).all()
     (tmp_path / "t10k-images.idx3-ubyte").write_bytes(idx(IMAGES[:5])[:-9])
     with pytest.raises(InputError, match="not a complete IDX"):
         read(str(tmp_path))
@@ -162,7 +164,7 @@ def test_parquet_with_class_names_and_splits(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["cifar10", "fashion-mnist"])
-def test_a_failed_download_says_what_to_do(name, tmp_path, monkeypatch):
+def test_a_failed_download_says_what_to_do(name, monkeypatch):
     """Requests go to a proxy on a loopback port of our own, which refuses them."""
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -172,16 +174,24 @@ def test_a_failed_download_says_what_to_do(name, tmp_path, monkeypatch):
         )
         monkeypatch.setattr(urllib.request, "_opener", opener)
         monkeypatch.setattr(urllib.request, "proxy_bypass", lambda host: False)
-        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
         with pytest.raises(InputError, match=r"offline.*local copy"):
             read(name)
 
 
 @pytest.mark.skipif(not SHARED.exists(), reason="needs the real data in ../shared/data")
-def test_real_cifar10():
+def test_real_cifar10_is_the_same_as_parquet_class_folders_and_a_table(tmp_path):
     source = read(str(SHARED / "cifar10"))
-    means = source.parts["train"].images.mean((0, 1, 2))
+    means = source.images[source.listing.splits == 0].mean((0, 1, 2))
     assert means == pytest.approx([125.307, 122.950, 113.865], abs=1e-3)
     data = prepare(source)
     assert sizes(data) == [45_000, 5000, 10_000] and data.task.names[0] == "airplane"
     assert np.bincount(data.targets_of("val")).tolist() == [500] * 10
+
+    labels, splits = labels_of(data), [SPLITS[at] for at in source.listing.splits]
+    files = write_folders(tmp_path, data.images, map("/".join, zip(splits, labels, strict=True)))
+    lines = map(",".join, zip(files, labels, splits, strict=True))
+    write(tmp_path / "all.csv", "\n".join(["path,label,split", *lines]))
+    for path, order in ((tmp_path, np.argsort(files)), (tmp_path / "all.csv", np.arange(60_000))):
+        again = prepare(read(str(path)))
+        assert np.array_equal(again.images, data.images[order]) and sizes(again) == sizes(data)
+        assert labels_of(again) == [labels[row] for row in order]

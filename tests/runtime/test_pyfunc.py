@@ -45,6 +45,8 @@ def test_arrays_bytes_and_base64_give_one_table(tmp_path):
         IMAGES.tolist(),
         np.concatenate([IMAGES, np.full((4, 16, 16, 1), 255)], axis=3),
         pd.DataFrame({"image": files}),
+        {"image": files},
+        [{"image": file} for file in files],
         pd.DataFrame({"image": [base64.b64encode(file).decode() for file in files]}),
     ):
         pd.testing.assert_frame_equal(model.predict(same), table)
@@ -79,7 +81,8 @@ def test_bad_input_is_refused_and_no_path_is_opened(tmp_path):
         (np.zeros((2, 16, 16, 2)), "3 channels"),
         (IMAGES[0], "one image"),
         (IMAGES * np.nan, "NaN"),
-        ([str(tmp_path / "a.png")], "must be numbers"),
+        ([str(tmp_path / "a.png")], "row 0"),
+        (np.zeros((100_001, 1, 1)), "limit of 100,000"),
     ):
         with pytest.raises(ValueError, match=cause):
             model.predict(given)
@@ -93,7 +96,7 @@ def test_a_newer_format_is_refused():
 def test_the_runtime_imports_only_itself_and_its_logged_requirements():
     import sys
 
-    allowed = {*sys.stdlib_module_names, "numpy", "pandas", "torch", "PIL", "safetensors"}
+    allowed = {*sys.stdlib_module_names, "numpy", "pandas", "torch", "cv2", "safetensors"}
     for source in (ROOT / "chimera/runtime").glob("*.py"):
         for node in ast.walk(ast.parse(source.read_text())):
             if isinstance(node, ast.ImportFrom):

@@ -32,7 +32,7 @@ def trained(feed, head):
 
 def outputs(network, feed):
     with torch.no_grad():
-        return network.eval()(feed.images["val"])
+        return network.eval()(feed.pixels.whole(feed.rows["val"]))
 
 
 @pytest.mark.parametrize("head", HEADS)
@@ -82,20 +82,22 @@ def test_a_finer_average_grid_keeps_the_function(feed):
 
 def test_only_reset_layers_lose_their_weights(feed):
     parent = trained(feed, Head())
-    genome = paper_mutations.reset(parent.genome, helpers.paper(), random.Random(1))
-    child, fates = build(genome, feed, parent.state_dict()), []
-    for old, new, before, after in zip(
-        parent.genome.layers, genome.layers, parent.layers, child.layers, strict=True
-    ):
-        if old.type != "pool":
-            fates.append(torch.equal(next(before.parameters()), next(after.parameters())))
-            assert fates[-1] == (old.id == new.id)
+    fates = []
+    for seed in range(8):
+        genome = paper_mutations.reset(parent.genome, helpers.paper(), random.Random(seed))
+        child = build(genome, feed, parent.state_dict())
+        for old, new, before, after in zip(
+            parent.genome.layers, genome.layers, parent.layers, child.layers, strict=True
+        ):
+            if old.type != "pool":
+                fates.append(all(map(torch.equal, before.parameters(), after.parameters())))
+                assert fates[-1] == (old == new)
     assert set(fates) == {True, False}
 
 
 def test_the_stem_whitens(feed):
     network = build(helpers.small_genome(feed.task), feed)
-    features = network.stem(network.prepare(feed.examples))
+    features = network.stem(network.prepare(feed.examples(network.genome)))
     half = features.shape[1] // 2
     torch.testing.assert_close(features[:, :half], -features[:, half:])
     covariance = np.cov(features[:, :half].transpose(0, 1).flatten(1))

@@ -181,7 +181,7 @@ def test_the_fitted_output_layer_classifies(resnet18):
     genome, weights = on_new_data(resnet18, feed)
     network = build(replace(cut(genome, 4), head=replace(genome.head, grid=(3, 1))), feed, weights)
     assert finetune.fit_output(network, feed, Sample.everything(136), 100, np.inf) == 100
-    assert np.mean(predict(network, feed, feed.images["val"]).argmax(1) == feed.val_targets) > 0.9
+    assert np.mean(predict(network, feed, feed.rows["val"]).argmax(1) == feed.val_targets) > 0.9
 
 
 @pytest.mark.parametrize(("augment", "passes"), [((), 16), (("hflip",), 32), (("shift",), 128)])

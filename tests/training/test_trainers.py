@@ -37,7 +37,7 @@ def everything(feed):
 
 
 def on_val(network, feed):
-    return predict(network, feed, feed.images["val"])
+    return predict(network, feed, feed.rows["val"])
 
 
 def test_the_range_test_leaves_the_network_unchanged(network, feed):
@@ -135,7 +135,8 @@ def test_each_augmentation_draws_for_each_image(name):
 
 def test_every_mirrored_view_comes_before_any_repeats():
     feed = helpers.feed(*helpers.bands())
-    batches = feed.batches(Sample(np.arange(4)), 4, ("hflip", "vflip"))
+    genome = helpers.small_genome(feed.task, augment=("hflip", "vflip"))
+    batches = feed.batches(Sample(np.arange(4)), 4, genome)
     assert len(torch.cat([next(batches)[0] for _ in range(4)]).unique(dim=0)) == 16
 
 

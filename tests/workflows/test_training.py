@@ -103,7 +103,7 @@ def test_the_boosted_model_predicts_what_the_job_reported(client, strategy, vote
     assert result["candidates"] == 3 and result["members"] >= 2
     table = mlflow.pyfunc.load_model(result["model_uri"]).predict(test_images)
     loss = -np.log(table.iloc[:, 2:].to_numpy()[np.arange(90), test_labels]).mean()
-    assert loss == pytest.approx(result["metrics"]["test_loss"], abs=1e-4)
+    assert loss == pytest.approx(result["metrics"]["test_loss"], abs=3e-3)  # a job may use bfloat16
     assert np.mean(table["prediction"] == test_labels.astype(str)) > 0.5
 
 

@@ -1,0 +1,113 @@
+"""Keep decoded pixels on disk, so that they are decoded once and need not fit in memory."""
+
+import contextlib
+import hashlib
+import io
+import json
+import os
+import shutil
+import time
+from dataclasses import astuple
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from chimera.data.decoding import Index, Layout, choose_layout, write_pixels
+from chimera.data.listing import Listing
+from chimera.errors import ChimeraError
+from chimera.runtime.images import Array
+
+FORMAT = 1
+_KEPT_DAYS = 30
+
+
+def cache_folder() -> Path:
+    shared = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("CHIMERA_CACHE") or shared / "chimera")
+
+
+def decoded(listing: Listing, data: str, size: tuple[int, int] | None) -> tuple[Array, Index]:
+    """The rows' pixels. They are mapped from the cache, unless the listing was in memory."""
+    if not listing.files:
+        index = write_pixels(listing, choose_layout(listing, size), buffer := io.BytesIO())
+        return np.frombuffer(buffer.getbuffer(), index.layout.dtype).reshape(_shape(index)), index
+    key = hashlib.sha256(repr((FORMAT, Path(data).expanduser().resolve(), size)).encode())
+    folder, state = cache_folder() / "decoded" / key.hexdigest()[:16], _fingerprint(listing)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / "lock"):
+            index = _stored(folder, state) or _build(folder, state, listing, size)
+            folder.touch()
+            if not index.sizes.any():
+                return np.empty(_shape(index), index.layout.dtype), index
+            return np.memmap(folder / "pixels", index.layout.dtype, "r", 0, _shape(index)), index
+    except OSError as error:
+        raise ChimeraError(
+            f"The decoded images cannot be kept in {folder} ({error.strerror}). "
+            "Set CHIMERA_CACHE to a folder with more room, or lower --image-size."
+        ) from error
+
+
+def _shape(index: Index) -> tuple[int, ...]:
+    channels, height, width = index.layout.shape
+    return int(index.sizes.sum()), height, width, channels
+
+
+def _fingerprint(listing: Listing) -> str:
+    """The change time is part of it, since copying tools restore the modification time."""
+    digest, root = hashlib.sha256(), str(listing.root)
+
+    def add(path: str) -> None:
+        try:
+            about = os.stat(path)  # noqa: PTH116 - pathlib would double the time
+        except (OSError, ValueError):
+            return
+        digest.update(b"%d %d %d" % (about.st_size, about.st_mtime_ns, about.st_ctime_ns))
+        if about.st_mode & 0o040000:  # a DICOM series
+            for inner in sorted(Path(path).glob("*")):
+                if inner.is_file():
+                    add(str(inner))
+
+    for file in listing.files:
+        digest.update(os.fsencode(file) + b"\0")
+        add(file if file.startswith("/") else f"{root}/{file}")
+    return digest.hexdigest()
+
+
+def _stored(folder: Path, state: str) -> Index | None:
+    if not (folder / "index.npz").exists() or not (folder / "pixels").exists():
+        return None
+    with np.load(folder / "index.npz") as stored:
+        about, sizes, hashes = json.loads(stored["about"].item()), stored["sizes"], stored["hashes"]
+    shape, dtype, slices = about["layout"]
+    layout = Layout(tuple(shape), dtype, slices)
+    index = Index(layout, sizes, hashes, dict(about["problems"]), about["depths"])
+    whole = (folder / "pixels").stat().st_size == np.prod(_shape(index)) * np.dtype(dtype).itemsize
+    return index if about["state"] == state and whole else None
+
+
+def _build(folder: Path, state: str, listing: Listing, size: tuple[int, int] | None) -> Index:
+    """The index is written last. A job that has the old pixels mapped keeps them."""
+    folder.touch()
+    for other in folder.parent.iterdir():
+        with contextlib.suppress(OSError):  # another job may be clearing up too
+            if other.stat().st_mtime < time.time() - _KEPT_DAYS * 86_400:
+                shutil.rmtree(other)
+    for name in ("index.npz", "pixels"):
+        (folder / name).unlink(missing_ok=True)
+    try:
+        with (folder / "pixels").open("wb") as file:
+            index = write_pixels(listing, choose_layout(listing, size), file)
+    except BaseException:
+        (folder / "pixels").unlink(missing_ok=True)
+        raise
+    about = {
+        "state": state,
+        "layout": astuple(index.layout),
+        "problems": list(index.problems.items()),
+        "depths": index.depths,
+    }
+    np.savez(folder / "draft.npz", about=json.dumps(about), sizes=index.sizes, hashes=index.hashes)
+    (folder / "draft.npz").replace(folder / "index.npz")
+    return index

@@ -1,0 +1,121 @@
+"""The text of a table's cells, from CSV, TSV, TXT or xlsx, and the numbers in them."""
+
+import csv
+import io
+import itertools
+import math
+import re
+import unicodedata
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from chimera.data.listing import check_count
+from chimera.errors import InputError
+
+MOST_BYTES = 256 * 2**20
+_HEADER_WITHIN = 50  # lines
+Line = tuple[int, list[str]]  # a line's number, and its cells
+
+
+def read_cells(path: Path, is_header: Callable[[list[str]], int]) -> tuple[str, Iterator[Line]]:
+    """The delimiter, and the lines that are not empty, from the header on.
+
+    The header is the line near the top, with any delimiter or on any sheet, that scores highest.
+    """
+    _check_bytes(path.stat().st_size, path)
+    readings = _sheets(path) if path.suffix.lower() == ".xlsx" else _delimited(path)
+    best: tuple[int, str, Iterator[Line]] = (0, "", iter(()))
+    for delimiter, lines in readings:
+        top = list(itertools.islice(lines, _HEADER_WITHIN))
+        for at, (_, cells) in enumerate(top):
+            if (score := is_header(cells)) > best[0]:
+                best = score, delimiter, itertools.chain(top[at:], lines)
+    return best[1:]
+
+
+def _check_bytes(size: int, path: Path) -> None:
+    if size > MOST_BYTES:
+        raise InputError(f"{path} is past the limit of 256 MiB for a table. Use a part of it.")
+
+
+def _filled(lines: Iterable[tuple[int, Sequence[str]]]) -> Iterator[Line]:
+    stripped = ((number, [cell.strip() for cell in cells]) for number, cells in lines)
+    return (line for line in stripped if any(line[1]))
+
+
+def _delimited(path: Path) -> Iterator[tuple[str, Iterator[Line]]]:
+    content = path.read_bytes()
+    check_count(content.count(b"\n") - _HEADER_WITHIN, path)
+
+    def lines(delimiter: str) -> Iterator[tuple[int, list[str]]]:
+        text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline="")
+        reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+        try:
+            yield from ((reader.line_num, cells) for cells in reader)
+        except UnicodeDecodeError as error:
+            raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+        except csv.Error as error:
+            raise InputError(f"{path}, line {reader.line_num}: {error}.") from error
+
+    return ((delimiter, _filled(lines(delimiter))) for delimiter in ",;\t| ")
+
+
+def _sheets(path: Path) -> Iterator[tuple[str, Iterator[Line]]]:
+    import openpyxl  # slow to import
+
+    def text(value: Any) -> str:
+        whole = isinstance(value, float) and value.is_integer()
+        return "" if value is None else str(int(value) if whole else value)
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _check_bytes(sum(member.file_size for member in archive.infolist()), path)
+        book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+    except (zipfile.BadZipFile, KeyError, OSError, SyntaxError) as error:
+        raise InputError(f"{path} is not a readable workbook. Save it as xlsx or CSV.") from error
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()  # some programs record a wrong size
+        yield "", _filled(enumerate(([text(v) for v in row] for row in sheet.values), 1))
+
+
+def parse_numbers(cells: Sequence[str], delimiter: str, place: Callable[[int], str]) -> list[float]:
+    """A column's values. Its own cells show whether a comma or a point marks the decimals."""
+    texts = [re.sub(r"[\s'\u2019]", "", unicodedata.normalize("NFKC", c)) for c in cells]
+    texts = [text.replace("\u2212", "-") for text in texts]
+    marks = {mark: row for row, text in enumerate(texts) if (mark := _decimal_mark(text))}
+    if len(marks) > 1:
+        rows = sorted(marks.values())
+        raise InputError(
+            f"{place(rows[1])}: {cells[rows[1]]!r} and {cells[rows[0]]!r} have different decimal "
+            "marks. Use one throughout."
+        )
+    commas = [row for row, text in enumerate(texts) if "," in text]
+    if commas and not marks and delimiter != ";":
+        raise InputError(
+            f"{place(commas[0])}: {cells[commas[0]]!r} may have decimals or thousands. "
+            "Write it with a decimal point, and no comma."
+        )
+    decimal = next(iter(marks), "," if commas else ".")
+    thousands, values = "." if decimal == "," else ",", []
+    for row, text in enumerate(texts):
+        plain = text.replace(thousands, "").replace(decimal, ".")
+        valid = re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", plain)
+        if not valid or not math.isfinite(value := float(plain)):
+            raise InputError(
+                f"{place(row)}: the target {cells[row]!r} is not a finite number. "
+                "Correct it, or use --task classification if the column holds classes."
+            )
+        values.append(value)
+    return values
+
+
+def _decimal_mark(text: str) -> str | None:
+    """None if the text has no mark, or could be read either way, like 1,234."""
+    marks = re.findall(r"[.,]", text)
+    if not marks or re.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", text):
+        return None
+    if re.fullmatch(r"[+-]?\d{1,3}([.,])\d{3}(\1\d{3})+", text):
+        return "." if marks[0] == "," else ","
+    return marks[-1]

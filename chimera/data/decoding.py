@@ -1,0 +1,149 @@
+"""Decode a listing's items in parallel, to one size and one type."""
+
+import hashlib
+import itertools
+import logging
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import IO, Any, TypeVar
+
+import numpy as np
+from rich.console import Console
+from rich.progress import track
+
+from chimera.data.listing import Listing, check_count
+from chimera.errors import InputError
+from chimera.runtime.images import Array, conform
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+_THREADS = min(os.cpu_count() or 1, 16)
+_SAMPLED = 64
+# Unless a size is given, images shrink until all fit in so many bytes, but not below _SMALL pixels.
+_DEFAULT_BYTES, _SMALL, _LARGE = 4 * 2**30, 256**2, 2048**2
+
+
+@dataclass(frozen=True)
+class Layout:
+    shape: tuple[int, int, int]  # channels, height, width
+    dtype: str
+    slices: int = 1  # in a typical item
+
+    def holding(self, pixels: Array) -> "Layout":
+        """The same size, with enough channels and depth for these pixels too."""
+        wide = np.result_type(self.dtype, pixels.dtype)
+        dtype = wide.name if wide.name in ("uint8", "uint16", "int16") else "float32"
+        return replace(
+            self, shape=(max(self.shape[0], pixels.shape[3]), *self.shape[1:]), dtype=dtype
+        )
+
+
+@dataclass(frozen=True)
+class Index:
+    """What a pass found. An item with a problem has no rows."""
+
+    layout: Layout
+    sizes: Array
+    hashes: Array
+    problems: dict[int, str]
+    depths: list[str]  # the types that the files have
+
+
+def each(work: Callable[[Any], T], contents: Iterable[Any], values: int) -> Iterator[T | str]:
+    """Each item's result in order, or what is wrong with it. An item has about so many values."""
+
+    def attempt(content: Any) -> T | str:
+        try:
+            return work(content)
+        except InputError:  # a missing extra is no fault of the file's
+            raise
+        except FileNotFoundError:
+            return "there is no such file"
+        except (ValueError, OSError) as error:
+            return " ".join(str(error).split())
+
+    remaining, step = iter(contents), min(max(2**20 // values, 1), 256)
+    chunks = iter(lambda: list(itertools.islice(remaining, step)), [])
+    with ThreadPoolExecutor(_THREADS) as pool:
+        while wave := list(itertools.islice(chunks, 2 * _THREADS)):
+            for results in pool.map(lambda chunk: list(map(attempt, chunk)), wave):
+                yield from results
+
+
+def with_progress(items: Iterable[T], count: int, title: str) -> Iterable[T]:
+    console = Console(stderr=True)
+    return track(
+        items, title, count, console=console, transient=True, disable=not console.is_terminal
+    )
+
+
+def choose_layout(listing: Listing, size: tuple[int, int] | None) -> Layout:
+    """From a sample of the items: their median size, unless that would be too much to keep."""
+
+    def outline(content: Any) -> tuple[tuple[int, ...], Array]:
+        pixels = listing.decode(content)
+        return pixels.shape, pixels[:1, :1, :1].copy()
+
+    step = max(1, listing.count // _SAMPLED)
+    sample = itertools.islice(listing.contents(), 0, 1 if listing.uniform else None, step)
+    found = [result for result in each(outline, sample, 2**20) if not isinstance(result, str)]
+    shapes = np.array([shape for shape, _ in found] or [(1, 32, 32, 1)])
+    slices, height, width, _ = np.quantile(shapes, 0.5, axis=0, method="higher").tolist()
+    layout = Layout((1, height, width), "uint8", slices)
+    for _, corner in found:
+        layout = layout.holding(corner)
+    if size is None:
+        per_pixel = listing.count * slices * layout.shape[0] * np.dtype(layout.dtype).itemsize
+        scale = math.sqrt(min(max(_DEFAULT_BYTES / per_pixel, _SMALL), _LARGE) / (height * width))
+        size = (max(1, round(height * min(scale, 1))), max(1, round(width * min(scale, 1))))
+    return replace(layout, shape=(layout.shape[0], *size))
+
+
+def write_pixels(listing: Listing, layout: Layout, file: IO[bytes]) -> Index:
+    """Write every item's rows. One that needs more channels or depth starts the pass again."""
+    known: dict[tuple[Any, int], Layout] = {}
+
+    def convert(content: Any) -> tuple[Array, int, np.dtype[Any]] | Layout:
+        pixels = listing.decode(content)
+        if (kind := (pixels.dtype, pixels.shape[3])) not in known:
+            known[kind] = layout.holding(pixels)
+        if known[kind] != layout:
+            return known[kind]
+        rows = conform(pixels, layout.shape)
+        if rows.dtype.kind == "f" and layout.dtype != "float32":
+            rows = rows.round()
+        rows = np.ascontiguousarray(rows, layout.dtype)
+        return rows, int.from_bytes(hashlib.sha256(rows.data).digest()[:8]), pixels.dtype
+
+    file.seek(0)
+    file.truncate()
+    sizes, hashes = np.zeros(listing.count, np.int32), np.zeros(listing.count, np.uint64)
+    problems, depths, total = {}, set(), 0
+    results = each(convert, listing.contents(), layout.slices * math.prod(layout.shape))
+    for item, result in enumerate(with_progress(results, listing.count, "Decoding")):
+        if isinstance(result, Layout):
+            return write_pixels(listing, result, file)
+        if isinstance(result, str):
+            problems[item] = result
+            continue
+        rows, hashes[item], depth = result
+        sizes[item], total = len(rows), total + len(rows)
+        check_count(total, "The data")
+        depths.add(depth)
+        file.write(rows.data)
+    return Index(layout, sizes, hashes, problems, sorted({depth.name for depth in depths}))
+
+
+def report(problems: list[str], skip_bad: bool) -> None:
+    """Refuse the data, or warn, with every bad item named."""
+    lines = "".join(f"\n  {problem}" for problem in problems)
+    if problems and not skip_bad:
+        raise InputError(
+            f"{len(problems):,} of the images cannot be read. "
+            f"Mend them, or leave them out with --skip-bad.{lines}"
+        )
+    if problems:
+        log.warning("%s of the images cannot be read, and are left out:%s", len(problems), lines)

@@ -1,0 +1,105 @@
+"""Gaggle as scikit-learn estimators."""
+
+import math
+import time
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
+
+from chimera.config import load_settings
+from chimera.data.arrays import Part, list_parts, one_image
+from chimera.data.labels import as_classes
+from chimera.data.load import decode_all
+from chimera.errors import InputError
+from chimera.runtime.images import Array, conform
+from chimera.tracking.folders import load_model
+from chimera.workflows.gaggle import GAGGLE
+from chimera.workflows.job import run_job
+
+
+class _Gaggle(BaseEstimator):
+    def __init__(
+        self,
+        time_limit: float | str | None = "auto",
+        *,
+        start: str | list[str] | None = None,
+        metric: str | None = None,
+        image_shape: tuple[int, ...] | None = None,
+        name: str = "estimator",
+        random_state: int | None = 0,
+        settings: dict[str, Any] | None = None,
+    ) -> None:
+        self.time_limit = time_limit
+        self.start = start
+        self.metric = metric
+        self.image_shape = image_shape
+        self.name = name
+        self.random_state = random_state
+        self.settings = settings
+
+    def _images(self, X: Any) -> Array:
+        images = np.asarray(X)
+        if images.dtype.kind not in "buif":
+            raise InputError("X must be an array of numbers, with one image in each row.")
+        if images.ndim != 2:
+            return images
+        side = math.isqrt(images.shape[1])
+        if math.prod(shape := self.image_shape or (side, side)) != images.shape[1]:
+            raise InputError(f"Rows of {images.shape[1]} values need a matching image_shape.")
+        return images.reshape(len(images), *shape)
+
+    def _fit(self, X: Any, labels: Array, groups: Any, task: str) -> Self:
+        started = time.monotonic()
+        check_consistent_length(X, labels, groups)
+        seed = np.random.randint(2**31) if self.random_state is None else self.random_state
+        given = {"time_limit": self.time_limit, "from": self.start, "metric": self.metric}
+        given |= {"name": self.name, "seed": seed, "data": "arrays", "task": task, "test_share": 0}
+        settings = load_settings(given | (self.settings or {}))
+        listing = list_parts([Part("X", "train", self._images(X), labels)])
+        listing = replace(listing, groups=None if groups is None else np.asarray(groups))
+        result = run_job(GAGGLE, decode_all(listing, settings), settings, started)
+        self.model_uri_, self.metrics_ = result.model_uri, result.metrics
+        self._predictor = load_model(result.model_uri)
+        return self
+
+    def _combined(self, X: Any) -> Array:
+        check_is_fitted(self, "model_uri_")
+        bundle = self._predictor.bundle
+        images = (conform(one_image(image), bundle.task.shape) for image in self._images(X))
+        return bundle.votes.combine(self._predictor.opinions(images))
+
+
+class GaggleClassifier(ClassifierMixin, _Gaggle):
+    """Runs `chimera gaggle` on images in memory. docs/serving.md describes the parameters."""
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """No group is divided between the training and the validation rows."""
+        check_classification_targets(y := column_or_1d(y))
+        self.classes_ = np.unique(y)
+        self._columns = as_classes(self.classes_, ())[1]  # the model sorts 2 before 10
+        return self._fit(X, y, groups, "classification")
+
+    def predict_proba(self, X: Any) -> Array:
+        return self._combined(X)[:, self._columns]
+
+    def predict(self, X: Any) -> Array:
+        best = self.predict_proba(X).argmax(1)
+        return self.classes_[best]
+
+
+class GaggleRegressor(RegressorMixin, _Gaggle):
+    """Runs `chimera gaggle` on images in memory. docs/serving.md describes the parameters."""
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """No group is divided between the training and the validation rows."""
+        targets = np.asarray(y, float)
+        self._target_shape = targets.shape[1:]
+        return self._fit(X, targets, groups, "regression")
+
+    def predict(self, X: Any) -> Array:
+        values = self._combined(X)
+        return values.reshape(len(values), *self._target_shape)

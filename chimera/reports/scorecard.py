@@ -1,0 +1,52 @@
+"""How good a model is: its metrics with their intervals, beside its rivals'."""
+
+from chimera.reports.summary import Entry, Evaluation, Result
+from chimera.reports.tables import console, figure, plain_table
+
+_METRICS = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "auc": "AUC",
+    "mae": "MAE",
+    "loss": "Loss",
+}
+_MOST_CLASSES = 30
+
+
+def _print(title: str, entries: dict[str, Entry], ends: dict[str, float]) -> None:
+    """The first entry is the model itself, and `ends` hold its intervals."""
+    (name, own), *rivals = entries.items()
+    table = plain_table(title, name, "95% interval", *(label for label, _ in rivals))
+    for metric in (metric for metric in _METRICS if metric in own.metrics):
+        low, high = (figure(metric, ends.get(f"{metric}_{end}")) for end in ("low", "high"))
+        first, *others = (figure(metric, e.metrics.get(metric)) for e in entries.values())
+        table.add_row(_METRICS[metric], first, f"{low} to {high}" * (low != "-"), *others)
+    shown = sorted(own.recall, key=own.recall.__getitem__)[:_MOST_CLASSES]
+    for label in (label for label in own.recall if label in shown):
+        first, *others = (f"{entry.recall[label]:.1%}" for entry in entries.values())
+        table.add_row(f"Recall of {label}", first, "", *others)
+    console().print(table)
+    if len(own.recall) > _MOST_CLASSES:
+        console().print(f"These are the {_MOST_CLASSES} lowest recalls. --json has all.")
+
+
+def print_scorecard(result: Result) -> None:
+    found, out = result.comparison, console()
+    guess = "Majority guess" if found.entries["result"].recall else "Median guess"
+    titles = {"result": "Result", "best_member": "Best member", "guess": guess}
+    ends = {k.removeprefix(f"{found.split}_"): v for k, v in result.metrics.items()}
+    out.print()
+    _print(f"On the {found.split} split", {titles[k]: e for k, e in found.entries.items()}, ends)
+    out.print()
+    if (repeats := result.repeats) and (key := f"{found.split}_{found.metric}") in repeats.mean:
+        mean, std = (figure(found.metric, part[key]) for part in (repeats.mean, repeats.std))
+        values = ", ".join(figure(found.metric, value) for value in repeats.values[key])
+        out.print(f"{key} over {len(repeats.run_ids)} repeats: {mean} ± {std} ({values})")
+    for note in found.notes:
+        out.print(note, soft_wrap=True)
+
+
+def print_evaluation(found: Evaluation) -> None:
+    _print(
+        f"On {found.rows:,} inputs", {"Model": Entry(found.metrics, found.recall)}, found.metrics
+    )

@@ -1,0 +1,99 @@
+"""Images for a network, from the device's memory or streamed from the decoded cache."""
+
+import mmap
+import time
+import warnings
+from math import prod
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from chimera.runtime.genome import Genome
+from chimera.runtime.images import Array
+from chimera.runtime.network import Resize
+
+_DEVICE_SHARE = 0.4  # of a GPU's free memory
+_COPY_BYTES = 2**29  # for all shrunken copies together
+_VALUES_PER_READ = 2**23
+_MAPPED_BYTES = 2**28  # larger data is unmapped after each read, and stays in the page cache
+
+
+class Pixels:
+    """Row numbers are tensors on `home`. Bytes stay bytes until a batch is drawn."""
+
+    def __init__(self, images: Array, device: torch.device) -> None:
+        with warnings.catch_warnings(action="ignore"):  # it is read-only, and only read
+            self._all = torch.from_numpy(images)
+        self._device, self._copy_bytes = device, _COPY_BYTES
+        large = isinstance(images.base, mmap.mmap) and images.nbytes > _MAPPED_BYTES
+        self._mapping = images.base if large and hasattr(mmap, "MADV_DONTNEED") else None
+        if device.type == "cuda":
+            room = _DEVICE_SHARE * torch.cuda.mem_get_info(device)[0]
+            if images.size * (1 if images.dtype == np.uint8 else 6) < room:
+                self._all, self._mapping = _plain(self._all.to(device)), None
+                self._copy_bytes = int(room / 4)
+        self.home = self._all.device
+        self._copies: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
+
+    def whole(self, rows: Tensor) -> Tensor:
+        """N x C x H x W, as stored."""
+        return self._fetched(self._all[rows]).permute(0, 3, 1, 2)
+
+    def for_prediction(self, rows: Tensor, genome: Genome) -> Tensor:
+        """Already shrunk, if the network would shrink them."""
+        resize = Resize(genome)
+        if genome.tiles or not resize.shrinks:
+            return self.whole(rows)
+        if (copy := self._copy(resize.size)) is None:
+            return self._shrunk(rows, resize)
+        images, filled = copy
+        if len(new := rows[~filled[rows]].unique()):
+            images[new] = self._shrunk(new, resize).permute(0, 2, 3, 1).to(images)
+            filled[new] = True
+        return images[rows].to(self._device, torch.float).permute(0, 3, 1, 2)
+
+    def for_training(self, rows: Tensor, genome: Genome) -> Tensor:
+        """Likewise, or a random tile of each."""
+        if not genome.tiles:
+            return self.for_prediction(rows, genome)
+        side = genome.tiles[0]
+        windows = self._all.unfold(1, side, 1).unfold(2, side, 1).permute(0, 1, 2, 4, 5, 3)
+        top, left = (torch.randint(n, rows.shape, device=self.home) for n in windows.shape[1:3])
+        return self._fetched(windows[rows, top, left]).permute(0, 3, 1, 2)
+
+    def warm(self, rows: Tensor, genome: Genome, deadline: float) -> None:
+        """Shrink ahead, so that the first network to read a size does not pay for it."""
+        resize = Resize(genome)
+        if resize.shrinks and not genome.tiles and (copy := self._copy(resize.size)):
+            for chunk in rows[~copy[1][rows]].split(64):
+                if time.monotonic() < deadline:
+                    self.for_prediction(chunk, genome)
+
+    def _fetched(self, images: Tensor) -> Tensor:
+        if self._mapping is not None:
+            self._mapping.madvise(mmap.MADV_DONTNEED)  # type: ignore[attr-defined]
+        return _plain(images).to(self._device)
+
+    def _shrunk(self, rows: Tensor, resize: Resize) -> Tensor:
+        step = max(1, _VALUES_PER_READ // prod(self._all.shape[1:]))
+        return torch.cat([resize(self.whole(chunk).float()) for chunk in rows.split(step)])
+
+    def _copy(self, size: tuple[int, int]) -> tuple[Tensor, Tensor] | None:
+        """Room for all images at a size, and which are in it. The longest unused copy makes way."""
+        shape = (len(self._all), *size, self._all.shape[3])
+        kind = torch.half if self._all.dtype == torch.uint8 else torch.float
+        if prod(shape) * kind.itemsize > self._copy_bytes:
+            return None
+        if size not in self._copies:
+            filled = torch.zeros(shape[0], dtype=torch.bool, device=self.home)
+            self._copies[size] = torch.empty(shape, dtype=kind, device=self.home), filled
+        self._copies[size] = self._copies.pop(size)  # the latest comes last
+        while sum(images.nbytes for images, _ in self._copies.values()) > self._copy_bytes:
+            del self._copies[next(iter(self._copies))]
+        return self._copies[size]
+
+
+def _plain(images: Tensor) -> Tensor:
+    """Few of torch's operations take 16-bit integers."""
+    return images if images.dtype == torch.uint8 else images.float()

@@ -1,0 +1,137 @@
+"""A whole ensemble as one torch module, of operations that every runtime has."""
+
+import copy
+import json
+import logging
+import math
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from chimera.errors import ChimeraError, import_extra
+from chimera.runtime.network import Network, Resize
+from chimera.runtime.pyfunc import Predictor
+from chimera.runtime.shapes import head_input, shapes
+from chimera.runtime.votes import TINY, Array
+
+_TOLERANCE = 1e-3  # in probability, or in standard deviations of the target
+
+
+class _MatrixResize(nn.Module):
+    """ONNX's Resize differs from torch's at the edges and in its antialiasing."""
+
+    rows: Tensor
+    columns: Tensor
+
+    def __init__(self, resize: Resize, view: tuple[int, int]) -> None:
+        super().__init__()
+        for name, old, new in zip(("rows", "columns"), view, resize.size, strict=True):
+            unit = torch.eye(old)[None, None]
+            matrix = F.interpolate(unit, (old, new), mode=resize.mode, antialias=resize.shrinks)
+            self.register_buffer(name, matrix[0, 0].contiguous())
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.rows.T @ x @ self.columns
+
+
+class _SlicePool(nn.Module):
+    """ONNX has no adaptive pool whose cells differ in size."""
+
+    def __init__(self, mode: str, size: tuple[int, ...], grid: tuple[int, ...]) -> None:
+        super().__init__()
+        self.reduce = torch.amax if mode == "max" else torch.mean
+        self.cells = [
+            [(n * side // count, math.ceil((n + 1) * side / count)) for n in range(count)]
+            for side, count in zip(size, grid, strict=True)
+        ]
+
+    def forward(self, x: Tensor) -> Tensor:
+        for axis, cells in enumerate(self.cells, 2):
+            parts = [self.reduce(x.narrow(axis, a, b - a), axis, True) for a, b in cells]
+            x = torch.cat(parts, axis)
+        return x
+
+
+def _plain(network: Network) -> Network:
+    network, genome = copy.deepcopy(network), network.genome
+    if (resize := Resize(genome)).size != genome.view:
+        network.resize = _MatrixResize(resize, genome.view)
+    if hasattr(network.head, "pool"):
+        pool = _SlicePool(genome.head.pool, shapes(genome)[-1][1:], head_input(genome)[1:])
+        network.head.pool = pool
+    return network
+
+
+class Portable(nn.Module):
+    """From raw N x C x H x W images to N x outputs probabilities, or values in their own unit."""
+
+    weights: Tensor
+    confusions: Tensor | None
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, predictor: Predictor) -> None:
+        super().__init__()
+        self.task, votes = predictor.bundle.task, predictor.bundle.votes
+        self.members, self.temperature = (
+            nn.ModuleList(map(_plain, predictor.networks)),
+            votes.temperature,
+        )
+        for name, value in (
+            ("weights", (votes.weights / votes.weights.sum(0))[:, None]),
+            ("confusions", votes.confusions),
+            ("centre", self.task.centre or None),
+            ("scale", self.task.scale or None),
+        ):
+            self.register_buffer(name, None if value is None else torch.tensor(value).float())
+        self.eval().requires_grad_(False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        outputs = torch.stack([member.predict(images) for member in self.members])  # type: ignore[operator]
+        if not self.task.classifies:
+            return (outputs * self.weights).sum(0) * self.scale + self.centre
+        opinions = outputs.softmax(2)
+        if self.confusions is not None:
+            opinions = opinions @ self.confusions
+        return (((opinions * self.weights).sum(0) + TINY).log() / self.temperature).softmax(1)
+
+
+def example_images(predictor: Predictor, count: int) -> Array:
+    """Noise in the range of the training data."""
+    network, shape = predictor.networks[0], predictor.bundle.task.shape
+    noise = np.random.default_rng(count).standard_normal((count, *shape), np.float32)
+    return noise * network.std[: shape[0]].numpy() + network.mean[: shape[0]].numpy()
+
+
+def write_onnx(predictor: Predictor, path: Path) -> None:
+    """Then run the file, at another batch size, and compare it with the model itself."""
+    runtime = import_extra("onnxruntime", "onnx")
+    import_extra("onnxscript", "onnx")
+    task = predictor.bundle.task
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            Portable(predictor),
+            (torch.from_numpy(example_images(predictor, 2)),),
+            input_names=["images"],
+            output_names=["probabilities" if task.classifies else "values"],
+            dynamic_shapes=({0: "batch"},),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    program.model.metadata_props["names"] = json.dumps(task.names)
+    program.save(path, external_data=False)
+    images = example_images(predictor, 3)
+    session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    [found] = session.run(None, {"images": images})
+    wanted = predictor.bundle.votes.combine(
+        predictor.opinions(images.transpose(0, 2, 3, 1)[:, None])
+    )
+    if not np.allclose(found, wanted, 1e-6, _TOLERANCE * np.array(task.scale or 1)):
+        gap = np.abs(found - wanted).max()
+        raise ChimeraError(f"ONNX Runtime's outputs differ from the model's by {gap:.2g}.")

@@ -1,0 +1,157 @@
+"""Awkward image files, and their right pixels."""
+
+import struct
+import zlib
+
+import cv2
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+from chimera.data.files import read_file
+from chimera.data.load import read
+from chimera.errors import InputError
+from tests.helpers import SHARED, bands, load, run_process, save_image, write_folders
+
+needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="needs ../shared/data")
+RNG = np.random.default_rng(0)
+
+
+@needs_shared
+def test_pngsuite_decodes_to_its_expected_pixels():
+    expected = np.load(SHARED / "images/png_expected.npz")
+    files = sorted((SHARED / "images/png").glob("*.png"))
+    assert len(files) > 150
+    for file in files:
+        [pixels], wanted = read_file(file), expected[file.stem][..., :3]
+        assert pixels.dtype == wanted.dtype and (pixels == wanted).all(), file.name
+
+
+@needs_shared
+def test_real_photos_are_upright_in_all_eight_orientations():
+    first, *others = (read_file(path) for path in sorted((SHARED / "images/exif").glob("*.jpg")))
+    assert len(others) == 7
+    for other in others:  # each shows its own number, and that is all the difference
+        assert np.abs(other.astype(int) - first).mean() < 5
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
+def test_an_orientation_tag_is_obeyed(tmp_path, suffix):
+    upright = np.kron([[0, 100, 200], [250, 50, 150]], np.ones((8, 8))).astype(np.uint8)
+    (exif := Image.Exif())[0x0112] = 6
+    save_image(
+        tmp_path / f"a.{suffix}",
+        np.rot90(upright),
+        exif=exif,
+        quality=100 if suffix != "tif" else None,
+    )
+    assert read_file(tmp_path / f"a.{suffix}")[0, ..., 0] == pytest.approx(upright, abs=3)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "dtype", "channels"),
+    [
+        ("png", "u2", 1),
+        ("png", "u2", 3),
+        ("tif", "u2", 3),
+        ("tif", "i2", 1),
+        ("tif", "f4", 1),
+        ("tif", "f4", 3),
+    ],
+)
+def test_deep_images_keep_their_range(tmp_path, suffix, dtype, channels):
+    low, high = {"u2": (0, 65535), "i2": (-1000, 3000), "f4": (-1e-3, 1e5)}[dtype]
+    images = RNG.uniform(low, high, (8, 6, 5, channels)).astype(dtype)
+    for number, image in enumerate(images):
+        (path := tmp_path / f"{number // 4}/{number}.{suffix}").parent.mkdir(exist_ok=True)
+        if suffix == "png":
+            cv2.imwrite(str(path), image[..., ::-1])
+        else:
+            tifffile.imwrite(path, image.squeeze(), photometric="rgb" if channels == 3 else None)
+    assert np.array_equal(load(tmp_path).images, images)
+
+
+def test_all_colour_modes_share_one_layout_and_alpha_is_dropped(tmp_path):
+    colour = Image.new("RGB", (8, 8), (200, 100, 50))
+    clear = Image.new("RGBA", (8, 8), (200, 100, 50, 0))
+    save_image(tmp_path / "a/0.png", Image.new("L", (8, 8), 77))
+    save_image(tmp_path / "a/1.png", Image.new("LA", (8, 8), (77, 10)))
+    save_image(tmp_path / "b/2.jpg", colour.convert("CMYK"), quality=100)
+    save_image(tmp_path / "b/3.tif", colour.convert("CMYK"))
+    save_image(tmp_path / "b/4.png", colour.quantize())
+    save_image(tmp_path / "b/5.gif", colour.quantize())
+    save_image(tmp_path / "b/6.png", clear)
+    wanted = np.array([[77] * 3] * 2 + [[200, 100, 50]] * 5)
+    assert load(tmp_path).images[:, 4, 4] == pytest.approx(wanted, abs=2)
+
+
+def test_one_late_colour_or_deep_image_widens_all(tmp_path, caplog):
+    images, labels = bands(300)
+    write_folders(tmp_path, images, sorted(labels))
+    cv2.imwrite(str(tmp_path / "2/00298.png"), np.full((8, 8, 3), (3000, 2000, 1000), np.uint16))
+    found = load(tmp_path).images
+    assert found[298, 0, 0].tolist() == [1000, 2000, 3000] and (found[7, ..., 2] == images[7]).all()
+    assert "mix uint16 and uint8" in caplog.text
+
+
+def test_sizes_become_the_median_or_the_given_one(tmp_path):
+    sizes = [(10, 20), (12, 30), (12, 30), (12, 30), (60, 9), (100, 100)]
+    flat = [np.full(size, 10 * n, np.uint8) for n, size in enumerate(sizes)]
+    write_folders(tmp_path, flat, "aaabbb")
+    assert load(tmp_path).task.shape == (1, 12, 30)
+    assert load(tmp_path, image_size="16").task.shape == (1, 16, 16)
+    data = load(tmp_path, image_size="5x40")
+    assert data.task.shape == (1, 5, 40)
+    assert [np.unique(image).tolist() for image in data.images] == [[10 * n] for n in range(6)]
+
+
+def test_every_bad_file_is_named_and_skip_bad_leaves_them_out(tmp_path, caplog):
+    images, labels = bands(30, size=64)
+    files = write_folders(tmp_path, images, labels)
+    save_image(tmp_path / "0/cut.jpg", images[0])
+    for name in ("0/cut.jpg", files[0]):
+        (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:900])
+    (tmp_path / "1/empty.png").touch()
+    (tmp_path / "1/phone.HEIC").write_bytes(b"....ftypheic")
+    bad = ("0/cut.jpg", files[0], "1/empty.png", "1/phone.HEIC")
+    with pytest.raises(InputError, match="--skip-bad") as refusal:
+        read(str(tmp_path))
+    assert len(load(tmp_path, skip_bad=True).images) == 29
+    assert all(name in str(refusal.value) and name in caplog.text for name in bad)
+
+
+def png_header(side):
+    def chunk(kind, content):
+        body = kind + content
+        return struct.pack(">I", len(content)) + body + struct.pack(">I", zlib.crc32(body))
+
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0))
+    return (
+        b"\x89PNG\r\n\x1a\n"
+        + header
+        + chunk(b"IDAT", zlib.compress(bytes(99)))
+        + chunk(b"IEND", b"")
+    )
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ("folders", "8192 x 8192"),
+        ("long.csv", "2,000,000"),
+        ("long.npz", "2,000,000"),
+        ("wide.npz", "8192"),
+    ],
+)
+def test_input_past_a_limit_is_refused_under_a_memory_cap(tmp_path, data, cause):
+    write_folders(tmp_path / "folders", *bands(9))
+    (tmp_path / "folders/0/huge.png").write_bytes(png_header(30_000))
+    (tmp_path / "long.csv").write_text("path,label\n" + "a.png,b\n" * 2_100_000)
+    if data.endswith(".npz"):
+        shape = (2_000_001, 2, 2) if data == "long.npz" else (1, 9000, 9000)
+        np.savez_compressed(
+            tmp_path / data, x=np.zeros(shape, np.uint8), y=np.zeros(shape[0], bool)
+        )
+    command = f"ulimit -v 2000000; chimera gaggle --data {data}; test $? = 2"
+    assert cause in run_process("bash", "-c", command, cwd=tmp_path, errors=True)

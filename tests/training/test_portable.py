@@ -1,0 +1,48 @@
+"""Exported graphs against the model itself."""
+
+from dataclasses import replace
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from chimera.runtime.bundle import Bundle, weights_file
+from chimera.runtime.genome import Head, Stem
+from chimera.runtime.network import Network
+from chimera.runtime.pyfunc import Predictor
+from chimera.runtime.task import Task
+from chimera.runtime.votes import Votes, softmax
+from chimera.training.portable import write_onnx
+from tests.helpers import TASK, small_genome
+
+GREY = replace(TASK, shape=(1, 30, 41))
+VALUES = Task("regression", (5, 30, 41), ("x", "y"), (1e6, 0.0), (1e3, 1e-6))
+
+
+@pytest.mark.parametrize("task", [GREY, VALUES])
+def test_onnx_matches_for_resizing_tiles_uneven_pools_and_votes(tmp_path, task):
+    torch.manual_seed(0)
+    rng, outputs = np.random.default_rng(0), len(task.names)
+    genomes = (
+        small_genome(
+            task, resolution=(17, 23), head=Head("max", (3, 2)), augment=("hflip", "vflip")
+        ),
+        small_genome(task, resolution=(44, 50), pretrained=True, stem=Stem(rgb=task is GREY)),
+        small_genome(task, tiles=(16, 2), head=Head("avg", (2, 2), (8,), norm=True)),
+    )
+    for member, genome in enumerate(genomes):
+        save_file(Network(genome).state_dict(), tmp_path / weights_file(member))
+    votes = Votes(np.tile([[1.0], [2.0], [3.0]], outputs))
+    if task.classifies:
+        votes = Votes(votes.weights, softmax(3 * rng.normal(size=(3, 3, 3))), 0.5)
+    Bundle(task, genomes, votes).save(tmp_path)
+    write_onnx(model := Predictor(tmp_path), tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    for count in (1, 5):
+        images = rng.normal(0, 50, (count, *task.shape)).astype(np.float32)
+        wanted = model.predict(images).filter(regex="probability_|prediction_").to_numpy()
+        assert wanted.std(0).min() > 0 or count == 1
+        [found] = session.run(None, {"images": images})
+        assert (np.abs(found - wanted) < 2e-4 * np.array(task.scale or 1)).all()
