@@ -6,6 +6,7 @@ import io
 import json
 import os
 import shutil
+import stat
 import time
 from dataclasses import astuple
 from pathlib import Path
@@ -13,6 +14,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
+from chimera.config import Settings
 from chimera.data.decoding import Index, Layout, choose_layout, write_pixels
 from chimera.data.listing import Listing
 from chimera.errors import ChimeraError
@@ -27,8 +29,9 @@ def cache_folder() -> Path:
     return Path(os.environ.get("CHIMERA_CACHE") or shared / "chimera")
 
 
-def decoded(listing: Listing, data: str, size: tuple[int, int] | None) -> tuple[Array, Index]:
+def decoded(listing: Listing, data: str, settings: Settings) -> tuple[Array, Index]:
     """The rows' pixels. They are mapped from the cache, unless the listing was in memory."""
+    size = settings.image_size
     if not listing.files:
         index = write_pixels(listing, choose_layout(listing, size), buffer := io.BytesIO())
         return np.frombuffer(buffer.getbuffer(), index.layout.dtype).reshape(_shape(index)), index
@@ -37,7 +40,9 @@ def decoded(listing: Listing, data: str, size: tuple[int, int] | None) -> tuple[
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / "lock"):
-            index = _stored(folder, state) or _build(folder, state, listing, size)
+            index = _stored(folder, state)
+            if not index or (index.problems and not settings.skip_bad):  # they may have passed
+                index = _build(folder, state, listing, size)
             folder.touch()
             if not index.sizes.any():
                 return np.empty(_shape(index), index.layout.dtype), index
@@ -64,14 +69,14 @@ def _fingerprint(listing: Listing) -> str:
         except (OSError, ValueError):
             return
         digest.update(b"%d %d %d" % (about.st_size, about.st_mtime_ns, about.st_ctime_ns))
-        if about.st_mode & 0o040000:  # a DICOM series
+        if stat.S_ISDIR(about.st_mode):  # a DICOM series
             for inner in sorted(Path(path).glob("*")):
                 if inner.is_file():
                     add(str(inner))
 
     for file in listing.files:
         digest.update(os.fsencode(file) + b"\0")
-        add(file if file.startswith("/") else f"{root}/{file}")
+        add(os.path.join(root, file))  # noqa: PTH118
     return digest.hexdigest()
 
 

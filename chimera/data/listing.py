@@ -1,5 +1,6 @@
 """What a reader finds, before any image is decoded."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,6 +44,21 @@ class Listing:
     files: Sequence[str] = ()  # those that hold the pixels, relative to `root`
     loose: bool = False  # each item is one of `files`
     uniform: bool = False  # all items have one shape and type
+
+    def groups_by(self, pattern: str | None) -> Array | None:
+        """From the files' paths, or with no pattern the data's own."""
+        if not pattern:
+            return self.groups
+        if not self.loose:
+            raise InputError("--group-by reads file paths, and this data has none. Add groups.")
+        groups = []
+        for file in self.files:
+            if not (found := re.search(pattern, file)):
+                raise InputError(
+                    f"--group-by '{pattern}' does not match {file}. It must match all."
+                )
+            groups.append("/".join(found.groups("")) or found[0])
+        return np.array(groups, object)
 
 
 def check_count(count: int, source: object) -> None:

@@ -1,12 +1,9 @@
 """Turn `--data` into decoded rows."""
 
 import logging
-import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
 
 from chimera.config import Settings, load_settings
 from chimera.data import table
@@ -68,22 +65,11 @@ def list_data(data: str, settings: Settings) -> Listing:
         )
     if not listing.count:
         raise InputError(f"{data} has no images.")
-    return _grouped(listing, settings.group_by) if settings.group_by else listing
-
-
-def _grouped(listing: Listing, pattern: str) -> Listing:
-    if not listing.loose:
-        raise InputError("--group-by reads file paths, and this data has none. Add groups to it.")
-    groups = []
-    for file in listing.files:
-        if not (found := re.search(pattern, file)):
-            raise InputError(f"--group-by '{pattern}' does not match {file}. It must match all.")
-        groups.append("/".join(found.groups("")) or found[0])
-    return replace(listing, groups=np.array(groups, object))
+    return listing
 
 
 def decode_all(listing: Listing, settings: Settings, data: str = "") -> Source:
-    source = Source(listing, *decoded(listing, data, settings.image_size))
+    source = Source(listing, *decoded(listing, data, settings))
     report(source.skipped, settings.skip_bad)
     if len(source.index.depths) > 1:
         log.warning(

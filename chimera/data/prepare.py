@@ -27,7 +27,8 @@ def prepare(source: Source, settings: Settings | None = None) -> Dataset:
     given = {split: items for split, items in given.items() if len(items)}
     if "train" not in given:
         raise InputError("The data has no training images.")
-    groups = None if listing.groups is None else _numbered(listing.groups[kept], given)
+    named = listing.groups_by(settings.group_by)
+    groups = None if named is None else _numbered(named[kept], given)
     shape, volumes = index.layout.shape, bool(sizes.max() > 1)
     if settings.task == "regression" or (not settings.task and labels.dtype.kind == "f"):
         targets = as_numbers(labels)

@@ -17,6 +17,13 @@ from chimera.errors import InputError
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 
 
+def _located(root: Path, cell: str) -> str:
+    """macOS splits accents off in file names, and a table may or may not."""
+    file = cell.replace("\\", "/")
+    forms = () if file.isascii() else (unicodedata.normalize(f, file) for f in ("NFC", "NFD"))
+    return next((form for form in forms if (root / form).exists()), file)
+
+
 def read_table(path: Path, settings: Settings, labelled: bool) -> Listing:
     """Paths are relative to the table."""
 
@@ -61,7 +68,7 @@ def read_table(path: Path, settings: Settings, labelled: bool) -> Listing:
                 f"{place(row_number)}: {cell} is on a Windows drive. "
                 "Write paths relative to the table."
             )
-    listing = list_files(path.parent, [cell.replace("\\", "/") for cell in cells[at_path]])
+    listing = list_files(path.parent, [_located(path.parent, cell) for cell in cells[at_path]])
     if columns is None:
         return listing
     if columns.numbers:

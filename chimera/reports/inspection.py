@@ -22,7 +22,7 @@ def describe(source: Source, data: Dataset) -> dict[str, Any]:
     }
     if task.volumes:
         found["slices"] = {split: len(data.rows[split]) for split in SPLITS}
-    if source.listing.groups is not None:
+    if data.groups.max() + 1 < len(data.groups):
         found["groups"] = {s: len(np.unique(data.groups[data.items[r]])) for s, r in leads.items()}
     if task.classifies:
         counts = {

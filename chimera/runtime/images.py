@@ -89,11 +89,15 @@ def as_batch(images: Array, shape: tuple[int, int, int]) -> Array:
             "images must be numbers in an N x H x W or N x H x W x C array, "
             f"not {images.dtype} of shape {images.shape}"
         )
-    if images.shape == (height, width, channels) and images.shape[1:] != (height, width):
+    narrow = images.ndim == 3 and images.shape[2] <= 4 < width
+    if (narrow or images.shape == (height, width, channels)) and images.shape[1:] != (
+        height,
+        width,
+    ):
         raise ValueError("this looks like one image; add a first axis, as in image[None]")
     if images.ndim == 3:
         images = images[..., None]
-    elif images.shape[1] == channels != images.shape[3] and images.shape[3] > 4:
+    elif images.shape[1] == channels != images.shape[3] and images.shape[3] >= min(width, 5):
         images = images.transpose(0, 2, 3, 1)
     check_size(1, *images.shape[1:3])
     return images

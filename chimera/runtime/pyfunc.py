@@ -69,6 +69,8 @@ class Predictor:
             given = [given if isinstance(given, str | bytes) else given.item()]
         if len(given) > MOST_INPUTS:
             raise ValueError(f"{len(given):,} images are past the limit of {MOST_INPUTS:,} a call")
+        if isinstance(given, list) and given and isinstance(given[0], list):
+            given = np.array(given)
         if isinstance(given, np.ndarray) and given.dtype.kind not in "OSU":
             given = as_batch(given, shape)
         for row, cell in enumerate(given):

@@ -39,6 +39,7 @@ class Truth:
     test_groups: Array
     guess: Array  # the prediction that ignores the image
     notes: tuple[str, ...]
+    trained: Array  # the hashes of the training images
 
     @classmethod
     def of(cls, data: Dataset) -> "Truth":
@@ -50,6 +51,7 @@ class Truth:
             data.groups[data.items[test]],
             blind_guess(data.task, data.targets[train]),
             data.notes,
+            data.hashes[data.items[train]],
         )
 
 

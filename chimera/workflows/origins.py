@@ -4,6 +4,7 @@ import logging
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
 import safetensors.torch
 
 from chimera.algorithms.jobs import Origin
@@ -15,6 +16,7 @@ from chimera.data.load import Source
 from chimera.data.prepare import prepare
 from chimera.errors import InputError
 from chimera.execution.worker import Parent
+from chimera.runtime.images import Array
 from chimera.runtime.shapes import input_channels
 from chimera.tracking.candidates import Candidate
 from chimera.tracking.lineage import is_logged, networks_of
@@ -25,7 +27,7 @@ from chimera.training.pretrained import for_new_data, normalisation
 from chimera.training.sources import DownloadError, load_pretrained
 
 log = logging.getLogger(__name__)
-_SPLIT_SETTINGS = ("task", "val_share", "test_share", "split_seed", "repeats", "repeat")
+_SPLIT_SETTINGS = ("task", "val_share", "test_share", "split_seed", "repeats", "repeat", "group_by")
 _DEFAULT, _DEFAULT_ABOVE = "resnet18", 16  # pixels
 _MOST_MEMBERS = 4  # of an ensemble, the heaviest votes first
 
@@ -86,11 +88,12 @@ def _split(
     source: Source, settings: Settings, candidates: list[Candidate]
 ) -> tuple[Dataset, Settings, set[str]]:
     """The split of a job that had this same data, if there is one, and all such jobs."""
-    chosen, same = None, set[str]()
+    chosen, same, seen = None, set[str](), []
     for run in dict.fromkeys(candidate.job_run for candidate in candidates):
         stored = read_settings(open_store(), run)
         theirs = settings.model_copy(update={key: stored[key] for key in _SPLIT_SETTINGS})
         truth = read_truth(open_store(), run)
+        seen.append(truth.trained)
         try:
             data = prepare(source, theirs)
         except InputError:  # that job's task or shares do not suit this data, so it had other data
@@ -105,9 +108,20 @@ def _split(
         chosen = data, theirs
         same.add(run)
     if chosen is None:
-        return prepare(source, settings), settings, same
-    log.info("This is the starting model's own data, so its split is used again.")
-    return *chosen, same
+        chosen = prepare(source, settings), settings
+    else:
+        log.info("This is the starting model's own data, so its split is used again.")
+    return _with_leak_noted(chosen[0], seen), chosen[1], same
+
+
+def _with_leak_noted(data: Dataset, seen: list[Array]) -> Dataset:
+    """Data that has grown since a model trained on it gets a new split."""
+    train, *held_out = (data.hashes[data.items[data.leads(split)]] for split in SPLITS)
+    others = np.setdiff1d(np.concatenate([train[:0], *seen]), train)
+    if not (count := np.isin(np.concatenate(held_out), others).sum()):
+        return data
+    note = f"The starting model trained on {count:,} of the validation and test images"
+    return replace(data, notes=(*data.notes, f"{note}, which inflates the scores."))
 
 
 def _pretrained(name: str, data: Dataset, settings: Settings) -> tuple[Origin, Parent]:

@@ -83,13 +83,14 @@ def evaluate(model: str, settings: Settings) -> Evaluation:
     predictor = load_model(model)
     task, votes = predictor.bundle.task, predictor.bundle.votes
     listing = list_data(settings.data, settings.model_copy(update={"task": task.kind}))
-    targets, problems = _targets(task, listing), list[str]()
+    targets, groups = _targets(task, listing), listing.groups_by(settings.group_by)
+    problems: list[str] = []
     parts = [(i, votes.combine(o)) for i, o in _opinions(predictor, listing, problems, True)]
     report(problems, settings.skip_bad)
     if not (items := [item for found, _ in parts for item in found]):
         raise InputError(f"None of the images in {settings.data} can be read.")
     predictions, targets = np.concatenate([found for _, found in parts]), targets[items]
-    groups = np.array(items) if listing.groups is None else listing.groups[items]
+    groups = np.array(items) if groups is None else groups[items]
     scored = entry(task, predictions, targets, settings)
     metrics = scored.metrics | intervals(task, predictions, targets, groups)
     return Evaluation(len(items), metrics, scored.recall, problems)

@@ -38,6 +38,7 @@ def table(path, header, *columns, delimiter=","):
         lambda text: text.replace("\n", ",,\n"),
         lambda text: text.replace("path,target", " File Name , TARGET "),
         lambda text: text.replace("/", "\\"),
+        lambda text: text.replace("\xe9", "e\u0301"),
     ],
 )
 def test_a_table_as_it_was_saved_equals_the_clean_one(tmp_path, files, change):

@@ -80,6 +80,7 @@ def test_bad_input_is_refused_and_no_path_is_opened(tmp_path):
         (pd.DataFrame({"file": [b""]}), "'image' column"),
         (np.zeros((2, 16, 16, 2)), "3 channels"),
         (IMAGES[0], "one image"),
+        (IMAGES[0, :9].tolist(), "one image"),
         (IMAGES * np.nan, "NaN"),
         ([str(tmp_path / "a.png")], "row 0"),
         (np.zeros((100_001, 1, 1)), "limit of 100,000"),

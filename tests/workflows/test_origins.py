@@ -126,6 +126,18 @@ def test_on_its_own_data_a_logged_model_brings_its_split(client, bands_file, opt
     assert result.exit_code == 2 and "share a split" in result.stderr
 
 
+def test_a_logged_model_brings_its_groups_and_grown_data_gets_a_warning(client):
+    images, labels = bands(90)
+    helpers.write_folders("in", images[:80], labels[:80])
+    brief = ("baseline", "--data", "in", "--time-limit", "none", "--max-epochs", 1)
+    run_json(*brief, "--group-by", r"(\d)\.png")
+    again = (*brief, "--model", "models:/in/1", "--pretrained")
+    assert not any("inflate" in note for note in run_json(*again)["comparison"]["notes"])
+    assert len({client.get_model_version("in", n).tags["val_data"] for n in "12"}) == 1
+    helpers.write_folders("in", images, labels)
+    assert "The starting model trained on" in invoke(*again).stderr
+
+
 def test_a_logged_model_moves_to_other_images_and_another_task(client, bands_file):
     run_json("search", "--data", bands_file, *FAST)
     images, levels = brightness(300)
