@@ -5,7 +5,7 @@ import re
 import tomllib
 import unicodedata
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -24,6 +24,7 @@ from chimera.errors import InputError
 from chimera.runtime.task import Kind
 
 AUGMENTATIONS = ("hflip", "vflip", "transpose", "shift", "far-shift", "warp", "cutout", "noise")
+Model = TypeVar("Model", bound=BaseModel)
 Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=1, le=8192)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
@@ -38,6 +39,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "batches": 4,
         "exhaustion_limit": 8,
         "members": 32,
+        "hold_back": 0,
         "batch_size": 64,
         "mutations": {"add": 0.3, "delete": 0.3, "change": 0.3, "reset": 0.1},
     },
@@ -83,6 +85,8 @@ class Settings(BaseModel):
     split_seed: Seed = 0
     val_share: Annotated[float, Field(gt=0, lt=1)] | None = None
     test_share: Annotated[float, Field(ge=0, lt=1)] | None = None
+    partition: Annotated[int, Field(ge=1, le=2)] = 1
+    hold_back: Annotated[float, Field(ge=0, lt=1)] | None = None
     experiment: Annotated[str, Field(min_length=1, max_length=200)] | None = None
     device: str = "auto"
     promote: bool | None = None
@@ -110,6 +114,7 @@ class Settings(BaseModel):
     target_loss: NonNegativeFloat | None = None
     onlookers: Literal["fitness", "rank"] = "fitness"
     start_depth: PositiveInt = 4
+    head: tuple[PositiveInt, ...] = ()
 
     # Mutations and their bounds
     mutations: dict[str, NonNegativeFloat]
@@ -135,6 +140,7 @@ class Settings(BaseModel):
     min_lr: PositiveFloat = 1e-6
     max_lr: PositiveFloat = 1.0
     huber_delta: PositiveFloat = 0.1
+    delta_grid: tuple[NonNegativeFloat, ...] = ()
     refit: bool = True
 
     # Boosting and selection
@@ -145,7 +151,8 @@ class Settings(BaseModel):
     alpha: Annotated[float, Field(ge=0, le=50)] = 1.0
     keep_correct: Share = 0.5
     tolerance: NonNegativeFloat | None = None
-    selection: Literal["paper", "greedy"] = "paper"
+    selection: Literal["paper", "greedy", "uncertainty"] = "paper"
+    select_on: Literal["held-back", "searched", "all"] | None = None
     min_members: PositiveInt = 1
 
     @model_validator(mode="before")
@@ -183,7 +190,7 @@ class Settings(BaseModel):
             raise ValueError(f"give auto, none, or some of {', '.join(AUGMENTATIONS)}")
         return tuple(sorted(set(names)))
 
-    @field_validator("layer_types", "target_column", mode="before")
+    @field_validator("layer_types", "target_column", "head", "delta_grid", mode="before")
     @classmethod
     def _parse_list(cls, value: Any) -> Any:
         return value and [name for item in _as_list(value) for name in _as_list(item)]
@@ -280,26 +287,28 @@ def _exists(path: str) -> bool:
 
 def load_settings(options: dict[str, Any], config: Path | None = None) -> Settings:
     """The recipe's defaults, overridden by a TOML file, overridden by `options`."""
-    stored = {}
-    if config:
-        try:
-            stored = tomllib.loads(config.read_text(encoding="utf-8-sig"))
-        except UnicodeDecodeError as error:
-            raise InputError(f"{config} is not UTF-8 text. Save it as UTF-8.") from error
-        except (OSError, tomllib.TOMLDecodeError) as error:
-            raise InputError(f"{config} cannot be read as TOML: {error}.") from error
-    given = {key.lower().replace("-", "_"): value for key, value in stored.items()} | options
+    return validated(Settings, read_toml(config) | options, "docs/commands.md")
+
+
+def read_toml(path: Path | None) -> dict[str, Any]:
     try:
-        return Settings.model_validate(given)
+        stored = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise InputError(f"{path} cannot be read as TOML: {error}.") from error
+    return {key.lower().replace("-", "_"): value for key, value in stored.items()}
+
+
+def validated(model: type[Model], given: dict[str, Any], page: str) -> Model:
+    """`page` is where the settings are listed."""
+    try:
+        return model.model_validate(given)
     except ValidationError as error:
-        raise InputError(_explain(error.errors()[0])) from error
-
-
-def _explain(problem: Any) -> str:
-    reason = problem["msg"].removeprefix("Value error, ")
-    if not problem["loc"]:
-        return f"The settings conflict: {reason}."
-    name = problem["loc"][0]
-    if problem["type"] == "extra_forbidden":
-        return f"There is no setting {name!r}. docs/commands.md lists them all."
-    return f"Bad value {problem['input']!r} for {name}: {reason}."
+        problem = error.errors()[0]
+        reason, name = problem["msg"].removeprefix("Value error, "), (*problem["loc"], None)[0]
+        if name is None:
+            raise InputError(f"The settings conflict: {reason}.") from error
+        if problem["type"] == "extra_forbidden":
+            raise InputError(f"There is no setting {name!r}. {page} lists them all.") from error
+        raise InputError(f"Bad value {problem['input']!r} for {name}: {reason}.") from error

@@ -51,6 +51,6 @@ if __name__ == "__main__":
     started = time.monotonic()  # patching imports torch, which the time limit must pay for
     with (
         mock.patch(*VARIANTS[sys.argv[1]]),
-        mock.patch("chimera.cli.main._started", lambda: started),
+        mock.patch("chimera.cli.training.started", lambda: started),
     ):
         main(sys.argv[2:])

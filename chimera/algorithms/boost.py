@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -28,6 +28,8 @@ class Evidence:
     train_targets: Array
     val_targets: Array
     predict: Predict
+    val_groups: Array | None = None
+    deciding: slice = field(default_factory=lambda: slice(None))  # the validation rows that select
 
     def predictions(self, members: Sequence[Trial], split: Split) -> Array:
         return np.stack([self.predict(member, split) for member in members])
@@ -59,11 +61,15 @@ def last(ensembles: Iterator[Ensemble]) -> Ensemble | None:
 
 
 def _weigh(members: list[Trial], evidence: Evidence, settings: Settings, prune: bool) -> Ensemble:
-    scored = (evidence.task, evidence.predictions(members, "val"), evidence.val_targets)
+    rows, groups = evidence.deciding, evidence.val_groups
+    predictions = evidence.predictions(members, "val")[:, rows]
+    scored = (evidence.task, predictions, evidence.val_targets[rows])
     if not prune:
         return Ensemble(tuple(members), VOTES[settings.vote](*scored))
     costs = [mflops(member.job.genome) for member in members]
-    kept, votes = SELECTIONS[settings.selection](*scored, costs, settings, ())
+    kept, votes = SELECTIONS[settings.selection](
+        *scored, costs, settings, (), None if groups is None else groups[rows]
+    )
     return Ensemble(tuple(members[index] for index in kept), votes)
 
 

@@ -48,13 +48,15 @@ def fast_search(
     key: str,
     searches_left: int = 1,
     origins: Sequence[Origin] = (),
+    judged: int | None = None,
 ) -> Iterator[Colony]:
     """Like `search`. In the last colony, the finalists are the population.
 
-    `held_out` counts the validation and the test rows, which take time to score.
+    `held_out` counts the validation and the test rows, which take time to score. `judged`
+    counts the predictions behind a validation loss, where those are fewer than its rows.
     """
     pace, scored_rows = clock(f"{key}/plan"), sum(held_out)
-    budget = plan(task, len(sample.rows), held_out[0], pace, settings, searches_left)
+    budget = plan(task, len(sample.rows), judged or held_out[0], pace, settings, searches_left)
     screen = Screen(evaluate, clock, settings, sample, scored_rows, budget)
     genomes: Iterator[Genome] = iter(())
     if settings.from_scratch:

@@ -60,6 +60,7 @@ class Job:
     budget: Budget | None = None
     adopt: tuple[str, ...] = ()  # augmentations to add to the genome, if they prove harmless
     refit: bool = False  # it trains on the validation rows too, and keeps its parent's scores
+    delta: float | None = None  # of the Huber loss that it trains with, if not the setting's
 
 
 @dataclass(frozen=True)

@@ -79,8 +79,9 @@ def _differs(child: Genome, parent: Genome) -> bool:
 
 
 def random_genome(task: Task, settings: Settings, rng: random.Random) -> Genome:
-    """The paper's start: up to `start_depth` added layers under one fully connected layer."""
-    empty = Genome(task.shape, len(task.names), head=PAPER_HEAD, augment=settings.fixed_augment)
+    """The paper's start: up to `start_depth` added layers under the fixed head."""
+    head = replace(PAPER_HEAD, hidden=settings.head, dropout=0.5 if settings.head else 0.0)
+    empty = Genome(task.shape, len(task.names), head=head, augment=settings.fixed_augment)
     growing = settings.model_copy(update={"min_depth": 0})
     least = max(1, settings.min_depth)
     for _ in range(_DRAWS):

@@ -146,4 +146,7 @@ def metrics(task: Task, predictions: Array, targets: Array, delta: float) -> dic
     found["loss"] = loss(task, predictions, targets, delta)
     if task.classifies:
         found["calibration_error"] = calibration_error(predictions, targets)
+    elif task.tolerance:
+        close = (np.abs(predictions - targets) <= task.tolerance).all(1)
+        found["within_tolerance"] = float(close.mean())
     return {name: value for name, value in found.items() if not np.isnan(value)}

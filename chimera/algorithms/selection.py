@@ -13,16 +13,18 @@ from chimera.errors import InputError
 from chimera.runtime.task import Task
 from chimera.runtime.votes import TINY, Array, Votes
 
-# Takes members x rows x outputs predictions, the targets, each member's MFLOPs, the settings, and
-# the positions of the members that were trained in full.
+# Takes members x rows x outputs predictions, the targets, each member's MFLOPs, the settings, the
+# positions of the members that were trained in full, and each row's group.
 Selection = Callable[
-    [Task, Array, Array, Sequence[float], Settings, Sequence[int]], tuple[list[int], Votes]
+    [Task, Array, Array, Sequence[float], Settings, Sequence[int], Array | None],
+    tuple[list[int], Votes],
 ]
 
 BAGS = 8
 GREEDY_ROUNDS = 12
 PRIOR_ROWS = 100  # an even vote of the finalists counts as much as so many validation rows
 _AUC_VALUES = 4000  # in one member's bag; each must be sorted in every round
+_GROUP_ROWS = 5  # the worst of smaller groups is mostly chance, so they count as one
 LEAST_WEIGHT = 0.04  # a lighter member costs as much as any other, and changes almost nothing
 
 
@@ -51,6 +53,7 @@ def prune(
     costs: Sequence[float],
     settings: Settings,
     finalists: Sequence[int] = (),
+    groups: Array | None = None,
 ) -> tuple[list[int], Votes]:
     """The paper's pruning: drop the worst member until a drop would make the ensemble worse."""
 
@@ -64,6 +67,43 @@ def prune(
     while len(kept) > settings.min_members and error(kept[:-1]) <= error(kept):
         kept.pop()
     return kept, votes(kept)
+
+
+def by_uncertainty(
+    task: Task,
+    predictions: Array,
+    targets: Array,
+    costs: Sequence[float],
+    settings: Settings,
+    finalists: Sequence[int] = (),
+    groups: Array | None = None,
+) -> tuple[list[int], Votes]:
+    """Drop the member that adds most to the ensemble's uncertainty, until the error would rise.
+
+    A member's uncertainty is its distance from the ensemble, so a lucky match with a few
+    subjects' labels does not protect it. Both it and the error are those of the worst group.
+    """
+    if groups is None or len(targets) < _GROUP_ROWS * len(np.unique(groups)):
+        groups = np.zeros(len(targets))
+    homes, weights = np.unique(groups, return_inverse=True)[1], scores.row_weights(task, targets)
+
+    def worst(values: Array) -> float:
+        return float((np.bincount(homes, values * weights) / np.bincount(homes, weights)).max())
+
+    def ensemble(members: list[int]) -> tuple[Votes, Array, float]:
+        votes = VOTES[settings.vote](task, predictions[members], targets)
+        combined = votes.combine(predictions[members])
+        return votes, combined, worst(scores.row_errors(task, combined, targets))
+
+    kept = _affordable(ranking(task, predictions, targets, settings.huber_delta), costs, settings)
+    votes, combined, error = ensemble(kept)
+    while len(kept) > max(settings.min_members, 2):  # two members are equally far apart
+        doubted = max(kept, key=lambda m: worst(np.abs(predictions[m] - combined).mean(1)))
+        fewer = [member for member in kept if member != doubted]
+        if (found := ensemble(fewer))[2] > error:
+            break
+        kept, (votes, combined, error) = fewer, found
+    return kept, votes
 
 
 def _prior(losses: Array, finalists: list[int], rows: int) -> Array:
@@ -104,6 +144,7 @@ def greedy(
     costs: Sequence[float],
     settings: Settings,
     finalists: Sequence[int] = (),
+    groups: Array | None = None,
 ) -> tuple[list[int], Votes]:
     """Forward selection with replacement (Caruana et al., 2004), then temperature scaling.
 
@@ -135,4 +176,4 @@ def greedy(
     return kept, votes
 
 
-SELECTIONS: dict[str, Selection] = {"paper": prune, "greedy": greedy}
+SELECTIONS: dict[str, Selection] = {"paper": prune, "greedy": greedy, "uncertainty": by_uncertainty}

@@ -1,24 +1,20 @@
 """The `chimera` commands."""
 
-import gc
 import io
 import json
 import logging
 import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from chimera import __version__
 from chimera.cli import options
+from chimera.cli.ct import ct
+from chimera.cli.training import show, started, train
 from chimera.errors import ChimeraError, InputError
-
-if TYPE_CHECKING:
-    from chimera.reports.summary import Result
-
-_MODEL = "MODEL is a model URI, a model's folder, or a name, which means its champion."
 
 
 class _Group(click.Group):
@@ -49,71 +45,35 @@ def main(ctx: click.Context) -> None:
     logger.setLevel(logging.INFO)
 
 
-def _started() -> float:
-    return click.get_current_context().obj
-
-
-def _given(values: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value not in (None, ())}
-
-
-def _show(result: "Result", as_json: bool) -> None:
-    from chimera.reports.scorecard import print_scorecard
-    from chimera.reports.tables import print_result, verdict
-
-    if as_json:
-        click.echo(json.dumps(result.to_json(time.monotonic() - _started())))
-    else:
-        print_result(result)
-        print_scorecard(result)
-    click.echo(verdict(result), err=as_json)
-
-
-def _train(command: str, config: Path | None, as_json: bool, **values: Any) -> None:
-    from chimera.config import load_settings
-
-    settings = load_settings(_given(values), config)
-    from chimera.data.load import read
-
-    source = read(settings.data, settings)  # bad data is refused before the slow imports
-    gc.disable()  # the imports make millions of objects that stay, and scanning them takes seconds
-    from chimera.workflows.boost import BASELINE, BOOST
-    from chimera.workflows.gaggle import GAGGLE, SEARCH
-    from chimera.workflows.repeats import run_repeats
-
-    gc.freeze()
-    gc.enable()
-    workflows = {workflow.command: workflow for workflow in (BASELINE, BOOST, SEARCH, GAGGLE)}
-    _show(run_repeats(workflows[command], source, settings, _started()), as_json)
+main.add_command(ct)
 
 
 @main.command()
-@options.model
-@options.training
+@options.combine(options.model, options.delta_grid, options.training)
 def baseline(**values: Any) -> None:
     """Train one hand-designed network."""
-    _train("baseline", **values)
+    train("baseline", **values)
 
 
 @main.command()
 @options.combine(options.model, options.training, options.boosting)
 def boost(**values: Any) -> None:
     """Boost copies of one network, and prune them."""
-    _train("boost", **values)
+    train("boost", **values)
 
 
 @main.command()
 @options.combine(options.training, options.searching)
 def search(**values: Any) -> None:
     """Run one search, and keep its best network."""
-    _train("search", **values)
+    train("search", **values)
 
 
 @main.command()
 @options.combine(options.training, options.searching, options.boosting)
 def gaggle(**values: Any) -> None:
     """Search, boost and prune: the main job."""
-    _train("gaggle", **values)
+    train("gaggle", **values)
 
 
 @main.command()
@@ -122,7 +82,7 @@ def prune(name: str, runs: tuple[str, ...], as_json: bool, **values: Any) -> Non
     """Build an ensemble from the registry's candidates."""
     from chimera.workflows.prune import prune
 
-    _show(prune(name, runs, _given(values)), as_json)
+    show(prune(name, runs, options.given(values)), as_json)
 
 
 @main.command()
@@ -135,9 +95,9 @@ def best(name: str, runs: tuple[str, ...], as_json: bool, **values: Any) -> None
     from chimera.reports.tables import print_analysis
     from chimera.workflows.best import best
 
-    analysis = best(name, runs, _given(values))
+    analysis = best(name, runs, options.given(values))
     if as_json:
-        click.echo(json.dumps(analysis.to_json(time.monotonic() - _started())))
+        click.echo(json.dumps(analysis.to_json(time.monotonic() - started())))
     else:
         print_analysis(analysis)
 
@@ -151,13 +111,13 @@ def inspect(config: Path | None, as_json: bool, **values: Any) -> None:
     from chimera.data.prepare import prepare
     from chimera.reports.inspection import describe, print_description
 
-    settings = load_settings(_given(values), config)
+    settings = load_settings(options.given(values), config)
     source = read(settings.data, settings)
     found = describe(source, prepare(source, settings))
     click.echo(json.dumps(found)) if as_json else print_description(found)
 
 
-@main.command(epilog=_MODEL)
+@main.command(epilog=options.MODEL)
 @click.argument("model")
 @click.argument("inputs", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--output", type=click.Path(dir_okay=False, path_type=Path), help="The CSV file.")
@@ -168,7 +128,7 @@ def predict(model: str, inputs: tuple[Path, ...], output: Path | None, **values:
     from chimera.reports.spreadsheet import save_csv, write_csv
     from chimera.workflows.predict import predict
 
-    tables = predict(model, inputs, load_settings(_given(values)))
+    tables = predict(model, inputs, load_settings(options.given(values)))
     if output is None:
         write_csv(tables, sys.stdout)
     elif not output.parent.is_dir():
@@ -177,7 +137,7 @@ def predict(model: str, inputs: tuple[Path, ...], output: Path | None, **values:
         save_csv(tables, output)
 
 
-@main.command(epilog=_MODEL)
+@main.command(epilog=options.MODEL)
 @click.argument("model")
 @click.option("--data", required=True, help="Labelled data, in any form that training reads.")
 @options.combine(options.reading, options.labels, options.output)
@@ -187,11 +147,11 @@ def evaluate(model: str, config: Path | None, as_json: bool, **values: Any) -> N
     from chimera.reports.scorecard import print_evaluation
     from chimera.workflows.predict import evaluate
 
-    found = evaluate(model, load_settings(_given(values), config))
+    found = evaluate(model, load_settings(options.given(values), config))
     click.echo(json.dumps(vars(found))) if as_json else print_evaluation(found)
 
 
-@main.command(epilog=_MODEL)
+@main.command(epilog=options.MODEL)
 @click.argument("model")
 @click.argument("out", type=click.Path(path_type=Path))
 @click.option(

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 Decorator = Callable[[Any], Any]
+MODEL = "MODEL is a model URI, a model's folder, or a name, which means its champion."
 
 
 class Command(click.Command):
@@ -27,6 +28,10 @@ class Command(click.Command):
         return super().parse_args(ctx, rewritten)
 
 
+def given(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value not in (None, ())}
+
+
 def combine(*decorators: Decorator) -> Decorator:
     def apply(command: Any) -> Any:
         for decorator in reversed(decorators):
@@ -42,7 +47,15 @@ def _option(name: str, metavar: str, text: str) -> Decorator:
 
 _experiment = _option("--experiment", "NAME", "The MLflow experiment.  [default: the name]")
 _max_mflops = _option("--max-mflops", "X", "Limit the whole result's cost to predict one image.")
-_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+device = _option("--device", "DEVICE", "cpu, cuda or cuda:N.  [default: the best here]")
+delta_grid = _option("--delta-grid", "LIST", "Train with each Huber delta, in the target's unit.")
+_method = click.option(
+    "--method",
+    "selection",
+    metavar="paper|greedy|uncertainty",
+    help="How the members are selected.  [default: from the recipe]",
+)
 _promote = click.option(
     "--promote/--no-promote",
     default=None,
@@ -51,6 +64,7 @@ _promote = click.option(
 _voting = combine(
     _option("--vote", "mean|accuracy|confusion", "How members are weighed.  [default: accuracy]"),
     _option("--min-members", "N", "Pruning keeps at least this many."),
+    _option("--select-on", "held-back|searched|all", "The validation groups that select."),
 )
 
 _metric = _option(
@@ -81,10 +95,13 @@ data = combine(
     _option("--split-seed", "N", "Seeds the split.  [default: 0]"),
     _option("--val-share", "X", "The validation share, if the data has no such split."),
     _option("--test-share", "X", "Likewise for the test split; it may be 0."),
+    _option("--hold-back", "X", "The share of the validation groups that the search never scores."),
+    _option("--partition", "1|2", "Which split of simulated CT data.  [default: 1]"),
+    _option("--tolerance", "X", "Report the share of errors up to this, in the target's unit."),
 )
 output = combine(
     click.option("--config", type=click.Path(path_type=Path), help="A TOML file of settings."),
-    _json,
+    as_json,
 )
 training = combine(
     data,
@@ -107,7 +124,7 @@ training = combine(
     _option("--max-epochs", "N", "The most epochs for one network.  [default: 100]"),
     _option("--max-params", "N", "The most weights in one network."),
     _max_mflops,
-    _option("--device", "DEVICE", "cpu, cuda or cuda:N.  [default: the best here]"),
+    device,
     _experiment,
     _promote,
     output,
@@ -119,6 +136,7 @@ model = combine(
 boosting = combine(
     _option("--members", "N", "Networks to boost, or a fast search's most finalists."),
     _option("--strategy", "none|failed|resample|loss", "The next sample.  [default: failed]"),
+    _method,
     _voting,
 )
 searching = combine(
@@ -131,10 +149,16 @@ from_registry = combine(
     _metric,
     _voting,
     _experiment,
-    _json,
+    as_json,
 )
-pruning = combine(
-    click.option("--method", "selection", metavar="paper|greedy", help="[default: as the job]"),
-    _max_mflops,
-    _promote,
+pruning = combine(_method, _max_mflops, _promote)
+simulating = combine(
+    _option("--seed", "N", "Seeds the poses, the misalignments and the noise.  [default: 0]"),
+    _option("--poses", "N", "For each animal.  [default: 10]"),
+    _option("--misalignments", "N", "For each pose.  [default: 5]"),
+    _option("--slices", "N", "For each volume.  [default: 24]"),
+    _option("--window", "N", "The side of what is kept of a slice.  [default: 64]"),
+    _option("--max-offset", "MM", "The largest misalignment.  [default: 1]"),
+    _option("--span", "DEGREES", "[default: 180]"),
+    _option("--photons", "N", "On a pixel, in the noisiest volumes; 0 for no noise."),
 )

@@ -29,6 +29,7 @@ class Dataset:
     hashes: Array  # of each item's pixels
     groups: Array  # each item's group, as a number
     notes: tuple[str, ...] = ()  # what a reader of the scores should know
+    held_back: int = 0  # so many of the last validation rows are kept from the search
 
     def targets_of(self, split: Split) -> Array:
         return self.targets[self.rows[split]]
@@ -38,6 +39,12 @@ class Dataset:
         rows = self.rows[split]
         return rows[np.sort(np.unique(self.items[rows], return_index=True)[1])]
 
+    @property
+    def searched(self) -> tuple[int, int]:
+        """How many of the first validation rows the search may score, and the items in those."""
+        rows = self.rows["val"][: len(self.rows["val"]) - self.held_back]
+        return len(rows), len(np.unique(self.items[rows]))
+
     def owners(self, split: Split) -> Array:
         """For each of a split's rows, the position of its item in `leads`."""
         items = self.items[self.leads(split)]
@@ -45,10 +52,11 @@ class Dataset:
         positions[items] = np.arange(len(items))
         return positions[self.items[self.rows[split]]]
 
-    def digest(self, *splits: Split) -> str:
+    def digest(self, *splits: Split, ordered: bool = True) -> str:
         """Identifies the pixels and labels of these splits."""
         digest = hashlib.sha256(repr((self.task.kind, self.task.shape, self.task.names)).encode())
         for split in splits:
-            digest.update(split.encode() + self.targets_of(split).tobytes())
-            digest.update(self.hashes[self.items[self.rows[split]]].tobytes())
+            rows = self.rows[split] if ordered else np.sort(self.rows[split])
+            digest.update(split.encode() + self.targets[rows].tobytes())
+            digest.update(self.hashes[self.items[rows]].tobytes())
         return digest.hexdigest()[:16]

@@ -44,6 +44,7 @@ class Listing:
     files: Sequence[str] = ()  # those that hold the pixels, relative to `root`
     loose: bool = False  # each item is one of `files`
     uniform: bool = False  # all items have one shape and type
+    scanner: dict[str, Any] | None = None  # the description of simulated CT data
 
     def groups_by(self, pattern: str | None) -> Array | None:
         """From the files' paths, or with no pattern the data's own."""

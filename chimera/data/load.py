@@ -15,6 +15,7 @@ from chimera.data.idx import idx_files, read_idx
 from chimera.data.listing import Listing
 from chimera.data.named import NAMED
 from chimera.data.parquet import parquet_files, read_parquet
+from chimera.data.simulated import is_simulated, read_simulated
 from chimera.errors import InputError
 from chimera.runtime.images import Array
 
@@ -23,6 +24,7 @@ Reader = Callable[[Path, Settings, bool], Listing]  # the flag says whether labe
 
 # Each reader comes with the test that recognises its format. Any other folder holds class folders.
 READERS: list[tuple[Callable[[Path], object], Reader]] = [
+    (is_simulated, read_simulated),
     (lambda path: path.is_file() and path.suffix.lower() in (".npz", ".npy"), read_npz),
     (lambda path: path.is_file() and path.suffix.lower() in table.SUFFIXES, table.read_table),
     (parquet_files, read_parquet),
@@ -65,6 +67,8 @@ def list_data(data: str, settings: Settings) -> Listing:
         )
     if not listing.count:
         raise InputError(f"{data} has no images.")
+    if settings.partition > 1 and not listing.scanner:
+        raise InputError("Only `ct simulate` makes partitions. For other data, use --split-seed.")
     return listing
 
 

@@ -9,7 +9,7 @@ from chimera.config import Settings, load_settings
 from chimera.data.dataset import SPLITS, Dataset, Split
 from chimera.data.labels import as_classes, as_numbers
 from chimera.data.load import Source
-from chimera.data.splits import draw_splits
+from chimera.data.splits import draw_splits, hold_back
 from chimera.errors import InputError
 from chimera.runtime.images import Array
 from chimera.runtime.task import Task
@@ -34,6 +34,8 @@ def prepare(source: Source, settings: Settings | None = None) -> Dataset:
         targets = as_numbers(labels)
         items = draw_splits(given, np.zeros(len(targets), int), groups, settings)
         task = _regression(shape, listing.targets, targets[items["train"]])
+        own = listing.scanner["protocol"]["tolerance"] if listing.scanner else None
+        task = replace(task, tolerance=settings.tolerance or own, scanner=listing.scanner)
     else:
         names, targets = as_classes(labels, listing.classes)
         task = _classification(shape, names, targets[given["train"]])
@@ -53,11 +55,17 @@ def prepare(source: Source, settings: Settings | None = None) -> Dataset:
             "The files have no groups. If several show one subject, the scores are inflated: "
             "give --group-by or a group column."
         )
+    share = settings.hold_back
+    if share is None:
+        share = 0.5 if volumes and groups is not None else 0
+    groups = np.arange(len(sizes)) if groups is None else groups
+    val, held = hold_back(rows["val"], groups[owners[rows["val"]]], share)
+    if settings.hold_back and not held:
+        raise InputError("--hold-back needs two validation groups or more. Raise --val-share.")
     return Dataset(
         with_metric(replace(task, volumes=volumes), settings.metric),
-        *(source.images, targets[owners], rows, owners, hashes),
-        np.arange(len(sizes)) if groups is None else groups,
-        tuple(notes),
+        *(source.images, targets[owners], rows | {"val": val}, owners, hashes),
+        *(groups, tuple(notes), held),
     )
 
 

@@ -51,6 +51,14 @@ def draw_splits(
     return {split: rng.permutation(items[split]) for split in SPLITS}
 
 
+def hold_back(rows: Array, groups: Array, share: float) -> tuple[Array, int]:
+    """The rows with this share of their groups moved to the end, and how many rows that is."""
+    names = groups[np.sort(np.unique(groups, return_index=True)[1])]  # shuffled, as the rows are
+    count = min(max(round(share * len(names)), 1), len(names) - 1) if share else 0
+    held = np.isin(groups, names[:count])
+    return rows[held.argsort(kind="stable")], int(held.sum())
+
+
 def _take(rows: Array, strata: Array, count: int, rng: np.random.Generator) -> Array:
     """Take up to `count` rows evenly from the strata, but never a stratum's last row.
 

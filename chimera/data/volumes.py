@@ -12,6 +12,8 @@ from chimera.errors import import_extra
 from chimera.runtime.images import Array, check_size
 
 NIFTI, DICOM = (".nii", ".nii.gz"), (".dcm", ".dicom")
+# Unit vectors along the columns, rows and slices (a matrix's columns, in RAS), and the steps in mm.
+Placement = tuple[Array | None, Array | None]
 
 
 def read_nifti(path: Path) -> Array:
@@ -59,6 +61,36 @@ def read_dicom(paths: Sequence[Path]) -> Array:
     except (pydicom.errors.InvalidDicomError, AttributeError, RuntimeError, EOFError) as error:
         raise ValueError(f"it is not readable DICOM ({error})") from error
     return np.concatenate(slices)
+
+
+def read_placement(path: Path) -> Placement:
+    """What the header of a readable volume says of its axes and its voxels."""
+    if path.name.lower().endswith(NIFTI):
+        header = import_extra("nibabel", "medical").load(path).header
+        unit = {"meter": 1e3, "micron": 1e-3}.get(header.get_xyzt_units()[0], 1)
+        steps = header.get_best_affine()[:3, :3] * unit
+        spacing = np.linalg.norm(steps, axis=0)
+        if not (np.isfinite(spacing) & (spacing > 0)).all():
+            return None, None
+        return (steps / spacing if header["sform_code"] or header["qform_code"] else None), spacing
+    if not path.is_dir() and path.suffix.lower() not in DICOM:
+        return None, None
+    files = filter(is_dicom, path.iterdir()) if path.is_dir() else [path]
+    read = import_extra("pydicom", "medical").dcmread
+    return _dicom_placement([read(file, stop_before_pixels=True) for file in files])
+
+
+def _dicom_placement(headers: list[Any]) -> Placement:
+    first, directions, spacing = headers[0], None, None
+    if axes := first.get("ImageOrientationPatient"):
+        along, down = np.array(axes, float).reshape(2, 3)
+        directions = np.column_stack([along, down, np.cross(along, down)]) * [[-1], [-1], [1]]
+    if pixel := first.get("PixelSpacing"):
+        step = first.get("SpacingBetweenSlices") or first.get("SliceThickness") or pixel[0]
+        if "ImagePositionPatient" in first and len(headers) > 1:
+            step = np.ptp(list(map(_position, headers))) / (len(headers) - 1) or step
+        spacing = np.abs(np.array([pixel[1], pixel[0], step], float))
+    return directions, spacing
 
 
 def _position(header: Any) -> float:

@@ -84,6 +84,7 @@ class Worker:
 
     def _run(self, job: Job, parent: Parent | None, deadline: float) -> Outcome:
         feed, settings = self._feed, self._settings
+        feed.training_delta = feed.delta if job.delta is None else job.delta
         inherited = safetensors.torch.load(parent.weights) if parent else {}
         network = build(job.genome, feed, inherited)
         sample = job.sample or Sample.everything(len(feed.train_targets))
@@ -124,8 +125,8 @@ class Worker:
             network.temperature.copy_(inherited["temperature"])
         else:
             if job.budget and feed.task.classifies:  # label smoothing leaves a network too modest
-                targets = feed.val_targets[: len(on_val)]
-                temperature = scores.fit_temperature(feed.task, on_val, targets)
+                seen = on_val[: len(feed.searched)]
+                temperature = scores.fit_temperature(feed.task, seen, feed.val_targets[: len(seen)])
                 network.temperature.fill_(temperature)
                 on_val = temper(on_val, temperature)
             pooled, scored = feed.pooled("val", on_val), len(on_val)

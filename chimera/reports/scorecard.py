@@ -8,6 +8,7 @@ _METRICS = {
     "balanced_accuracy": "Balanced accuracy",
     "auc": "AUC",
     "mae": "MAE",
+    "within_tolerance": "Within tolerance",
     "loss": "Loss",
 }
 _MOST_CLASSES = 30
@@ -50,3 +51,9 @@ def print_evaluation(found: Evaluation) -> None:
     _print(
         f"On {found.rows:,} inputs", {"Model": Entry(found.metrics, found.recall)}, found.metrics
     )
+    if found.groups:
+        shown = [metric for metric in _METRICS if metric in found.metrics]
+        table = plain_table("Group", *(_METRICS[metric] for metric in shown))
+        for name, metrics in found.groups.items():
+            table.add_row(name, *(figure(metric, metrics.get(metric)) for metric in shown))
+        console().print("", table, sep="\n")

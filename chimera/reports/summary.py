@@ -47,6 +47,7 @@ class Evaluation:
     metrics: dict[str, float]
     recall: dict[str, float]
     skipped: list[str]
+    groups: dict[str, dict[str, float]]  # each group's metrics
 
 
 @dataclass(frozen=True)

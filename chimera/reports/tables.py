@@ -20,7 +20,11 @@ _PICKS = {"validation": "best on validation", "oracle": "oracle: best on test", 
 def figure(metric: str, value: float | None) -> str:
     if value is None:
         return "-"
-    return f"{value:.2%}" if "accuracy" in metric else f"{value:#.4g}".rstrip(".")
+    return (
+        f"{value:.2%}"
+        if "accuracy" in metric or "tolerance" in metric
+        else f"{value:#.4g}".rstrip(".")
+    )
 
 
 def score(metrics: dict[str, float], split: str, metric: str) -> str:

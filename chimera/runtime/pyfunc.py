@@ -33,6 +33,15 @@ class Predictor:
         """Takes an array of images, or a DataFrame whose `image` column holds encoded files."""
         return self.table(self.opinions(self._inputs(model_input)))
 
+    def conformed(self, pixels: Array) -> Array:
+        """One image or volume, in the model's layout."""
+        task = self.bundle.task
+        if task.scanner and pixels.shape[1:3] != task.shape[1:]:
+            raise ValueError(
+                "a CT model takes a reconstructed volume through `chimera ct estimate`"
+            )
+        return conform(pixels, task.shape)
+
     def opinions(self, inputs: Iterable[Array]) -> Array:
         """Members x inputs x outputs. An input is one image or a volume's slices, conformed."""
         task = self.bundle.task
@@ -81,7 +90,7 @@ class Predictor:
                     )
                 else:
                     pixels = as_batch(np.asarray(cell)[None], shape)
-                yield conform(pixels, shape)
+                yield self.conformed(pixels)
             except ValueError as error:
                 raise ValueError(
                     f"row {row} must be pixels, an image file's bytes or those in base64: {error}"

@@ -1,6 +1,6 @@
 """What a model is asked to predict, and from images of which shape."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -22,6 +22,8 @@ class Task:
     metric: str | None = None
     balanced: bool = False  # every class weighs the same in a loss, however rare it is
     volumes: bool = False  # several rows share one label and one prediction
+    tolerance: float | None = None  # an error up to this counts as within tolerance
+    scanner: dict[str, Any] | None = field(default=None, hash=False)  # of simulated CT data
 
     @property
     def goal(self) -> str:

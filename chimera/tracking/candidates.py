@@ -82,6 +82,8 @@ def log_candidate(
         "lr_min": trial.lr_bounds[0],
         "lr_max": trial.lr_bounds[1],
     }
+    if job.delta is not None:
+        params["huber_delta"] = job.delta
     bundle = Bundle(truth.task, (job.genome,), equal_votes(1, job.genome.outputs))
     model_id = log_model(run, job.key.replace("/", "-"), bundle, [weights], params, predictions)
     run.log({**metrics, **curves}, params, model_id=model_id)

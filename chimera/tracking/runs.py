@@ -27,7 +27,7 @@ from chimera.tracking.store import open_store, unless_error
 class Truth:
     """What `prune` and `best` need of the data. The digests identify its rows and their split.
 
-    `val`, `test` and `test_groups` have one entry for each image or volume.
+    `val`, `test` and their groups have one entry for each image or volume.
     """
 
     task: Task
@@ -40,19 +40,37 @@ class Truth:
     guess: Array  # the prediction that ignores the image
     notes: tuple[str, ...]
     trained: Array  # the hashes of the training images
+    val_groups: Array
+    searched: int  # the search scored only so many of the first validation entries
 
     @classmethod
     def of(cls, data: Dataset) -> "Truth":
         train, val, test = (data.leads(split) for split in SPLITS)
         return cls(
             *(data.task, data.targets[val], data.targets[test]),
-            *(data.digest(*SPLITS), data.digest("val")),
+            *(data.digest(*SPLITS), data.digest("val", ordered=False)),
             (len(data.rows["val"]), len(data.rows["test"])),
             data.groups[data.items[test]],
             blind_guess(data.task, data.targets[train]),
             data.notes,
             data.hashes[data.items[train]],
+            data.groups[data.items[val]],
+            data.searched[1],
         )
+
+    def deciding(self, select_on: str | None, scored: int | None = None) -> slice:
+        """The validation entries that choose the ensemble, among the first `scored`.
+
+        By default those that were held back, unless they are all of one group.
+        """
+        scored = len(self.val) if scored is None else scored
+        if select_on == "held-back" and self.searched == len(self.val):
+            raise InputError("This job holds back no validation rows. Train with --hold-back 0.5.")
+        if select_on == "searched":
+            return slice(0, min(self.searched, scored))
+        held = len(np.unique(self.val_groups[self.searched : scored]))
+        enough = {"held-back": held > 0, "all": False, None: held > 1}[select_on]
+        return slice(self.searched if enough else 0, scored)
 
 
 @dataclass(frozen=True)

@@ -27,12 +27,15 @@ class Feed:
 
     def __init__(self, data: Dataset, device: torch.device, delta: float) -> None:
         self.task, self.device, self.delta = data.task, device, delta
+        self.training_delta = delta
         self.pixels = Pixels(data.images, device)
         self.rows = {s: torch.from_numpy(data.rows[s]).to(self.pixels.home) for s in SPLITS}
         self._labelled = torch.cat([self.rows["train"], self.rows["val"]])
         self._owners = {split: data.owners(split) for split in SPLITS[1:]}
         self.train_targets, self.val_targets = data.targets_of("train"), data.targets_of("val")
-        self._val_truth = data.targets[data.leads("val")]
+        rows, items = data.searched
+        self.searched = self.rows["val"][:rows]  # training may consult no other validation row
+        self._val_truth = data.targets[data.leads("val")][:items]
         known = np.concatenate([self.train_targets, self.val_targets])
         kind = torch.long if self.task.classifies else torch.float
         self.targets = torch.from_numpy(self.task.encode(known)).to(device, kind)
@@ -63,6 +66,7 @@ class Feed:
         return self.task.pool(predictions, self._owners[split][: len(predictions)])
 
     def val_loss(self, pooled: Array) -> float:
+        pooled = pooled[: len(self._val_truth)]
         return scores.loss(self.task, pooled, self._val_truth[: len(pooled)], self.delta)
 
     def batches(
@@ -94,8 +98,10 @@ class Feed:
         _, targets, weights = batch
         if self.task.classifies:
             losses = F.cross_entropy(outputs, targets, reduction="none", label_smoothing=smoothing)
+        elif delta := self.training_delta:
+            losses = F.huber_loss(outputs, targets, reduction="none", delta=delta).mean(1)
         else:
-            losses = F.huber_loss(outputs, targets, reduction="none", delta=self.delta).mean(1)
+            losses = (outputs - targets).abs().mean(1)
         return (losses * weights).mean()
 
 

@@ -70,8 +70,8 @@ def tolerated(network: Network, feed: Feed, names: tuple[str, ...]) -> tuple[str
     If a network does as well on flipped images as on plain ones, a flip keeps the label. That
     takes one pass to see, where a comparison of trained networks would take many epochs.
     """
-    task, targets = feed.task, feed.val_targets[:PROBE_ROWS]
-    images = feed.pixels.for_training(feed.rows["val"][:PROBE_ROWS], network.genome)
+    task, rows = feed.task, feed.searched[:PROBE_ROWS]
+    targets, images = feed.val_targets[: len(rows)], feed.pixels.for_training(rows, network.genome)
     chunks = images.split(chunk_rows(network, feed.device))
 
     def losses(change: Callable[[Tensor], Tensor]) -> Array:

@@ -66,8 +66,8 @@ def train_paper(
             record.images += len(drawn[0])
         if time.monotonic() > deadline:
             break
-        predictions = predict(network, feed, feed.rows["val"], deadline)
-        if len(predictions) < len(feed.val_targets):
+        predictions = predict(network, feed, feed.searched, deadline)
+        if len(predictions) < len(feed.searched):
             break
         val_loss = feed.val_loss(feed.pooled("val", predictions))
         if not math.isfinite(val_loss + float(total)):

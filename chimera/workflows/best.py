@@ -27,11 +27,12 @@ def best(name: str, runs: Sequence[str], options: dict[str, Any]) -> Analysis:
             "Of %d networks, only the %d best on validation data are tried.",
             *(len(everyone.candidates), MOST_MEMBERS),
         )
-    votes = VOTES[settings.vote](task, pool.val, truth.val[: pool.val.shape[1]])
+    deciding = pool.deciding(truth, settings)[:2]
+    votes = VOTES[settings.vote](task, *deciding)
     errors = {
         split: subset_errors(task, votes, predictions, targets[: predictions.shape[1]])
         for split, predictions, targets in (
-            ("val", pool.val, truth.val),
+            ("val", *deciding),
             ("test", pool.test, truth.test),
         )
         if predictions.shape[1]

@@ -1,5 +1,6 @@
 """`baseline` and `boost`: one copy of a hand-designed network, or many."""
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,11 +11,14 @@ from chimera.algorithms.jobs import Ensemble, Job, Origin, Sample, Trial
 from chimera.algorithms.models import check_size, named_model, paper_rate
 from chimera.algorithms.transfer import native, sized_to
 from chimera.config import Settings
+from chimera.errors import InputError
 from chimera.runtime.task import Task
 from chimera.workflows.job import Context, Workflow
 
 
 def _resolve(task: Task, settings: Settings, origins: Sequence[Origin]) -> Settings:
+    if settings.delta_grid and task.classifies:
+        raise InputError("--delta-grid is for the Huber loss, and this task has classes.")
     if origins:
         check_size(settings.model, native(origins[0].genome), settings)
     else:
@@ -24,12 +28,15 @@ def _resolve(task: Task, settings: Settings, origins: Sequence[Origin]) -> Setti
     return settings
 
 
-def _fit(context: Context, sample: Sample, key: str, to_come: int) -> list[Trial]:
+def _fit(
+    context: Context, sample: Sample, key: str, to_come: int, delta: float | None = None
+) -> list[Trial]:
     settings, evaluator = context.settings, context.evaluator
     if context.origins:
         job = Job(key, context.origins[0].genome, sample, context.origins[0].key)
     else:
         job = Job(key, named_model(context.evidence.task, settings), sample)
+    job = replace(job, delta=delta)
     adapted = bool(context.origins) and not context.origins[0].ready
     if settings.recipe == "paper":
         trials = evaluator.evaluate([replace(job, genome=native(job.genome)) if adapted else job])
@@ -44,7 +51,11 @@ def _fit(context: Context, sample: Sample, key: str, to_come: int) -> list[Trial
 
 
 def _baseline(context: Context) -> None:
-    _fit(context, Sample.everything(len(context.evidence.train_targets)), "member1", 1)
+    """With a grid of Huber deltas, one network trains with each, and validation picks one."""
+    sample, task = Sample.everything(len(context.evidence.train_targets)), context.evidence.task
+    deltas = [delta / statistics.mean(task.scale) for delta in context.settings.delta_grid]
+    for number, delta in enumerate(deltas or [None]):
+        _fit(context, sample, f"member{number + 1}", len(deltas) - number or 1, delta)
 
 
 def _boost(context: Context) -> Ensemble | None:
@@ -52,5 +63,7 @@ def _boost(context: Context) -> Ensemble | None:
     return last(boost(partial(_fit, context), context.evidence, context.settings, keys))
 
 
-BASELINE = Workflow("baseline", _resolve, _baseline, lambda _: 1, searches=False, single=True)
+BASELINE = Workflow(
+    "baseline", _resolve, _baseline, lambda s: len(s.delta_grid) or 1, searches=False, single=True
+)
 BOOST = Workflow("boost", _resolve, _boost, lambda settings: settings.members, searches=False)

@@ -8,6 +8,7 @@ from chimera.algorithms import scores
 from chimera.config import Settings
 from chimera.data.dataset import Split
 from chimera.reports.summary import Comparison, Entry
+from chimera.reports.tables import figure
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
 from chimera.tracking.runs import Truth
@@ -24,6 +25,16 @@ def entry(task: Task, predictions: Array, targets: Array, settings: Settings) ->
     found = scores.recalls(predictions, targets, np.ones(len(targets))) if task.classifies else {}
     recall = {task.names[label]: float(value) for label, value in found.items()}
     return Entry(scores.metrics(task, predictions, targets, settings.huber_delta), recall)
+
+
+def lone_group_note(groups: Array) -> str | None:
+    """`groups` are those of the rows that select."""
+    if len(groups) > 1 and np.unique(groups, return_counts=True)[1].max() >= 0.8 * len(groups):
+        return (
+            "One group alone decides the selection, so the validation score may be far better "
+            "than another subject's. Give validation more groups."
+        )
+    return None
 
 
 def compare(
@@ -57,4 +68,10 @@ def compare(
         notes.append("There are no test rows. These rows chose the result, so they flatter it.")
     elif (groups := len(np.unique(truth.test_groups))) < min(_FEW_GROUPS, count):
         notes.append(f"Test groups: {groups}. With so few, even the interval may be too narrow.")
+    searched, held = (metrics.get(f"val_{part}_{metric}") for part in ("searched", "held_back"))
+    if searched is not None and held is not None:
+        notes.append(
+            f"Validation {metric}: {figure(metric, searched)} on the groups that the search "
+            f"scored, and {figure(metric, held)} on those held back."
+        )
     return Comparison(split, metric, entries, [*notes, *truth.notes])

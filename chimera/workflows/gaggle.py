@@ -74,6 +74,7 @@ def _fast_search(context: Context, sample: Sample, key: str, to_come: int) -> It
         key,
         to_come,
         c.origins,
+        c.judged,
     )
 
 
@@ -98,8 +99,8 @@ def _search(context: Context) -> None:
 
 def _gaggle(context: Context) -> Ensemble | None:
     ensemble = last(gaggle(partial(_fit, context), context.evidence, context.settings))
-    # Greedy selection has the last word, over every stored prediction.
-    return None if context.settings.selection == "greedy" else ensemble
+    # The other selections have the last word, over all the searches' networks.
+    return ensemble if context.settings.selection == "paper" else None
 
 
 def _expected(settings: Settings) -> int:

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from chimera.algorithms.boost import Evidence
 from chimera.algorithms.jobs import Ensemble, Origin, Stop
@@ -43,6 +44,7 @@ class Context:
     clock: JobClock
     held_out: tuple[int, int]  # the validation and the test rows
     origins: tuple[Origin, ...]
+    judged: int  # the validation images or volumes that the search scores
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ def run_job(workflow: Workflow, source: Source, settings: Settings, started: flo
     limit = settings.limit_seconds
     _announce(data, settings, limit)
     truth = Truth.of(data)
+    deciding = truth.deciding(settings.select_on)
     with job_run(open_store(), workflow.command, str(settings.name), settings.experiment) as run:
         run.log_settings(settings.model_dump(mode="json", by_alias=True))
         run.log_truth(truth)
@@ -79,9 +82,18 @@ def run_job(workflow: Workflow, source: Source, settings: Settings, started: flo
             evaluator = Evaluator(
                 run, settings, truth, LocalExecutor(worker), clock, on_trial, starts.parents
             )
-            evidence = Evidence(data.task, data.targets_of("train"), truth.val, evaluator.predict)
+            evidence = Evidence(
+                data.task,
+                data.targets_of("train"),
+                truth.val,
+                evaluator.predict,
+                truth.val_groups,
+                deciding,
+            )
             try:
-                context = Context(settings, evidence, evaluator, clock, truth.rows, starts.origins)
+                context = Context(
+                    settings, evidence, evaluator, clock, truth.rows, starts.origins, truth.searched
+                )
                 ensemble = workflow.train(context)
             except Stop:
                 ensemble = None
@@ -122,7 +134,14 @@ def _resolve(settings: Settings, data: Dataset) -> Settings:
     if limit == "auto":  # a minute for the digits, ten for CIFAR-10
         pixels = len(data.rows["train"]) * min(math.prod(data.task.shape[1:]), 224**2)
         limit = 30.0 * min(max(round(2 * (pixels / 80_000) ** 0.36), 1), 60)
-    resolved = {"name": model_name(settings), "task": data.task.kind, "metric": data.task.goal}
+    resolved: dict[str, Any] = {
+        "name": model_name(settings),
+        "task": data.task.kind,
+        "metric": data.task.goal,
+    }
+    if data.task.scanner and settings.recipe == "paper":  # its protocol for this task
+        own = {"head": (4096, 4096), "huber_delta": 0.1 / data.task.scale[0], "min_members": 2}
+        resolved |= {key: own[key] for key in own.keys() - settings.model_fields_set}
     return settings.model_copy(update=resolved | {"time_limit": limit})
 
 

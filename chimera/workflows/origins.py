@@ -27,7 +27,16 @@ from chimera.training.pretrained import for_new_data, normalisation
 from chimera.training.sources import DownloadError, load_pretrained
 
 log = logging.getLogger(__name__)
-_SPLIT_SETTINGS = ("task", "val_share", "test_share", "split_seed", "repeats", "repeat", "group_by")
+_SPLIT_SETTINGS = (
+    "task",
+    "val_share",
+    "test_share",
+    "split_seed",
+    "repeats",
+    "repeat",
+    "group_by",
+    "hold_back",
+)
 _DEFAULT, _DEFAULT_ABOVE = "resnet18", 16  # pixels
 _MOST_MEMBERS = 4  # of an ensemble, the heaviest votes first
 

@@ -1,6 +1,7 @@
 """`predict` and `evaluate`: stream inputs through a model."""
 
 import itertools
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,13 +18,15 @@ from chimera.data.listing import Listing
 from chimera.data.load import list_data, reader_for
 from chimera.errors import InputError
 from chimera.reports.summary import Evaluation
-from chimera.runtime.images import Array, conform
+from chimera.runtime.images import Array
 from chimera.runtime.pyfunc import Predictor
 from chimera.runtime.task import Task
 from chimera.tracking.folders import load_model
 from chimera.workflows.comparison import entry
 
+log = logging.getLogger(__name__)
 _ITEMS_PER_TABLE = 1024
+_MOST_GROUPS = 100  # that get scores of their own
 
 
 def predict(model: str, inputs: Sequence[Path], settings: Settings) -> Iterator[pd.DataFrame]:
@@ -62,7 +65,7 @@ def _opinions(
     """The readable items and the members' predictions for them. The others go to `problems`."""
     task = predictor.bundle.task
     values = math.prod(task.shape) * (256 if task.volumes else 1)
-    found = each(lambda raw: conform(listing.decode(raw), task.shape), listing.contents(), values)
+    found = each(lambda raw: predictor.conformed(listing.decode(raw)), listing.contents(), values)
     results = enumerate(with_progress(found, listing.count, "Scoring") if progress else found)
 
     def readable(items: list[int]) -> Iterator[Array]:
@@ -83,6 +86,8 @@ def evaluate(model: str, settings: Settings) -> Evaluation:
     predictor = load_model(model)
     task, votes = predictor.bundle.task, predictor.bundle.votes
     listing = list_data(settings.data, settings.model_copy(update={"task": task.kind}))
+    if task.scanner and listing.scanner and task.scanner["geometry"] != listing.scanner["geometry"]:
+        log.warning("The data was simulated with another geometry than the model's.")
     targets, groups = _targets(task, listing), listing.groups_by(settings.group_by)
     problems: list[str] = []
     parts = [(i, votes.combine(o)) for i, o in _opinions(predictor, listing, problems, True)]
@@ -93,7 +98,14 @@ def evaluate(model: str, settings: Settings) -> Evaluation:
     groups = np.array(items) if groups is None else groups[items]
     scored = entry(task, predictions, targets, settings)
     metrics = scored.metrics | intervals(task, predictions, targets, groups)
-    return Evaluation(len(items), metrics, scored.recall, problems)
+    names = np.unique(groups)
+    by_group = {
+        str(name): entry(
+            task, predictions[groups == name], targets[groups == name], settings
+        ).metrics
+        for name in (names if len(names) < min(len(groups), _MOST_GROUPS + 1) else ())
+    }
+    return Evaluation(len(items), metrics, scored.recall, problems, by_group)
 
 
 def _targets(task: Task, listing: Listing) -> Array:

@@ -20,7 +20,7 @@ from chimera.tracking.candidates import Candidate, registry_name
 from chimera.tracking.models import log_model, read_predictions, read_weights
 from chimera.tracking.runs import Run, Truth
 from chimera.tracking.store import Client
-from chimera.workflows.comparison import compare, shortfall
+from chimera.workflows.comparison import compare, lone_group_note, shortfall
 
 log = logging.getLogger(__name__)
 _SUMMED = ("params", "mflops", "latency_ms")
@@ -48,8 +48,13 @@ class Pool:
         picks = list(positions)
         return Pool([self.candidates[at] for at in picks], self.val[picks], self.test[picks])
 
+    def deciding(self, truth: Truth, settings: Settings) -> tuple[Array, Array, Array]:
+        """The predictions, the targets and the groups of the validation rows that select."""
+        rows = truth.deciding(settings.select_on, self.val.shape[1])
+        return self.val[:, rows], truth.val[rows], truth.val_groups[rows]
+
     def ranked(self, truth: Truth, settings: Settings) -> list[int]:
-        return ranking(truth.task, self.val, truth.val[: self.val.shape[1]], settings.huber_delta)
+        return ranking(truth.task, *self.deciding(truth, settings)[:2], settings.huber_delta)
 
 
 def split_metrics(
@@ -57,8 +62,11 @@ def split_metrics(
 ) -> dict[str, float]:
     """`val_accuracy`, `test_mae` and so on, over the rows that were scored."""
     found: dict[str, float] = {}
-    for split, targets in (("val", truth.val), ("test", truth.test)):
-        predicted = predictions[split]  # type: ignore[index]
+    parts = {"val": (predictions["val"], truth.val), "test": (predictions["test"], truth.test)}
+    if (at := truth.searched) < len(predictions["val"]):
+        parts["val_searched"] = predictions["val"][:at], truth.val
+        parts["val_held_back"] = predictions["val"][at:], truth.val[at:]
+    for split, (predicted, targets) in parts.items():
         if rows := len(predicted):
             figures = scores.metrics(truth.task, predicted, targets[:rows], settings.huber_delta)
             found |= {f"{split}_{name}": value for name, value in figures.items()}
@@ -83,10 +91,10 @@ def eligible(candidates: Sequence[Candidate], method: str) -> list[Candidate]:
 
 def select(pool: Pool, truth: Truth, settings: Settings) -> tuple[Pool, Votes]:
     costs = [candidate.metrics["mflops"] for candidate in pool.candidates]
-    targets = truth.val[: pool.val.shape[1]]
+    predictions, targets, groups = pool.deciding(truth, settings)
     finalists = [at for at, c in enumerate(pool.candidates) if c.role == "population"]
     method = SELECTIONS[settings.selection]
-    kept, votes = method(truth.task, pool.val, targets, costs, settings, finalists)
+    kept, votes = method(truth.task, predictions, targets, costs, settings, finalists, groups)
     return pool.take(kept), votes
 
 
@@ -121,6 +129,8 @@ def publish(
         )
     if any(not member.metrics["steps"] and not member.trial.job.parent for member in chosen):
         log.warning("The result holds a network that had no time to train. Raise --time-limit.")
+    if note := lone_group_note(members.deciding(truth, settings)[2]):
+        log.warning(note)
     bundle = Bundle(truth.task, tuple(member.genome for member in chosen), votes)
     weights = (read_weights(client, member.model_id) for member in chosen)
     model_id = log_model(run, "ensemble", bundle, weights, {"members": len(chosen)})

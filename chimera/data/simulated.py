@@ -1,0 +1,41 @@
+"""Read the folder that `chimera ct simulate` writes: a table, and its scanner's description."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from chimera.config import Settings
+from chimera.data.listing import Listing
+from chimera.data.table import read_table
+from chimera.errors import InputError
+
+FORMAT = 1
+DESCRIPTION, TABLE = "scanner.json", "volumes.csv"
+PARTITIONS = ("split", "split_2")  # the table's columns
+
+
+def is_simulated(path: Path) -> bool:
+    """The folder, or its table."""
+    folder = path.parent if path.name == TABLE else path
+    return (folder / DESCRIPTION).is_file() and (folder / TABLE).is_file()
+
+
+def read_description(folder: Path) -> dict[str, Any]:
+    try:
+        about = json.loads((folder / DESCRIPTION).read_bytes())
+        newer = about["format"] > FORMAT
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{folder / DESCRIPTION} is damaged. Simulate the data again.") from error
+    if newer:
+        raise InputError(f"{folder} has format {about['format']}. Upgrade Chimera to read it.")
+    return about
+
+
+def read_simulated(path: Path, settings: Settings, labelled: bool) -> Listing:
+    folder = path.parent if path.name == TABLE else path
+    column = settings.split_column or PARTITIONS[settings.partition - 1]
+    listing = read_table(
+        folder / TABLE, settings.model_copy(update={"split_column": column}), labelled
+    )
+    return replace(listing, scanner=read_description(folder))
