@@ -33,8 +33,8 @@ def decoded(listing: Listing, data: str, settings: Settings) -> tuple[Array, Ind
     """The rows' pixels. They are mapped from the cache, unless the listing was in memory."""
     size = settings.image_size
     if not listing.files:
-        index = write_pixels(listing, choose_layout(listing, size), buffer := io.BytesIO())
-        return np.frombuffer(buffer.getbuffer(), index.layout.dtype).reshape(_shape(index)), index
+        whole = write_pixels(listing, choose_layout(listing, size), buffer := io.BytesIO())
+        return np.frombuffer(buffer.getbuffer(), whole.layout.dtype).reshape(_shape(whole)), whole
     key = hashlib.sha256(repr((FORMAT, Path(data).expanduser().resolve(), size)).encode())
     folder, state = cache_folder() / "decoded" / key.hexdigest()[:16], _fingerprint(listing)
     try:

@@ -59,12 +59,12 @@ def prepare(source: Source, settings: Settings | None = None) -> Dataset:
     if share is None:
         share = 0.5 if volumes and groups is not None else 0
     groups = np.arange(len(sizes)) if groups is None else groups
-    val, held = hold_back(rows["val"], groups[owners[rows["val"]]], share)
+    rows["val"], held = hold_back(rows["val"], groups[owners[rows["val"]]], share)
     if settings.hold_back and not held:
         raise InputError("--hold-back needs two validation groups or more. Raise --val-share.")
     return Dataset(
         with_metric(replace(task, volumes=volumes), settings.metric),
-        *(source.images, targets[owners], rows | {"val": val}, owners, hashes),
+        *(source.images, targets[owners], rows, owners, hashes),
         *(groups, tuple(notes), held),
     )
 
