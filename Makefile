@@ -5,6 +5,7 @@ export MLFLOW_DISABLE_TELEMETRY ?= true
 .PHONY: run test lint
 
 run: .venv/installed
+	.venv/bin/chimera init
 	.venv/bin/mlflow run . -e gaggle
 
 test: .venv/installed-dev

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
+    ByteSize,
     ConfigDict,
     Field,
     NonNegativeFloat,
@@ -89,6 +90,10 @@ class Settings(BaseModel):
     hold_back: Annotated[float, Field(ge=0, lt=1)] | None = None
     experiment: Annotated[str, Field(min_length=1, max_length=200)] | None = None
     device: str = "auto"
+    workers: Annotated[int, Field(ge=1, le=1024)] | None = None
+    ray: Annotated[str, Field(min_length=1)] | None = None
+    disk_budget: Annotated[ByteSize, Field(ge=0)] | None = ByteSize(10**10)
+    figures: bool = True
     promote: bool | None = None
     model: str = "lenet5"
     pretrained: bool = False
@@ -161,7 +166,8 @@ class Settings(BaseModel):
         return RECIPES.get(str(given.get("recipe", "fast")), RECIPES["fast"]) | given
 
     @field_validator(
-        "exhaustion_limit", "mutation_steps", "target_loss", "max_mflops", mode="before"
+        *("exhaustion_limit", "mutation_steps", "target_loss", "max_mflops", "ray", "disk_budget"),
+        mode="before",
     )
     @classmethod
     def _parse_none(cls, value: Any) -> Any:
@@ -260,6 +266,10 @@ class Settings(BaseModel):
         if not self.layer_types:
             raise ValueError("layer_types is empty")
         return self
+
+    def stored(self) -> dict[str, Any]:
+        """As JSON values, which `load_settings` reads back."""
+        return self.model_dump(mode="json", by_alias=True)
 
     @property
     def limit_seconds(self) -> float | None:

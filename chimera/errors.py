@@ -16,6 +16,14 @@ class InputError(ChimeraError, ValueError):
     exit_code = 2
 
 
+class Interrupted(ChimeraError):
+    """A signal ended a job early. `result` is its best ensemble so far, if it has one."""
+
+    def __init__(self, message: str, signal: int, result: Any) -> None:
+        super().__init__(message)
+        self.exit_code, self.result = 128 + signal, result
+
+
 def import_extra(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)

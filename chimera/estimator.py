@@ -14,7 +14,7 @@ from chimera.config import load_settings
 from chimera.data.arrays import Part, list_parts, one_image
 from chimera.data.labels import as_classes
 from chimera.data.load import decode_all
-from chimera.errors import InputError
+from chimera.errors import InputError, Interrupted
 from chimera.runtime.images import Array, conform
 from chimera.tracking.folders import load_model
 from chimera.workflows.gaggle import GAGGLE
@@ -58,10 +58,14 @@ class _Gaggle(BaseEstimator):
         seed = np.random.randint(2**31) if self.random_state is None else self.random_state
         given = {"time_limit": self.time_limit, "from": self.start, "metric": self.metric}
         given |= {"name": self.name, "seed": seed, "data": "arrays", "task": task, "test_share": 0}
+        given |= {"figures": False}
         settings = load_settings(given | (self.settings or {}))
         listing = list_parts([Part("X", "train", self._images(X), labels)])
         listing = replace(listing, groups=None if groups is None else np.asarray(groups))
-        result = run_job(GAGGLE, decode_all(listing, settings), settings, started)
+        try:
+            result = run_job(GAGGLE, decode_all(listing, settings), settings, started)
+        except Interrupted as error:  # scikit-learn would take an error for one failed fold
+            raise KeyboardInterrupt from error
         self.model_uri_, self.metrics_ = result.model_uri, result.metrics
         self._predictor = load_model(result.model_uri)
         return self

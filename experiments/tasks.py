@@ -8,7 +8,7 @@ import numpy as np
 
 from experiments.generated import GENERATED, generate
 
-_FEW_PER_CLASS, _FEW_TEST = 100, 3000
+_FEW = 100, 3000  # training images of each class, and test images
 
 
 @dataclass(frozen=True)
@@ -36,18 +36,18 @@ def data_for(task: str, copies: dict[str, str], folder: Path) -> str:
     if task not in (*GENERATED, "cifar10-few"):
         return data
     if not path.exists():
-        generate(task, path) if task in GENERATED else _write_few(data, path)
+        generate(task, path) if task in GENERATED else write_subset(data, path, *_FEW)
     return str(path)
 
 
-def _write_few(data: str, path: Path) -> None:
+def write_subset(data: str, path: Path, per_class: int, tested: int) -> None:
     from chimera.data.load import read
     from chimera.data.prepare import prepare
 
     full = prepare(read(data))
-    train, test = full.rows["train"], full.rows["test"][:_FEW_TEST]
+    train, test = full.rows["train"], full.rows["test"][:tested]
     classes = np.unique(full.targets)
-    train = np.concatenate([train[full.targets[train] == c][:_FEW_PER_CLASS] for c in classes])
+    train = np.concatenate([train[full.targets[train] == c][:per_class] for c in classes])
     images, labels = full.images, full.targets
     np.savez(
         path, x_train=images[train], y_train=labels[train], x_test=images[test], y_test=labels[test]

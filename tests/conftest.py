@@ -5,6 +5,7 @@ import pytest
 
 import chimera  # noqa: F401 - switches MLflow's telemetry off before anything imports it
 
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system, keeps Ray on loopback
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ["OMP_NUM_THREADS"] = "1"
 

@@ -1,10 +1,13 @@
 """Small data and genomes that the tests share."""
 
+import itertools
 import json
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -28,19 +31,9 @@ TASK = Task("classification", (3, 16, 16), ("a", "b", "c"))
 NUMBERS = Task("regression", (1, 8, 8), ("0",), (0.0,), (1.0,))
 
 # Short jobs that the counts alone decide, so that they repeat exactly.
-PAPER = [
-    "--recipe",
-    "paper",
-    "--population",
-    "2",
-    "--iterations",
-    "1",
-    "--batches",
-    "2",
-    "--max-epochs",
-    "2",
-]
-FAST = ["--time-limit", "none", "--population", "2", "--iterations", "1", "--max-epochs", "4"]
+_COUNTS = "--population 2 --iterations 1 --no-figures"
+PAPER = f"--recipe paper --batches 2 --max-epochs 2 {_COUNTS}".split()
+FAST = f"--time-limit none --max-epochs 4 {_COUNTS}".split()
 
 
 def settings(**given):
@@ -149,3 +142,45 @@ def run_process(*command, cwd, errors=False, **variables):
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stderr if errors else done.stdout
+
+
+@contextmanager
+def started(*arguments, cwd, **variables):
+    """A command in a process of its own, which does not outlive the test."""
+    command = [sys.executable, "-m", "chimera", *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        command, cwd=cwd, env=clean_environment() | variables, **pipes
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def wait_for_candidates(process, count):
+    said = []
+    for line in process.stderr:
+        said.append(line)
+        if line.startswith(f"{count:3d} "):
+            return
+    pytest.fail("".join(said))
+
+
+class Crash(BaseException):
+    """Nothing catches it."""
+
+
+@contextmanager
+def crash_after(owner, method, calls):
+    """The job inside dies once this call has returned so many times."""
+    original, count = getattr(owner, method), itertools.count(1)
+
+    def counted(*args, **kwargs):
+        answer = original(*args, **kwargs)
+        if next(count) == calls:
+            raise Crash
+        return answer
+
+    with mock.patch.object(owner, method, counted), pytest.raises(Crash):
+        yield

@@ -14,12 +14,16 @@ import pytest
 from tests.helpers import clean_environment
 
 
-@contextmanager
-def server(*command, cwd):
-    """Gives a function that posts to the server's API."""
+def free_port():
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
+        return free.getsockname()[1]
+
+
+@contextmanager
+def server(*command, cwd, port=None, ends_with=signal.SIGTERM):
+    """Gives a function that posts to the server's API."""
+    port = port or free_port()
     environment = clean_environment() | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     process = subprocess.Popen(
         [*command, "--port", str(port)], cwd=cwd, env=environment, start_new_session=True
@@ -46,5 +50,5 @@ def server(*command, cwd):
     try:
         yield post
     finally:
-        os.killpg(process.pid, signal.SIGTERM)
+        os.killpg(process.pid, ends_with)
         process.wait()

@@ -71,7 +71,7 @@ def fast_search(
             budget = screen.plan = replace(
                 budget,
                 final_seconds=max(budget.final_seconds, allowance.seconds),
-                population=settings.population or min(budget.population, 2),
+                population=settings.population or min(budget.population, max(2, pace.workers)),
             )
     colony = Colony(())
     for colony in explore(screen, genomes, budget, pace, sample, settings, key):
@@ -85,15 +85,15 @@ def fast_search(
         family[0] = screen.fully_scored(
             family[0], pace, f"{key}/leader{'-tuned' * (family is tuned)}"
         )
-    finals = Finals(evaluate, clock, settings, sample, *held_out, budget.reserve)
+    finals = Finals(evaluate, clock, settings, sample, *held_out, budget.reserve, pace.workers)
     trained: list[Trial] = []
     outsiders = (
         []
         if tuned or settings.members == 1
         else [t for t in best_first(starts) if t.job.genome.pretrained]
     )
-    for trial in _finalists(finals, tuned, scratch, outsiders, screen.plan, key):
-        trained.append(trial)
+    for phase in _finalists(finals, tuned, scratch, outsiders, screen.plan, key):
+        trained += phase
         yield Colony(tuple(trained), (*tuned, *scratch), colony.accepted)
 
 
@@ -104,7 +104,7 @@ def _finalists(
     outsiders: list[Trial],
     budget: Plan,
     key: str,
-) -> Iterator[Trial]:
+) -> Iterator[list[Trial]]:
     """Where both families are left they share the time, since they make different mistakes.
 
     Pretrained `outsiders`, which seemed clearly behind, get what time the others cannot use.
@@ -118,8 +118,8 @@ def _finalists(
         # With nothing to augment, a long training only overfits, and more members are worth more.
         augments = scratch[0].job.genome.augment or settings.augment == "auto"
         epochs = _EPOCHS_EACH * max(rows / _MANY_ROWS, 1) ** 0.4 / (1 if augments else 3)
-        count = int(share * budget.final_epochs / max(epochs, _LEAST_IMAGES / rows))
-        yield from finals.run(scratch, min(max(count, settings.min_members), settings.members), key)
+        rounds = int(share * budget.final_epochs / max(epochs, _LEAST_IMAGES / rows))
+        yield from finals.run(scratch, rounds, key)
     spare = (finals.clock(f"{key}/spare").left or 0) - finals.reserve
     if outsiders and spare > _SPARE_SHARE * budget.seconds:
         yield from finals.fine_tune(outsiders, key)
@@ -190,7 +190,8 @@ def explore(
 ) -> Iterator[Colony]:
     """Try each start once. The best found the colony, which runs until its time is up."""
     genomes, first = itertools.tee(genomes)
-    _try_designs(screen, first, min(budget.starts, LEAST_STARTS), sample, key)
+    least = pace.workers * math.ceil(LEAST_STARTS / pace.workers)
+    _try_designs(screen, first, min(budget.starts, least), sample, key)
     leaders = _ranked(list(screen.trials.values()), screen, budget, key)
     usual = leaders and leaders[0].job.key == f"{key}/design1"
     if budget.glimpse and usual and leaders[0].val_loss < budget.learnt_loss:

@@ -1,7 +1,7 @@
 """The fast recipe's last stage: grow the search's survivors, and train them for long."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -86,7 +86,7 @@ def _turns(survivors: list[Trial]) -> Iterator[Trial]:
 
 @dataclass(frozen=True)
 class Finals:
-    """Trains networks one after another, in equal shares of the time down to `reserve`."""
+    """Trains rounds of `lanes` networks, in equal shares of the time down to `reserve`."""
 
     evaluate: Evaluate
     clock: Clock
@@ -95,73 +95,92 @@ class Finals:
     val_rows: int
     test_rows: int
     reserve: float = 0.0
+    lanes: int = 1
 
     @property
     def scored_rows(self) -> int:
         return self.val_rows + self.test_rows
 
-    def train(self, job: Job, to_come: int, before_refit: bool = False) -> Trial:
-        """Train one of the `to_come` networks that share the time left."""
-        pace, rows = self.clock(job.key), len(self.sample.rows)
-        seconds = self._share(job.genome, pace, to_come)
-        part = _BEFORE_REFIT if before_refit else 1
-        budget = pace.budget(job.genome, part * seconds, rows, self.settings, fill=True)
-        if before_refit and pace.scoring_seconds(job.genome, self.scored_rows) > 0.02 * seconds:
-            budget = replace(budget, test_rows=_BRIEF_TEST)
-        epochs = min(pace.images(job.genome, seconds) / rows, self.settings.max_epochs)
-        adopt = tuple(set(job.adopt) & set(worth_adopting(job.genome, epochs, self.settings)))
-        [trial] = self.evaluate([replace(job, budget=budget, adopt=tuple(sorted(adopt)))])
-        return trial
+    def train(self, jobs: Sequence[Job], to_come: int, before_refit: bool = False) -> list[Trial]:
+        """Train one of the `to_come` rounds that share the time left."""
+        pace, rows = self.clock(jobs[0].key), len(self.sample.rows)
 
-    def run(self, survivors: list[Trial], count: int, key: str) -> Iterator[Trial]:
+        def budgeted(job: Job) -> Job:
+            seconds = self._share(job.genome, pace, to_come)
+            part = _BEFORE_REFIT if before_refit else 1
+            budget = pace.budget(job.genome, part * seconds, rows, self.settings, fill=True)
+            if before_refit and pace.scoring_seconds(job.genome, self.scored_rows) > 0.02 * seconds:
+                budget = replace(budget, test_rows=_BRIEF_TEST)
+            epochs = min(pace.images(job.genome, seconds) / rows, self.settings.max_epochs)
+            adopt = set(job.adopt) & set(worth_adopting(job.genome, epochs, self.settings))
+            return replace(job, budget=budget, adopt=tuple(sorted(adopt)))
+
+        return self.evaluate([budgeted(job) for job in jobs])
+
+    def run(self, survivors: list[Trial], rounds: int, key: str) -> Iterator[list[Trial]]:
         """A finalist that clearly gained goes on training. Otherwise the next survivor has a turn.
 
         A restart at the full rate moves a network far enough to give the ensemble a new member,
         and on hard tasks the training adds up.
         """
-        turns = _turns(survivors)
-        parent, adopt = next(turns), tuple(PAYS_AFTER)
-        count, bounds = self._within_cost(parent.job.genome, count)
-        for number in range(count):
-            name, genome = f"{key}/final{number + 1}", parent.job.genome
-            job = plain = Job(name, genome, self.sample, parent.job.key, adopt=adopt)
-            if parent in survivors:
-                pace = self.clock(f"{name}/size")
-                share = self._share(genome, pace, count - number)
-                if (grown := grow(genome, pace, share, len(self.sample.rows), bounds)) != genome:
-                    job = replace(job, genome=grown, mutations=("grow",))
-            trial = self.train(job, count - number)
-            if trial.failure and job != plain:  # perhaps it outgrew the memory
-                trial = self.train(replace(plain, key=f"{name}/retry"), count - number)
-            yield trial
-            if trial.job.genome.augment != genome.augment and trial.val_loss > parent.val_loss:
-                adopt = ()  # what looked harmless was not
-            parent = trial if trial.val_loss < _GAINED * parent.val_loss else next(turns)
+        turns, rows = _turns(survivors), len(self.sample.rows)
+        parents, adopt = list(itertools.islice(turns, self.lanes)), tuple(PAYS_AFTER)
+        schedule, bounds = self._schedule(survivors[0].job.genome, rounds, f"{key}/final")
+        for done, names in enumerate(schedule):
+            parents, to_come = parents[: len(names)], len(schedule) - done
+            pace, jobs = self.clock(f"{names[0]}/size"), []
+            for name, parent in zip(names, parents, strict=True):
+                genome = parent.job.genome
+                if parent in survivors:
+                    genome = grow(genome, pace, self._share(genome, pace, to_come), rows, bounds)
+                jobs.append(self._child(name, parent, genome, adopt))
+            trials = self.train(jobs, to_come)
+            for lane, (job, parent) in enumerate(zip(jobs, parents, strict=True)):
+                if trials[lane].failure and job.mutations:  # perhaps it outgrew the memory
+                    plain = self._child(f"{job.key}/retry", parent, parent.job.genome, job.adopt)
+                    [trials[lane]] = self.train([plain], to_come)
+                trial = trials[lane]
+                if (
+                    trial.job.genome.augment != job.genome.augment
+                    and trial.val_loss > parent.val_loss
+                ):
+                    adopt = ()  # what looked harmless was not
+                parents[lane] = trial if trial.val_loss < _GAINED * parent.val_loss else next(turns)
+            yield trials
 
-    def fine_tune(self, survivors: list[Trial], key: str) -> Iterator[Trial]:
+    def fine_tune(self, survivors: list[Trial], key: str) -> Iterator[list[Trial]]:
         """Thaw pretrained survivors and train them. With few rows, a refit follows each."""
         settings, rows = self.settings, len(self.sample.rows)
-        leader = thawed(survivors[0].job.genome)
+        leader, turns = thawed(survivors[0].job.genome), _turns(survivors)
         pace, wanted = self.clock(f"{key}/tuned"), 2 * wanted_images(rows)
         counts = range(1, settings.members + 1)
-        count = sum(self.allowance(leader, pace, n).images(leader) >= wanted for n in counts)
-        count = min(max(count, settings.min_members), settings.members)
-        count, bounds = self._within_cost(leader, count)
+        rounds = sum(self.allowance(leader, pace, n).images(leader) >= wanted for n in counts)
+        schedule, bounds = self._schedule(leader, rounds, f"{key}/tuned")
         refits = settings.refit and rows <= _REFIT_ROWS and settings.batches == 1
-        for number, parent in enumerate(itertools.islice(_turns(survivors), count)):
-            name, genome = f"{key}/tuned{number + 1}", thawed(parent.job.genome)
-            pace, to_come = self.clock(f"{name}/size"), count - number
-            allowance = self.allowance(genome, pace, to_come)
-            # The search sized it already, so it shrinks only if it is far too slow.
-            genome = sized_to(genome, replace(allowance, seconds=1.5 * allowance.seconds), bounds)
-            grown = ("grow",) if genome != parent.job.genome else ()
-            job = Job(name, genome, self.sample, parent.job.key, grown, adopt=tuple(PAYS_AFTER))
+        everything = Sample(np.arange(rows + self.val_rows))
+        for done, names in enumerate(schedule):
+            pace, jobs = self.clock(f"{names[0]}/size"), []
+            for name, parent in zip(names, turns, strict=False):
+                genome = thawed(parent.job.genome)
+                allowance = self.allowance(genome, pace, len(schedule) - done)
+                # The search sized it already, so it shrinks only if it is far too slow.
+                genome = sized_to(
+                    genome, replace(allowance, seconds=1.5 * allowance.seconds), bounds
+                )
+                jobs.append(self._child(name, parent, genome, tuple(PAYS_AFTER)))
             own = replace(self, reserve=(pace.left or 0) - allowance.seconds)
-            yield (trial := own.train(job, 1, refits))
-            if refits and not trial.failure:
-                everything = Sample(np.arange(rows + self.val_rows))
-                again = Job(f"{name}/refit", trial.job.genome, everything, name, refit=True)
+            yield (trials := own.train(jobs, 1, refits))
+            done_well = [trial.job for trial in trials if refits and not trial.failure]
+            if done_well:
+                again = [
+                    Job(f"{j.key}/refit", j.genome, everything, j.key, refit=True)
+                    for j in done_well
+                ]
                 yield own.train(again, 1)
+
+    def _child(self, key: str, parent: Trial, genome: Genome, adopt: tuple[str, ...]) -> Job:
+        grown = ("grow",) if genome != parent.job.genome else ()
+        return Job(key, genome, self.sample, parent.job.key, grown, adopt=adopt)
 
     def allowance(self, genome: Genome, pace: Pace, to_come: int) -> Allowance:
         """What one of the `to_come` networks that share the time left may use."""
@@ -170,12 +189,18 @@ class Finals:
         seconds = (pace.left - self.reserve) / to_come
         return Allowance(pace, seconds, len(self.sample.rows), self.scored_rows)
 
-    def _within_cost(self, genome: Genome, count: int) -> tuple[int, Settings]:
-        """How many members `max_mflops` allows, and the bounds on each."""
-        if limit := self.settings.max_mflops:
+    def _schedule(
+        self, genome: Genome, rounds: int, prefix: str
+    ) -> tuple[list[list[str]], Settings]:
+        """The keys of each round's members, as many as the settings allow, and each one's bounds."""
+        settings = self.settings
+        count = min(max(max(rounds, 1) * self.lanes, settings.min_members), settings.members)
+        if limit := settings.max_mflops:
             count = max(1, min(count, int(limit / mflops(genome))))
+        names = [f"{prefix}{number + 1}" for number in range(count)]
         # Half the allowance, since a network that adopts a flip predicts twice.
-        return count, self.settings.model_copy(update={"max_mflops": limit and limit / count / 2})
+        bounds = settings.model_copy(update={"max_mflops": limit and limit / count / 2})
+        return [names[at : at + self.lanes] for at in range(0, count, self.lanes)], bounds
 
     def _share(self, genome: Genome, pace: Pace, to_come: int) -> float:
         if pace.left is None:  # time for `max_epochs`, with some to spare

@@ -45,6 +45,7 @@ class Pace:
     per_module: float = 3e-4  # the fixed cost of a layer in each step
     per_work: float = 3e-11
     per_job: float = 0.3  # building, scoring and logging a briefly trained network
+    workers: int = 1  # so many jobs of a phase train side by side
 
     def step_seconds(self, genome: Genome, batch: int) -> float:
         return self.per_module * cost(genome).modules + self.per_work * step_work(genome, batch)

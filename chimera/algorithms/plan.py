@@ -57,10 +57,11 @@ def plan(
     seconds = max(searching / trials - pace.per_job, searching / trials / 2)
     # While each trial still meets new images, slots differ more by their turns than by merit.
     glimpse = seconds * per_second < rows
-    population = settings.population or (
-        1 if glimpse else min(max(round(math.sqrt(trials) / 2), 2), 8)
-    )
+    slots = 1 if glimpse else min(max(round(math.sqrt(trials) / 2), 2), 8)
+    population = settings.population or pace.workers * math.ceil(slots / pace.workers)
+    trials *= pace.workers
     starts = max(round(1.7 * math.sqrt(trials)), LEAST_STARTS)
+    starts = pace.workers * math.ceil(starts / pace.workers)
     blind_huber = min(0.8 * settings.huber_delta, 0.5)
     return Plan(
         reserve=total * (searches_left - 1),

@@ -52,7 +52,7 @@ class Screen:
         phase: list[Job] = []
         for job in jobs:
             needed = self._needed(job, pace, HOPELESS * best)
-            seconds = len(needed) * (self.plan.trial_seconds + pace.per_job)
+            seconds = len(needed) * (self.plan.trial_seconds + pace.per_job) / pace.workers
             if needed and (self.trials or phase) and left < seconds / 2 and not job.budget:
                 self.out_of_time = True
                 break

@@ -11,9 +11,9 @@ from typing import Any
 import click
 
 from chimera import __version__
-from chimera.cli import options
+from chimera.cli import options, store
 from chimera.cli.ct import ct
-from chimera.cli.training import show, started, train
+from chimera.cli.training import show, show_job, started, train
 from chimera.errors import ChimeraError, InputError
 
 
@@ -45,7 +45,8 @@ def main(ctx: click.Context) -> None:
     logger.setLevel(logging.INFO)
 
 
-main.add_command(ct)
+for command in (ct, store.init, store.doctor, store.report, store.ui):
+    main.add_command(command)
 
 
 @main.command()
@@ -74,6 +75,17 @@ def search(**values: Any) -> None:
 def gaggle(**values: Any) -> None:
     """Search, boost and prune: the main job."""
     train("gaggle", **values)
+
+
+@main.command()
+@click.argument("name")
+@click.option("--data", help="Where the job's data is now, if it has moved.")
+@options.combine(options.resources, options.as_json)
+def resume(name: str, as_json: bool, **values: Any) -> None:
+    """Finish the latest interrupted job of this name."""
+    from chimera.workflows.resume import resume
+
+    show_job(lambda: resume(name, options.given(values), started()), as_json)
 
 
 @main.command()
@@ -166,12 +178,3 @@ def export(model: str, out: Path, kind: str | None) -> None:
 
     export(model, out, kind or ("onnx" if out.suffix.lower() == ".onnx" else "mlflow"))
     click.echo(out)
-
-
-@main.command()
-@click.option("--port", type=click.IntRange(1, 65535), default=5000, show_default=True)
-def ui(port: int) -> None:
-    """Start the MLflow UI on this machine."""
-    from chimera.workflows.ui import serve_ui
-
-    serve_ui(port)

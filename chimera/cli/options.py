@@ -103,6 +103,12 @@ output = combine(
     click.option("--config", type=click.Path(path_type=Path), help="A TOML file of settings."),
     as_json,
 )
+resources = combine(
+    device,
+    _option("--workers", "N", "Train so many candidates at once, with Ray.  [default: 1]"),
+    _option("--ray", "ADDRESS", "Train on the Ray cluster at HOST:PORT, or auto."),
+    _option("--disk-budget", "SIZE", "For the candidates' weights, or none.  [default: 10GB]"),
+)
 training = combine(
     data,
     _option("--name", "NAME", "The registered model's name.  [default: from the data]"),
@@ -124,8 +130,9 @@ training = combine(
     _option("--max-epochs", "N", "The most epochs for one network.  [default: 100]"),
     _option("--max-params", "N", "The most weights in one network."),
     _max_mflops,
-    device,
+    resources,
     _experiment,
+    click.option("--figures/--no-figures", default=None, help="Log figures to the job's run."),
     _promote,
     output,
 )

@@ -3,12 +3,14 @@
 import gc
 import json
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from chimera.cli.options import given
+from chimera.errors import Interrupted
 
 if TYPE_CHECKING:
     from chimera.reports.summary import Result
@@ -30,6 +32,17 @@ def show(result: "Result", as_json: bool) -> None:
     click.echo(verdict(result), err=as_json)
 
 
+def show_job(run: Callable[[], "Result"], as_json: bool) -> None:
+    """An interrupted job shows its best ensemble so far."""
+    try:
+        show(run(), as_json)
+    except Interrupted as error:
+        if error.result:
+            show(error.result, as_json)
+        click.echo(error, err=True)
+        click.get_current_context().exit(error.exit_code)
+
+
 def train(command: str, config: Path | None, as_json: bool, **values: Any) -> None:
     from chimera.config import load_settings
 
@@ -38,11 +51,8 @@ def train(command: str, config: Path | None, as_json: bool, **values: Any) -> No
 
     source = read(settings.data, settings)  # bad data is refused before the slow imports
     gc.disable()  # the imports make millions of objects that stay, and scanning them takes seconds
-    from chimera.workflows.boost import BASELINE, BOOST
-    from chimera.workflows.gaggle import GAGGLE, SEARCH
-    from chimera.workflows.repeats import run_repeats
+    from chimera.workflows.repeats import run_command
 
     gc.freeze()
     gc.enable()
-    workflows = {workflow.command: workflow for workflow in (BASELINE, BOOST, SEARCH, GAGGLE)}
-    show(run_repeats(workflows[command], source, settings, started()), as_json)
+    show_job(lambda: run_command(command, source, settings, started()), as_json)

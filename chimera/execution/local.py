@@ -1,23 +1,31 @@
 """The in-process executor."""
 
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Generator, Iterator
 
-from chimera.algorithms.jobs import Job
-from chimera.execution.worker import Outcome, Parent, Worker
+from chimera.algorithms.pace import Pace
+from chimera.config import Settings
+from chimera.data.dataset import Dataset, Split
+from chimera.execution.executor import Order
+from chimera.execution.worker import Outcome, Worker
+from chimera.runtime.genome import Genome
+from chimera.runtime.votes import Array
 
 
 class LocalExecutor:
-    """Runs a phase's jobs one after another, on one worker in the driver's own process."""
+    """Runs jobs one after another, on one worker in the driver's own process."""
 
-    def __init__(self, worker: Worker) -> None:
-        self.worker = worker
+    size = 1
 
-    def run(
-        self,
-        jobs: Sequence[Job],
-        parent_of: Callable[[Job], Parent | None],
-        seconds_left: Callable[[], float],
-    ) -> Iterator[Outcome]:
-        """Yield outcomes as they finish. A caller that stops iterating cancels the other jobs."""
-        for job in jobs:
-            yield self.worker.run(job, parent_of(job), seconds_left())
+    def load(self, data: Dataset, settings: Settings) -> None:
+        self._worker = Worker(data, settings)
+
+    def measure_pace(self) -> Pace:
+        return self._worker.measure_pace()
+
+    def predict(self, genome: Genome, weights: bytes, split: Split, deadline: float) -> Array:
+        return self._worker.predict(genome, weights, split, deadline - time.monotonic())
+
+    def run(self, orders: Iterator[Order]) -> Generator[Outcome, None, None]:
+        for order in orders:
+            yield self._worker.run(order.job, order.parent, order.deadline - time.monotonic())

@@ -13,6 +13,7 @@ from chimera.algorithms.jobs import Budget, Job, Sample, Trial, seed_for
 from chimera.algorithms.pace import Pace
 from chimera.config import Settings
 from chimera.data.dataset import Dataset, Split
+from chimera.execution import memory
 from chimera.execution.speed import measure_pace
 from chimera.runtime.genome import Genome
 from chimera.runtime.network import Network
@@ -26,6 +27,7 @@ from chimera.training.record import Record
 
 # Scoring may run past the deadline by this much, or this share of the limit, before it skips rows.
 _GRACE_SECONDS, _GRACE_SHARE = 4.0, 0.03
+_CAUTION = 1.25  # the time to score is estimated from a few rows
 _WARMING_SHARE = 0.03  # of the time left
 _NEW_FEATURES = {"truncate", "delete", "head"}  # after these, the output layer is fitted anew
 _PROBE_AFTER = 0.1  # the share of its budget that a new network trains before it is probed
@@ -62,16 +64,23 @@ class Worker:
         self._settings = settings
         self._grace = max(_GRACE_SECONDS, _GRACE_SHARE * (settings.limit_seconds or 0))
         self._feed = Feed(data, choose_device(settings.device), settings.huber_delta)
+        self._room = memory.capacity(self._feed.device)
 
     def measure_pace(self) -> Pace:
         return measure_pace(self._feed)
 
     def run(self, job: Job, parent: Parent | None, seconds_left: float = math.inf) -> Outcome:
         start = time.monotonic()
+        batch = job.budget.batch if job.budget else self._settings.batch_size or 64
+        batch = min(batch, len(job.sample.rows if job.sample else self._feed.train_targets))
+        if reason := memory.too_big(job.genome, batch, self._room):
+            return Outcome(Trial(job, failure=reason))
         torch.manual_seed(seed_for(self._settings.seed, job.key))
         try:
             outcome = self._run(job, parent, start + seconds_left)
-        except torch.OutOfMemoryError:
+        except (RuntimeError, MemoryError) as error:
+            if not memory.ran_out(error):
+                raise
             outcome = Outcome(Trial(job, failure="out of memory"))
         return replace(outcome, trial=replace(outcome.trial, seconds=time.monotonic() - start))
 
@@ -99,7 +108,7 @@ class Worker:
             per_row, left = infer.seconds_per_row(network, feed), deadline - time.monotonic()
             views = 2 if {"hflip", "vflip"} & set(job.adopt) and not job.genome.mirror_axes else 1
             step = 3 * per_row * (job.budget.batch if job.budget else settings.batch_size or 64)
-            stop -= step + min(views * per_row * (len(val) + len(test)), left / 2)
+            stop -= step + min(_CAUTION * views * per_row * (len(val) + len(test)), left / 2)
         start = time.monotonic()
         if job.budget and not job.budget.steps and parent and parent.lr_bounds:
             record = Record(parent.lr_bounds)  # the job only scores its parent on more rows

@@ -1,7 +1,6 @@
 """Progress on standard error: a line for each candidate, and a bar in a terminal."""
 
 import logging
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
@@ -17,29 +16,29 @@ from chimera.reports.tables import score
 
 @contextmanager
 def progress_display(
-    started: float, limit: float | None, expected: int, metric: str
+    elapsed: Callable[[], float], limit: float | None, done: int, expected: int, metric: str
 ) -> Iterator[Callable[[Trial, dict[str, float]], None]]:
     """Gives the function to call with each trial. With no limit, the time left is an estimate."""
     quiet = not logging.getLogger(__name__).isEnabledFor(logging.INFO)
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, quiet=quiet)
-    done, estimate = 0, limit
+    estimate = limit
 
     def time_left() -> str:
         if estimate is None:
             return "time left not known yet"
-        left = timedelta(seconds=max(0, round(started + estimate - time.monotonic())))
+        left = timedelta(seconds=max(0, round(estimate - elapsed())))
         return f"{left} left" if limit else f"about {left} left"
 
     def bar() -> Table:
         line = Table.grid(padding=(0, 1))
-        progress = ProgressBar(estimate, time.monotonic() - started, width=30)
+        progress = ProgressBar(estimate, elapsed(), width=30)
         line.add_row(progress, f"{done} candidates, {time_left()}")
         return line
 
     def on_trial(trial: Trial, metrics: dict[str, float]) -> None:
         nonlocal done, estimate
         done += 1
-        estimate = limit or (time.monotonic() - started) * max(expected / done, 1)
+        estimate = limit or elapsed() * max(expected / done, 1)
         outcome = trial.failure or f"val {score(metrics, 'val', metric)}, loss {trial.val_loss:.4f}"
         name = " ".join((trial.job.key, *trial.job.mutations))
         console.print(f"{done:3d} {name:<40} {outcome} ({time_left()})", soft_wrap=True)

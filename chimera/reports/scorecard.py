@@ -1,16 +1,8 @@
 """How good a model is: its metrics with their intervals, beside its rivals'."""
 
 from chimera.reports.summary import Entry, Evaluation, Result
-from chimera.reports.tables import console, figure, plain_table
+from chimera.reports.tables import METRIC_NAMES, console, figure, plain_table
 
-_METRICS = {
-    "accuracy": "Accuracy",
-    "balanced_accuracy": "Balanced accuracy",
-    "auc": "AUC",
-    "mae": "MAE",
-    "within_tolerance": "Within tolerance",
-    "loss": "Loss",
-}
 _MOST_CLASSES = 30
 
 
@@ -18,10 +10,10 @@ def _print(title: str, entries: dict[str, Entry], ends: dict[str, float]) -> Non
     """The first entry is the model itself, and `ends` hold its intervals."""
     (name, own), *rivals = entries.items()
     table = plain_table(title, name, "95% interval", *(label for label, _ in rivals))
-    for metric in (metric for metric in _METRICS if metric in own.metrics):
+    for metric in (metric for metric in METRIC_NAMES if metric in own.metrics):
         low, high = (figure(metric, ends.get(f"{metric}_{end}")) for end in ("low", "high"))
         first, *others = (figure(metric, e.metrics.get(metric)) for e in entries.values())
-        table.add_row(_METRICS[metric], first, f"{low} to {high}" * (low != "-"), *others)
+        table.add_row(METRIC_NAMES[metric], first, f"{low} to {high}" * (low != "-"), *others)
     shown = sorted(own.recall, key=own.recall.__getitem__)[:_MOST_CLASSES]
     for label in (label for label in own.recall if label in shown):
         first, *others = (f"{entry.recall[label]:.1%}" for entry in entries.values())
@@ -52,8 +44,8 @@ def print_evaluation(found: Evaluation) -> None:
         f"On {found.rows:,} inputs", {"Model": Entry(found.metrics, found.recall)}, found.metrics
     )
     if found.groups:
-        shown = [metric for metric in _METRICS if metric in found.metrics]
-        table = plain_table("Group", *(_METRICS[metric] for metric in shown))
+        shown = [metric for metric in METRIC_NAMES if metric in found.metrics]
+        table = plain_table("Group", *(METRIC_NAMES[metric] for metric in shown))
         for name, metrics in found.groups.items():
             table.add_row(name, *(figure(metric, metrics.get(metric)) for metric in shown))
         console().print("", table, sep="\n")

@@ -4,7 +4,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from chimera.reports.summary import Analysis, Result
+from chimera.reports.summary import Analysis, Result, Row
 
 _SHOWN = 10
 _SHORT = {
@@ -13,6 +13,14 @@ _SHORT = {
     "auc": "AUC",
     "loss": "loss",
     "mae": "MAE",
+}
+METRIC_NAMES = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "auc": "AUC",
+    "mae": "MAE",
+    "within_tolerance": "Within tolerance",
+    "loss": "Loss",
 }
 _PICKS = {"validation": "best on validation", "oracle": "oracle: best on test", "all": "all"}
 
@@ -48,13 +56,21 @@ def console() -> Console:
     return Console(markup=False, highlight=False, emoji=False)
 
 
+def ranked_rows(result: Result) -> list[Row]:
+    return sorted(result.rows, key=lambda row: (-row.vote, row.metrics["val_loss"]))
+
+
+def on_subset(result: Result, metrics: dict[str, float]) -> bool:
+    return any(metrics[key] < result.metrics[key] for key in ("val_rows", "test_rows"))
+
+
 def print_result(result: Result) -> None:
     """The leaderboard: the result, its members, then the best of the rest."""
     metric = result.comparison.metric
     table = _table("Network", metric, "Weights", "MFLOPs", "ms/image", "Vote")
 
     def add(label: str, metrics: dict[str, float], vote: float, style: str = "") -> None:
-        subset = any(metrics[key] < result.metrics[key] for key in ("val_rows", "test_rows"))
+        subset = on_subset(result, metrics)
         table.add_row(
             label,
             *(score(metrics, split, metric) + "*" * subset for split in ("val", "test")),
@@ -67,7 +83,7 @@ def print_result(result: Result) -> None:
 
     members = sum(row.vote > 0 for row in result.rows)
     add(f"ensemble of {members}" if members > 1 else "result", result.metrics, 0, "bold")
-    rows = sorted(result.rows, key=lambda row: (-row.vote, row.metrics["val_loss"]))
+    rows = ranked_rows(result)
     for row in rows[: max(members, _SHOWN)]:
         add(f"v{row.version} {row.key.removeprefix('batch1/')}", row.metrics, row.vote)
     out = console()

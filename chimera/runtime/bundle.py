@@ -9,6 +9,10 @@ from .task import Task
 from .votes import Votes
 
 FORMAT = 1
+NO_WEIGHTS = (
+    "This candidate was rejected, and its weights were dropped to keep the disk budget or to free "
+    "space. Its genome, metrics and predictions remain. A larger --disk-budget keeps more."
+)
 
 
 def weights_file(member: int) -> str:

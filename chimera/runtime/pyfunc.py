@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from safetensors.torch import load_file
 
-from .bundle import Bundle, weights_file
+from .bundle import NO_WEIGHTS, Bundle, weights_file
 from .images import Array, as_batch, conform, decode
 from .network import Network
 from .shapes import cost
@@ -25,6 +25,8 @@ class Predictor:
 
     def __init__(self, folder: Path) -> None:
         self.bundle = Bundle.load(folder)
+        if not (folder / weights_file(0)).exists():
+            raise FileNotFoundError(NO_WEIGHTS)
         self.networks = [Network(genome).eval() for genome in self.bundle.genomes]
         for member, network in enumerate(self.networks):
             network.load_state_dict(load_file(folder / weights_file(member)))
@@ -98,17 +100,19 @@ class Predictor:
 
     def table(self, predictions: Array) -> pd.DataFrame:
         task, votes = self.bundle.task, self.bundle.votes
-        combined = votes.combine(predictions)
+        combined, doubt = (
+            votes.combine(predictions),
+            votes.uncertainty(predictions, task.classifies),
+        )
         columns: dict[str, Array]
         if task.classifies:
-            best = combined.argmax(1)
-            support = votes.average(votes.opinions(predictions))[np.arange(len(best)), best]
-            columns = {"prediction": np.array(task.names, object)[best], "uncertainty": 1 - support}
+            best = np.array(task.names, object)[combined.argmax(1)]
+            columns = {"prediction": best, "uncertainty": doubt}
             columns |= {f"probability_{name}": combined[:, k] for k, name in enumerate(task.names)}
         else:
             names = [f"prediction_{n}" for n in task.names] if task.names[1:] else ["prediction"]
             columns = dict(zip(names, combined.T, strict=True))
-            columns["uncertainty"] = np.sqrt(votes.average((predictions - combined) ** 2).mean(1))
+            columns["uncertainty"] = doubt
         return pd.DataFrame(columns)
 
 

@@ -29,6 +29,19 @@ class Votes:
         combined = self.average(self.opinions(predictions))
         return combined if self.temperature == 1 else temper(combined, self.temperature)
 
+    @property
+    def shares(self) -> list[float]:
+        """Each member's part of the vote."""
+        return (self.weights.sum(1) / self.weights.sum()).tolist()
+
+    def uncertainty(self, predictions: Array, classifies: bool) -> Array:
+        """The vote that the predicted class did not get, or the spread of the members' values."""
+        combined = self.combine(predictions)
+        if not classifies:
+            return np.sqrt(self.average((predictions - combined) ** 2).mean(1))
+        support = self.average(self.opinions(predictions))
+        return 1 - support[np.arange(len(combined)), combined.argmax(1)]
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "weights": self.weights.tolist(),

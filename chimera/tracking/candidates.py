@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Literal
+from urllib.parse import quote
 
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
@@ -14,13 +15,16 @@ from chimera.data.dataset import Split
 from chimera.runtime.bundle import Bundle
 from chimera.runtime.genome import Genome
 from chimera.runtime.shapes import cost, mflops
+from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
-from chimera.tracking.models import log_model
-from chimera.tracking.registry import register, versions
-from chimera.tracking.runs import Run, Truth, as_text
+from chimera.tracking.models import delete_weights, log_model
+from chimera.tracking.registry import member_versions, model_id_of, register, versions
+from chimera.tracking.runs import Run, as_text
+from chimera.tracking.store import all_pages
 
 FORMAT = 1
 Role = Literal["population", "archive", "rejected"]
+_FAILED_JOB = "job.json"
 
 
 @dataclass(frozen=True)
@@ -29,10 +33,16 @@ class Candidate:
 
     trial: Trial
     job_run: str
+    run_id: str
     version: int
     model_id: str
     role: str
     metrics: dict[str, float]
+    weight_bytes: int  # 0 once its weights are dropped
+
+    @property
+    def key(self) -> str:
+        return self.trial.job.key
 
     @property
     def genome(self) -> Genome:
@@ -47,21 +57,65 @@ def registry_name(name: str) -> str:
     return f"{name}-candidates"
 
 
-def _child_run(job_run: Run, trial: Trial) -> Run:
-    tags = {"kind": "candidate", "key": trial.job.key}
-    if trial.failure:
-        tags |= {"failure": trial.failure, "genome": as_text(trial.job.genome.to_dict())[:8000]}
-    return job_run.child(trial.job.key, tags, trial.seconds)
+def start_run(job_run: Run, trial: Trial) -> Run:
+    job, tags = trial.job, {"kind": "candidate", "key": trial.job.key}
+    tags |= {"failure": trial.failure} if trial.failure else {}
+    changes = f" ({', '.join(job.mutations)})" if job.mutations else ""
+    return job_run.child(f"{job.key}{changes}"[:200], tags, trial.seconds)
 
 
-def log_failure(job_run: Run, trial: Trial) -> None:
-    _child_run(job_run, trial).close("FAILED")
+def _job_tags(job: Job) -> dict[str, str]:
+    tags = {
+        "format": FORMAT,
+        "key": job.key,
+        "genome": job.genome.to_dict(),
+        "parent": job.parent or "",
+        "mutations": ",".join(job.mutations),
+        "budget": job.budget and asdict(job.budget),
+        "adopt": job.adopt,
+        "refitted": job.refit,
+    }
+    tags |= {} if job.delta is None else {"huber_delta": job.delta}
+    return {key: as_text(value) for key, value in tags.items()}
+
+
+def _job(tags: Mapping[str, str]) -> Job:
+    budget = json.loads(tags["budget"])
+    return Job(
+        tags["key"],
+        Genome.from_dict(json.loads(tags["genome"])),
+        parent=tags["parent"] or None,
+        mutations=tuple(filter(None, tags["mutations"].split(","))),
+        budget=budget and Budget(**budget),
+        adopt=tuple(json.loads(tags["adopt"])),
+        refit=json.loads(tags["refitted"]),
+        delta=json.loads(tags.get("huber_delta", "null")),
+    )
+
+
+def log_failure(run: Run, trial: Trial, job_seconds: float) -> None:
+    """The status is written last: once the run is FAILED, the trial is finished."""
+    run.save(_FAILED_JOB, json.dumps(_job_tags(trial.job)).encode())
+    run.log({"job_seconds": job_seconds, "params": cost(trial.job.genome).params})
+    run.close("FAILED")
+
+
+def read_failures(job_run: Run) -> list[tuple[Trial, float]]:
+    """Each with the job's time when it was logged."""
+    client, wanted = job_run.client, f"{job_run.children} and attributes.status = 'FAILED'"
+    found = []
+    for child in all_pages(client.search_runs, [job_run.experiment_id], wanted):
+        if stored := replace(job_run, run_id=child.info.run_id).read(_FAILED_JOB):
+            trial = Trial(_job(json.loads(stored)), failure=child.data.tags["failure"])
+            found.append((trial, child.data.metrics["job_seconds"]))
+    return found
 
 
 def log_candidate(
+    run: Run,
     job_run: Run,
     name: str,
-    truth: Truth,
+    task: Task,
     trial: Trial,
     weights: bytes,
     predictions: Mapping[Split, Array],
@@ -69,64 +123,82 @@ def log_candidate(
     curves: Mapping[str, Sequence[float]],
 ) -> Candidate:
     """The registry's version is written last: once it exists, the candidate is complete."""
-    job, run = trial.job, _child_run(job_run, trial)
+    job, tags = trial.job, _job_tags(trial.job)
     assert trial.lr_bounds is not None
     metrics = {**metrics, "params": cost(job.genome).params, "mflops": mflops(job.genome)}
     params = {
-        "parent": job.parent or "",
-        "mutations": ",".join(job.mutations),
+        k: tags[k] for k in ("parent", "mutations", "refitted", "huber_delta") if k in tags
+    } | {
         "batch": job.key.partition("/")[0].removeprefix("batch").removeprefix("member"),
         "depth": len(job.genome.layers),
         "augment": ",".join(job.genome.augment),
-        "refitted": job.refit,
         "lr_min": trial.lr_bounds[0],
         "lr_max": trial.lr_bounds[1],
     }
-    if job.delta is not None:
-        params["huber_delta"] = job.delta
-    bundle = Bundle(truth.task, (job.genome,), equal_votes(1, job.genome.outputs))
+    bundle = Bundle(task, (job.genome,), equal_votes(1, job.genome.outputs))
     model_id = log_model(run, job.key.replace("/", "-"), bundle, [weights], params, predictions)
     run.log({**metrics, **curves}, params, model_id=model_id)
     run.close()
-    tags = {
-        "format": FORMAT,
+    state = {
         "job_run": job_run.run_id,
-        "key": job.key,
-        "genome": job.genome.to_dict(),
-        "budget": job.budget and asdict(job.budget),
+        "search_loss": trial.val_loss,  # `val_loss` also counts rows that the search never saw
         "seconds": trial.seconds,
         "role": "rejected",
+        "weight_bytes": len(weights),
         "metrics": list(metrics),  # which tags are metrics, since users may add tags of their own
     }
-    return from_version(register(run, registry_name(name), model_id, tags | params | metrics))
+    version = register(run, registry_name(name), model_id, {**tags, **state, **params, **metrics})
+    return replace(from_version(version), trial=trial)
 
 
-def set_role(client: MlflowClient, name: str, candidate: Candidate, role: Role) -> None:
+def describe_members(name: str, members: Sequence[Candidate], shares: Sequence[float]) -> str:
+    """Markdown for the MLflow UI, with links to the members' pages."""
+    page = f"#/models/{quote(registry_name(name))}/versions"
+    return "Members, with their votes: " + ", ".join(
+        f"[v{member.version} {member.key}]({page}/{member.version}) {share:.0%}"
+        for member, share in zip(members, shares, strict=True)
+    )
+
+
+def set_role(client: MlflowClient, name: str, candidate: Candidate, role: str) -> None:
     client.set_model_version_tag(registry_name(name), str(candidate.version), "role", role)
 
 
-def read_candidates(client: MlflowClient, name: str) -> list[Candidate]:
-    """Every candidate of this name, oldest first."""
-    return [from_version(version) for version in versions(client, registry_name(name))]
+def drop_weights(
+    client: MlflowClient, name: str, spare: Sequence[Candidate], wanted: float
+) -> list[Candidate]:
+    """Free `wanted` bytes, from the worst rejected candidates that are in no registered ensemble.
+
+    Returns those that lost their weights, as they were.
+    """
+    members = {number for v in versions(client, name) for number in member_versions(v)}
+    usable = (c for c in spare if c.role == "rejected" and c.weight_bytes)
+    dropped = []
+    for candidate in sorted(usable, key=lambda c: (-c.trial.val_loss, c.key)):
+        if wanted > 0 and candidate.version not in members:
+            # The tag goes first, so that nothing ever picks a candidate whose file is gone.
+            client.set_model_version_tag(
+                registry_name(name), str(candidate.version), "weight_bytes", "0"
+            )
+            delete_weights(client, candidate.model_id)
+            dropped.append(candidate)
+            wanted -= candidate.weight_bytes
+    return dropped
+
+
+def read_candidates(client: MlflowClient, name: str, job_run: str | None = None) -> list[Candidate]:
+    """Every candidate of this name, or of one of its jobs, oldest first."""
+    condition = f"tags.job_run = '{job_run}'" if job_run else ""
+    return [from_version(version) for version in versions(client, registry_name(name), condition)]
 
 
 def from_version(version: ModelVersion) -> Candidate:
     tags = version.tags
-    budget = json.loads(tags["budget"])
-    job = Job(
-        tags["key"],
-        Genome.from_dict(json.loads(tags["genome"])),
-        parent=tags["parent"] or None,
-        mutations=tuple(filter(None, tags["mutations"].split(","))),
-        budget=budget and Budget(**budget),
-        refit=json.loads(tags["refitted"]),
-    )
     bounds = (float(tags["lr_min"]), float(tags["lr_max"]))
     return Candidate(
-        Trial(job, float(tags["val_loss"]), bounds, float(tags["seconds"])),
-        tags["job_run"],
-        int(version.version),
-        str(version.source).removeprefix("models:/"),  # on SQLite, `model_id` reads back as None
-        tags["role"],
+        Trial(_job(tags), float(tags["search_loss"]), bounds, float(tags["seconds"])),
+        *(tags["job_run"], str(version.run_id), int(version.version)),
+        *(model_id_of(version), tags["role"]),
         {key: float(tags[key]) for key in json.loads(tags["metrics"])},
+        int(tags["weight_bytes"]),
     )

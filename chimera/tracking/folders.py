@@ -44,7 +44,10 @@ def model_folder(reference: str) -> Iterator[Path]:
 
 def open_predictor(folder: Path) -> Predictor:
     """With this release's loader, so no code in the folder runs."""
-    return Predictor(folder / _BUNDLE)
+    try:
+        return Predictor(folder / _BUNDLE)
+    except FileNotFoundError as error:
+        raise InputError(str(error)) from error
 
 
 def load_model(reference: str) -> Predictor:

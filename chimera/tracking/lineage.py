@@ -56,6 +56,5 @@ def _before_refit(client: MlflowClient, version: ModelVersion) -> Candidate:
     candidate = from_version(version)
     if not candidate.trial.job.refit:
         return candidate
-    everyone = read_candidates(client, version.name.removesuffix("-candidates"))
-    by_place = {(other.job_run, other.trial.job.key): other for other in everyone}
-    return by_place[candidate.job_run, str(candidate.trial.job.parent)]
+    others = read_candidates(client, version.name.removesuffix("-candidates"), candidate.job_run)
+    return {other.key: other for other in others}[str(candidate.trial.job.parent)]

@@ -14,7 +14,10 @@ import mlflow.pyfunc
 import numpy as np
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput
+from mlflow.exceptions import MlflowException
 from mlflow.models import Model
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from chimera import runtime
 from chimera.data.dataset import Split
@@ -23,7 +26,7 @@ from chimera.runtime.votes import Array
 from chimera.tracking.runs import Run, as_text
 
 _REQUIREMENTS = ("mlflow", "torch", "numpy", "pandas", "opencv-python-headless", "safetensors")
-_PREDICTIONS = "predictions.npz"
+_PREDICTIONS, _WEIGHTS = "predictions.npz", f"data/bundle/{weights_file(0)}"
 
 
 @cache
@@ -82,16 +85,39 @@ def log_model(
     return logged.model_id
 
 
+def _files(client: MlflowClient, model_id: str) -> ArtifactRepository:
+    return get_artifact_repository(client.get_logged_model(model_id).artifact_location)
+
+
 def _read(client: MlflowClient, model_id: str, path: str) -> bytes:
-    location = client.get_logged_model(model_id).artifact_location
+    files = _files(client, model_id)
     with tempfile.TemporaryDirectory() as folder:
-        found = mlflow.artifacts.download_artifacts(f"{location}/{path}", dst_path=folder)
+        try:
+            found = files.download_artifacts(path, folder)
+        except MlflowException:  # MLflow retries a request, but not a transfer that breaks off
+            found = files.download_artifacts(path, folder)
         return Path(found).read_bytes()
+
+
+def read_bundle(client: MlflowClient, model_id: str) -> Bundle:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "model.json").write_bytes(_read(client, model_id, "data/bundle/model.json"))
+        return Bundle.load(Path(folder))
+
+
+def delete_weights(client: MlflowClient, model_id: str) -> None:
+    _files(client, model_id).delete_artifacts(_WEIGHTS)
+
+
+def delete_model(client: MlflowClient, model_id: str) -> None:
+    """With its files, which MLflow's own deletion would keep."""
+    _files(client, model_id).delete_artifacts()
+    client.delete_logged_model(model_id)
 
 
 def read_weights(client: MlflowClient, model_id: str) -> bytes:
     """A candidate's weights, in the safetensors format."""
-    return _read(client, model_id, f"data/bundle/{weights_file(0)}")
+    return _read(client, model_id, _WEIGHTS)
 
 
 def read_predictions(client: MlflowClient, model_id: str) -> dict[Split, Array]:

@@ -10,8 +10,8 @@ from chimera.algorithms.subsets import MOST_MEMBERS, members_of, subset_errors
 from chimera.algorithms.voting import VOTES
 from chimera.reports.summary import Analysis, Combination
 from chimera.runtime.votes import Array
-from chimera.tracking.runs import job_run
-from chimera.workflows.result import Pool, eligible
+from chimera.tracking.jobs import job_run
+from chimera.workflows.pool import Pool, eligible
 from chimera.workflows.stored import read_jobs
 
 log = logging.getLogger(__name__)

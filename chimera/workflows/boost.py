@@ -13,7 +13,7 @@ from chimera.algorithms.transfer import native, sized_to
 from chimera.config import Settings
 from chimera.errors import InputError
 from chimera.runtime.task import Task
-from chimera.workflows.job import Context, Workflow
+from chimera.workflows.workflow import Context, Workflow
 
 
 def _resolve(task: Task, settings: Settings, origins: Sequence[Origin]) -> Settings:
@@ -45,8 +45,9 @@ def _fit(
         if adapted:
             allowance = finals.allowance(job.genome, context.clock(f"{key}/size"), to_come)
             job = replace(job, genome=sized_to(job.genome, allowance, settings))
-        trials = [finals.train(replace(job, adopt=tuple(PAYS_AFTER)), to_come)]
-    evaluator.assign(trials, "population")
+        trials = finals.train([replace(job, adopt=tuple(PAYS_AFTER))], to_come)
+    context.roster.assign(trials, "population")
+    context.roster.settle()
     return trials
 
 

@@ -11,7 +11,7 @@ from chimera.reports.summary import Comparison, Entry
 from chimera.reports.tables import figure
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
-from chimera.tracking.runs import Truth
+from chimera.tracking.truth import Truth
 
 _FEW_GROUPS = 5
 

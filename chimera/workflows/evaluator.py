@@ -1,113 +1,123 @@
 """The driver: hands jobs to the executor, and logs each trial as it arrives."""
 
+import math
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
 
 from chimera.algorithms.jobs import Job, Stop, Trial
 from chimera.config import Settings
 from chimera.data.dataset import Split
-from chimera.execution.local import LocalExecutor
+from chimera.execution.executor import Executor, Order
 from chimera.execution.worker import Outcome, Parent
 from chimera.runtime.votes import Array
-from chimera.tracking.candidates import Candidate, Role, log_candidate, log_failure, set_role
+from chimera.tracking.candidates import log_candidate, log_failure, start_run
 from chimera.tracking.models import read_predictions, read_weights
-from chimera.tracking.runs import Run, Truth
+from chimera.tracking.runs import Run
+from chimera.tracking.truth import Truth, log_input
 from chimera.workflows.clock import JobClock
-from chimera.workflows.result import split_metrics
+from chimera.workflows.pool import split_metrics
+from chimera.workflows.roster import Roster
+from chimera.workflows.signals import Signals
 
 
+@dataclass
 class Evaluator:
     """Supplies the algorithms' `evaluate` and `predict`. Weights live in the store, not here."""
 
-    def __init__(
-        self,
-        run: Run,
-        settings: Settings,
-        truth: Truth,
-        executor: LocalExecutor,
-        clock: JobClock,
-        on_trial: Callable[[Trial, dict[str, float]], None],
-        origins: Mapping[str, Parent],
-    ) -> None:
-        self._run, self._settings, self._truth = run, settings, truth
-        self._executor, self._clock, self._on_trial = executor, clock, on_trial
-        self._name, self._origins = str(settings.name), origins
-        self._on_train: dict[str, Array] = {}
-        self.trials: dict[str, Trial] = {}
-        self.candidates: dict[str, Candidate] = {}
-        self.accepted: set[str] = set()
-        self.network_seconds = self.logging_seconds = 0.0
+    run: Run
+    settings: Settings
+    truth: Truth
+    executor: Executor
+    clock: JobClock
+    roster: Roster
+    signals: Signals
+    origins: Mapping[str, Parent]
+    on_trial: Callable[[Trial, dict[str, float]], None]
+    logging_seconds: list[float] = field(default_factory=list)
+    network_seconds: float = 0.0
+    _on_train: dict[str, Array] = field(default_factory=dict)
 
     def evaluate(self, jobs: Sequence[Job]) -> list[Trial]:
-        """A job's first candidate always runs, so that even the shortest limit gives a model."""
-        if self.candidates and self._clock.seconds_left() <= 0:
-            raise Stop
-        start, arrived = time.monotonic(), []
-        for outcome in self._executor.run(jobs, self._parent, self._clock.seconds_left):
-            self._log(outcome)
-            arrived.append(outcome.trial)
-            self._clock.observe(outcome, time.monotonic() - start)
-            start = time.monotonic()
-            if outcome.cut_short or (len(arrived) < len(jobs) and self._clock.seconds_left() <= 0):
-                self.assign(arrived, "archive")  # no bee compared them, so none was rejected
-                raise Stop
-        return [self.trials[job.key] for job in jobs]
+        try:
+            self._train([job for job in jobs if job.key not in self.roster])
+        except Stop:  # no bee compared those that finished, so none was rejected
+            self.roster.assign(self.roster.answer(jobs), "archive")
+            raise
+        return self.roster.answer(jobs)
 
     def predict(self, trial: Trial, split: Split) -> Array:
         assert split != "test", "no decision may read the test rows"
-        key, client = trial.job.key, self._run.client
-        model_id = self.candidates[key].model_id
+        key, client = trial.job.key, self.run.client
+        model_id = self.roster[key].model_id
         if split == "val":
             return read_predictions(client, model_id)["val"]
         if key not in self._on_train:
-            if (left := self._clock.seconds_left()) <= 0:
-                raise Stop
-            start, weights = time.monotonic(), read_weights(client, model_id)
-            self._on_train[key] = self._executor.worker.predict(
-                trial.job.genome, weights, split, left
-            )
+            start = time.monotonic()
+            deadline = math.inf if self.roster.replaying else self.clock.deadline()
+            with self.signals.interruptible():
+                if start < deadline:
+                    weights = read_weights(client, model_id)
+                    found = self.executor.predict(trial.job.genome, weights, split, deadline)
             self.network_seconds += time.monotonic() - start
-            if self._clock.seconds_left() <= 0:
+            if time.monotonic() >= deadline:
                 raise Stop
+            self._on_train[key] = found
         return self._on_train[key]
 
     def fully_scored(self, trials: Iterable[Trial]) -> list[Trial]:
-        found = (self.candidates[t.job.key] for t in trials if t.job.key in self.candidates)
-        return [candidate.trial for candidate in found if candidate.scored_rows == self._truth.rows]
+        trained = (trial for trial in trials if not trial.failure)
+        return [t for t in trained if self.roster[t.job.key].scored_rows == self.truth.rows]
 
-    def assign(self, trials: Iterable[Trial], role: Role) -> None:
-        for key in (trial.job.key for trial in trials if not trial.failure):
-            if self.candidates[key].role != role:
-                set_role(self._run.client, self._name, self.candidates[key], role)
-                self.candidates[key] = replace(self.candidates[key], role=role)
+    def _train(self, jobs: Sequence[Job]) -> None:
+        missing = len(jobs)
+        with closing(self.executor.run(self._orders(jobs))) as outcomes:
+            while missing:
+                with self.signals.interruptible():
+                    outcome = next(outcomes, None)
+                if outcome is None:
+                    raise Stop
+                self._log(outcome)
+                missing -= not outcome.cut_short
+
+    def _orders(self, jobs: Sequence[Job]) -> Iterator[Order]:
+        """A job's first candidate always runs, so that even the shortest limit gives a model."""
+        for job in jobs:
+            deadline = self.clock.deadline()
+            if self.roster.has_candidates and time.monotonic() >= deadline:
+                return
+            yield Order(job, self._parent(job), deadline)
 
     def _parent(self, job: Job) -> Parent | None:
         if job.parent is None:
             return None
-        if job.parent in self._origins:
-            return self._origins[job.parent]
-        parent = self.candidates[job.parent]
+        if job.parent in self.origins:
+            return self.origins[job.parent]
+        parent = self.roster[job.parent]
         val = self.predict(parent.trial, "val") if job.refit else None
-        return Parent(read_weights(self._run.client, parent.model_id), parent.trial.lr_bounds, val)
+        return Parent(read_weights(self.run.client, parent.model_id), parent.trial.lr_bounds, val)
 
     def _log(self, outcome: Outcome) -> None:
         start, trial, record = time.monotonic(), outcome.trial, outcome.record
-        metrics: dict[str, float] = {}
+        run, candidate = start_run(self.run, trial), None
+        log_input(run, self.truth, self.settings.data)
         if record is None:
-            log_failure(self._run, trial)
+            log_failure(run, trial, self.clock.elapsed())
         else:
-            metrics = split_metrics(self._truth, outcome.predictions, self._settings)
+            metrics = split_metrics(self.truth, outcome.predictions, self.settings)
             metrics |= {f"{split}_rows": rows for split, rows in outcome.rows.items()}
             metrics |= {"latency_ms": outcome.latency_ms, "steps": record.steps}
             metrics["train_rows"] = len(trial.job.sample.rows) if trial.job.sample else 0
+            metrics["job_seconds"] = self.clock.elapsed()
             curves = {f"epoch_{name}": curve for name, curve in record.curves.items()}
             curves["range_test_rate"] = [rate for rate, _ in record.range_test]
             curves["range_test_loss"] = [loss for _, loss in record.range_test]
+            home = (run, self.run, str(self.settings.name), self.truth.task)
             stored = (outcome.weights, outcome.predictions, metrics, curves)
-            candidate = log_candidate(self._run, self._name, self._truth, trial, *stored)
-            self.candidates[trial.job.key] = candidate
-        self.trials[trial.job.key] = trial
-        self.network_seconds += trial.seconds
-        self.logging_seconds += time.monotonic() - start
-        self._on_trial(trial, metrics)
+            candidate = log_candidate(*home, trial, *stored)
+        self.roster.add(trial, candidate)
+        self.network_seconds += trial.seconds / self.executor.size
+        self.logging_seconds.append(time.monotonic() - start)
+        self.clock.observe(outcome, self.logging_seconds[-1])
+        self.on_trial(trial, candidate.metrics if candidate else {})

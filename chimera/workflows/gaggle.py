@@ -14,7 +14,7 @@ from chimera.algorithms.transfer import allowed_cuts, native
 from chimera.config import Settings
 from chimera.errors import InputError
 from chimera.runtime.task import Task
-from chimera.workflows.job import Context, Workflow
+from chimera.workflows.workflow import Context, Workflow
 
 
 def _resolve(task: Task, settings: Settings, origins: Sequence[Origin]) -> Settings:
@@ -80,17 +80,18 @@ def _fast_search(context: Context, sample: Sample, key: str, to_come: int) -> It
 
 def _fit(context: Context, sample: Sample, key: str, to_come: int) -> list[Trial]:
     """Run one search, and keep the registry's roles in step with its colony."""
-    evaluator = context.evaluator
-    run = _paper_search if context.settings.recipe == "paper" else _fast_search
+    roster, fast = context.roster, context.settings.recipe == "fast"
+    run = _fast_search if fast else _paper_search
     held: list[Trial] = []
     for colony in run(context, sample, key, to_come):
-        evaluator.assign([trial for trial in held if trial not in colony.networks], "rejected")
-        evaluator.assign(colony.population, "population")
-        evaluator.assign(colony.archive, "archive")
-        evaluator.accepted |= colony.accepted
+        roster.assign(held, "rejected")
+        roster.assign(colony.archive, "archive")
+        roster.assign(colony.population, "population")
+        roster.accepted |= colony.accepted
+        roster.settle(keep_starts=fast)
         held = colony.networks
     repeated = {trial.job.parent for trial in held if trial.job.refit}
-    return evaluator.fully_scored(trial for trial in held if trial.job.key not in repeated)
+    return context.evaluator.fully_scored(trial for trial in held if trial.job.key not in repeated)
 
 
 def _search(context: Context) -> None:

@@ -1,174 +1,211 @@
-"""What the four training commands share: load, check, open a run, train, select, publish."""
+"""What the four training commands share: check, open a run, train, select, publish."""
 
 import logging
-import math
-import re
-import time
-import unicodedata
+import statistics
 from collections import Counter
-from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from chimera.algorithms.boost import Evidence
-from chimera.algorithms.jobs import Ensemble, Origin, Stop
+from chimera.algorithms.jobs import Ensemble, Stop
 from chimera.algorithms.pace import Pace
 from chimera.algorithms.voting import check_vote
 from chimera.config import Settings
-from chimera.data.dataset import SPLITS, Dataset
 from chimera.data.load import Source
-from chimera.errors import ChimeraError
-from chimera.execution.local import LocalExecutor
-from chimera.execution.worker import Worker
+from chimera.errors import ChimeraError, InputError, Interrupted
+from chimera.execution.engines import open_executor
+from chimera.execution.executor import Executor
 from chimera.reports.progress import progress_display
 from chimera.reports.summary import Result
-from chimera.runtime.task import Task
-from chimera.tracking.runs import Truth, job_run
-from chimera.tracking.store import open_store
+from chimera.runtime.votes import Votes
+from chimera.tracking import registry
+from chimera.tracking.jobs import (
+    JobRecord,
+    StoredJob,
+    job_run,
+    mark_finished,
+    read_job,
+    reopened,
+    resume_command,
+)
+from chimera.tracking.leftovers import clear_up
+from chimera.tracking.runs import Run
+from chimera.tracking.store import database_file, open_store, store_errors
+from chimera.tracking.truth import Truth, log_input, log_truth
 from chimera.workflows.clock import JobClock
+from chimera.workflows.defaults import announce, fitted_to
 from chimera.workflows.evaluator import Evaluator
-from chimera.workflows.origins import resolve_starts
-from chimera.workflows.result import Pool, eligible, publish, select, select_one
+from chimera.workflows.origins import Starts, resolve_starts
+from chimera.workflows.pool import Pool, eligible, select, select_one
+from chimera.workflows.report import log_figures
+from chimera.workflows.result import Published, promote, register
+from chimera.workflows.roster import Roster
+from chimera.workflows.signals import Signals
+from chimera.workflows.workflow import Context, Workflow
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Context:
-    """What a command's algorithm runs with."""
-
-    settings: Settings
-    evidence: Evidence
-    evaluator: Evaluator
-    clock: JobClock
-    held_out: tuple[int, int]  # the validation and the test rows
-    origins: tuple[Origin, ...]
-    judged: int  # the validation images or volumes that the search scores
-
-
-@dataclass(frozen=True)
-class Workflow:
-    """One training command."""
-
-    command: str
-    # Refuses bad settings before any run exists, and fills in the command's own.
-    resolve: Callable[[Task, Settings, Sequence[Origin]], Settings]
-    # Returns the ensemble, or None to have one selected from the finished trials.
-    train: Callable[[Context], Ensemble | None]
-    expected: Callable[[Settings], int]  # about how many candidates an untimed job trains
-    searches: bool
-    single: bool = False  # the result is one network
-
-
-def run_job(workflow: Workflow, source: Source, settings: Settings, started: float) -> Result:
-    """`started` is when the command began, on the monotonic clock."""
+def run_job(
+    workflow: Workflow,
+    source: Source,
+    settings: Settings,
+    started: float,
+    earlier: StoredJob | None = None,
+    series: str | None = None,
+) -> Result:
+    """Start a job, or go on with an `earlier` one. `started` is on the monotonic clock."""
     starts = resolve_starts(source, settings, workflow.searches)
-    data = starts.data
-    settings = workflow.resolve(data.task, _resolve(starts.settings, data), starts.origins)
+    data, truth, signals = starts.data, Truth.of(starts.data), Signals()
+    if earlier and earlier.record.digest != truth.digest:
+        raise InputError(
+            f"The images or labels in {settings.data} have changed since the job began, so it "
+            "cannot go on. Restore them, give their new place with --data, or start a new job."
+        )
+    chooses_members = "members" not in settings.model_fields_set
+    settings = workflow.resolve(data.task, fitted_to(starts.settings, data), starts.origins)
     check_vote(data.task, settings)
-    worker = Worker(data, settings)
-    limit = settings.limit_seconds
-    _announce(data, settings, limit)
-    truth = Truth.of(data)
-    deciding = truth.deciding(settings.select_on)
-    with job_run(open_store(), workflow.command, str(settings.name), settings.experiment) as run:
-        run.log_settings(settings.model_dump(mode="json", by_alias=True))
-        run.log_truth(truth)
-        pace = worker.measure_pace() if limit and settings.recipe == "fast" else Pace()
-        clock = JobClock(run, started, limit, pace)
-        expected = workflow.expected(settings)
-        with progress_display(started, limit, expected, data.task.goal) as on_trial:
-            evaluator = Evaluator(
-                run, settings, truth, LocalExecutor(worker), clock, on_trial, starts.parents
-            )
-            evidence = Evidence(
-                data.task,
-                data.targets_of("train"),
-                truth.val,
-                evaluator.predict,
-                truth.val_groups,
-                deciding,
-            )
-            try:
-                context = Context(
-                    settings, evidence, evaluator, clock, truth.rows, starts.origins, truth.searched
-                )
-                ensemble = workflow.train(context)
-            except Stop:
-                ensemble = None
-        run.log(_mutation_metrics(evaluator))
-        candidates = list(evaluator.candidates.values())
-        if not candidates:
-            reasons = ", ".join(sorted({str(t.failure) for t in evaluator.trials.values()}))
-            raise ChimeraError(
-                f"All {len(evaluator.trials)} candidates failed ({reasons}). "
-                "Lower the learning rate or the networks' size, or check the data's values."
-            )
-        if ensemble:
-            chosen = [evaluator.candidates[member.job.key] for member in ensemble.members]
-            members, votes = Pool.read(run.client, chosen), ensemble.votes
+    truth.deciding(settings.select_on)  # refuses a choice that the split does not allow
+    with open_executor(settings) as executor, signals.caught(), ExitStack() as stack:
+        if chooses_members and settings.limit_seconds and workflow.searches and not workflow.single:
+            settings = settings.model_copy(update={"members": max(settings.members, executor.size)})
+        executor.load(data, settings)
+        announce(data, settings)
+        origins = [origin.key for origin in starts.origins]
+        record = JobRecord(settings.stored(), str(Path.cwd()), truth.digest, origins, series)
+        client, name = open_store(), str(settings.name)
+        stack.enter_context(store_errors(f"Then run: {resume_command(record)}"))
+        run = stack.enter_context(
+            reopened(earlier)
+            if earlier
+            else job_run(client, workflow.command, name, settings.experiment, record)
+        )
+        if earlier:
+            clear_up(run, name)
+        return _Job(workflow, run, starts, settings, truth, executor, signals).finish(started)
+
+
+@dataclass(frozen=True)
+class _Job:
+    """Each step finds out from the store whether an earlier process has done it."""
+
+    workflow: Workflow
+    run: Run
+    starts: Starts
+    settings: Settings
+    truth: Truth
+    executor: Executor
+    signals: Signals
+
+    def finish(self, started: float) -> Result:
+        run, settings, name = self.run, self.settings, str(self.settings.name)
+        stored, roster = read_job(run.client, run.run_id), Roster(run, settings)
+        if len(roster):
+            log.info("Resuming after %d candidates and %.0f s.", len(roster), roster.logged_at)
         else:
-            pool = Pool.read(run.client, eligible(candidates, settings.selection))
-            members, votes = (select_one if workflow.single else select)(pool, truth, settings)
-        result = publish(run, settings, truth, members, votes, candidates)
-        seconds = time.monotonic() - started
-        usage = {
-            "training_share": evaluator.network_seconds / seconds,
-            "logging_seconds_per_candidate": evaluator.logging_seconds / len(evaluator.trials),
-        }
-        run.log(usage | {"seconds": seconds})
+            run.log_settings(stored.record.settings)
+            log_truth(run, self.truth)
+            log_input(run, self.truth, settings.data)
+        readings = stored.readings
+        clock = JobClock(
+            run, settings.limit_seconds, self._pace(), started, readings, roster.logged_at
+        )
+        usage: dict[str, float] = {}
+        if not (version := registry.final_result(run, name)):
+            ensemble, usage = self._train(roster, clock)
+            if self.signals.received:
+                raise self._interrupted(roster, self.signals.received, stored.record)
+            version = self._register(roster, ensemble, interim=False)
+        published = Published.read(run, version, roster.candidates, self.truth, settings)
+        result = published.result(*promote(run, version, settings.promote, self.truth.task.goal))
+        roster.settle()
+        if settings.figures:
+            log_figures(published, self.starts.data)
+        if not database_file():  # a request that was sent twice leaves a spare run or model
+            clear_up(run, name)
+        run.log(usage | {"seconds": clock.elapsed()})
+        if not (stored.record.series and settings.repeat == 1):  # that waits for the other repeats
+            mark_finished(run)
         return replace(result, usage=usage)
 
+    def _pace(self) -> Pace:
+        if not (self.settings.limit_seconds and self.settings.recipe == "fast"):
+            return Pace()
+        return replace(self.executor.measure_pace(), workers=self.executor.size)
 
-def model_name(settings: Settings) -> str:
-    stem = Path(settings.data).expanduser().resolve().name.partition(".")[0]
-    stem = unicodedata.normalize("NFC", stem)
-    name = re.sub(r"[^\w-]+", "-", stem).removesuffix("-candidates").strip("-")[:100] or "model"
-    return settings.name or name
+    def _train(self, roster: Roster, clock: JobClock) -> tuple[Ensemble | None, dict[str, float]]:
+        """Also gives where this process spent its time."""
+        settings, truth, starts = self.settings, self.truth, self.starts
+        counts = (len(roster), self.workflow.expected(settings))
+        limit, goal = settings.limit_seconds, truth.task.goal
+        with progress_display(clock.elapsed, limit, *counts, goal) as on_trial:
+            parts = (self.executor, clock, roster, self.signals, starts.parents, on_trial)
+            evaluator = Evaluator(self.run, settings, truth, *parts)
+            evidence = Evidence(
+                *(truth.task, starts.data.targets_of("train"), truth.val, evaluator.predict),
+                *(truth.val_groups, truth.deciding(settings.select_on)),
+            )
+            context = Context(
+                *(settings, evidence, evaluator, roster, clock),
+                *(truth.rows, starts.origins, truth.searched),
+            )
+            try:
+                ensemble = self.workflow.train(context)
+            except Stop:
+                ensemble = None
+        roster.settle(keep_starts=settings.recipe == "fast")
+        self.run.log(_mutation_metrics(roster))
+        if not evaluator.logging_seconds:
+            return ensemble, {}
+        return ensemble, {
+            "training_share": evaluator.network_seconds / (clock.elapsed() - roster.logged_at),
+            "logging_seconds_per_candidate": statistics.mean(evaluator.logging_seconds),
+        }
+
+    def _register(
+        self, roster: Roster, ensemble: Ensemble | None, interim: bool
+    ) -> registry.Version:
+        if not roster.has_candidates:
+            mark_finished(self.run)
+            raise ChimeraError(
+                f"All {len(roster)} candidates failed ({', '.join(sorted(roster.failures))}). "
+                "Lower the learning rate or the networks' size, or check the data's values."
+            )
+        chosen = self._choose(roster, ensemble)
+        count = len(roster.candidates)
+        return register(self.run, self.settings, self.truth, *chosen, count, interim)
+
+    def _choose(self, roster: Roster, ensemble: Ensemble | None) -> tuple[Pool, Votes]:
+        client, settings = self.run.client, self.settings
+        if ensemble:
+            return Pool.read(client, [roster[m.job.key] for m in ensemble.members]), ensemble.votes
+        pool = Pool.read(client, eligible(roster.candidates, settings.selection))
+        return (select_one if self.workflow.single else select)(pool, self.truth, settings)
+
+    def _interrupted(self, roster: Roster, signal: int, record: JobRecord) -> Interrupted:
+        """Register the best ensemble so far, unless the last interruption did."""
+        run, settings, found = self.run, self.settings, roster.candidates
+        hint = f"To go on, run: {resume_command(record)}"
+        if not found:
+            return Interrupted(f"Interrupted before any network had trained. {hint}", signal, None)
+        log.info("Interrupted. Registering the best ensemble so far; Ctrl-C again skips that.")
+        earlier = registry.results_of(run, str(settings.name))
+        same = (version for version in earlier if version.tags["candidates"] == str(len(found)))
+        version = next(same, None) or self._register(roster, None, interim=True)
+        verdict = promote(run, version, settings.promote, self.truth.task.goal)
+        result = Published.read(run, version, found, self.truth, settings).result(*verdict)
+        return Interrupted(f"The job is unfinished. {hint}", signal, result)
 
 
-def _resolve(settings: Settings, data: Dataset) -> Settings:
-    """Fill in the settings that depend on the data."""
-    limit = settings.time_limit
-    if limit == "auto":  # a minute for the digits, ten for CIFAR-10
-        pixels = len(data.rows["train"]) * min(math.prod(data.task.shape[1:]), 224**2)
-        limit = 30.0 * min(max(round(2 * (pixels / 80_000) ** 0.36), 1), 60)
-    resolved: dict[str, Any] = {
-        "name": model_name(settings),
-        "task": data.task.kind,
-        "metric": data.task.goal,
-    }
-    if data.task.scanner and settings.recipe == "paper":  # its protocol for this task
-        own = {"head": (4096, 4096), "huber_delta": 0.1 / data.task.scale[0], "min_members": 2}
-        resolved |= {key: own[key] for key in own.keys() - settings.model_fields_set}
-    return settings.model_copy(update=resolved | {"time_limit": limit})
-
-
-def _announce(data: Dataset, settings: Settings, limit: float | None) -> None:
-    channels, height, width = data.task.shape
-    log.info(
-        "%s: %s training, %s validation and %s test images of %d x %d x %d; %s. Time limit: %s.",
-        settings.name,
-        *(f"{len(data.rows[split]):,}" for split in SPLITS),
-        *(height, width, channels),
-        f"{len(data.task.names)} classes" if data.task.classifies else "regression",
-        f"{limit:g} s" if limit else "none",
-    )
-    if data.task.balanced:
-        log.info("Every class weighs the same in training, and the metric is %s.", data.task.goal)
-    for note in data.notes:
-        log.warning(note)
-
-
-def _mutation_metrics(evaluator: Evaluator) -> dict[str, float]:
+def _mutation_metrics(roster: Roster) -> dict[str, float]:
     """How often a child with each kind of mutation took its parent's slot."""
     tried: Counter[str] = Counter()
     accepted: Counter[str] = Counter()
-    for key, trial in evaluator.trials.items():
+    for key, trial in roster.trials.items():
         kinds = set(trial.job.mutations) - {"grow"}
         tried.update(kinds)
-        accepted.update(kinds if key in evaluator.accepted else ())
+        accepted.update(kinds if key in roster.accepted else ())
     return {
         f"mutation_{kind}_{figure}": value
         for kind, count in tried.items()

@@ -16,13 +16,15 @@ from chimera.data.load import Source
 from chimera.data.prepare import prepare
 from chimera.errors import InputError
 from chimera.execution.worker import Parent
+from chimera.runtime.bundle import NO_WEIGHTS
 from chimera.runtime.images import Array
 from chimera.runtime.shapes import input_channels
 from chimera.tracking.candidates import Candidate
+from chimera.tracking.jobs import read_job
 from chimera.tracking.lineage import is_logged, networks_of
 from chimera.tracking.models import read_weights
-from chimera.tracking.runs import read_settings, read_truth
 from chimera.tracking.store import open_store
+from chimera.tracking.truth import read_truth
 from chimera.training.pretrained import for_new_data, normalisation
 from chimera.training.sources import DownloadError, load_pretrained
 
@@ -99,7 +101,7 @@ def _split(
     """The split of a job that had this same data, if there is one, and all such jobs."""
     chosen, same, seen = None, set[str](), []
     for run in dict.fromkeys(candidate.job_run for candidate in candidates):
-        stored = read_settings(open_store(), run)
+        stored = read_job(open_store(), run).record.settings
         theirs = settings.model_copy(update={key: stored[key] for key in _SPLIT_SETTINGS})
         truth = read_truth(open_store(), run)
         seen.append(truth.trained)
@@ -149,6 +151,8 @@ def _logged(
     candidate: Candidate, same_data: bool, data: Dataset, settings: Settings
 ) -> tuple[Origin, Parent]:
     key, genome = f"models:/{candidate.model_id}", candidate.genome
+    if not candidate.weight_bytes:
+        raise InputError(f"{key} cannot be a start. {NO_WEIGHTS}")
     content = read_weights(open_store(), candidate.model_id)
     if same_data:
         if settings.augment != "auto":

@@ -4,19 +4,22 @@ from collections.abc import Sequence
 from typing import Any
 
 from chimera.reports.summary import Result
-from chimera.tracking.runs import job_run
-from chimera.workflows.result import Pool, eligible, publish, select
+from chimera.tracking.jobs import job_run
+from chimera.workflows.pool import Pool, eligible, select
+from chimera.workflows.result import Published, promote, register
 from chimera.workflows.stored import read_jobs
 
 
 def prune(name: str, runs: Sequence[str], options: dict[str, Any]) -> Result:
     stored = read_jobs(name, runs, options)
-    settings = stored.settings
+    settings, truth = stored.settings, stored.truth
     pool = Pool.read(stored.client, eligible(stored.candidates, settings.selection))
-    members, votes = select(pool, stored.truth, settings)
+    members, votes = select(pool, truth, settings)
     with job_run(stored.client, "prune", str(settings.name), settings.experiment) as run:
         used = settings.model_dump(
             include={"selection", "metric", "vote", "min_members", "max_mflops"}
         )
         run.log_settings(used | {"jobs": sorted({c.job_run for c in stored.candidates})})
-        return publish(run, settings, stored.truth, members, votes, pool.candidates)
+        version = register(run, settings, truth, members, votes, len(pool.candidates))
+        published = Published(run, version, members, votes, pool.candidates, truth, settings)
+        return published.result(*promote(run, version, settings.promote, truth.task.goal))

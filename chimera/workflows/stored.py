@@ -9,8 +9,9 @@ from chimera.config import Settings, load_settings
 from chimera.data.prepare import with_metric
 from chimera.errors import InputError
 from chimera.tracking.candidates import Candidate, read_candidates, registry_name
-from chimera.tracking.runs import Truth, read_settings, read_truth
+from chimera.tracking.jobs import read_job
 from chimera.tracking.store import Client, open_store
+from chimera.tracking.truth import Truth, read_truth
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def read_jobs(name: str, runs: Sequence[str], options: dict[str, Any]) -> Stored
                 f"Runs {runs[0]} and {run} differ in their data or its split, so their "
                 "candidates cannot be compared. Name only jobs that share both."
             )
-    earlier = read_settings(client, runs[-1]) | {"promote": None, "experiment": None}
+    earlier = read_job(client, runs[-1]).record.settings | {"promote": None, "experiment": None}
     settings = load_settings(earlier | options)
     truth = replace(truths[-1], task=with_metric(truths[-1].task, settings.metric))
     check_vote(truth.task, settings)

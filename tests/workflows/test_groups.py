@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from chimera.algorithms.selection import by_uncertainty, prune
-from chimera.tracking.runs import read_truth
+from chimera.tracking.truth import read_truth
 from tests.helpers import (
     FAST,
     NUMBERS,

@@ -10,7 +10,7 @@ import pytest
 from chimera.tracking import registry
 from chimera.tracking.candidates import read_candidates
 from chimera.tracking.models import read_predictions
-from chimera.tracking.runs import read_truth
+from chimera.tracking.truth import read_truth
 from tests.helpers import PAPER, bands, invoke, run_json
 
 

@@ -1,0 +1,39 @@
+"""What the driver needs of the place where jobs run."""
+
+import math
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from chimera.algorithms.jobs import Job
+from chimera.algorithms.pace import Pace
+from chimera.config import Settings
+from chimera.data.dataset import Dataset, Split
+from chimera.execution.worker import Outcome, Parent
+from chimera.runtime.genome import Genome
+from chimera.runtime.votes import Array
+
+
+@dataclass(frozen=True)
+class Order:
+    job: Job
+    parent: Parent | None = None
+    deadline: float = math.inf  # on the driver's monotonic clock
+
+
+class Executor(Protocol):
+    size: int  # how many jobs it runs at once
+
+    def load(self, data: Dataset, settings: Settings) -> None:
+        """Give every worker the data."""
+
+    def measure_pace(self) -> Pace: ...
+
+    def predict(self, genome: Genome, weights: bytes, split: Split, deadline: float) -> Array:
+        """For as many of the split's rows as the time allows."""
+
+    def run(self, orders: Iterator[Order]) -> Generator[Outcome, None, None]:
+        """Take an order whenever a worker is free, and yield outcomes as they finish.
+
+        Closing the generator cancels the jobs in flight.
+        """

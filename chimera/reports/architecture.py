@@ -1,0 +1,81 @@
+"""Two genomes as rows of blocks, side by side, with what changed between them."""
+
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from typing import Literal
+
+from chimera.runtime.genome import Conv, Genome, Layer, Pool
+from chimera.runtime.shapes import head_input, input_size, shapes
+
+
+@dataclass(frozen=True)
+class Block:
+    kind: str
+    text: str
+    output: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Pair:
+    before: Block | None
+    after: Block | None
+
+    @property
+    def change(self) -> Literal["added", "removed", "changed", "same"]:
+        if not self.before or not self.after:
+            return "added" if self.after else "removed"
+        return "same" if self.before.text == self.after.text else "changed"
+
+
+def _joined(*parts: str | int) -> str:
+    return ", ".join(str(part) for part in parts if part)
+
+
+def _conv(conv: Conv) -> str:
+    return _joined(
+        f"conv {conv.kernel}\xd7{conv.kernel}",
+        conv.channels,
+        f"stride {conv.stride}" * (conv.stride > 1),
+        f"pad {conv.padding}" * (conv.padding != conv.kernel // 2),
+        "norm" * conv.norm,
+        f"pool {conv.pool}" * (conv.pool > 1),
+    )
+
+
+def _layer(layer: Layer) -> str:
+    if isinstance(layer, Conv):
+        return _conv(layer)
+    if isinstance(layer, Pool):
+        return f"{layer.mode} pool {layer.kernel}\xd7{layer.kernel}, stride {layer.stride}"
+    return "residual: " + " \u2192 ".join(map(_conv, layer.body))
+
+
+def blocks(genome: Genome) -> dict[str, Block]:
+    """By ids that last from parent to child."""
+    stem, head, after = genome.stem, genome.head, shapes(genome)
+    tiles = f"{genome.tiles[1] ** 2} tiles" if genome.tiles else ""
+    size = "input {}\xd7{}".format(*input_size(genome))
+    found = {"/input": Block("input", _joined(size, tiles))}
+    if genome.augment:
+        found["/augment"] = Block("input", f"augment: {', '.join(genome.augment)}")
+    whitening = f"whiten {stem.kernel}\xd7{stem.kernel}, stride {stem.stride}" * bool(stem.kernel)
+    if text := _joined(whitening, "coordinates" * stem.coordinates):
+        found["/stem"] = Block("input", text, after[0])
+    for at, layer in enumerate(genome.layers):
+        text = _joined(_layer(layer), "frozen" * (at < genome.frozen))
+        found[layer.id] = Block(layer.type, text, after[at + 1])
+    grid = "{} pool to {}\xd7{}".format(head.pool, *head_input(genome)[1:])
+    dense = (f"dense {width}" for width in (*head.hidden, genome.outputs))
+    return found | {"/head": Block("head", _joined(grid, *dense))}
+
+
+def side_by_side(ancestor: Genome, member: Genome) -> list[Pair]:
+    before, after = blocks(ancestor), blocks(member)
+    old, new, pairs = list(before.values()), list(after.values()), list[Pair]()
+    for kind, a, b, c, d in SequenceMatcher(None, list(before), list(after), False).get_opcodes():
+        if kind == "equal":
+            pairs += map(Pair, old[a:b], new[c:d])
+        else:
+            pairs += [Pair(block, None) for block in old[a:b]]
+            pairs += [Pair(None, block) for block in new[c:d]]
+    return pairs

@@ -1,0 +1,204 @@
+"""A job's figures. Users' text is never read as a formula."""
+
+import io
+import warnings
+from collections import defaultdict
+from collections.abc import Callable
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from chimera.reports.story import Story
+from chimera.reports.tables import METRIC_NAMES
+
+_STYLE = {
+    "text.parse_math": False,
+    "svg.fonttype": "none",  # the browser's fonts cover every script
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "figure.constrained_layout.use": True,
+}
+_COLOURS = {
+    "rejected": "#b8bec6",
+    "archive": "#8db6dc",
+    "population": "#1f62a8",
+    "member": "#e07b00",
+}
+_MOST_LABELS, _MOST_CLASSES, _MOST_POINTS = 45, 25, 2000
+
+
+def _kinds(story: Story) -> dict[str, str]:
+    """Each candidate's key in the legend."""
+    roles = {key: candidate.role for key, candidate in story.candidates.items()}
+    return roles | {member.key: "member" for member in story.members}
+
+
+def _dots(axes: Axes, story: Story, places: dict[str, tuple[float, float]]) -> None:
+    kinds = _kinds(story)
+    for kind, colour in _COLOURS.items():
+        if points := [place for key, place in places.items() if kinds[key] == kind]:
+            style = {"marker": "*", "markersize": 11} if kind == "member" else {"marker": "o"}
+            axes.plot(*np.array(points).T, linestyle="", color=colour, label=kind, **style)
+
+
+def _score_axis(axes: Axes, metric: str, prefix: str = "") -> None:
+    axes.set_ylabel(f"{METRIC_NAMES[metric]}{prefix}")
+    if "accuracy" in metric:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def score_against_time(axes: Axes, story: Story) -> None:
+    name = f"val_{story.metric}"
+    found = {key: c.metrics for key, c in story.candidates.items() if name in c.metrics}
+    places = {key: (metrics["job_seconds"], metrics[name]) for key, metrics in found.items()}
+    times, values = np.array(sorted(places.values())).reshape(-1, 2).T
+    best = np.minimum if story.metric in ("mae", "loss") else np.maximum
+    axes.step(times, best.accumulate(values), "#555", where="post", lw=1, label="best so far")
+    _dots(axes, story, places)
+    if name in story.result.metrics:
+        axes.axhline(
+            story.result.metrics[name], c=_COLOURS["member"], ls="--", lw=1, label="result"
+        )
+    axes.set(xlabel="Seconds since the job began", xlim=0)
+    _score_axis(axes, story.metric, " on validation data")
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def family_tree(axes: Axes, story: Story) -> None:
+    """Generations run from left to right. A network is level with its first child."""
+    children = defaultdict[str | None, list[str]](list)
+    for key, candidate in story.candidates.items():
+        parent = candidate.trial.job.parent
+        children[parent if parent in story.candidates else None].append(key)
+    places: dict[str, tuple[float, float]] = {}
+    waiting, rows = [(key, 0) for key in reversed(children[None])], 0
+    while waiting:
+        key, generation = waiting.pop()
+        places[key], rows = (generation, rows), rows + (not children[key])
+        waiting += [(child, generation + 1) for child in reversed(children[key])]
+    for key, (x, y) in places.items():
+        candidate = story.candidates[key]
+        if parent_at := places.get(str(candidate.trial.job.parent)):
+            axes.plot([x - 1, x - 1, x], [parent_at[1], y, y], color="#c9ced4", linewidth=0.8)
+        if rows <= _MOST_LABELS:
+            job = candidate.trial.job
+            what = ", ".join(job.mutations[:2]) if x else job.key.rpartition("/")[2]
+            label = f"v{candidate.version} {what}"
+            axes.annotate(label, (x, y), (2, 5), textcoords="offset points", size=7, ha="center")
+    _dots(axes, story, places)
+    figure = axes.get_figure(root=True)
+    assert figure
+    figure.set_size_inches(11, min(1 + 0.27 * rows, 13))
+    axes.set(xlabel="Generation", yticks=[], ylim=(rows - 0.4, -1))
+    axes.set_xlim(-0.5, max(x for x, _ in places.values()) + 0.5)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.spines["left"].set_visible(False)
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def add_and_prune(axes: Axes, story: Story) -> None:
+    sizes = [stage.members for stage in story.stages]
+    axes.plot([s.val for s in story.stages], ".-", c=_COLOURS["population"], label="validation")
+    if story.stages[0].test is not None:
+        axes.plot([s.test for s in story.stages], ".-", c=_COLOURS["member"], label="test")
+    axes.axvline(sizes.index(max(sizes)), color="#999", linewidth=0.8, linestyle=":")
+    ticks = range(0, len(sizes), 1 + len(sizes) // 18)
+    axes.set_xticks(ticks, [str(sizes[at]) for at in ticks])
+    axes.set_xlabel("Members: added in order, then pruned from the worst")
+    _score_axis(axes, story.metric)
+    axes.legend()
+
+
+def range_tests(axes: Axes, story: Story) -> None:
+    for key, curves in story.curves.items():
+        if rates := curves["range_test_rate"][: len(curves["range_test_loss"])]:
+            candidate, losses = story.candidates[key], curves["range_test_loss"][: len(rates)]
+            [line] = axes.plot(np.log10(rates), losses, lw=1, label=f"v{candidate.version}")
+            bounds = np.log10(candidate.trial.lr_bounds or ())
+            axes.plot(bounds, np.interp(bounds, np.log10(rates), losses), "o", c=line.get_color())
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.set_major_formatter(lambda power, _: f"{10**power:.2g}")
+    axes.set(xlabel="Learning rate; the dots are the chosen bounds", ylabel="Smoothed loss")
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def learning_curves(axes: Axes, story: Story) -> None:
+    for key, curves in story.curves.items():
+        train, val = curves["epoch_train_loss"], curves["epoch_val_loss"]
+        label = f"v{story.candidates[key].version}"
+        [line] = axes.plot(range(1, len(train) + 1), train, ".-", lw=1, ms=3, label=label)
+        axes.plot(range(1, len(val) + 1), val, "--", lw=1, color=line.get_color())
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    dashed = any(curves["epoch_val_loss"] for curves in story.curves.values())
+    axes.set(xlabel="Epoch", ylabel="Training loss" + "; validation is dashed" * dashed)
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def confusion_matrix(axes: Axes, story: Story) -> None:
+    """Of many classes, it shows those with the most mistakes."""
+    names, said, truth = story.task.names, story.predictions.argmax(1), story.targets
+    mistakes = np.bincount(np.stack([truth, said])[:, said != truth].ravel(), minlength=len(names))
+    shown = np.sort(np.argsort(-mistakes, kind="stable")[:_MOST_CLASSES])
+    counts = (truth == shown[:, None]).astype(float) @ (said[:, None] == shown)
+    shares = counts / np.maximum(np.bincount(truth, minlength=len(names))[shown, None], 1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    for row, column in zip(*counts.nonzero(), strict=True):
+        colour, size = "white" if shares[row, column] > 0.5 else "black", 8 - len(shown) / 9
+        axes.text(
+            column, row, f"{counts[row, column]:.0f}", c=colour, size=size, ha="center", va="center"
+        )
+    labels = [names[at][:18] for at in shown]
+    slanted = sum(map(len, labels)) > 45
+    axes.set_xticks(
+        range(len(shown)), labels, rotation=45 * slanted, ha="right" if slanted else "center"
+    )
+    axes.set_yticks(range(len(shown)), labels)
+    axes.set(
+        xlabel="Predicted" + "; the most confused classes" * (len(shown) < len(names)),
+        ylabel="True",
+    )
+
+
+def residuals(axes: Axes, story: Story) -> None:
+    targets, errors = story.targets, story.predictions - story.targets
+    for at, name in enumerate(story.task.names[:10]):
+        axes.plot(
+            targets[:_MOST_POINTS, at], errors[:_MOST_POINTS, at], ".", alpha=0.6, label=name[:18]
+        )
+    axes.axhline(0, color="#555", linewidth=0.8)
+    if tolerance := story.task.tolerance:
+        axes.axhspan(-tolerance, tolerance, color="#e8f0e4", zorder=0, label="tolerance")
+    axes.set(xlabel="True value", ylabel="Predicted minus true")
+    if tolerance or story.task.names[1:]:
+        axes.legend()
+
+
+def draw(story: Story, kind: str) -> dict[str, bytes]:
+    """Each figure that the story has data for, by name, as a `png` or `svg` file."""
+
+    def any_curve(metric: str) -> bool:
+        return any(curves[metric] for curves in story.curves.values())
+
+    wanted: dict[Callable[[Axes, Story], None], bool] = {
+        score_against_time: True,
+        family_tree: len(story.candidates) > 1,
+        add_and_prune: len(story.stages) > 1,
+        range_tests: any_curve("range_test_loss"),
+        learning_curves: any_curve("epoch_train_loss"),
+        confusion_matrix: story.task.classifies,
+        residuals: not story.task.classifies,
+    }
+    files = {}
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        for plot in (plot for plot, has_data in wanted.items() if has_data):
+            figure, file = Figure((5.8, 3.6)), io.BytesIO()
+            plot(figure.add_subplot(), story)
+            figure.savefig(file, format=kind, dpi=110)
+            files[plot.__name__] = file.getvalue()
+    return files

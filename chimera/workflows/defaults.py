@@ -1,0 +1,54 @@
+"""The settings that depend on the data, and the line that tells users of them."""
+
+import logging
+import math
+import re
+import unicodedata
+from pathlib import Path
+from typing import Any
+
+from chimera.config import Settings
+from chimera.data.dataset import SPLITS, Dataset
+
+log = logging.getLogger(__name__)
+
+
+def model_name(settings: Settings) -> str:
+    stem = Path(settings.data).expanduser().resolve().name.partition(".")[0]
+    stem = unicodedata.normalize("NFC", stem)
+    name = re.sub(r"[^\w-]+", "-", stem).removesuffix("-candidates").strip("-")[:100] or "model"
+    return settings.name or name
+
+
+def fitted_to(settings: Settings, data: Dataset) -> Settings:
+    """Fill in the settings that depend on the data."""
+    limit = settings.time_limit
+    if limit == "auto":  # a minute for the digits, ten for CIFAR-10
+        pixels = len(data.rows["train"]) * min(math.prod(data.task.shape[1:]), 224**2)
+        limit = 30.0 * min(max(round(2 * (pixels / 80_000) ** 0.36), 1), 60)
+    resolved: dict[str, Any] = {
+        "name": model_name(settings),
+        "task": data.task.kind,
+        "metric": data.task.goal,
+    }
+    if data.task.scanner and settings.recipe == "paper":  # its protocol for this task
+        own = {"head": (4096, 4096), "huber_delta": 0.1 / data.task.scale[0], "min_members": 2}
+        resolved |= {key: own[key] for key in own.keys() - settings.model_fields_set}
+    return settings.model_copy(update=resolved | {"time_limit": limit})
+
+
+def announce(data: Dataset, settings: Settings) -> None:
+    limit = settings.limit_seconds
+    channels, height, width = data.task.shape
+    log.info(
+        "%s: %s training, %s validation and %s test images of %d x %d x %d; %s. Time limit: %s.",
+        settings.name,
+        *(f"{len(data.rows[split]):,}" for split in SPLITS),
+        *(height, width, channels),
+        f"{len(data.task.names)} classes" if data.task.classifies else "regression",
+        f"{limit:g} s" if limit else "none",
+    )
+    if data.task.balanced:
+        log.info("Every class weighs the same in training, and the metric is %s.", data.task.goal)
+    for note in data.notes:
+        log.warning(note)

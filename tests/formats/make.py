@@ -1,0 +1,44 @@
+"""Store what this release writes, as `format-N.tar.xz`. Released archives are never remade.
+
+Usage: python -m tests.formats.make N
+"""
+
+import json
+import os
+import sys
+import tarfile
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+import mlflow
+import numpy as np
+
+from tests.helpers import FAST, PAPER, bands, invoke, run_json, started, wait_for_candidates
+
+
+def anonymous(entry):
+    return entry.replace(uid=0, gid=0, uname="", gname="") if "pycache" not in entry.name else None
+
+
+def make(archive):
+    images, labels = bands(200)
+    np.savez("bands.npz", x=images, y=np.array(["top", "middle", "low"])[labels])
+    job = ("gaggle", "--data", "bands.npz", "--max-params", 3000)
+    run_json(*job, *FAST, "--name", "finished", "--figures", "--disk-budget", 0)
+    for name, options in (("unfinished", PAPER), ("timed", ["--time-limit", "25s"])):
+        with started(*job, *options, "--name", name, cwd=".") as process:
+            wait_for_candidates(process, 4)  # and then it is killed
+    assert invoke("export", "finished", "exported").exit_code == 0
+    table = mlflow.pyfunc.load_model("models:/finished@champion").predict(images[:10])
+    Path("expected.json").write_text(json.dumps(table.to_dict("list")))
+    with tarfile.open(archive, "x:xz") as file:
+        for name in ("bands.npz", "expected.json", "exported", "mlflow.db", "mlruns"):
+            file.add(name, filter=anonymous)
+
+
+if __name__ == "__main__":
+    target = Path(__file__).resolve().with_name(f"format-{sys.argv[1]}.tar.xz")
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{folder}/mlflow.db"
+        make(target)

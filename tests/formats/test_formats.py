@@ -1,0 +1,57 @@
+"""What earlier releases stored still opens. These tests and their archives must stay."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import mlflow
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from chimera.tracking.candidates import read_candidates
+from tests.helpers import FAST, invoke, run_json
+
+
+@pytest.fixture(params=[1])
+def stored(request, tmp_path, monkeypatch):
+    """A finished job, two killed ones and an export. Unpacked, the store has moved."""
+    with tarfile.open(Path(__file__).with_name(f"format-{request.param}.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    assert invoke("doctor", "--fix").exit_code == 0
+    return mlflow.MlflowClient()
+
+
+def test_models_predict_as_they_did(stored):
+    images = np.load("bands.npz")["x"][:10]
+    expected = pd.DataFrame(json.loads(Path("expected.json").read_text()))
+    np.save("ten.npy", images)
+    for model in ("models:/finished@champion", "exported"):
+        pd.testing.assert_frame_equal(
+            mlflow.pyfunc.load_model(model).predict(images), expected, atol=1e-4
+        )
+        assert invoke("predict", model, "ten.npy", "--output", "ten.csv").exit_code == 0
+        pd.testing.assert_frame_equal(pd.read_csv("ten.csv").iloc[:, 1:], expected, atol=1e-4)
+    found = mlflow.pytorch.load_model("exported")(torch.tensor(images[..., None]).float())
+    assert np.allclose(found.detach(), expected.iloc[:, 2:], atol=1e-4)
+
+
+def test_a_finished_job_can_be_built_on(stored):
+    assert run_json("prune", "finished")["metrics"] == pytest.approx(
+        run_json("resume", "finished")["metrics"]
+    )
+    assert run_json("best", "finished")["exhaustive"]
+    assert invoke("report", "finished").exit_code == 0
+    assert run_json("search", "--data", "bands.npz", "--from", "finished", *FAST)["champion"]
+
+
+@pytest.mark.parametrize("name", ["unfinished", "timed"])
+def test_a_killed_job_resumes(stored, name):
+    before = [candidate.model_id for candidate in read_candidates(stored, name)]
+    assert run_json("resume", name)["champion"]
+    after = read_candidates(stored, name)
+    assert [candidate.model_id for candidate in after[: len(before)]] == before
+    assert len({candidate.key for candidate in after}) == len(after) > len(before) >= 4

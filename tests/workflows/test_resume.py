@@ -1,0 +1,157 @@
+"""No search is lost: crashes, kills, signals and a full disk."""
+
+import json
+import resource
+import shutil
+import signal
+import sys
+
+import mlflow
+import numpy as np
+import pytest
+from mlflow import MlflowClient
+
+from chimera.execution.worker import Worker
+from chimera.tracking.candidates import read_candidates
+from chimera.tracking.jobs import training_jobs
+from experiments.stress import fingerprint
+from tests.helpers import (
+    FAST,
+    PAPER,
+    ROOT,
+    bands,
+    crash_after,
+    invoke,
+    run_json,
+    run_process,
+    started,
+    wait_for_candidates,
+)
+
+BOOST = ["boost", "--recipe", "paper", "--members", 3, "--max-epochs", 1, "--no-figures"]
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The keys of the jobs that reach a worker."""
+    keys, run = [], Worker.run
+    monkeypatch.setattr(Worker, "run", lambda w, job, *a: keys.append(job.key) or run(w, job, *a))
+    return keys
+
+
+@pytest.mark.parametrize("options", [PAPER, FAST])
+def test_crashes_between_any_writes_change_nothing(client, bands_file, trained, options):
+    job = ("gaggle", "--data", bands_file, *options, "--disk-budget", "100kB")
+    run_json(*job, "--name", "calm")
+    undisturbed = len(trained)
+    with crash_after(MlflowClient, "log_batch", 1):
+        invoke(*job)
+    for method, calls in (
+        ("create_run", 2),
+        ("log_model_artifacts", 2),
+        ("create_model_version", 2),
+        ("set_model_version_tag", 1),
+        ("finalize_logged_model", 3),
+        ("create_registered_model", 1),
+        ("create_model_version", 1),
+        ("set_registered_model_alias", 1),
+    ):
+        with crash_after(MlflowClient, method, calls):
+            invoke("resume", "bands")
+    assert run_json("resume", "bands")["champion"]
+    assert fingerprint(client, "bands") == fingerprint(client, "calm")
+    assert len(trained) == 2 * undisturbed + 3  # three were in flight
+
+
+def test_real_kills(tmp_path):
+    stress = ("-m", "experiments.stress", "--kills", 3, "--recipe", "paper")
+    kills = json.loads(run_process(sys.executable, *stress, cwd=ROOT))
+    assert kills == {"creation": 1, "upload": 1, "training": 1}
+
+
+def test_a_timed_job_keeps_its_time_and_repeats_nothing(client, bands_file, trained):
+    with crash_after(MlflowClient, "log_outputs", 5):
+        invoke("gaggle", "--data", bands_file, "--time-limit", "25s", "--no-figures")
+    [job], before = training_jobs(client, "bands"), read_candidates(client, "bands")
+    trained.clear()
+    run_json("resume", "bands")
+    [again], after = training_jobs(client, "bands"), read_candidates(client, "bands")
+    assert trained and not set(trained) & {candidate.key for candidate in before}
+    assert job.readings and job.readings.items() <= again.readings.items()
+    times = [candidate.metrics["job_seconds"] for candidate in after]
+    assert times == sorted(times) and len({c.key for c in after}) == len(after)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_registers_the_best_so_far(client, bands_file, tmp_path, number):
+    job = ("gaggle", "--data", bands_file, *PAPER, "--iterations", 4, "--batches", 1)
+    with started(*job, "--name", "my bands", "--json", cwd=tmp_path) as process:
+        wait_for_candidates(process, 3)
+        process.send_signal(signal.SIGSTOP)
+        refusal = invoke("resume", "my bands")
+        process.send_signal(number)
+        process.send_signal(signal.SIGCONT)
+        printed, said = process.communicate()
+    assert refusal.exit_code == 2 and "still running" in refusal.stderr
+    assert process.returncode == 128 + number and 'chimera resume "my bands"' in said
+    assert json.loads(printed)["champion"] and json.loads(printed)["candidates"] < 18
+    assert len(mlflow.pyfunc.load_model("models:/my bands@champion").predict(bands(2)[0])) == 2
+    result = run_json("resume", "my bands")
+    assert (result["candidates"], result["model_uri"]) == (18, "models:/my bands/2")
+    assert result["champion"] and client.get_run(result["run_id"]).info.status == "FINISHED"
+    assert run_json("resume", "my bands")["metrics"] == result["metrics"]
+
+
+def test_changed_data_is_refused_and_moved_data_is_found(client, bands_file, tmp_path, monkeypatch):
+    with crash_after(MlflowClient, "log_outputs", 2):
+        invoke(*BOOST, "--data", bands_file.name)
+    shutil.copy(bands_file, "moved.npz")
+    stored = dict(np.load(bands_file))
+    stored["x"][0, 0, 0] ^= 1
+    np.savez(bands_file, **stored)
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    for name, cause in (("bands", "have changed"), ("other", "no job named other")):
+        refusal = invoke("resume", name)
+        assert refusal.exit_code == 2 and cause in refusal.stderr
+    assert run_json("resume", "bands", "--data", "../moved.npz")["candidates"] == 3
+
+
+def test_repeats_resume_together(client, bands_file, trained):
+    with crash_after(MlflowClient, "log_outputs", 6):
+        invoke(*BOOST, "--data", bands_file, "--repeats", 3)
+    assert len(run_json("resume", "bands")["repeats"]["run_ids"]) == 3
+    assert len(trained) == 10 and all(job.finished for job in training_jobs(client))
+
+
+def test_a_start_stays_the_same_when_its_alias_moves(client, bands_file):
+    run_json(*BOOST, "--data", bands_file, "--name", "old")
+    job = ("search", "--data", bands_file, *PAPER, "--from", "old")
+    run_json(*job, "--name", "calm")
+    with crash_after(MlflowClient, "log_outputs", 1):
+        invoke(*job)
+    run_json(*BOOST, "--data", bands_file, "--name", "old", "--seed", 1, "--promote")
+    run_json("resume", "bands")
+    assert fingerprint(client, "bands") == fingerprint(client, "calm")
+
+
+def test_a_full_disk_leaves_a_job_that_resumes(client, bands_file):
+    job = ("baseline", "--model", "vgg11", "--recipe", "paper", "--max-epochs", 1, "--no-figures")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10**7, limits[1]))  # the weights take more
+    try:
+        failed = invoke(*job, "--data", bands_file)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert failed.exit_code == 1 and "The disk is full" in failed.stderr
+    assert "chimera resume bands" in failed.stderr
+    assert run_json("resume", "bands")["champion"]
+
+
+def test_failures_are_not_tried_again(client, bands_file, tmp_path, trained):
+    (tmp_path / "wild.toml").write_text("learning_rate = 1e30")
+    with crash_after(MlflowClient, "set_terminated", 2):
+        invoke(*BOOST, "--data", bands_file, "--config", "wild.toml")
+    assert "All 3 candidates failed" in invoke("resume", "bands").stderr
+    assert trained == ["member1", "member2", "member3"]
+    assert "has no result" in invoke("resume", "bands").stderr
