@@ -69,10 +69,8 @@ def workers(population: int, max_epochs: int) -> None:
                 pass
             whole, times = time.monotonic() - start, _timings(folder, f"w{count}")
             seconds.append((np.ptp(times), whole))
-            click.echo(
-                f"{count}: {len(times)} candidates in {np.ptp(times):.0f} s; the command {whole:.0f} s"
-            )
-    searching, whole = np.divide(*seconds)
+            click.echo(f"{count}: {len(times)} candidates, {np.ptp(times):.0f} s of {whole:.0f} s")
+    searching, whole = np.divide(seconds[0], seconds[1])
     click.echo(f"Two workers search {searching:.2f} times as fast; the command, {whole:.2f} times.")
 
 

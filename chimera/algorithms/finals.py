@@ -192,7 +192,7 @@ class Finals:
     def _schedule(
         self, genome: Genome, rounds: int, prefix: str
     ) -> tuple[list[list[str]], Settings]:
-        """The keys of each round's members, as many as the settings allow, and each one's bounds."""
+        """The keys of each round's members, as far as the settings allow, and each one's bounds."""
         settings = self.settings
         count = min(max(max(rounds, 1) * self.lanes, settings.min_members), settings.members)
         if limit := settings.max_mflops:

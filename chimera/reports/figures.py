@@ -104,8 +104,8 @@ def family_tree(axes: Axes, story: Story) -> None:
 def add_and_prune(axes: Axes, story: Story) -> None:
     sizes = [stage.members for stage in story.stages]
     axes.plot([s.val for s in story.stages], ".-", c=_COLOURS["population"], label="validation")
-    if story.stages[0].test is not None:
-        axes.plot([s.test for s in story.stages], ".-", c=_COLOURS["member"], label="test")
+    if tested := [s.test for s in story.stages if s.test is not None]:
+        axes.plot(tested, ".-", c=_COLOURS["member"], label="test")
     axes.axvline(sizes.index(max(sizes)), color="#999", linewidth=0.8, linestyle=":")
     ticks = range(0, len(sizes), 1 + len(sizes) // 18)
     axes.set_xticks(ticks, [str(sizes[at]) for at in ticks])

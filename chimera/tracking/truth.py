@@ -80,7 +80,9 @@ def log_truth(run: Run, truth: Truth) -> None:
 
 def log_input(run: Run, truth: Truth, data: str) -> None:
     """Fill the UI's column of data sets. Runs with one digest had the same rows and split."""
-    sizes = dict(zip(SPLITS, map(len, (truth.trained, truth.val, truth.test)), strict=True))
+    sizes: dict[str, int] = dict(
+        zip(SPLITS, map(len, (truth.trained, truth.val, truth.test)), strict=True)
+    )
     profile = {"num_rows": sum(sizes.values()), "shape": truth.task.shape, **sizes}
     name, source = Path(data).name[:200] or data, json.dumps({"uri": data})
     dataset = LoggedDataset(name, truth.digest, "local", source, profile=json.dumps(profile))
