@@ -9,19 +9,23 @@ from chimera.ct.geometry import Geometry
 from chimera.ct.projection import noise, project
 
 VOXEL, SIDE = 0.25, 64
-CELLS = (np.arange(SIDE) - (SIDE - 1) / 2) * VOXEL
 CUDA = pytest.param(
     "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 )
 
 
-def ellipsoid(centre, radii):
+def cells(voxel=VOXEL):
+    count = round(SIDE * VOXEL / voxel)
+    return (np.arange(count) - (count - 1) / 2) * voxel
+
+
+def ellipsoid(centre, radii, voxel=VOXEL):
     """Z x Y x X, with edge voxels filled in part."""
-    x, y, z = ((CELLS - c) / r for c, r in zip(centre, radii, strict=True))
+    x, y, z = ((cells(voxel) - c) / r for c, r in zip(centre, radii, strict=True))
     x, y, z = np.broadcast_arrays(x, y[:, None], z[:, None, None])
     level = np.sqrt(x**2 + y**2 + z**2)
     slope = np.sqrt(sum((a / r) ** 2 for a, r in zip((x, y, z), radii, strict=True))) / level
-    return torch.tensor((0.5 + (1 - level) / slope / VOXEL).clip(0, 1), dtype=torch.float)
+    return torch.tensor((0.5 + (1 - level) / slope / voxel).clip(0, 1), dtype=torch.float)
 
 
 def chords(centre, radii, geometry, offset):
@@ -53,10 +57,14 @@ def test_projections_match_the_analytic_line_integrals(seed, device):
         **{"columns": 80, "rows": 72, "views": 8, "size": 64, "start_angle": rng.uniform(0, 360)},
         direction=rng.choice(["clockwise", "anticlockwise"]),
     )
-    found = project(ellipsoid(centre, radii).to(device), VOXEL, geometry, offset).cpu().numpy()
-    wanted = chords(centre, radii, geometry, offset)
-    assert np.abs(found - wanted).sum() < 0.012 * wanted.sum()
-    assert np.abs(found - wanted)[wanted > 0.7 * wanted.max()].max() < 0.015 * wanted.max()
+    wanted, errors = chords(centre, radii, geometry, offset), []
+    for voxel in (VOXEL, VOXEL / 2):
+        found = project(ellipsoid(centre, radii, voxel).to(device), voxel, geometry, offset)
+        errors.append(np.abs(found.cpu().numpy() - wanted))
+    coarse, fine = errors
+    assert fine.sum() < 0.45 * coarse.sum()  # so the error is that of the voxels, and no bias
+    assert fine.sum() < 0.007 * wanted.sum()
+    assert fine[wanted > 0.7 * wanted.max()].max() < 0.01 * wanted.max()
 
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])
@@ -65,7 +73,7 @@ def test_fdk_recovers_the_slice_and_its_values(span, device):
     geometry = Geometry(pixel=0.4, columns=96, rows=72, size=SIDE, span=span, views=90)
     shape = ((1.5, -1, 0.5), (4, 2.5, 5))
     views = torch.tensor(chords(*shape, geometry, 0), dtype=torch.float, device=device)
-    [found] = backproject(ramp_filtered(views, geometry), geometry, (0, 0, CELLS[40]), SIDE).cpu()
+    [found] = backproject(ramp_filtered(views, geometry), geometry, (0, 0, cells()[40]), SIDE).cpu()
     wanted = ellipsoid(*shape)[40]
     assert np.corrcoef(found.flatten(), wanted.flatten())[0, 1] > 0.99
     assert found[wanted == 1].median() == pytest.approx(1, abs=0.02)
