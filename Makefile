@@ -1,15 +1,19 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export MLFLOW_DISABLE_TELEMETRY ?= true
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint
+.PHONY: run test test-slow lint
 
 run: .venv/installed
 	.venv/bin/chimera init
 	.venv/bin/mlflow run . -e gaggle
 
 test: .venv/installed-dev
-	.venv/bin/pytest -n 2
+	.venv/bin/pytest -n 2 -m "not slow"
+
+test-slow: .venv/installed-dev
+	.venv/bin/pytest -n 2 -m slow
 
 lint: .venv/installed-dev
 	.venv/bin/ruff check .
@@ -17,11 +21,14 @@ lint: .venv/installed-dev
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
-.venv/installed: pyproject.toml
-	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+.venv/bin/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | .venv/bin/pip
 	.venv/bin/pip install --editable .
 	touch $@
 
-.venv/installed-dev: .venv/installed
-	.venv/bin/pip install --editable '.[dev]'
-	touch $@
+# Compiling every module takes minutes, so Python compiles only those that are imported.
+.venv/installed-dev: pyproject.toml | .venv/bin/pip
+	.venv/bin/pip install --no-compile --editable '.[dev]'
+	touch .venv/installed $@

@@ -4,8 +4,7 @@ import itertools
 import json
 import os
 import random
-import subprocess
-import sys
+import signal
 import tempfile
 import time
 from collections import Counter
@@ -14,15 +13,18 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 from mlflow import MlflowClient
+from sklearn.datasets import load_digits
 
 from chimera.tracking.candidates import read_candidates
 from chimera.tracking.registry import member_versions, versions
+from experiments.forked import forked
 
-_COUNTS = "gaggle --population 2 --iterations 1 --max-epochs 2 --disk-budget 300kB"
+_COUNTS = "--data digits.npz --population 2 --iterations 1 --max-epochs 2 --disk-budget 100kB"
 JOBS = {
-    "paper": f"{_COUNTS} --recipe paper --batches 2 --max-params 100000".split(),
-    "fast": f"{_COUNTS} --time-limit none --members 2".split(),
+    "paper": f"gaggle {_COUNTS} --recipe paper --batches 2 --max-params 20000".split(),
+    "fast": f"gaggle {_COUNTS} --time-limit none --members 2".split(),
 }
 _KILLS_PER_JOB = 3
 
@@ -48,28 +50,19 @@ def fingerprint(client: MlflowClient, name: str) -> dict[str, Any]:
     }
 
 
-def _start(folder: Path, arguments: list[str]) -> subprocess.Popen[str]:
-    environment = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db"}
-    with (folder / "log").open("w") as log:
-        command = [sys.executable, "-m", "chimera", *arguments]
-        return subprocess.Popen(
-            command, cwd=folder, env=environment, stdout=log, stderr=log, text=True
-        )
-
-
 def _run(folder: Path, job: list[str], due: Callable[[], bool]) -> bool:
     """Resume the job, or start it if it has no run yet. Returns whether it was killed."""
+    environment = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db"}
     for arguments in (["resume", "digits"], job)[not (folder / "mlflow.db").exists() :]:
-        process = _start(folder, arguments)
-        while process.poll() is None:
-            if due():
-                process.kill()
-                return process.wait() < 0
-            time.sleep(0.002)
-        if not process.returncode:
-            return False
-        if "There is no job named" not in (said := (folder / "log").read_text()):
-            break
+        with forked(arguments, folder, environment) as command:
+            while (code := command.wait(0.005)) is None:
+                if due():
+                    command.process.kill()
+                    return command.wait() == -signal.SIGKILL
+            if not code:
+                return False
+            if "There is no job named" not in (said := command.said):
+                break
     raise click.ClickException(f"{arguments} failed:\n{said}")
 
 
@@ -84,7 +77,7 @@ def _moment(kind: str, folder: Path, seconds: float, rng: random.Random) -> Call
         "upload": ("mlruns/*/models/m-*", rng.randint(1, 4), 0),
         "training": ("mlruns/*/models/m-*", rng.randint(1, 12), rng.uniform(0, 0.6)),
         "closing": ("mlruns/*/*/artifacts/uncertain.json", 1, rng.uniform(0, 1)),
-        "any": ("log", 0, rng.uniform(0, seconds)),
+        "any": ("*", 0, rng.uniform(0, seconds)),
     }[kind]
     wanted, seen = count(pattern) + more, list[float]()
 
@@ -116,11 +109,12 @@ def _kinds(rng: random.Random) -> Iterator[list[str]]:
 )
 @click.option("--seed", default=0, show_default=True)
 def main(kills: int, recipes: tuple[str, ...], seed: int) -> None:
-    rng, made = random.Random(seed), Counter[str]()
+    rng, made, digits = random.Random(seed), Counter[str](), load_digits()
 
     def outcome(job: list[str], kinds: list[str], seconds: float) -> tuple[dict[str, Any], float]:
         with tempfile.TemporaryDirectory() as scratch:
             folder, start = Path(scratch), time.monotonic()
+            np.savez(folder / "digits.npz", x=digits.images[:300], y=digits.target[:300])
             for kind in kinds:
                 made[kind] += _run(folder, job, _moment(kind, folder, seconds, rng))
             _run(folder, job, lambda: False)

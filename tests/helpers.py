@@ -24,6 +24,7 @@ from chimera.runtime.genome import Conv, Genome, Head, Pool, Residual, Stem
 from chimera.runtime.task import Task
 from chimera.training.feed import Feed
 from chimera.training.sources import DownloadError, load_pretrained
+from experiments.forked import forked
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared" / "data"
@@ -32,7 +33,8 @@ NUMBERS = Task("regression", (1, 8, 8), ("0",), (0.0,), (1.0,))
 
 # Short jobs that the counts alone decide, so that they repeat exactly.
 _COUNTS = "--population 2 --iterations 1 --no-figures"
-PAPER = f"--recipe paper --batches 2 --max-epochs 2 {_COUNTS}".split()
+RANGE_TESTED = f"--recipe paper --batches 2 --max-epochs 2 {_COUNTS}".split()
+PAPER = [*RANGE_TESTED, "--config", str(ROOT / "tests/brief.toml")]
 FAST = f"--time-limit none --max-epochs 4 {_COUNTS}".split()
 
 
@@ -144,27 +146,15 @@ def run_process(*command, cwd, errors=False, **variables):
     return done.stderr if errors else done.stdout
 
 
-@contextmanager
 def started(*arguments, cwd, **variables):
     """A command in a process of its own, which does not outlive the test."""
-    command = [sys.executable, "-m", "chimera", *map(str, arguments)]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(
-        command, cwd=cwd, env=clean_environment() | variables, **pipes
-    ) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
+    store = {"MLFLOW_TRACKING_URI": f"sqlite:///{Path(cwd).absolute()}/mlflow.db"}
+    return forked(arguments, Path(cwd), os.environ | store | variables)
 
 
-def wait_for_candidates(process, count):
-    said = []
-    for line in process.stderr:
-        said.append(line)
-        if line.startswith(f"{count:3d} "):
-            return
-    pytest.fail("".join(said))
+def wait_for_candidates(command, count):
+    while f"\n{count:3d} " not in command.said:
+        assert command.wait(0.02) is None, command.said
 
 
 class Crash(BaseException):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.helpers import PAPER, bands, invoke, run_json
+from tests.helpers import RANGE_TESTED, bands, invoke, run_json
 from tests.servers import free_port, server
 
 NAMES = ["<script>document.title='x'</script>", "$\\frac$ & co", "\u732b"]
@@ -30,7 +30,9 @@ def page():
 def test_the_report_and_the_ui(client, tmp_path, page):
     images, labels = bands(200)
     np.savez("bands.npz", x=images, y=np.array(NAMES)[labels])
-    result = run_json("gaggle", "--data", "bands.npz", *PAPER, "--figures", "--min-members", 2)
+    result = run_json(
+        "gaggle", "--data", "bands.npz", *RANGE_TESTED, "--figures", "--min-members", 2
+    )
     (tmp_path / "bands.npz").unlink()
     assert invoke("report", "bands").exit_code == 0
 
@@ -51,9 +53,10 @@ def test_the_report_and_the_ui(client, tmp_path, page):
     ids, home = json.dumps([run.info.run_id for run in runs]), f"http://127.0.0.1:{port}/#"
     with server("chimera", "ui", cwd=tmp_path, port=port) as post:
         post("api/2.0/mlflow/experiments/search", max_results=1)
-        page.goto(f"{home}/experiments/{experiment}/runs")
+        page.goto(f"{home}/experiments/{experiment}/runs?workflowType=machine_learning")
         expect(page.get_by_role("link", name="gaggle bands")).to_be_visible()
         expect(page.get_by_text(re.compile(r"bands\.npz")).first).to_be_visible()
+        expect(page.get_by_text("Playground")).to_have_count(0)  # which the GenAI view has
         page.screenshot(path="runs.png")
         page.goto(
             f"{home}/compare-runs?runs={quote(ids)}&experiments={quote(json.dumps([experiment]))}"

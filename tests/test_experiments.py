@@ -41,6 +41,7 @@ def test_ratios_are_cushioned_and_floored(tmp_path):
     assert "| 9 | gaggle | 2 | 1.00 | 2.00 |" in table  # 0.2 counts as 0.5, and 0.02 / 0.01 is 2
 
 
+@pytest.mark.slow
 def test_the_benchmark_writes_its_table_and_plot_and_resumes(tmp_path):
     options = (
         "--task strip --method fixed --method fixed-ensemble --seed 0 --seconds 1 --resume --output"
@@ -61,6 +62,7 @@ def test_the_papers_jobs_have_valid_options(result, scale):
         load_settings(given(values | {"as_json": None}))
 
 
+@pytest.mark.slow
 def test_the_papers_table_comes_from_mlflow_and_resumes(client):
     (images, labels), (test_images, test_labels) = bands(), bands(60, seed=1)
     np.savez("b.npz", x_train=images, y_train=labels, x_test=test_images, y_test=test_labels)
@@ -79,6 +81,7 @@ def test_the_papers_table_comes_from_mlflow_and_resumes(client):
     assert [row[3] for row in table("curve")] == list("1234321") and len(training_jobs(client)) == 2
 
 
+@pytest.mark.slow
 def test_the_random_rival_draws_without_feedback(client, bands_file, tmp_path):
     options = ("random", "gaggle", "--data", bands_file, "--time-limit", "30s")
     run_process(

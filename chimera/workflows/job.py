@@ -119,7 +119,7 @@ class _Job:
             version = self._register(roster, ensemble, interim=False)
         published = Published.read(run, version, roster.candidates, self.truth, settings)
         result = published.result(*promote(run, version, settings.promote, self.truth.task.goal))
-        roster.settle()
+        roster.close()
         if settings.figures:
             log_figures(published, self.starts.data)
         if not database_file():  # a request that was sent twice leaves a spare run or model

@@ -80,6 +80,12 @@ class Roster:
     def assign(self, trials: Iterable[Trial], role: Role) -> None:
         self._roles |= {trial.job.key: role for trial in trials if not trial.failure}
 
+    def close(self) -> None:
+        """Settle for the last time. A job that had its result before a kill replays nothing."""
+        self.answer([trial.job for trial in self._finished.values()])
+        self._roles.clear()
+        self.settle()
+
     def settle(self, keep_starts: bool = False) -> None:
         """Store the roles, and keep the disk budget. A replay would only repeat both.
 

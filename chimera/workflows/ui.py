@@ -14,18 +14,10 @@ def serve_ui(port: int) -> NoReturn:
     if uri.startswith(("http:", "https:")):
         raise InputError(f"MLFLOW_TRACKING_URI names a server, which has its own UI at {uri}.")
     latest = open_store().search_experiments(max_results=1)
-    page = f"/#/experiments/{latest[0].experiment_id}/runs" if latest else "/"
-    print(f"Starting the MLflow UI at http://127.0.0.1:{port}{page}", flush=True)
+    page = f"experiments/{latest[0].experiment_id}/runs" if latest else ""
+    address = f"http://127.0.0.1:{port}/#/{page}?workflowType=machine_learning"
+    print(f"Starting the MLflow UI at {address}", flush=True)
     # One worker and no job runner: it starts four times as fast, with a fraction of the processes.
-    options = [
-        "--backend-store-uri",
-        uri,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
+    options = ["--backend-store-uri", uri, *f"--host 127.0.0.1 --port {port} --workers 1".split()]
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     os.execve(sys.executable, [sys.executable, "-m", "mlflow", "ui", *options], environment)

@@ -134,9 +134,12 @@ def test_simulation_reads_each_format_and_repeats_with_its_seed(tmp_path, monkey
     volumes = (save_nifti("a.nii.gz", voxels), "b.tif", save_dicom("c", voxels))
     options = ("--poses", 1, "--misalignments", 2, "--slices", 2, "--window", 16)
 
+    assert "Assumed geometry" in invoke("ct", "simulate", "c", *options, "--output", "any").stderr
+    options += ("--geometry", toml("scanner.toml", SCANNER))
+
     def files(output, seed):
         done = invoke("ct", "simulate", *volumes, *options, "--output", output, "--seed", seed)
-        assert done.exit_code == 0 and "Assumed geometry" in done.stderr
+        assert done.exit_code == 0 and "Assumed geometry" not in done.stderr
         return [path.read_bytes() for path in sorted(Path(output).rglob("*.tif"))]
 
     first = files("one", 0)

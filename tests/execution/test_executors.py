@@ -108,6 +108,7 @@ class Fatal(Sample):
         return eval, (f"exec({script!r})",)
 
 
+@pytest.mark.slow
 def test_a_lost_job_runs_once_more(tmp_path):
     once = replace(job("once"), sample=Fatal(SAMPLE.rows, tmp_path / "mark"))
     always = replace(job("always"), sample=Fatal(SAMPLE.rows, tmp_path))
@@ -118,6 +119,7 @@ def test_a_lost_job_runs_once_more(tmp_path):
     assert found["always"].trial.failure == LOST
 
 
+@pytest.mark.slow
 def test_a_search_outlives_one_of_two_nodes(client, bands_file, tmp_path):
     from ray.cluster_utils import Cluster
 
@@ -134,8 +136,7 @@ def test_a_search_outlives_one_of_two_nodes(client, bands_file, tmp_path):
         with started(*search, "--ray", cluster.address, cwd=tmp_path) as process:
             wait_for_candidates(process, 6)
             cluster.remove_node(second, allow_graceful=False)
-            said = process.communicate()[1]
-        assert process.returncode == 0 and "A worker was lost" in said, said
+            assert process.wait() == 0 and "A worker was lost" in process.said, process.said
     finally:
         cluster.shutdown()
     assert fingerprint(client, "bands") == fingerprint(client, "calm")

@@ -14,7 +14,7 @@ from pathlib import Path
 import mlflow
 import numpy as np
 
-from tests.helpers import FAST, PAPER, bands, invoke, run_json, started, wait_for_candidates
+from tests.helpers import FAST, RANGE_TESTED, bands, invoke, run_json, started, wait_for_candidates
 
 
 def anonymous(entry):
@@ -26,7 +26,7 @@ def make(archive):
     np.savez("bands.npz", x=images, y=np.array(["top", "middle", "low"])[labels])
     job = ("gaggle", "--data", "bands.npz", "--max-params", 3000)
     run_json(*job, *FAST, "--name", "finished", "--figures", "--disk-budget", 0)
-    for name, options in (("unfinished", PAPER), ("timed", ["--time-limit", "25s"])):
+    for name, options in (("unfinished", RANGE_TESTED), ("timed", ["--time-limit", "25s"])):
         with started(*job, *options, "--name", name, cwd=".") as process:
             wait_for_candidates(process, 4)  # and then it is killed
     assert invoke("export", "finished", "exported").exit_code == 0

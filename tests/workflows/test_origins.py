@@ -59,6 +59,7 @@ def test_a_fine_tuned_finalist_is_refitted_and_searches_go_on_from_before_that(c
     assert len(read_predictions(client, before.model_id)["val"]) == 21
 
 
+@pytest.mark.slow
 def test_by_default_scratch_and_resnet18_compete_but_offline_it_is_scratch(
     client, medical, tmp_path
 ):

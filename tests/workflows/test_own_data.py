@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from chimera.tracking.folders import load_model
-from chimera.tracking.runs import read_truth
+from chimera.tracking.truth import read_truth
 from tests.helpers import FAST, bands, candidate_tags, invoke, run_json, write, write_folders
 
 BRIEF = ("--time-limit", "none", "--max-epochs", 6)

@@ -1,10 +1,10 @@
 """No search is lost: crashes, kills, signals and a full disk."""
 
 import json
+import os
 import resource
 import shutil
 import signal
-import sys
 
 import mlflow
 import numpy as np
@@ -14,16 +14,15 @@ from mlflow import MlflowClient
 from chimera.execution.worker import Worker
 from chimera.tracking.candidates import read_candidates
 from chimera.tracking.jobs import training_jobs
+from experiments import stress
 from experiments.stress import fingerprint
 from tests.helpers import (
     FAST,
     PAPER,
-    ROOT,
     bands,
     crash_after,
     invoke,
     run_json,
-    run_process,
     started,
     wait_for_candidates,
 )
@@ -63,9 +62,9 @@ def test_crashes_between_any_writes_change_nothing(client, bands_file, trained, 
     assert len(trained) == 2 * undisturbed + 3  # three were in flight
 
 
-def test_real_kills(tmp_path):
-    stress = ("-m", "experiments.stress", "--kills", 3, "--recipe", "paper")
-    kills = json.loads(run_process(sys.executable, *stress, cwd=ROOT))
+def test_real_kills(capsys):
+    stress.main(["--kills", "3", "--recipe", "paper"], standalone_mode=False)
+    kills = json.loads(capsys.readouterr().out)
     assert kills == {"creation": 1, "upload": 1, "training": 1}
 
 
@@ -84,20 +83,20 @@ def test_a_timed_job_keeps_its_time_and_repeats_nothing(client, bands_file, trai
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_registers_the_best_so_far(client, bands_file, tmp_path, number):
-    job = ("gaggle", "--data", bands_file, *PAPER, "--iterations", 4, "--batches", 1)
-    with started(*job, "--name", "my bands", "--json", cwd=tmp_path) as process:
-        wait_for_candidates(process, 3)
-        process.send_signal(signal.SIGSTOP)
+    job = ("gaggle", "--data", bands_file, *PAPER, "--iterations", 2, "--batches", 1)
+    with started(*job, "--name", "my bands", "--json", cwd=tmp_path) as command:
+        wait_for_candidates(command, 3)
+        os.kill(command.process.pid, signal.SIGSTOP)
         refusal = invoke("resume", "my bands")
-        process.send_signal(number)
-        process.send_signal(signal.SIGCONT)
-        printed, said = process.communicate()
+        os.kill(command.process.pid, number)
+        os.kill(command.process.pid, signal.SIGCONT)
+        code, printed, said = command.wait(), command.printed, command.said
     assert refusal.exit_code == 2 and "still running" in refusal.stderr
-    assert process.returncode == 128 + number and 'chimera resume "my bands"' in said
-    assert json.loads(printed)["champion"] and json.loads(printed)["candidates"] < 18
+    assert code == 128 + number and 'chimera resume "my bands"' in said
+    assert json.loads(printed)["champion"] and json.loads(printed)["candidates"] < 10
     assert len(mlflow.pyfunc.load_model("models:/my bands@champion").predict(bands(2)[0])) == 2
     result = run_json("resume", "my bands")
-    assert (result["candidates"], result["model_uri"]) == (18, "models:/my bands/2")
+    assert (result["candidates"], result["model_uri"]) == (10, "models:/my bands/2")
     assert result["champion"] and client.get_run(result["run_id"]).info.status == "FINISHED"
     assert run_json("resume", "my bands")["metrics"] == result["metrics"]
 
@@ -124,6 +123,7 @@ def test_repeats_resume_together(client, bands_file, trained):
     assert len(trained) == 10 and all(job.finished for job in training_jobs(client))
 
 
+@pytest.mark.slow
 def test_a_start_stays_the_same_when_its_alias_moves(client, bands_file):
     run_json(*BOOST, "--data", bands_file, "--name", "old")
     job = ("search", "--data", bands_file, *PAPER, "--from", "old")
@@ -135,6 +135,7 @@ def test_a_start_stays_the_same_when_its_alias_moves(client, bands_file):
     assert fingerprint(client, "bands") == fingerprint(client, "calm")
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_a_job_that_resumes(client, bands_file):
     job = ("baseline", "--model", "vgg11", "--recipe", "paper", "--max-epochs", 1, "--no-figures")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)

@@ -101,13 +101,12 @@ def test_doctor_on_a_broken_database(tmp_path, monkeypatch):
 def test_two_jobs_create_and_share_one_store(bands_file, tmp_path):
     job = ("gaggle", "--data", bands_file, *PAPER)
     with started(*job, cwd=tmp_path) as first, started(*job, cwd=tmp_path) as second:
-        for process in (first, second):
-            said = process.communicate()[1]
-            assert process.returncode == 0, said
+        assert first.wait() == second.wait() == 0, first.said + second.said
     found = read_candidates(MlflowClient(f"sqlite:///{tmp_path}/mlflow.db"), "bands")
     assert len({(c.job_run, c.key) for c in found}) == len(found) == 24
 
 
+@pytest.mark.slow
 def test_a_search_outlives_a_restart_of_its_server(client, bands_file, tmp_path, empty_database):
     job = ("gaggle", "--data", bands_file, *PAPER)
     run_json(*job, "--name", "calm")
@@ -122,6 +121,5 @@ def test_a_search_outlives_a_restart_of_its_server(client, bands_file, tmp_path,
             wait_for_candidates(process, 4)
             first.close()
             with server(*command, cwd=home, port=port):
-                said = process.communicate()[1]
-                assert process.returncode == 0, said
+                assert process.wait() == 0, process.said
                 assert fingerprint(MlflowClient(uri), "bands") == fingerprint(client, "calm")

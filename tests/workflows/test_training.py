@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from chimera.training.feed import Feed
-from tests.helpers import FAST, PAPER, bands, brightness, invoke, run_json
+from tests.helpers import FAST, PAPER, RANGE_TESTED, bands, brightness, invoke, run_json
 
 
 def versions(client, name):
@@ -21,7 +21,7 @@ def runs(client, name, kind):
 
 
 def test_every_candidate_is_a_loadable_model_with_its_record(client, bands_file):
-    result = run_json("gaggle", "--data", bands_file, *PAPER)
+    result = run_json("gaggle", "--data", bands_file, *RANGE_TESTED)
     assert (result["model_uri"], result["candidates"]) == ("models:/bands/1", 12)
     found = versions(client, "bands")
     assert {v.tags["role"] for v in found} == {"population", "rejected"}
