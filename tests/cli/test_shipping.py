@@ -13,7 +13,16 @@ import pytest
 import torch
 from PIL import Image
 
-from tests.helpers import FAST, bands, invoke, run_json, run_process, save_image, write_folders
+from tests.helpers import (
+    FAST,
+    ROOT,
+    bands,
+    invoke,
+    run_json,
+    run_process,
+    save_image,
+    write_folders,
+)
 from tests.servers import server
 
 NAMES = np.array(["<b>x", "=SUM(A1)", "o'clock"])
@@ -53,6 +62,7 @@ def test_the_cli_pyfunc_http_onnx_and_torch_give_the_same_probabilities(client, 
     for out in ("shipped", "model.onnx"):
         assert invoke("export", "photos", out).exit_code == 0
         assert "exists" in invoke("export", "photos", out).stderr
+    assert str(ROOT).encode() not in (tmp_path / "shipped/data/model.pt2").read_bytes()
     planes = new.transpose(0, 3, 1, 2).astype(np.float32)
     [found["onnx"]] = onnxruntime.InferenceSession("model.onnx").run(None, {"images": planes})
     module = mlflow.pytorch.load_model("shipped")

@@ -18,7 +18,8 @@ from tests.helpers import FAST, RANGE_TESTED, bands, invoke, run_json, started, 
 
 
 def anonymous(entry):
-    return entry.replace(uid=0, gid=0, uname="", gname="") if "pycache" not in entry.name else None
+    entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
+    return None if "pycache" in entry.name else entry
 
 
 def make(archive):
