@@ -319,6 +319,9 @@ def validated(model: type[Model], given: dict[str, Any], page: str) -> Model:
         reason, name = problem["msg"].removeprefix("Value error, "), (*problem["loc"], None)[0]
         if name is None:
             raise InputError(f"The settings conflict: {reason}.") from error
+        typed = given.get(str(name))
+        if problem["type"] == "literal_error" and isinstance(typed, str) and typed != typed.lower():
+            return validated(model, given | {str(name): typed.lower()}, page)
         if problem["type"] == "extra_forbidden":
             raise InputError(f"There is no setting {name!r}. {page} lists them all.") from error
         raise InputError(f"Bad value {problem['input']!r} for {name}: {reason}.") from error

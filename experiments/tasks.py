@@ -1,9 +1,12 @@
 """The benchmark's tasks, and the files that they need."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
+import cv2
 import numpy as np
 
 from experiments.generated import GENERATED, generate
@@ -27,17 +30,29 @@ TASKS = {
     "cifar10-few": BenchmarkTask("cifar10", 600, "photo", 128),
     "fashion-mnist": BenchmarkTask("fashion-mnist", 180, "photo"),
     "breastmnist": BenchmarkTask("breastmnist", 180, "photo", 96, 32),
+    "breastmnist-300": BenchmarkTask("breastmnist", 600, "photo", 224, 32),
 } | {name: BenchmarkTask(name, 180, "unknown") for name in GENERATED}
 
 
 def data_for(task: str, copies: dict[str, str], folder: Path) -> str:
     """What `--data` is for a task. A file that it needs is written to `folder`, once."""
     data, path = copies.get(TASKS[task].data, task), folder / f"{task}.npz"
-    if task not in (*GENERATED, "cifar10-few"):
+    writers: dict[str, Callable[[], None]] = {
+        "cifar10-few": partial(write_subset, data, path, *_FEW),
+        "breastmnist-300": partial(_write_enlarged, data, path, 300),
+    } | {name: partial(generate, name, path) for name in GENERATED}
+    if task not in writers:
         return data
     if not path.exists():
-        generate(task, path) if task in GENERATED else write_subset(data, path, *_FEW)
+        writers[task]()
     return str(path)
+
+
+def _write_enlarged(data: str, path: Path, side: int) -> None:
+    arrays = dict(np.load(data))
+    for key in (key for key in arrays if key.endswith("images")):
+        arrays[key] = np.stack([cv2.resize(image, (side, side)) for image in arrays[key]])
+    np.savez(path, **arrays)
 
 
 def write_subset(data: str, path: Path, per_class: int, tested: int) -> None:

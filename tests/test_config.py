@@ -87,3 +87,9 @@ def test_every_setting_is_documented():
         )
     )
     assert {field.alias or name for name, field in Settings.model_fields.items()} <= documented
+
+
+def test_choices_ignore_letter_case():
+    assert load_settings({"recipe": "Paper", "vote": "MEAN"}) == load_settings(
+        {"recipe": "paper", "vote": "mean"}
+    )
