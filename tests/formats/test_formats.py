@@ -35,7 +35,7 @@ def test_models_predict_as_they_did(stored):
         )
         assert invoke("predict", model, "ten.npy", "--output", "ten.csv").exit_code == 0
         pd.testing.assert_frame_equal(pd.read_csv("ten.csv").iloc[:, 1:], expected, atol=1e-4)
-    found = mlflow.pytorch.load_model("exported")(torch.tensor(images[..., None]).float())
+    found = mlflow.pytorch.load_model("exported")(torch.tensor(images[:, None]).float())
     assert np.allclose(found.detach(), expected.iloc[:, 2:], atol=1e-4)
 
 
