@@ -53,14 +53,15 @@ def table(rows: pd.DataFrame, generated: list[str]) -> str:
         auc = "" if runs.auc.isna().any() else f"{runs.auc.mean():.3f}"
         cells = (task, f"{seconds:g}", method, seeds, f"{errors.mean():.2f}", spread, ratio, auc)
         lines.append(f"| {' | '.join(cells)} |")
-    lines += [
-        "",
-        f"Generated tasks, with {CUSHION} added to both errors and no ratio counted below {FLOOR}:",
-        "",
-        "| Seconds | Method | Tasks | Geometric mean | Worst task |",
-        "| --- | --- | --- | --- | --- |",
-    ]
     rivals = rows[rows.task.isin(generated) & (rows.method != "fixed") & rows.fixed.notna()]
+    if len(rivals):
+        lines += [
+            "",
+            f"Generated tasks, with {CUSHION} added to both errors and no ratio below {FLOOR}:",
+            "",
+            "| Seconds | Method | Tasks | Geometric mean | Worst task |",
+            "| --- | --- | --- | --- | --- |",
+        ]
     for (seconds, method), runs in rivals.groupby(["seconds", "method"]):
         logs = np.log(runs.cushioned).groupby(runs.task).mean()
         mean, worst = np.exp(logs.mean()), np.exp(logs.max())
