@@ -106,7 +106,9 @@ class Finals:
         pace, rows = self.clock(jobs[0].key), len(self.sample.rows)
 
         def budgeted(job: Job) -> Job:
-            seconds = self._share(job.genome, pace, to_come)
+            # Its refit scores every test row, and twice if a flip is adopted by then.
+            scored = replace(job.genome, augment=("hflip",)) if before_refit else job.genome
+            seconds = self._share(scored, pace, to_come)
             part = _BEFORE_REFIT if before_refit else 1
             budget = pace.budget(job.genome, part * seconds, rows, self.settings, fill=True)
             if before_refit and pace.scoring_seconds(job.genome, self.scored_rows) > 0.02 * seconds:

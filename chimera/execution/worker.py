@@ -27,7 +27,8 @@ from chimera.training.record import Record
 
 # Scoring may run past the deadline by this much, or this share of the limit, before it skips rows.
 _GRACE_SECONDS, _GRACE_SHARE = 4.0, 0.03
-_CAUTION = 1.25  # the time to score is estimated from a few rows
+_CAUTION = 1.1  # the time to score is estimated from a few rows
+_MOST_SCORING = 0.8  # of the time left
 _WARMING_SHARE = 0.03  # of the time left
 _NEW_FEATURES = {"truncate", "delete", "head"}  # after these, the output layer is fitted anew
 _PROBE_AFTER = 0.1  # the share of its budget that a new network trains before it is probed
@@ -104,11 +105,12 @@ class Worker:
         feed.pixels.warm(torch.cat([val, feed.sampled(sample)]), job.genome, soon)
         stop = deadline
         if math.isfinite(deadline) and not (most and self._has_time_to_spare(job, deadline)):
-            # Leave time for the step in flight, and for scoring up to half of what is left.
+            # Leave time for the step in flight, and for scoring. Scoring that cannot end gets half.
             per_row, left = infer.seconds_per_row(network, feed), deadline - time.monotonic()
             views = 2 if {"hflip", "vflip"} & set(job.adopt) and not job.genome.mirror_axes else 1
             step = 3 * per_row * (job.budget.batch if job.budget else settings.batch_size or 64)
-            stop -= step + min(_CAUTION * views * per_row * (len(val) + len(test)), left / 2)
+            scoring = _CAUTION * views * per_row * (len(val) + len(test))
+            stop -= step + (scoring if scoring < _MOST_SCORING * left else left / 2)
         start = time.monotonic()
         if job.budget and not job.budget.steps and parent and parent.lr_bounds:
             record = Record(parent.lr_bounds)  # the job only scores its parent on more rows
