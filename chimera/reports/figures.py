@@ -89,7 +89,7 @@ def family_tree(axes: Axes, story: Story) -> None:
             job = candidate.trial.job
             what = ", ".join(job.mutations[:2]) if x else job.key.rpartition("/")[2]
             label = f"v{candidate.version} {what}"
-            axes.annotate(label, (x, y), (2, 5), textcoords="offset points", size=7, ha="center")
+            axes.annotate(label, (x, y), (2, 7), textcoords="offset points", size=7, ha="center")
     _dots(axes, story, places)
     figure = axes.get_figure(root=True)
     assert figure
