@@ -166,9 +166,7 @@ class Finals:
                 genome = thawed(parent.job.genome)
                 allowance = self.allowance(genome, pace, len(schedule) - done)
                 # The search sized it already, so it shrinks only if it is far too slow.
-                genome = sized_to(
-                    genome, replace(allowance, seconds=1.5 * allowance.seconds), bounds
-                )
+                genome = sized_to(genome, allowance, bounds, share=2 / 3)
                 jobs.append(self._child(name, parent, genome, tuple(PAYS_AFTER)))
             own = replace(self, reserve=(pace.left or 0) - allowance.seconds)
             yield (trials := own.train(jobs, 1, refits))

@@ -110,11 +110,11 @@ class Allowance:
         return self.pace.images(genome, max(self.seconds - scoring, 0))
 
 
-def sized_to(genome: Genome, allowance: Allowance, settings: Settings) -> Genome:
-    """The highest resolution, up to its own, at which it can train for long enough."""
+def sized_to(genome: Genome, allowance: Allowance, settings: Settings, share: float = 1) -> Genome:
+    """The highest resolution, up to its own, at which it gets this share of enough training."""
     for resized in (options := list(_smaller(genome)) or [genome]):
         wanted = wanted_images(allowance.rows) / (1 if side(resized) > _GOOD_SIDE else 4)
-        wanted = min(wanted, settings.max_epochs * allowance.rows)
+        wanted = share * min(wanted, settings.max_epochs * allowance.rows)
         if allowance.images(resized) >= wanted and within_bounds(resized, settings):
             return resized
     return options[-1]

@@ -105,12 +105,14 @@ class Worker:
         feed.pixels.warm(torch.cat([val, feed.sampled(sample)]), job.genome, soon)
         stop = deadline
         if math.isfinite(deadline) and not (most and self._has_time_to_spare(job, deadline)):
-            # Leave time for the step in flight, and for scoring. Scoring that cannot end gets half.
+            # Leave time for the step in flight, and for scoring. If that cannot end, a network
+            # that has yet to train keeps half.
             per_row, left = infer.seconds_per_row(network, feed), deadline - time.monotonic()
             views = 2 if {"hflip", "vflip"} & set(job.adopt) and not job.genome.mirror_axes else 1
             step = 3 * per_row * (job.budget.batch if job.budget else settings.batch_size or 64)
             scoring = _CAUTION * views * per_row * (len(val) + len(test))
-            stop -= step + (scoring if scoring < _MOST_SCORING * left else left / 2)
+            share = _MOST_SCORING if job.refit or scoring < left else 1 / 2
+            stop -= step + min(scoring, share * left)
         start = time.monotonic()
         if job.budget and not job.budget.steps and parent and parent.lr_bounds:
             record = Record(parent.lr_bounds)  # the job only scores its parent on more rows
