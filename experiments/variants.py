@@ -40,10 +40,17 @@ def _random_search(
     yield Colony(tuple(best_first(trials)))
 
 
+def _orphaned(job: Any, parent: Any, deadline: float) -> Any:
+    """A job of no steps only scores its parent, so it keeps that."""
+    from chimera.execution.executor import Order
+
+    return Order(job, None if job.budget.steps else parent, deadline)
+
+
 VARIANTS: dict[str, tuple[str, Any]] = {
     "random": ("chimera.algorithms.fast.explore", _random_search),
     "no-probe": ("chimera.training.infer.tolerated", lambda *_: ()),
-    "no-inheritance": ("chimera.workflows.evaluator.Evaluator._parent", lambda *_: None),
+    "no-inheritance": ("chimera.workflows.evaluator.Order", _orphaned),
     "no-growth": ("chimera.algorithms.finals.grow", lambda genome, *_: genome),
 }
 
