@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
@@ -49,14 +49,14 @@ def _run(arguments: list[str], folder: Path, environment: dict[str, str], scratc
 
 
 @contextmanager
-def forked(
-    arguments: Sequence[object], folder: Path, environment: Mapping[str, str]
-) -> Iterator[Command]:
-    """On leaving, the process gets SIGKILL if it is still running."""
+def forked(arguments: Sequence[object], folder: Path, **variables: str) -> Iterator[Command]:
+    """It uses the folder's own store. On leaving, it gets SIGKILL if it is still running."""
+    folder = folder.absolute()
+    environment = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db"} | variables
     with tempfile.TemporaryDirectory() as scratch:
         for stream in "12":
             Path(scratch, stream).touch()
-        given = (list(map(str, arguments)), folder.absolute(), dict(environment), scratch)
+        given = (list(map(str, arguments)), folder, environment, scratch)
         (process := _CONTEXT.Process(target=_run, args=given)).start()
         try:
             yield Command(process, Path(scratch))

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import random
 import signal
 import tempfile
@@ -52,9 +51,8 @@ def fingerprint(client: MlflowClient, name: str) -> dict[str, Any]:
 
 def _run(folder: Path, job: list[str], due: Callable[[], bool]) -> bool:
     """Resume the job, or start it if it has no run yet. Returns whether it was killed."""
-    environment = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db"}
     for arguments in (["resume", "digits"], job)[not (folder / "mlflow.db").exists() :]:
-        with forked(arguments, folder, environment) as command:
+        with forked(arguments, folder) as command:
             while (code := command.wait(0.005)) is None:
                 if due():
                     command.process.kill()

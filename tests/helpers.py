@@ -148,8 +148,7 @@ def run_process(*command, cwd, errors=False, **variables):
 
 def started(*arguments, cwd, **variables):
     """A command in a process of its own, which does not outlive the test."""
-    store = {"MLFLOW_TRACKING_URI": f"sqlite:///{Path(cwd).absolute()}/mlflow.db"}
-    return forked(arguments, Path(cwd), os.environ | store | variables)
+    return forked(arguments, Path(cwd), **variables)
 
 
 def wait_for_candidates(command, count):

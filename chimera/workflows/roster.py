@@ -82,7 +82,8 @@ class Roster:
 
     def close(self) -> None:
         """Settle for the last time. A job that had its result before a kill replays nothing."""
-        self.answer([trial.job for trial in self._finished.values()])
+        self.trials = self._finished | self.trials
+        self._unasked.clear()
         self._roles.clear()
         self.settle()
 

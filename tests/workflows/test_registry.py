@@ -96,9 +96,9 @@ def test_reads_stay_complete_past_mlflows_page_sizes(client, bands_file):
     """MLflow's pages hold 100 logged models, 1,000 runs, and here 500 versions."""
     boost(bands_file, 1)
     [real] = registry.versions(client, "bands-candidates")
-    for _ in range(510):
+    for _ in range(1050):
         client.create_model_version(
             real.name, real.source, real.run_id, {k: real.tags[k] for k in real.tags}
         )
-    assert registry.PAGE_SIZE < 511
-    assert [c.version for c in read_candidates(client, "bands")] == list(np.arange(1, 512))
+    assert registry.PAGE_SIZE < 1051
+    assert [c.version for c in read_candidates(client, "bands")] == list(np.arange(1, 1052))
