@@ -17,6 +17,7 @@ from chimera.errors import InputError
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
 from chimera.tracking.runs import Run
+from chimera.tracking.store import STORE_ERRORS
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,11 @@ def log_input(run: Run, truth: Truth, data: str) -> None:
     name, source = Path(data).name[:200] or data, json.dumps({"uri": data})
     dataset = LoggedDataset(name, truth.digest, "local", source, profile=json.dumps(profile))
     context = InputTag("mlflow.data.context", "training")
-    run.client.log_inputs(run.run_id, [DatasetInput(dataset, [context])])
+    inputs = [DatasetInput(dataset, [context])]
+    try:
+        run.client.log_inputs(run.run_id, inputs)
+    except STORE_ERRORS:  # MLflow looks and then inserts, and another job may insert in between
+        run.client.log_inputs(run.run_id, inputs)
 
 
 def read_truth(client: MlflowClient, run_id: str) -> Truth:
