@@ -5,6 +5,7 @@ import itertools
 import logging
 import math
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -22,6 +23,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 _THREADS = min(os.cpu_count() or 1, 16)
 _SAMPLED = 64
+# Threads that share the interpreter's lock halve the speed on items that take less than this.
+_QUICK_SECONDS, _TIMED = 4e-4, 5
 # Unless a size is given, images shrink until all fit in so many bytes, but not below _SMALL pixels.
 _DEFAULT_BYTES, _SMALL, _LARGE = 4 * 2**30, 256**2, 2048**2
 
@@ -66,6 +69,12 @@ def each(work: Callable[[Any], T], contents: Iterable[Any], values: int) -> Iter
             return " ".join(str(error).split())
 
     remaining, step = iter(contents), min(max(2**20 // values, 1), 256)
+    for content in itertools.islice(remaining, _TIMED):
+        start, result = time.monotonic(), attempt(content)
+        quick = time.monotonic() - start < _QUICK_SECONDS
+        yield result
+        if quick and not isinstance(result, str):
+            yield from map(attempt, remaining)
     chunks = iter(lambda: list(itertools.islice(remaining, step)), [])
     with ThreadPoolExecutor(_THREADS) as pool:
         while wave := list(itertools.islice(chunks, 2 * _THREADS)):
