@@ -69,6 +69,10 @@ RECIPES: dict[str, dict[str, Any]] = {
 }
 
 
+def lowered(choice: Any) -> Any:
+    return choice.lower() if isinstance(choice, str) else choice
+
+
 class Settings(BaseModel):
     """docs/commands.md describes each of these."""
 
@@ -163,7 +167,12 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _apply_recipe(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return RECIPES.get(str(given.get("recipe", "fast")), RECIPES["fast"]) | given
+        return RECIPES.get(lowered(str(given.get("recipe"))), RECIPES["fast"]) | given
+
+    _ignore_case = field_validator(
+        *("task", "recipe", "onlookers", "schedule", "strategy", "vote", "selection", "select_on"),
+        mode="before",
+    )(lowered)
 
     @field_validator(
         *("exhaustion_limit", "mutation_steps", "target_loss", "max_mflops", "ray", "disk_budget"),
@@ -319,9 +328,6 @@ def validated(model: type[Model], given: dict[str, Any], page: str) -> Model:
         reason, name = problem["msg"].removeprefix("Value error, "), (*problem["loc"], None)[0]
         if name is None:
             raise InputError(f"The settings conflict: {reason}.") from error
-        typed = given.get(str(name))
-        if problem["type"] == "literal_error" and isinstance(typed, str) and typed != typed.lower():
-            return validated(model, given | {str(name): typed.lower()}, page)
         if problem["type"] == "extra_forbidden":
             raise InputError(f"There is no setting {name!r}. {page} lists them all.") from error
         raise InputError(f"Bad value {problem['input']!r} for {name}: {reason}.") from error

@@ -3,9 +3,17 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    field_validator,
+    model_validator,
+)
 
-from chimera.config import Seed, read_toml, validated
+from chimera.config import Seed, lowered, read_toml, validated
 
 Count = Annotated[int, Field(ge=1, le=2048)]
 _STRICT = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -37,6 +45,8 @@ class Geometry(BaseModel):
     photons: Annotated[float, Field(ge=0)] = 10_000  # on a pixel with no animal; 0 for no noise
     voxel: PositiveFloat | None = None
     size: Annotated[int, Field(ge=16, le=1024)] = 256
+
+    _ignore_case = field_validator("direction", mode="before")(lowered)
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
