@@ -21,6 +21,7 @@ from chimera.ct.projection import project
 from chimera.ct.scans import read_scan
 from chimera.ct.simulation import misaligned_volumes
 from chimera.runtime.images import Array
+from chimera.workflows.ct import estimate
 
 GEOMETRY, SLICES = Geometry(columns=300, rows=216, photons=0), 200
 _SCANS = click.argument("scans", nargs=-1, required=True, type=click.Path(path_type=Path))
@@ -119,6 +120,19 @@ def volumes(scans: tuple[Path, ...], each: int, output: Path) -> None:
             affine = np.diag([GEOMETRY.voxel_size] * 3 + [1])
             nibabel.save(nibabel.Nifti1Image(slices.T, affine), output / rows[-1]["path"])
     pd.DataFrame(rows).to_csv(output / "offsets.csv", index=False)
+
+
+@main.command()
+@click.argument("models", nargs=-1, required=True)
+@click.option("--volumes", "folder", type=click.Path(path_type=Path), default="results/rtk")
+def errors(models: tuple[str, ...], folder: Path) -> None:
+    """What `ct estimate` makes of those reconstructions."""
+    table = pd.read_csv(folder / "offsets.csv")
+    for model in models:
+        table[model] = estimate(model, [folder / path for path in table["path"]])["misalignment_mm"]
+    print(table.round(3).to_string(index=False))
+    wrong = table[list(models)].sub(table["target_mm"], axis=0).abs()
+    print(wrong.agg(["mean", "max"]).round(3))
 
 
 if __name__ == "__main__":
