@@ -75,9 +75,9 @@ def _ct(partition: int, scale: str) -> list[Arm]:
         remedies = dict.fromkeys(("result", "pruned", "held-back", "uncertainty", "oracle"), "")
         arms = [
             Arm(
-                "resnet18", "baseline --model resnet18 --pretrained --time-limit 5m", {"result": ""}
+                "resnet18", "baseline --model resnet18 --pretrained --time-limit 3m", {"result": ""}
             ),
-            Arm("from-resnet18", "search --from resnet18 --time-limit 5m", {"result": ""}),
+            Arm("from-resnet18", "search --from resnet18 --time-limit 3m", {"result": ""}),
             Arm("gaggle", "gaggle --time-limit 20m", remedies),
         ]
     else:
