@@ -78,10 +78,11 @@ def workers(population: int, max_epochs: int) -> None:
 @click.option("--candidates", default=2000, show_default=True)
 def driver(candidates: int) -> None:
     """The driver's memory and logging time, at a tenth of the candidates and at all."""
-    rng, memory = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder, "data.npz"), x=rng.random((90, 8, 8)), y=np.arange(90) % 3)
-        Path(folder, "brief.toml").write_text("learning_rate = 1e-3\nmax_params = 20000")
+        brief = "learning_rate = 1e-3\nmax_params = 20000\nexhaustion_limit = 'none'"
+        Path(folder, "brief.toml").write_text(brief)
         options = (
             f"--population 10 --iterations {candidates // 20} --max-epochs 1 --config brief.toml"
         )

@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from chimera.algorithms.jobs import Job, Stop, Trial
+from chimera.algorithms.pace import image_work
 from chimera.config import Settings
 from chimera.data.dataset import Split
 from chimera.execution.executor import Executor, Order
@@ -83,6 +84,8 @@ class Evaluator:
 
     def _orders(self, jobs: Sequence[Job]) -> Iterator[Order]:
         """A job's first candidate always runs, so that even the shortest limit gives a model."""
+        if self.executor.size > 1:  # a slow network that began last would keep the others waiting
+            jobs = sorted(jobs, key=lambda job: 0 if job.budget else -image_work(job.genome))
         for job in jobs:
             deadline = self.clock.deadline()
             if self.roster.has_candidates and time.monotonic() >= deadline:
