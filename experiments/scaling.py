@@ -1,7 +1,6 @@
 """Measure what a second worker gains, and what the driver pays for each candidate."""
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -90,9 +89,13 @@ def driver(candidates: int) -> None:
             memory = [process.memory_info().rss for line in process.stderr if " batch1/" in line]
         times = _timings(folder, "many")
     for count in (candidates // 10, candidates):
-        logging = statistics.median(np.diff(times[max(count - 100, 0) : count])[:, 1])
+        last = times[max(count - 101, 0) : count]
+        training, logging = np.diff(last)[1:].T
+        whole = (np.diff(last[:, 2]) - training).mean()  # also mutating, roles and reading parents
         click.echo(
-            f"{count}: {memory[count - 1] / 2**20:.0f} MB, {logging:.3f} s to log a candidate"
+            f"{count}: {memory[count - 1] / 2**20:.0f} MB. For each candidate, "
+            f"{np.median(logging):.3f} s to log, {whole:.3f} s for all of the driver's work, "
+            f"and {np.median(training):.3f} s to train"
         )
 
 

@@ -18,7 +18,7 @@ from chimera.runtime.shapes import cost, mflops
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
 from chimera.tracking.models import delete_weights, log_model
-from chimera.tracking.registry import member_versions, model_id_of, register, versions
+from chimera.tracking.registry import member_versions, model_id_of, register, set_tag, versions
 from chimera.tracking.runs import Run, as_text
 from chimera.tracking.store import all_pages
 
@@ -161,7 +161,7 @@ def describe_members(name: str, members: Sequence[Candidate], shares: Sequence[f
 
 
 def set_role(client: MlflowClient, name: str, candidate: Candidate, role: str) -> None:
-    client.set_model_version_tag(registry_name(name), str(candidate.version), "role", role)
+    set_tag(client, registry_name(name), candidate.version, "role", role)
 
 
 def drop_weights(
@@ -177,9 +177,7 @@ def drop_weights(
     for candidate in sorted(usable, key=lambda c: (-c.trial.val_loss, c.key)):
         if wanted > 0 and candidate.version not in members:
             # The tag goes first, so that nothing ever picks a candidate whose file is gone.
-            client.set_model_version_tag(
-                registry_name(name), str(candidate.version), "weight_bytes", "0"
-            )
+            set_tag(client, registry_name(name), candidate.version, "weight_bytes", "0")
             delete_weights(client, candidate.model_id)
             dropped.append(candidate)
             wanted -= candidate.weight_bytes

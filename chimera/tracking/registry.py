@@ -40,6 +40,11 @@ def register(
     return create()
 
 
+def set_tag(client: MlflowClient, name: str, version: int, key: str, value: str) -> None:
+    """MLflow's public method first loads every version, to see that the model is no prompt."""
+    client._get_registry_client().set_model_version_tag(name, str(version), key, value)
+
+
 def versions(client: MlflowClient, name: str, condition: str = "") -> list[ModelVersion]:
     """Oldest first. The settings allow no quote in a name."""
     wanted = " and ".join(filter(None, (f"name = '{name}'", condition)))

@@ -6,6 +6,8 @@ import json
 import mlflow
 import numpy as np
 import pytest
+from mlflow.store.model_registry.dbmodels.models import SqlModelVersion
+from sqlalchemy import event
 
 from chimera.tracking import registry
 from chimera.tracking.candidates import read_candidates
@@ -27,6 +29,21 @@ def boost(data, members, *options):
         members,
         *options,
     )
+
+
+def test_setting_a_tag_reads_no_other_version(client, tmp_path):
+    client.create_registered_model("many")
+    for _ in range(5):
+        client.create_model_version("many", str(tmp_path))
+    loaded = set()
+
+    def note(version, _):
+        loaded.add(version.version)
+
+    event.listen(SqlModelVersion, "load", note)
+    registry.set_tag(client, "many", 2, "role", "archive")
+    event.remove(SqlModelVersion, "load", note)
+    assert loaded == {2} and client.get_model_version("many", "2").tags == {"role": "archive"}
 
 
 def test_prune_repeats_the_jobs_pruning_with_the_data_gone(client, bands_file):

@@ -10,6 +10,7 @@ import mlflow
 import numpy as np
 import pytest
 from mlflow import MlflowClient
+from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore
 
 from chimera.execution.worker import Worker
 from chimera.tracking.candidates import read_candidates
@@ -55,7 +56,7 @@ def test_crashes_between_any_writes_change_nothing(client, bands_file, trained, 
         ("create_model_version", 1),
         ("set_registered_model_alias", 1),
     ):
-        with crash_after(MlflowClient, method, calls):
+        with crash_after(SqlAlchemyStore if "tag" in method else MlflowClient, method, calls):
             invoke("resume", "bands")
     assert run_json("resume", "bands")["champion"]
     assert fingerprint(client, "bands") == fingerprint(client, "calm")
