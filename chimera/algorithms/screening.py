@@ -53,7 +53,8 @@ class Screen:
         for job in jobs:
             needed = self._needed(job, pace, HOPELESS * best)
             seconds = len(needed) * (self.plan.trial_seconds + pace.per_job) / pace.workers
-            if needed and (self.trials or phase) and left < seconds / 2 and not job.budget:
+            late = needed and left < seconds / 2 and not job.budget
+            if late and self._has_relative(job, phase):
                 self.out_of_time = True
                 break
             phase, left = phase + needed, left - seconds
@@ -87,6 +88,11 @@ class Screen:
             return trial
         rescore = Job(key, job.genome, self._sample, job.key, budget=Budget(0, 2))
         return (best_first(self._evaluate([rescore])) or [trial])[0]
+
+    def _has_relative(self, job: Job, phase: list[Job]) -> bool:
+        """The first pretrained network and the first other one train, however late it is."""
+        others = [*phase, *(trial.job for trial in self.trials.values())]
+        return any(other.genome.pretrained == job.genome.pretrained for other in others)
 
     def _needed(self, job: Job, pace: Pace, hopeless: float) -> list[Job]:
         """What must train in order to judge this job: nothing, itself, or a control as well."""

@@ -243,3 +243,17 @@ def test_resolution_stride_depth_and_freezing_evolve(kind, better):
     assert kind in settings().mutations and not better(start, start)
     assert better(colony.archive[0].job.genome, start)
     assert any(kind in device.trials[key].job.mutations for key in colony.accepted)
+
+
+def test_scratch_is_tried_even_if_the_pretrained_trials_overran_the_search():
+    device = Device(600, merit=lambda genome: 3 if genome.pretrained else 1)
+    evaluate = device.evaluate
+
+    def overrunning(jobs):
+        device.left -= 150 * sum("/from" in job.key for job in jobs)
+        return evaluate(jobs)
+
+    device.evaluate = overrunning
+    colony = device.search(1000, [RESNET], max_epochs=1000)
+    assert [key for key in device.trials if "design" in key] == ["b/design1"]
+    assert {trial.job.genome.pretrained for trial in colony.population} == {False}
