@@ -9,15 +9,19 @@ from pathlib import Path
 import mlflow
 import pytest
 from mlflow import MlflowClient
+from sqlalchemy import Engine, event
 
 from chimera.tracking.candidates import read_candidates
 from chimera.tracking.models import read_predictions
+from chimera.tracking.runs import Run
+from chimera.tracking.truth import Truth, log_input
 from experiments.stress import fingerprint
 from tests.helpers import (
     FAST,
     PAPER,
     bands,
     crash_after,
+    dataset,
     invoke,
     run_json,
     started,
@@ -104,6 +108,24 @@ def test_two_jobs_create_and_share_one_store(bands_file, tmp_path):
         assert first.wait() == second.wait() == 0, first.said + second.said
     found = read_candidates(MlflowClient(f"sqlite:///{tmp_path}/mlflow.db"), "bands")
     assert len({(c.job_run, c.key) for c in found}) == len(found) == 24
+
+
+def test_two_jobs_may_record_one_data_set_at_the_same_moment(client):
+    truth, rivals = Truth.of(dataset(*bands())), []
+    ours, theirs = (Run.of(client, client.create_run("0").info.run_id) for _ in range(2))
+
+    def cut_in(_connection, _cursor, statement, *_):
+        if statement.startswith("INSERT INTO datasets") and not rivals:
+            rivals.append(theirs)
+            log_input(theirs, truth, "bands.npz")
+
+    event.listen(Engine, "before_cursor_execute", cut_in)
+    try:
+        log_input(ours, truth, "bands.npz")
+    finally:
+        event.remove(Engine, "before_cursor_execute", cut_in)
+    inputs = [client.get_run(run.run_id).inputs.dataset_inputs for run in (ours, *rivals)]
+    assert [entry.dataset.digest for [entry] in inputs] == [truth.digest] * 2
 
 
 @pytest.mark.slow
