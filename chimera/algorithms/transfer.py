@@ -31,8 +31,13 @@ def adapt(genome: Genome, task: Task, settings: Settings) -> Genome:
     """The same layers at the same resolution, for other images and outputs."""
     stem = replace(genome.stem, rgb=task.shape[0] == 1 and input_channels(genome) == 3)
     return Genome(
-        *(task.shape, len(task.names), genome.layers, stem, genome.head),
-        *(input_size(genome), settings.fixed_augment),
+        inputs=task.shape,
+        outputs=len(task.names),
+        layers=genome.layers,
+        stem=stem,
+        head=genome.head,
+        resolution=input_size(genome),
+        augment=settings.fixed_augment,
         pretrained=True,
     )
 

@@ -63,9 +63,15 @@ def prepare(source: Source, settings: Settings | None = None) -> Dataset:
     if settings.hold_back and not held:
         raise InputError("--hold-back needs two validation groups or more. Raise --val-share.")
     return Dataset(
-        with_metric(replace(task, volumes=volumes), settings.metric),
-        *(source.images, targets[owners], rows, owners, hashes),
-        *(groups, tuple(notes), held),
+        task=with_metric(replace(task, volumes=volumes), settings.metric),
+        images=source.images,
+        targets=targets[owners],
+        rows=rows,
+        items=owners,
+        hashes=hashes,
+        groups=groups,
+        notes=tuple(notes),
+        held_back=held,
     )
 
 

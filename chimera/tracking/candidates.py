@@ -194,9 +194,12 @@ def from_version(version: ModelVersion) -> Candidate:
     tags = version.tags
     bounds = (float(tags["lr_min"]), float(tags["lr_max"]))
     return Candidate(
-        Trial(_job(tags), float(tags["search_loss"]), bounds, float(tags["seconds"])),
-        *(tags["job_run"], str(version.run_id), int(version.version)),
-        *(model_id_of(version), tags["role"]),
-        {key: float(tags[key]) for key in json.loads(tags["metrics"])},
-        int(tags["weight_bytes"]),
+        trial=Trial(_job(tags), float(tags["search_loss"]), bounds, float(tags["seconds"])),
+        job_run=tags["job_run"],
+        run_id=str(version.run_id),
+        version=int(version.version),
+        model_id=model_id_of(version),
+        role=tags["role"],
+        metrics={key: float(tags[key]) for key in json.loads(tags["metrics"])},
+        weight_bytes=int(tags["weight_bytes"]),
     )

@@ -23,7 +23,10 @@ def register(
 
     def create() -> ModelVersion:
         version = client.create_model_version(
-            *(name, f"models:/{model_id}", run.run_id, texts),
+            name,
+            f"models:/{model_id}",
+            run.run_id,
+            texts,
             description=description,
             model_id=model_id,
         )

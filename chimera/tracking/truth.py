@@ -44,15 +44,18 @@ class Truth:
     def of(cls, data: Dataset) -> "Truth":
         train, val, test = (data.leads(split) for split in SPLITS)
         return cls(
-            *(data.task, data.targets[val], data.targets[test]),
-            *(data.digest(*SPLITS), data.digest("val", ordered=False)),
-            (len(data.rows["val"]), len(data.rows["test"])),
-            data.groups[data.items[test]],
-            blind_guess(data.task, data.targets[train]),
-            data.notes,
-            data.hashes[data.items[train]],
-            data.groups[data.items[val]],
-            data.searched[1],
+            task=data.task,
+            val=data.targets[val],
+            test=data.targets[test],
+            digest=data.digest(*SPLITS),
+            val_digest=data.digest("val", ordered=False),
+            rows=(len(data.rows["val"]), len(data.rows["test"])),
+            test_groups=data.groups[data.items[test]],
+            guess=blind_guess(data.task, data.targets[train]),
+            notes=data.notes,
+            trained=data.hashes[data.items[train]],
+            val_groups=data.groups[data.items[val]],
+            searched=data.searched[1],
         )
 
     def deciding(self, select_on: str | None, scored: int | None = None) -> slice:

@@ -63,8 +63,14 @@ def _read(path: Path) -> Weights:
             stored = stored.get(wrapper, stored)
         return {name: tensor.detach() for name, tensor in stored.items()}
     except (
-        *(pickle.UnpicklingError, safetensors.SafetensorError, OSError, EOFError),
-        *(RuntimeError, AttributeError, LookupError, ValueError),
+        pickle.UnpicklingError,
+        safetensors.SafetensorError,
+        OSError,
+        EOFError,
+        RuntimeError,
+        AttributeError,
+        LookupError,
+        ValueError,
     ) as error:
         raise InputError(
             f"{path} is damaged, or holds more than tensors; pickled objects are never loaded. "

@@ -25,7 +25,8 @@ def best(name: str, runs: Sequence[str], options: dict[str, Any]) -> Analysis:
     if len(everyone.candidates) > MOST_MEMBERS:
         log.warning(
             "Of %d networks, only the %d best on validation data are tried.",
-            *(len(everyone.candidates), MOST_MEMBERS),
+            len(everyone.candidates),
+            MOST_MEMBERS,
         )
     deciding = pool.deciding(truth, settings)[:2]
     votes = VOTES[settings.vote](task, *deciding)

@@ -44,7 +44,9 @@ def announce(data: Dataset, settings: Settings) -> None:
         "%s: %s training, %s validation and %s test images of %d x %d x %d; %s. Time limit: %s.",
         settings.name,
         *(f"{len(data.rows[split]):,}" for split in SPLITS),
-        *(height, width, channels),
+        height,
+        width,
+        channels,
         f"{len(data.task.names)} classes" if data.task.classifies else "regression",
         f"{limit:g} s" if limit else "none",
     )

@@ -116,9 +116,17 @@ class Evaluator:
             curves = {f"epoch_{name}": curve for name, curve in record.curves.items()}
             curves["range_test_rate"] = [rate for rate, _ in record.range_test]
             curves["range_test_loss"] = [loss for _, loss in record.range_test]
-            home = (run, self.run, str(self.settings.name), self.truth.task)
-            stored = (outcome.weights, outcome.predictions, metrics, curves)
-            candidate = log_candidate(*home, trial, *stored)
+            candidate = log_candidate(
+                run,
+                job_run=self.run,
+                name=str(self.settings.name),
+                task=self.truth.task,
+                trial=trial,
+                weights=outcome.weights,
+                predictions=outcome.predictions,
+                metrics=metrics,
+                curves=curves,
+            )
         self.roster.add(trial, candidate)
         self.network_seconds += trial.seconds / self.executor.size
         self.logging_seconds.append(time.monotonic() - start)

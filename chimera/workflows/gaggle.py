@@ -63,18 +63,17 @@ def _paper_search(context: Context, sample: Sample, key: str, to_come: int) -> I
 
 
 def _fast_search(context: Context, sample: Sample, key: str, to_come: int) -> Iterator[Colony]:
-    c = context
     return fast_search(
-        c.evaluator.evaluate,
-        c.clock,
-        c.evidence.task,
-        c.held_out,
+        context.evaluator.evaluate,
+        context.clock,
+        context.evidence.task,
+        context.held_out,
         sample,
-        c.settings,
+        context.settings,
         key,
-        to_come,
-        c.origins,
-        c.judged,
+        searches_left=to_come,
+        origins=context.origins,
+        judged=context.judged,
     )
 
 

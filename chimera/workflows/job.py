@@ -137,18 +137,37 @@ class _Job:
     def _train(self, roster: Roster, clock: JobClock) -> tuple[Ensemble | None, dict[str, float]]:
         """Also gives where this process spent its time."""
         settings, truth, starts = self.settings, self.truth, self.starts
-        counts = (len(roster), self.workflow.expected(settings))
-        limit, goal = settings.limit_seconds, truth.task.goal
-        with progress_display(clock.elapsed, limit, *counts, goal) as on_trial:
-            parts = (self.executor, clock, roster, self.signals, starts.parents, on_trial)
-            evaluator = Evaluator(self.run, settings, truth, *parts)
+        limit, expected = settings.limit_seconds, self.workflow.expected(settings)
+        goal = truth.task.goal
+        with progress_display(clock.elapsed, limit, len(roster), expected, goal) as on_trial:
+            evaluator = Evaluator(
+                run=self.run,
+                settings=settings,
+                truth=truth,
+                executor=self.executor,
+                clock=clock,
+                roster=roster,
+                signals=self.signals,
+                origins=starts.parents,
+                on_trial=on_trial,
+            )
             evidence = Evidence(
-                *(truth.task, starts.data.targets_of("train"), truth.val, evaluator.predict),
-                *(truth.val_groups, truth.deciding(settings.select_on)),
+                task=truth.task,
+                train_targets=starts.data.targets_of("train"),
+                val_targets=truth.val,
+                predict=evaluator.predict,
+                val_groups=truth.val_groups,
+                deciding=truth.deciding(settings.select_on),
             )
             context = Context(
-                *(settings, evidence, evaluator, roster, clock),
-                *(truth.rows, starts.origins, truth.searched),
+                settings=settings,
+                evidence=evidence,
+                evaluator=evaluator,
+                roster=roster,
+                clock=clock,
+                held_out=truth.rows,
+                origins=starts.origins,
+                judged=truth.searched,
             )
             try:
                 ensemble = self.workflow.train(context)

@@ -62,10 +62,16 @@ def _story(published: Published) -> Story:
     predictions = published.members.combined(published.votes)["test" if on_test else "val"]
     targets = (truth.test if on_test else truth.val)[: len(predictions)]
     return Story(
-        *(result, truth.task, published.settings.stored()),
-        {candidate.key: candidate for candidate in published.candidates},
-        *(published.members.candidates, predictions, targets),
-        [_stage(*step, truth, result.comparison.metric) for step in adding_and_pruning(published)],
+        result=result,
+        task=truth.task,
+        settings=published.settings.stored(),
+        candidates={candidate.key: candidate for candidate in published.candidates},
+        members=published.members.candidates,
+        predictions=predictions,
+        targets=targets,
+        stages=[
+            _stage(*step, truth, result.comparison.metric) for step in adding_and_pruning(published)
+        ],
     )
 
 

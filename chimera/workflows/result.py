@@ -66,7 +66,8 @@ def _warn(members: Pool, truth: Truth, settings: Settings, interim: bool) -> Non
     if chosen[0].scored_rows != truth.rows:
         log.warning(
             "Only %d validation and %d test images were scored.%s",
-            *(*chosen[0].scored_rows, "" if interim else " Time ran out. Raise --time-limit."),
+            *chosen[0].scored_rows,
+            "" if interim else " Time ran out. Raise --time-limit.",
         )
     if any(not member.metrics["steps"] and not member.trial.job.parent for member in chosen):
         log.warning("The result holds a network that had no time to train. Raise --time-limit.")
