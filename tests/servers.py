@@ -1,13 +1,17 @@
 """Real servers on loopback."""
 
+import http.client
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
+import threading
 import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -52,3 +56,35 @@ def server(*command, cwd, port=None, ends_with=signal.SIGTERM):
     finally:
         os.killpg(process.pid, ends_with)
         process.wait()
+
+
+@contextmanager
+def breaking_proxy(port):
+    """Breaks off its first answer to each kind of request. Gives its address, and those kinds."""
+    broken = set()
+
+    class Handler(BaseHTTPRequestHandler):
+        def relay(self):
+            sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            with closing(http.client.HTTPConnection("127.0.0.1", port)) as upstream:
+                upstream.request(self.command, self.path, sent, dict(self.headers))
+                body = (answer := upstream.getresponse()).read()
+            path = self.path.partition("?")[0]
+            # Files differ by name, and API routes by everything but their ids.
+            kind = self.command, re.sub(r"(m-)?[0-9a-f]{32}", "ID", path)
+            breaks = answer.status == 200 and kind not in broken
+            if breaks:
+                broken.add(kind)
+            self.send_response_only(answer.status)
+            self.send_header("Content-Length", len(body) + breaks)
+            self.end_headers()
+            self.wfile.write(b"" if breaks else body)
+
+        do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as proxy:
+        threading.Thread(target=proxy.serve_forever).start()
+        try:
+            yield f"http://127.0.0.1:{proxy.server_port}", broken
+        finally:
+            proxy.shutdown()

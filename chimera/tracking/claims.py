@@ -62,6 +62,16 @@ def claim(earlier: Mapping[str, str]) -> Iterator[dict[str, str]]:
         yield tags
 
 
+def delete_twins(run: Run, tags: Mapping[str, str]) -> None:
+    """If a server's answer was lost, the request went again, and made two runs with one claim."""
+    if not database_file():
+        for found in run.client.search_runs(
+            [run.experiment_id], f"tags.`{_LOCK}` = '{tags[_LOCK]}'"
+        ):
+            if found.info.run_id != run.run_id:
+                run.client.delete_run(found.info.run_id)
+
+
 @contextmanager
 def heartbeat(run: Run) -> Iterator[None]:
     if database_file():

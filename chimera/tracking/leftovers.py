@@ -16,19 +16,18 @@ def clear_up(job: Run, name: str) -> None:
     client = job.client
     registered = versions(client, registry_name(name), f"tags.job_run = '{job.run_id}'")
     complete = {version.run_id for version in registered}
-    kept = {model_id_of(version) for version in versions(client, name)}
+    kept = {model_id_of(version) for version in (*registered, *versions(client, name))}
     cut_off = [
         child.info.run_id
         for child in all_pages(client.search_runs, [job.experiment_id], job.children)
         if child.info.run_id not in complete and child.info.status not in ("FAILED", "KILLED")
     ]
-    for run_id in (*cut_off, job.run_id):
-        made = f"source_run_id = '{run_id}'"
-        for model in list(all_pages(client.search_logged_models, [job.experiment_id], made)):
-            if model.model_id not in kept:
-                delete_model(client, model.model_id)
-        if run_id != job.run_id:
-            client.set_terminated(run_id, "KILLED")
+    makers = {*complete, *cut_off, job.run_id}
+    for model in list(all_pages(client.search_logged_models, [job.experiment_id])):
+        if model.source_run_id in makers and model.model_id not in kept:
+            delete_model(client, model.model_id)
+    for run_id in cut_off:
+        client.set_terminated(run_id, "KILLED")
 
 
 def stale_jobs(client: MlflowClient) -> list[tuple[Run, str]]:

@@ -24,6 +24,7 @@ from chimera.data.dataset import Split
 from chimera.runtime.bundle import Bundle, weights_file
 from chimera.runtime.votes import Array
 from chimera.tracking.runs import Run, as_text
+from chimera.tracking.store import unless_error
 
 _REQUIREMENTS = ("mlflow", "torch", "numpy", "pandas", "opencv-python-headless", "safetensors")
 _PREDICTIONS, _WEIGHTS = "predictions.npz", f"data/bundle/{weights_file(0)}"
@@ -81,8 +82,17 @@ def log_model(
             np.savez(folder / _PREDICTIONS, val=predictions["val"], test=predictions["test"])
         client.log_model_artifacts(logged.model_id, str(folder))
     client.finalize_logged_model(logged.model_id, "READY")
-    client.log_outputs(run.run_id, [LoggedModelOutput(logged.model_id, 0)])
+    _link(run, logged.model_id)
     return logged.model_id
+
+
+def _link(run: Run, model_id: str) -> None:
+    try:
+        run.client.log_outputs(run.run_id, [LoggedModelOutput(model_id, 0)])
+    except MlflowException:  # a server refuses this request if it was sent twice
+        linked = run.client.get_run(run.run_id).outputs.model_outputs
+        if model_id not in {output.model_id for output in linked}:
+            raise
 
 
 def _files(client: MlflowClient, model_id: str) -> ArtifactRepository:
@@ -112,7 +122,8 @@ def delete_weights(client: MlflowClient, model_id: str) -> None:
 def delete_model(client: MlflowClient, model_id: str) -> None:
     """With its files, which MLflow's own deletion would keep."""
     _files(client, model_id).delete_artifacts()
-    client.delete_logged_model(model_id)
+    with unless_error():  # if the request was sent twice
+        client.delete_logged_model(model_id)
 
 
 def read_weights(client: MlflowClient, model_id: str) -> bytes:

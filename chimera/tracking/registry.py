@@ -33,7 +33,8 @@ def register(
         if not database_file():  # if a server's answer was lost, MLflow sent the request again
             for twin in versions(client, name, f"run_id = '{run.run_id}'"):
                 if twin.source == version.source and twin.version != version.version:
-                    client.delete_model_version(name, twin.version)
+                    with unless_error():  # and so it may with this one
+                        client.delete_model_version(name, twin.version)
         return version
 
     with unless_error():

@@ -1,14 +1,12 @@
 """Open the MLflow store that `mlflow run` and `mlflow ui` use too."""
 
 import logging
-import os
 import re
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import mlflow
 from mlflow import MlflowClient
@@ -18,6 +16,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from chimera.errors import ChimeraError, InputError
 from chimera.tracking import database
+from chimera.tracking.retries import few_retries, retry_broken_answers
 
 Client = MlflowClient  # for the layers above, which pass it on but never call it
 STORE_ERRORS = (OSError, MlflowException, SQLAlchemyError, sqlite3.Error)
@@ -53,6 +52,7 @@ def require_store() -> None:
 
 def open_store(create: bool = True) -> MlflowClient:
     logging.getLogger("mlflow").setLevel(logging.WARNING)
+    retry_broken_answers()
     if not create:
         require_store()
     with store_errors("Check MLFLOW_TRACKING_URI, or run: chimera doctor"), few_retries():
@@ -66,12 +66,6 @@ def open_store(create: bool = True) -> MlflowClient:
         client = MlflowClient()
         client.search_experiments(max_results=1)
         return client
-
-
-def few_retries() -> AbstractContextManager[Any]:
-    """MLflow retries a request for four minutes. That suits an outage, but not a wrong address."""
-    name = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
-    return mock.patch.dict(os.environ, {name: os.environ.get(name, "3")})
 
 
 @contextmanager

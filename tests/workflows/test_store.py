@@ -27,7 +27,7 @@ from tests.helpers import (
     started,
     wait_for_candidates,
 )
-from tests.servers import free_port, server
+from tests.servers import breaking_proxy, free_port, server
 
 
 @pytest.mark.parametrize("options", [PAPER, FAST])
@@ -145,3 +145,20 @@ def test_a_search_outlives_a_restart_of_its_server(client, bands_file, tmp_path,
             with server(*command, cwd=home, port=port):
                 assert process.wait() == 0, process.said
                 assert fingerprint(MlflowClient(uri), "bands") == fingerprint(client, "calm")
+
+
+@pytest.mark.slow
+def test_a_search_outlives_answers_that_break_off(client, bands_file, tmp_path, empty_database):
+    job = ("gaggle", "--data", bands_file, *PAPER)
+    run_json(*job, "--name", "calm")
+    (home := tmp_path / "server").mkdir()
+    shutil.copy(empty_database, home)
+    command, port = ("mlflow", "server", "--workers", "1", "--host", "127.0.0.1"), free_port()
+    with server(*command, cwd=home, port=port) as post, breaking_proxy(port) as (uri, broken):
+        post("api/2.0/mlflow/experiments/search", max_results=1)
+        with started(*job, cwd=tmp_path, MLFLOW_TRACKING_URI=uri) as process:
+            assert process.wait() == 0, process.said
+        assert {"set-tag", "create", "predictions.npz"} <= {Path(path).name for _, path in broken}
+        remote = MlflowClient(f"http://127.0.0.1:{port}")
+        assert fingerprint(remote, "bands") == fingerprint(client, "calm")
+    assert min(file.stat().st_size for file in home.rglob("*.safetensors")) > 0
