@@ -67,7 +67,8 @@ def breaking_proxy(port):
         def relay(self):
             sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             with closing(http.client.HTTPConnection("127.0.0.1", port)) as upstream:
-                upstream.request(self.command, self.path, sent, dict(self.headers))
+                headers = {k: v for k, v in self.headers.items() if k != "Transfer-Encoding"}
+                upstream.request(self.command, self.path, sent, headers)
                 body = (answer := upstream.getresponse()).read()
             path = self.path.partition("?")[0]
             # Files differ by name, and API routes by everything but their ids.

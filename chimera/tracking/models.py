@@ -90,8 +90,8 @@ def _link(run: Run, model_id: str) -> None:
     try:
         run.client.log_outputs(run.run_id, [LoggedModelOutput(model_id, 0)])
     except MlflowException:  # a server refuses this request if it was sent twice
-        linked = run.client.get_run(run.run_id).outputs.model_outputs
-        if model_id not in {output.model_id for output in linked}:
+        linked = run.client.get_run(run.run_id).outputs
+        if not linked or model_id not in {output.model_id for output in linked.model_outputs}:
             raise
 
 

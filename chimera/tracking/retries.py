@@ -1,5 +1,6 @@
 """Adjust how MLflow retries its requests to a tracking server."""
 
+import io
 import os
 from contextlib import AbstractContextManager
 from typing import Any
@@ -28,7 +29,7 @@ def _send(*args: Any, **kwargs: Any) -> Response:
     try:
         return request_utils._get_http_response_with_retries(*args, **kwargs)
     except ChunkedEncodingError:
-        if hasattr(upload := kwargs.get("data"), "seek"):
+        if isinstance(upload := kwargs.get("data"), io.IOBase):
             upload.seek(0)
         # This one waits for the server, as any request does.
         return request_utils._get_http_response_with_retries(*args, **kwargs)
