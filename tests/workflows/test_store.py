@@ -29,6 +29,8 @@ from tests.helpers import (
 )
 from tests.servers import breaking_proxy, free_port, server
 
+SERVER = ("mlflow", "server", "--workers", "1", "--host", "127.0.0.1")
+
 
 @pytest.mark.parametrize("options", [PAPER, FAST])
 def test_past_the_budget_only_rejected_candidates_lose_weights(client, bands_file, options):
@@ -128,33 +130,39 @@ def test_two_jobs_may_record_one_data_set_at_the_same_moment(client):
     assert [entry.dataset.digest for [entry] in inputs] == [truth.digest] * 2
 
 
+@pytest.fixture
+def calm_job(client, bands_file):
+    """The arguments of a job that has run undisturbed, under the name `calm`."""
+    run_json(*(job := ("gaggle", "--data", bands_file, *PAPER)), "--name", "calm")
+    return job
+
+
+@pytest.fixture
+def home(tmp_path, empty_database):
+    (folder := tmp_path / "server").mkdir()
+    shutil.copy(empty_database, folder)
+    return folder
+
+
 @pytest.mark.slow
-def test_a_search_outlives_a_restart_of_its_server(client, bands_file, tmp_path, empty_database):
-    job = ("gaggle", "--data", bands_file, *PAPER)
-    run_json(*job, "--name", "calm")
-    (home := tmp_path / "server").mkdir()
-    shutil.copy(empty_database, home)
-    command, port = ("mlflow", "server", "--workers", "1", "--host", "127.0.0.1"), free_port()
+def test_a_search_outlives_a_restart_of_its_server(client, calm_job, home, tmp_path):
+    job, port = calm_job, free_port()
     uri, ready = f"http://127.0.0.1:{port}", "api/2.0/mlflow/experiments/search"
     with ExitStack() as first:
-        post = first.enter_context(server(*command, cwd=home, port=port, ends_with=signal.SIGKILL))
+        post = first.enter_context(server(*SERVER, cwd=home, port=port, ends_with=signal.SIGKILL))
         post(ready, max_results=1)
         with started(*job, cwd=tmp_path, MLFLOW_TRACKING_URI=uri) as process:
             wait_for_candidates(process, 4)
             first.close()
-            with server(*command, cwd=home, port=port):
+            with server(*SERVER, cwd=home, port=port):
                 assert process.wait() == 0, process.said
                 assert fingerprint(MlflowClient(uri), "bands") == fingerprint(client, "calm")
 
 
 @pytest.mark.slow
-def test_a_search_outlives_answers_that_break_off(client, bands_file, tmp_path, empty_database):
-    job = ("gaggle", "--data", bands_file, *PAPER)
-    run_json(*job, "--name", "calm")
-    (home := tmp_path / "server").mkdir()
-    shutil.copy(empty_database, home)
-    command, port = ("mlflow", "server", "--workers", "1", "--host", "127.0.0.1"), free_port()
-    with server(*command, cwd=home, port=port) as post, breaking_proxy(port) as (uri, broken):
+def test_a_search_outlives_answers_that_break_off(client, calm_job, home, tmp_path):
+    job, port = calm_job, free_port()
+    with server(*SERVER, cwd=home, port=port) as post, breaking_proxy(port) as (uri, broken):
         post("api/2.0/mlflow/experiments/search", max_results=1)
         with started(*job, cwd=tmp_path, MLFLOW_TRACKING_URI=uri) as process:
             assert process.wait() == 0, process.said
