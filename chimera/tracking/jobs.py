@@ -21,6 +21,7 @@ from chimera.tracking.store import (
     all_pages,
     database_file,
     unless_error,
+    upsert,
 )
 
 FORMAT = 1
@@ -120,7 +121,7 @@ def job_run(
     )
     _check_not_moved(wanted)
     # Without this tag, the UI opens on its GenAI view.
-    client.set_experiment_tag(wanted, "mlflow.experimentKind", "custom_model_development")
+    upsert(client.set_experiment_tag, wanted, "mlflow.experimentKind", "custom_model_development")
     with claims.claim({}) as tags:
         tags |= {"kind": "job", "command": command, "name": name, "chimera": __version__}
         tags |= {"mlflow.runName": f"{command} {name}"}

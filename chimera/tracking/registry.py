@@ -8,7 +8,7 @@ from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 
 from chimera.tracking.runs import Run, as_text
-from chimera.tracking.store import all_pages, database_file, unless_error
+from chimera.tracking.store import all_pages, database_file, unless_error, upsert
 
 CHAMPION = "champion"
 PAGE_SIZE = 500
@@ -85,4 +85,4 @@ def champion(client: MlflowClient, name: str) -> ModelVersion | None:
 
 
 def crown(client: MlflowClient, version: ModelVersion) -> None:
-    client.set_registered_model_alias(version.name, CHAMPION, version.version)
+    upsert(client.set_registered_model_alias, version.name, CHAMPION, version.version)

@@ -83,6 +83,14 @@ def store_errors(advice: str) -> Iterator[None]:
         raise ChimeraError(f"The MLflow store cannot be used: {reason}\n{advice}") from error
 
 
+def upsert(write: Callable[..., None], *args: Any) -> None:
+    """MLflow looks for a row and then inserts it, and another job may insert it in between."""
+    try:
+        write(*args)
+    except STORE_ERRORS:
+        write(*args)
+
+
 def all_pages(search: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterator[Any]:
     """Every result of an MLflow search, which otherwise stops at its first page."""
     token = None

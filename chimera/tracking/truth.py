@@ -17,7 +17,7 @@ from chimera.errors import InputError
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
 from chimera.tracking.runs import Run
-from chimera.tracking.store import STORE_ERRORS
+from chimera.tracking.store import upsert
 
 
 @dataclass(frozen=True)
@@ -91,11 +91,7 @@ def log_input(run: Run, truth: Truth, data: str) -> None:
     name, source = Path(data).name[:200] or data, json.dumps({"uri": data})
     dataset = LoggedDataset(name, truth.digest, "local", source, profile=json.dumps(profile))
     context = InputTag("mlflow.data.context", "training")
-    inputs = [DatasetInput(dataset, [context])]
-    try:
-        run.client.log_inputs(run.run_id, inputs)
-    except STORE_ERRORS:  # MLflow looks and then inserts, and another job may insert in between
-        run.client.log_inputs(run.run_id, inputs)
+    upsert(run.client.log_inputs, run.run_id, [DatasetInput(dataset, [context])])
 
 
 def read_truth(client: MlflowClient, run_id: str) -> Truth:

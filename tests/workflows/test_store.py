@@ -3,7 +3,7 @@
 import shutil
 import signal
 import sqlite3
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import mlflow
@@ -12,6 +12,7 @@ from mlflow import MlflowClient
 from sqlalchemy import Engine, event
 
 from chimera.tracking.candidates import read_candidates
+from chimera.tracking.jobs import job_run
 from chimera.tracking.models import read_predictions
 from chimera.tracking.runs import Run
 from chimera.tracking.truth import Truth, log_input
@@ -112,22 +113,42 @@ def test_two_jobs_create_and_share_one_store(bands_file, tmp_path):
     assert len({(c.job_run, c.key) for c in found}) == len(found) == 24
 
 
-def test_two_jobs_may_record_one_data_set_at_the_same_moment(client):
-    truth, rivals = Truth.of(dataset(*bands())), []
-    ours, theirs = (Run.of(client, client.create_run("0").info.run_id) for _ in range(2))
+@contextmanager
+def overtaken(table, rival):
+    """Run `rival` just before the first insert into this table."""
+    calls = []
 
     def cut_in(_connection, _cursor, statement, *_):
-        if statement.startswith("INSERT INTO datasets") and not rivals:
-            rivals.append(theirs)
-            log_input(theirs, truth, "bands.npz")
+        if statement.startswith(f"INSERT INTO {table} ") and not calls:
+            calls.append(statement)
+            rival()
 
     event.listen(Engine, "before_cursor_execute", cut_in)
     try:
-        log_input(ours, truth, "bands.npz")
+        yield
     finally:
         event.remove(Engine, "before_cursor_execute", cut_in)
-    inputs = [client.get_run(run.run_id).inputs.dataset_inputs for run in (ours, *rivals)]
+    assert calls
+
+
+def test_two_jobs_may_record_one_data_set_at_the_same_moment(client):
+    truth = Truth.of(dataset(*bands()))
+    ours, theirs = (Run.of(client, client.create_run("0").info.run_id) for _ in range(2))
+    with overtaken("datasets", lambda: log_input(theirs, truth, "bands.npz")):
+        log_input(ours, truth, "bands.npz")
+    inputs = [client.get_run(run.run_id).inputs.dataset_inputs for run in (ours, theirs)]
     assert [entry.dataset.digest for [entry] in inputs] == [truth.digest] * 2
+
+
+@pytest.mark.parametrize("table", ["experiments", "experiment_tags"])
+def test_two_jobs_may_open_one_experiment_at_the_same_moment(client, table):
+    def job():
+        with job_run(client, "gaggle", "bands", None) as run:
+            return run
+
+    with overtaken(table, job):
+        ours = job()
+    assert [r.info.status for r in client.search_runs([ours.experiment_id])] == ["FINISHED"] * 2
 
 
 @pytest.fixture
