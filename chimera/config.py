@@ -2,8 +2,8 @@
 
 import os
 import re
-import tomllib
 import unicodedata
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -16,19 +16,17 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    ValidationError,
     field_validator,
     model_validator,
 )
 
-from chimera.errors import InputError
 from chimera.runtime.task import Kind
+from chimera.validation import Seed, lowered, read_toml, validated
 
 AUGMENTATIONS = ("hflip", "vflip", "transpose", "shift", "far-shift", "warp", "cutout", "noise")
-Model = TypeVar("Model", bound=BaseModel)
+Part = TypeVar("Part")
 Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=1, le=8192)]
-Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 # What each recipe changes. None, in the fast recipe, means that the time limit decides.
 RECIPES: dict[str, dict[str, Any]] = {
@@ -67,10 +65,6 @@ RECIPES: dict[str, dict[str, Any]] = {
         },
     },
 }
-
-
-def lowered(choice: Any) -> Any:
-    return choice.lower() if isinstance(choice, str) else choice
 
 
 class Settings(BaseModel):
@@ -276,6 +270,11 @@ class Settings(BaseModel):
             raise ValueError("layer_types is empty")
         return self
 
+    def part(self, kind: type[Part]) -> Part:
+        """What one lower layer needs: a frozen dataclass whose fields are named after settings."""
+        assert is_dataclass(kind)
+        return kind(**{field.name: getattr(self, field.name) for field in fields(kind)})
+
     def stored(self) -> dict[str, Any]:
         """As JSON values, which `load_settings` reads back."""
         return self.model_dump(mode="json", by_alias=True)
@@ -307,27 +306,3 @@ def _exists(path: str) -> bool:
 def load_settings(options: dict[str, Any], config: Path | None = None) -> Settings:
     """The recipe's defaults, overridden by a TOML file, overridden by `options`."""
     return validated(Settings, read_toml(config) | options, "docs/commands.md")
-
-
-def read_toml(path: Path | None) -> dict[str, Any]:
-    try:
-        stored = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except (OSError, tomllib.TOMLDecodeError) as error:
-        raise InputError(f"{path} cannot be read as TOML: {error}.") from error
-    return {key.lower().replace("-", "_"): value for key, value in stored.items()}
-
-
-def validated(model: type[Model], given: dict[str, Any], page: str) -> Model:
-    """`page` is where the settings are listed."""
-    try:
-        return model.model_validate(given)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        reason, name = problem["msg"].removeprefix("Value error, "), (*problem["loc"], None)[0]
-        if name is None:
-            raise InputError(f"The settings conflict: {reason}.") from error
-        if problem["type"] == "extra_forbidden":
-            raise InputError(f"There is no setting {name!r}. {page} lists them all.") from error
-        raise InputError(f"Bad value {problem['input']!r} for {name}: {reason}.") from error

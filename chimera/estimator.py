@@ -15,10 +15,10 @@ from chimera.data.arrays import Part, list_parts, one_image
 from chimera.data.labels import as_classes
 from chimera.data.load import decode_all
 from chimera.errors import InputError, Interrupted
+from chimera.jobs.run import run_job
+from chimera.recipes.gaggle import GAGGLE
 from chimera.runtime.images import Array, conform
 from chimera.tracking.folders import load_model
-from chimera.workflows.gaggle import GAGGLE
-from chimera.workflows.job import run_job
 
 
 class _Gaggle(BaseEstimator):

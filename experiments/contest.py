@@ -32,10 +32,10 @@ def _rival(
 ) -> dict[str, Any]:
     import torch
 
-    from chimera.algorithms.scores import metrics
     from chimera.data.dataset import SPLITS
     from chimera.data.load import read
     from chimera.data.prepare import prepare
+    from chimera.metrics.scores import metrics
     from chimera.training.device import choose_device
     from experiments.fixed_network import best_widths, train_and_predict
 

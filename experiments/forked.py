@@ -14,7 +14,7 @@ from chimera.cli.main import main
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    ["chimera.workflows.resume", "mlflow.store.tracking.sqlalchemy_store", "torch._dynamo"]
+    ["chimera.commands.resume", "mlflow.store.tracking.sqlalchemy_store", "torch._dynamo"]
 )
 
 

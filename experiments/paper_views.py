@@ -5,21 +5,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from chimera.algorithms import scores
-from chimera.algorithms.subsets import MOST_MEMBERS, members_of, subset_errors
-from chimera.algorithms.voting import VOTES, equal_votes
 from chimera.data.dataset import SPLITS
 from chimera.data.load import read
 from chimera.data.prepare import prepare
+from chimera.engine.pool import Pool, eligible, select
+from chimera.ensemble.subsets import MOST_MEMBERS, members_of, subset_errors
+from chimera.ensemble.voting import VOTES, equal_votes
 from chimera.execution.worker import Worker
+from chimera.jobs.comparison import shortfall
+from chimera.jobs.figures import adding_and_pruning
+from chimera.jobs.result import Published
+from chimera.metrics import scores
 from chimera.runtime.votes import Array, Votes
 from chimera.tracking.candidates import Candidate
 from chimera.tracking.jobs import StoredJob
 from chimera.tracking.models import read_weights
-from chimera.workflows.comparison import shortfall
-from chimera.workflows.pool import Pool, eligible, select
-from chimera.workflows.report import adding_and_pruning
-from chimera.workflows.result import Published
 
 COLUMNS = (*SPLITS, "members")
 _SELECTIONS = {

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from chimera.commands.ct import estimate
 from chimera.ct.fdk import backproject, ramp_filtered
 from chimera.ct.geometry import Geometry, Protocol
 from chimera.ct.poses import Animal
@@ -21,7 +22,6 @@ from chimera.ct.projection import project
 from chimera.ct.scans import read_scan
 from chimera.ct.simulation import misaligned_volumes
 from chimera.runtime.images import Array
-from chimera.workflows.ct import estimate
 
 GEOMETRY, SLICES = Geometry(columns=300, rows=216, photons=0), 200
 _SCANS = click.argument("scans", nargs=-1, required=True, type=click.Path(path_type=Path))

@@ -18,14 +18,14 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from torchvision import transforms
 
-from chimera.algorithms.jobs import Budget, Sample
-from chimera.algorithms.subsets import subset_errors
-from chimera.algorithms.voting import VOTES
 from chimera.config import load_settings
+from chimera.core.tasks import Budget, Sample
 from chimera.data.arrays import Part, list_parts
 from chimera.data.dataset import Dataset
 from chimera.data.load import decode_all
 from chimera.data.prepare import prepare
+from chimera.ensemble.subsets import subset_errors
+from chimera.ensemble.voting import VOTES
 from chimera.runtime.genome import Conv, Genome, Stem
 from chimera.runtime.shapes import cost
 from chimera.runtime.task import Task
@@ -33,7 +33,7 @@ from chimera.runtime.votes import softmax
 from chimera.training.device import choose_device, keep_freed_memory
 from chimera.training.feed import Feed
 from chimera.training.inherit import build
-from chimera.training.tuned import train_tuned
+from chimera.training.one_cycle import train_one_cycle
 
 BATCH = 128
 SMALL, FIXED = (8, 16, 32), (48, 128, 128)
@@ -59,7 +59,7 @@ def _genome(widths: tuple[int, ...]) -> Genome:
 def _tuned_rate(feed: Feed, genome: Genome, steps: int) -> float:
     network, sample = build(genome, feed), Sample.everything(len(feed.train_targets))
     budget = Budget(steps, BATCH)
-    return steps * BATCH / _median_seconds(lambda: train_tuned(network, feed, sample, budget))
+    return steps * BATCH / _median_seconds(lambda: train_one_cycle(network, feed, sample, budget))
 
 
 class _Pictures(torch.utils.data.Dataset):

@@ -37,7 +37,7 @@ def fingerprint(client: MlflowClient, name: str) -> dict[str, Any]:
     runs = client.search_runs(experiments)
     return {
         "candidates": sorted(
-            (c.key, repr(c.trial.job), c.trial.val_loss, c.role, c.weight_bytes) for c in found
+            (c.key, repr(c.trial.task), c.trial.val_loss, c.role, c.weight_bytes) for c in found
         ),
         "results": len(versions(client, name)),
         "members": [keys[version] for version in member_versions(champion)],

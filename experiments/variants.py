@@ -13,20 +13,20 @@ from unittest import mock
 from chimera.cli.main import main
 
 if TYPE_CHECKING:
-    from chimera.algorithms.search import Colony
+    from chimera.search.colony import Colony
 
 
 def _random_search(
-    screen: Any, genomes: Any, plan: Any, pace: Any, sample: Any, settings: Any, key: str
+    screen: Any, genomes: Any, plan: Any, speed: Any, sample: Any, settings: Any, key: str
 ) -> Iterator["Colony"]:
     """The colony's starts, then random designs with up to three random mutations.
 
     No draw depends on a score. The trials' length, the last stage and the selection are the
     colony's own.
     """
-    from chimera.algorithms.jobs import Job, best_first, rng_for
-    from chimera.algorithms.mutations import mutate
-    from chimera.algorithms.search import Colony
+    from chimera.core.tasks import TrainTask, best_first, rng_for
+    from chimera.search.colony import Colony
+    from chimera.spaces.mutations import mutate
 
     trials = []
     for number in itertools.count(1):
@@ -34,7 +34,7 @@ def _random_search(
         rng = rng_for(settings.seed, name)
         for _ in range(rng.randint(0, 3) if number > plan.starts else 0):
             genome, _kinds = mutate(genome, 0, settings, rng)
-        trials += screen([Job(name, genome, sample)])
+        trials += screen([TrainTask(name, genome, sample)])
         if screen.out_of_time:
             break
     yield Colony(tuple(best_first(trials)))
@@ -48,10 +48,10 @@ def _orphaned(job: Any, parent: Any, deadline: float) -> Any:
 
 
 VARIANTS: dict[str, tuple[str, Any]] = {
-    "random": ("chimera.algorithms.fast.explore", _random_search),
+    "random": ("chimera.search.fast.explore", _random_search),
     "no-probe": ("chimera.training.infer.tolerated", lambda *_: ()),
-    "no-inheritance": ("chimera.workflows.evaluator.Order", _orphaned),
-    "no-growth": ("chimera.algorithms.finals.grow", lambda genome, *_: genome),
+    "no-inheritance": ("chimera.engine.evaluator.Order", _orphaned),
+    "no-growth": ("chimera.search.finals.grow", lambda genome, *_: genome),
 }
 
 if __name__ == "__main__":

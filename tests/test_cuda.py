@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from chimera.algorithms.jobs import Budget, Job
 from chimera.config import AUGMENTATIONS
+from chimera.core.tasks import Budget, TrainTask
 from chimera.execution.worker import Parent, Worker
 from tests import helpers
 from tests.cli.test_main_job import LOAD_WITHOUT_CHIMERA
@@ -19,11 +19,11 @@ def test_a_network_trained_on_cuda_predicts_the_same_on_the_cpu(budget):
     data = helpers.dataset(*helpers.bands(600))
     on_gpu, on_cpu = (Worker(data, helpers.paper(device=name)) for name in ("cuda", "cpu"))
     genome = helpers.small_genome(data.task)
-    outcome = on_gpu.run(Job("start", genome, budget=budget), None)
+    outcome = on_gpu.run(TrainTask("start", genome, budget=budget), None)
     assert np.mean(outcome.predictions["val"].argmax(1) == data.targets_of("val")) > 0.75
     again = on_cpu.predict(genome, outcome.weights, "val", 60)
     assert again == pytest.approx(outcome.predictions["val"], abs=0.1)  # bfloat16 against float32
-    child = Job(
+    child = TrainTask(
         "child", helpers.small_genome(data.task, augment=AUGMENTATIONS), budget=Budget(5, 32)
     )
     assert on_gpu.run(child, Parent(outcome.weights, outcome.trial.lr_bounds)).trial.failure is None

@@ -52,7 +52,7 @@ def simulate(
     from chimera.ct.geometry import load_setup
 
     setup = load_setup(geometry, preset, options.given(values))
-    from chimera.workflows.ct import simulate
+    from chimera.commands.ct import simulate
 
     table = simulate(volumes, output, *setup, voxel, device or "auto")
     animals = table.groupby("split")["group"].unique().map(list).to_dict()
@@ -71,9 +71,9 @@ def simulate(
 @options.combine(_voxel, options.as_json)
 def estimate(model: str, volumes: tuple[Path, ...], as_json: bool, **values: Any) -> None:
     """Print each reconstructed volume's misalignment in mm, as CSV."""
+    from chimera.commands.ct import estimate
     from chimera.ct.geometry import CONVENTION
     from chimera.reports.spreadsheet import write_csv
-    from chimera.workflows.ct import estimate
 
     table = estimate(model, volumes, **values)
     if as_json:
@@ -95,12 +95,12 @@ def run(
     **values: Any,
 ) -> None:
     """The whole scenario: simulate into --data, unless that is done, and run `gaggle` on it."""
+    from chimera.commands.ct import simulate
     from chimera.config import load_settings
     from chimera.ct.geometry import load_setup
     from chimera.data.files import walk
     from chimera.data.simulated import is_simulated
     from chimera.errors import InputError
-    from chimera.workflows.ct import simulate
 
     values |= {"data": values["data"] or "results/ct"}
     chosen = {key: value for key, value in values.items() if key not in ("config", "as_json")}

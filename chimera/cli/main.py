@@ -83,7 +83,7 @@ def gaggle(**values: Any) -> None:
 @options.combine(options.resources, options.as_json)
 def resume(name: str, as_json: bool, **values: Any) -> None:
     """Finish the latest interrupted job of this name."""
-    from chimera.workflows.resume import resume
+    from chimera.commands.resume import resume
 
     show_job(lambda: resume(name, options.given(values), started()), as_json)
 
@@ -92,7 +92,7 @@ def resume(name: str, as_json: bool, **values: Any) -> None:
 @options.combine(options.from_registry, options.pruning)
 def prune(name: str, runs: tuple[str, ...], as_json: bool, **values: Any) -> None:
     """Build an ensemble from the registry's candidates."""
-    from chimera.workflows.prune import prune
+    from chimera.commands.prune import prune
 
     show(prune(name, runs, options.given(values)), as_json)
 
@@ -104,8 +104,8 @@ def best(name: str, runs: tuple[str, ...], as_json: bool, **values: Any) -> None
 
     With more than 20, it takes the 20 that are best on validation data, and says so.
     """
+    from chimera.commands.best import best
     from chimera.reports.tables import print_analysis
-    from chimera.workflows.best import best
 
     analysis = best(name, runs, options.given(values))
     if as_json:
@@ -136,9 +136,9 @@ def inspect(config: Path | None, as_json: bool, **values: Any) -> None:
 @options.reading
 def predict(model: str, inputs: tuple[Path, ...], output: Path | None, **values: Any) -> None:
     """Predict images, volumes, folders, tables or arrays, as CSV."""
+    from chimera.commands.predict import predict
     from chimera.config import load_settings
     from chimera.reports.spreadsheet import save_csv, write_csv
-    from chimera.workflows.predict import predict
 
     tables = predict(model, inputs, load_settings(options.given(values)))
     if output is None:
@@ -155,9 +155,9 @@ def predict(model: str, inputs: tuple[Path, ...], output: Path | None, **values:
 @options.combine(options.reading, options.labels, options.output)
 def evaluate(model: str, config: Path | None, as_json: bool, **values: Any) -> None:
     """Score a model on all the rows of labelled data."""
+    from chimera.commands.predict import evaluate
     from chimera.config import load_settings
     from chimera.reports.scorecard import print_evaluation
-    from chimera.workflows.predict import evaluate
 
     found = evaluate(model, load_settings(options.given(values), config))
     click.echo(json.dumps(vars(found))) if as_json else print_evaluation(found)
@@ -174,7 +174,7 @@ def evaluate(model: str, config: Path | None, as_json: bool, **values: Any) -> N
 )
 def export(model: str, out: Path, kind: str | None) -> None:
     """Write a model as an MLflow folder or an ONNX file."""
-    from chimera.workflows.export import export
+    from chimera.commands.export import export
 
     export(model, out, kind or ("onnx" if out.suffix.lower() == ".onnx" else "mlflow"))
     click.echo(out)

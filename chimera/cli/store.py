@@ -22,7 +22,7 @@ def init() -> None:
 @click.pass_context
 def doctor(ctx: click.Context, fix: bool, free_space: bool) -> None:
     """Check the store. It exits with 1 if a problem remains."""
-    from chimera.workflows.doctor import doctor
+    from chimera.commands.doctor import doctor
 
     findings = doctor(fix, free_space)
     for finding in findings:
@@ -43,7 +43,7 @@ def doctor(ctx: click.Context, fix: bool, free_space: bool) -> None:
 )
 def report(name: str, run: str | None, output: Path) -> None:
     """Write one HTML page about a job, which opens offline."""
-    from chimera.workflows.report import write_report
+    from chimera.commands.report import write_report
 
     write_report(name, run, output)
     click.echo(output)
@@ -53,6 +53,6 @@ def report(name: str, run: str | None, output: Path) -> None:
 @click.option("--port", type=click.IntRange(1, 65535), default=5000, show_default=True)
 def ui(port: int) -> None:
     """Start the MLflow UI on this machine."""
-    from chimera.workflows.ui import serve_ui
+    from chimera.commands.ui import serve_ui
 
     serve_ui(port)

@@ -51,7 +51,7 @@ def train(command: str, config: Path | None, as_json: bool, **values: Any) -> No
 
     source = read(settings.data, settings)  # bad data is refused before the slow imports
     gc.disable()  # the imports make millions of objects that stay, and scanning them takes seconds
-    from chimera.workflows.repeats import run_command
+    from chimera.commands.train import run_command
 
     gc.freeze()
     gc.enable()

@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from chimera.config import Seed, lowered, read_toml, validated
+from chimera.validation import Seed, lowered, read_toml, validated
 
 Count = Annotated[int, Field(ge=1, le=2048)]
 _STRICT = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)

@@ -5,9 +5,9 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from chimera.algorithms.jobs import Job
-from chimera.algorithms.pace import Pace
 from chimera.config import Settings
+from chimera.core.speed import Speed
+from chimera.core.tasks import TrainTask
 from chimera.data.dataset import Dataset, Split
 from chimera.execution.worker import Outcome, Parent
 from chimera.runtime.genome import Genome
@@ -16,7 +16,7 @@ from chimera.runtime.votes import Array
 
 @dataclass(frozen=True)
 class Order:
-    job: Job
+    task: TrainTask
     parent: Parent | None = None
     deadline: float = math.inf  # on the driver's monotonic clock
 
@@ -27,7 +27,7 @@ class Executor(Protocol):
     def load(self, data: Dataset, settings: Settings) -> None:
         """Give every worker the data."""
 
-    def measure_pace(self) -> Pace: ...
+    def measure_speed(self) -> Speed: ...
 
     def predict(self, genome: Genome, weights: bytes, split: Split, deadline: float) -> Array:
         """For as many of the split's rows as the time allows."""

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Generator, Iterator
 
-from chimera.algorithms.pace import Pace
 from chimera.config import Settings
+from chimera.core.speed import Speed
 from chimera.data.dataset import Dataset, Split
 from chimera.execution.executor import Order
 from chimera.execution.worker import Outcome, Worker
@@ -20,12 +20,12 @@ class LocalExecutor:
     def load(self, data: Dataset, settings: Settings) -> None:
         self._worker = Worker(data, settings)
 
-    def measure_pace(self) -> Pace:
-        return self._worker.measure_pace()
+    def measure_speed(self) -> Speed:
+        return self._worker.measure_speed()
 
     def predict(self, genome: Genome, weights: bytes, split: Split, deadline: float) -> Array:
         return self._worker.predict(genome, weights, split, deadline - time.monotonic())
 
     def run(self, orders: Iterator[Order]) -> Generator[Outcome, None, None]:
         for order in orders:
-            yield self._worker.run(order.job, order.parent, order.deadline - time.monotonic())
+            yield self._worker.run(order.task, order.parent, order.deadline - time.monotonic())

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 
 from chimera import __version__
-from chimera.algorithms.jobs import Trial
-from chimera.algorithms.pace import Pace
 from chimera.config import Settings
+from chimera.core.speed import Speed
+from chimera.core.tasks import Trial
 from chimera.data.dataset import SPLITS, Dataset, Split
 from chimera.errors import ChimeraError
 from chimera.execution.executor import Order
@@ -78,14 +78,14 @@ class RayExecutor:
         self._setup = (__version__, shared, settings, self._threads)
         self._replenish()
 
-    def measure_pace(self) -> Pace:
-        return self._one(_Call("measure_pace"))
+    def measure_speed(self) -> Speed:
+        return self._one(_Call("measure_speed"))
 
     def predict(self, genome: Genome, weights: bytes, split: Split, deadline: float) -> Array:
         return self._one(_Call("predict", (genome, weights, split), deadline))
 
     def run(self, orders: Iterator[Order]) -> Generator[Outcome, None, None]:
-        calls = (_Call("run", (order.job, order.parent), order.deadline) for order in orders)
+        calls = (_Call("run", (order.task, order.parent), order.deadline) for order in orders)
         with closing(self._answers(calls)) as answers:
             for call, outcome in answers:
                 self._has_run = True
@@ -93,8 +93,8 @@ class RayExecutor:
                 if outcome is None:
                     yield Outcome(Trial(job, failure=LOST))
                 else:  # all of a phase's trials share the driver's one copy of the sample
-                    job = replace(outcome.trial.job, sample=job.sample)
-                    yield replace(outcome, trial=replace(outcome.trial, job=job))
+                    job = replace(outcome.trial.task, sample=job.sample)
+                    yield replace(outcome, trial=replace(outcome.trial, task=job))
 
     def close(self) -> None:
         self._cancel()

@@ -2,20 +2,20 @@
 
 import time
 
-from chimera.algorithms.jobs import Budget, Sample
-from chimera.algorithms.pace import Pace, step_work
-from chimera.algorithms.starts import DESIGNS, sized
 from chimera.config import load_settings
+from chimera.core.speed import Speed, step_work
+from chimera.core.tasks import Budget, Sample
 from chimera.runtime.genome import Genome
 from chimera.runtime.shapes import cost
+from chimera.spaces.designs import DESIGNS, sized
 from chimera.training.feed import Feed
 from chimera.training.inherit import build
-from chimera.training.tuned import train_tuned
+from chimera.training.one_cycle import train_one_cycle
 
 _STEPS = 6
 
 
-def measure_pace(feed: Feed) -> Pace:
+def measure_speed(feed: Feed) -> Speed:
     """Time a step with almost no work and one with plenty, to tell fixed costs from the rest."""
     batch, work = (1024, 5e11) if feed.device.type == "cuda" else (64, 1e9)
     timings = []
@@ -25,7 +25,7 @@ def measure_pace(feed: Feed) -> Pace:
     (light_work, light), (heavy_work, heavy) = timings
     per_work = max(heavy - light, heavy / 4) / max(heavy_work - light_work, heavy_work / 2)
     per_module = max(light - per_work * light_work, light / 4) / cost(genome).modules
-    return Pace(per_module=per_module, per_work=per_work)
+    return Speed(per_module=per_module, per_work=per_work)
 
 
 def _network(feed: Feed, rows: int, work: float) -> Genome:
@@ -38,5 +38,5 @@ def _step_seconds(genome: Genome, feed: Feed, batch: int) -> float:
     sample = Sample(Sample.everything(batch).rows % len(feed.train_targets))
     for steps in (2, _STEPS):  # the first steps pay for imports and for choosing kernels
         start = time.monotonic()
-        train_tuned(network, feed, sample, Budget(steps, batch))
+        train_one_cycle(network, feed, sample, Budget(steps, batch))
     return (time.monotonic() - start) / _STEPS

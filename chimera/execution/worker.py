@@ -8,17 +8,17 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from chimera.algorithms import scores
-from chimera.algorithms.jobs import Budget, Job, Sample, Trial, seed_for
-from chimera.algorithms.pace import Pace
 from chimera.config import Settings
+from chimera.core.speed import Speed
+from chimera.core.tasks import Budget, Sample, TrainTask, Trial, seed_for
 from chimera.data.dataset import Dataset, Split
 from chimera.execution import memory
-from chimera.execution.speed import measure_pace
+from chimera.execution.speed import measure_speed
+from chimera.metrics import scores
 from chimera.runtime.genome import Genome
 from chimera.runtime.network import Network
 from chimera.runtime.votes import Array, temper
-from chimera.training import finetune, infer, tuned
+from chimera.training import finetune, infer, one_cycle
 from chimera.training.device import choose_device, keep_freed_memory
 from chimera.training.feed import Feed
 from chimera.training.inherit import build
@@ -67,10 +67,10 @@ class Worker:
         self._feed = Feed(data, choose_device(settings.device), settings.huber_delta)
         self._room = memory.capacity(self._feed.device)
 
-    def measure_pace(self) -> Pace:
-        return measure_pace(self._feed)
+    def measure_speed(self) -> Speed:
+        return measure_speed(self._feed)
 
-    def run(self, job: Job, parent: Parent | None, seconds_left: float = math.inf) -> Outcome:
+    def run(self, job: TrainTask, parent: Parent | None, seconds_left: float = math.inf) -> Outcome:
         start = time.monotonic()
         batch = job.budget.batch if job.budget else self._settings.batch_size or 64
         batch = min(batch, len(job.sample.rows if job.sample else self._feed.train_targets))
@@ -92,7 +92,7 @@ class Worker:
         rows = self._feed.rows[split]
         return infer.predict(network, self._feed, rows, time.monotonic() + seconds_left)
 
-    def _run(self, job: Job, parent: Parent | None, deadline: float) -> Outcome:
+    def _run(self, job: TrainTask, parent: Parent | None, deadline: float) -> Outcome:
         feed, settings = self._feed, self._settings
         feed.training_delta = feed.delta if job.delta is None else job.delta
         inherited = safetensors.torch.load(parent.weights) if parent else {}
@@ -118,7 +118,7 @@ class Worker:
             record = Record(parent.lr_bounds)  # the job only scores its parent on more rows
         elif job.budget:
             untried = not (parent and parent.lr_bounds)
-            record = self._train_tuned(network, job, job.budget, sample, stop, untried)
+            record = self._train_one_cycle(network, job, job.budget, sample, stop, untried)
             job = replace(job, genome=network.genome)
         else:
             bounds = parent.lr_bounds if parent else None
@@ -157,20 +157,26 @@ class Worker:
         )
 
     @staticmethod
-    def _has_time_to_spare(job: Job, deadline: float) -> bool:
+    def _has_time_to_spare(job: TrainTask, deadline: float) -> bool:
         seconds = job.budget.seconds if job.budget else None
         return seconds is not None and time.monotonic() + 3 * seconds < deadline
 
-    def _train_tuned(
-        self, network: Network, job: Job, budget: Budget, sample: Sample, stop: float, untried: bool
+    def _train_one_cycle(
+        self,
+        network: Network,
+        job: TrainTask,
+        budget: Budget,
+        sample: Sample,
+        stop: float,
+        untried: bool,
     ) -> Record:
         settings, start = self._settings, time.monotonic()
         stop = min(stop, start + (budget.seconds or math.inf))
 
         def rates() -> tuple[float, float]:
-            peak = settings.learning_rate or tuned.peak_rate(network.genome, budget, sample)
+            peak = settings.learning_rate or one_cycle.peak_rate(network.genome, budget, sample)
             peak = min(max(peak, settings.min_lr), settings.max_lr)
-            return max(peak * tuned.LAST_SHARE, settings.min_lr), peak
+            return max(peak * one_cycle.LAST_SHARE, settings.min_lr), peak
 
         def train(steps: int, share: float = 1) -> Record:
             bounds = rates()
@@ -178,7 +184,7 @@ class Worker:
             if seconds <= 0:
                 return Record(bounds)
             part = Budget(max(1, steps), budget.batch, seconds if math.isfinite(stop) else None)
-            return tuned.train_tuned(network, self._feed, sample, part, bounds)
+            return one_cycle.train_one_cycle(network, self._feed, sample, part, bounds)
 
         done, genome, images = 0, job.genome, budget.steps * budget.batch
         if genome.all_frozen:

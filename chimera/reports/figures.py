@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from chimera.reports.story import Story
+from chimera.reports.contents import Contents
 from chimera.reports.tables import METRIC_NAMES
 
 _STYLE = {
@@ -32,14 +32,14 @@ _COLOURS = {
 _MOST_LABELS, _MOST_CLASSES, _MOST_POINTS = 45, 25, 2000
 
 
-def _kinds(story: Story) -> dict[str, str]:
+def _kinds(contents: Contents) -> dict[str, str]:
     """Each candidate's key in the legend."""
-    roles = {key: candidate.role for key, candidate in story.candidates.items()}
-    return roles | {member.key: "member" for member in story.members}
+    roles = {key: candidate.role for key, candidate in contents.candidates.items()}
+    return roles | {member.key: "member" for member in contents.members}
 
 
-def _dots(axes: Axes, story: Story, places: dict[str, tuple[float, float]]) -> None:
-    kinds = _kinds(story)
+def _dots(axes: Axes, contents: Contents, places: dict[str, tuple[float, float]]) -> None:
+    kinds = _kinds(contents)
     for kind, colour in _COLOURS.items():
         if points := [place for key, place in places.items() if kinds[key] == kind]:
             style = {"marker": "*", "markersize": 11} if kind == "member" else {"marker": "o"}
@@ -52,29 +52,29 @@ def _score_axis(axes: Axes, metric: str, prefix: str = "") -> None:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def score_against_time(axes: Axes, story: Story) -> None:
-    name = f"val_{story.metric}"
-    found = {key: c.metrics for key, c in story.candidates.items() if name in c.metrics}
+def score_against_time(axes: Axes, contents: Contents) -> None:
+    name = f"val_{contents.metric}"
+    found = {key: c.metrics for key, c in contents.candidates.items() if name in c.metrics}
     places = {key: (metrics["job_seconds"], metrics[name]) for key, metrics in found.items()}
     times, values = np.array(sorted(places.values())).reshape(-1, 2).T
-    best = np.minimum if story.metric in ("mae", "loss") else np.maximum
+    best = np.minimum if contents.metric in ("mae", "loss") else np.maximum
     axes.step(times, best.accumulate(values), "#555", where="post", lw=1, label="best so far")
-    _dots(axes, story, places)
-    if name in story.result.metrics:
+    _dots(axes, contents, places)
+    if name in contents.result.metrics:
         axes.axhline(
-            story.result.metrics[name], c=_COLOURS["member"], ls="--", lw=1, label="result"
+            contents.result.metrics[name], c=_COLOURS["member"], ls="--", lw=1, label="result"
         )
     axes.set(xlabel="Seconds since the job began", xlim=0)
-    _score_axis(axes, story.metric, " on validation data")
+    _score_axis(axes, contents.metric, " on validation data")
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def family_tree(axes: Axes, story: Story) -> None:
+def family_tree(axes: Axes, contents: Contents) -> None:
     """Generations run from left to right. A network is level with its first child."""
     children = defaultdict[str | None, list[str]](list)
-    for key, candidate in story.candidates.items():
-        parent = candidate.trial.job.parent
-        children[parent if parent in story.candidates else None].append(key)
+    for key, candidate in contents.candidates.items():
+        parent = candidate.trial.task.parent
+        children[parent if parent in contents.candidates else None].append(key)
     places: dict[str, tuple[float, float]] = {}
     waiting, rows = [(key, 0) for key in reversed(children[None])], 0
     while waiting:
@@ -82,15 +82,15 @@ def family_tree(axes: Axes, story: Story) -> None:
         places[key], rows = (generation, rows), rows + (not children[key])
         waiting += [(child, generation + 1) for child in reversed(children[key])]
     for key, (x, y) in places.items():
-        candidate = story.candidates[key]
-        if parent_at := places.get(str(candidate.trial.job.parent)):
+        candidate = contents.candidates[key]
+        if parent_at := places.get(str(candidate.trial.task.parent)):
             axes.plot([x - 1, x - 1, x], [parent_at[1], y, y], color="#c9ced4", linewidth=0.8)
         if rows <= _MOST_LABELS:
-            job = candidate.trial.job
+            job = candidate.trial.task
             what = ", ".join(job.mutations[:2]) if x else job.key.rpartition("/")[2]
             label = f"v{candidate.version} {what}"
             axes.annotate(label, (x, y), (2, 7), textcoords="offset points", size=7, ha="center")
-    _dots(axes, story, places)
+    _dots(axes, contents, places)
     figure = axes.get_figure(root=True)
     assert figure
     figure.set_size_inches(11, min(1 + 0.27 * rows, 13))
@@ -101,23 +101,23 @@ def family_tree(axes: Axes, story: Story) -> None:
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def add_and_prune(axes: Axes, story: Story) -> None:
-    sizes = [stage.members for stage in story.stages]
-    axes.plot([s.val for s in story.stages], ".-", c=_COLOURS["population"], label="validation")
-    if tested := [s.test for s in story.stages if s.test is not None]:
+def add_and_prune(axes: Axes, contents: Contents) -> None:
+    sizes = [stage.members for stage in contents.stages]
+    axes.plot([s.val for s in contents.stages], ".-", c=_COLOURS["population"], label="validation")
+    if tested := [s.test for s in contents.stages if s.test is not None]:
         axes.plot(tested, ".-", c=_COLOURS["member"], label="test")
     axes.axvline(sizes.index(max(sizes)), color="#999", linewidth=0.8, linestyle=":")
     ticks = range(0, len(sizes), 1 + len(sizes) // 18)
     axes.set_xticks(ticks, [str(sizes[at]) for at in ticks])
     axes.set_xlabel("Members: added in order, then pruned from the worst")
-    _score_axis(axes, story.metric)
+    _score_axis(axes, contents.metric)
     axes.legend()
 
 
-def range_tests(axes: Axes, story: Story) -> None:
-    for key, curves in story.curves.items():
+def range_tests(axes: Axes, contents: Contents) -> None:
+    for key, curves in contents.curves.items():
         if rates := curves["range_test_rate"][: len(curves["range_test_loss"])]:
-            candidate, losses = story.candidates[key], curves["range_test_loss"][: len(rates)]
+            candidate, losses = contents.candidates[key], curves["range_test_loss"][: len(rates)]
             [line] = axes.plot(np.log10(rates), losses, lw=1, label=f"v{candidate.version}")
             bounds = np.log10(candidate.trial.lr_bounds or ())
             axes.plot(bounds, np.interp(bounds, np.log10(rates), losses), "o", c=line.get_color())
@@ -127,21 +127,21 @@ def range_tests(axes: Axes, story: Story) -> None:
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def learning_curves(axes: Axes, story: Story) -> None:
-    for key, curves in story.curves.items():
+def learning_curves(axes: Axes, contents: Contents) -> None:
+    for key, curves in contents.curves.items():
         train, val = curves["epoch_train_loss"], curves["epoch_val_loss"]
-        label = f"v{story.candidates[key].version}"
+        label = f"v{contents.candidates[key].version}"
         [line] = axes.plot(range(1, len(train) + 1), train, ".-", lw=1, ms=3, label=label)
         axes.plot(range(1, len(val) + 1), val, "--", lw=1, color=line.get_color())
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    dashed = any(curves["epoch_val_loss"] for curves in story.curves.values())
+    dashed = any(curves["epoch_val_loss"] for curves in contents.curves.values())
     axes.set(xlabel="Epoch", ylabel="Training loss" + "; validation is dashed" * dashed)
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def confusion_matrix(axes: Axes, story: Story) -> None:
+def confusion_matrix(axes: Axes, contents: Contents) -> None:
     """Of many classes, it shows those with the most mistakes."""
-    names, said, truth = story.task.names, story.predictions.argmax(1), story.targets
+    names, said, truth = contents.task.names, contents.predictions.argmax(1), contents.targets
     mistakes = np.bincount(np.stack([truth, said])[:, said != truth].ravel(), minlength=len(names))
     shown = np.sort(np.argsort(-mistakes, kind="stable")[:_MOST_CLASSES])
     counts = (truth == shown[:, None]).astype(float) @ (said[:, None] == shown)
@@ -164,41 +164,41 @@ def confusion_matrix(axes: Axes, story: Story) -> None:
     )
 
 
-def residuals(axes: Axes, story: Story) -> None:
-    targets, errors = story.targets, story.predictions - story.targets
-    for at, name in enumerate(story.task.names[:10]):
+def residuals(axes: Axes, contents: Contents) -> None:
+    targets, errors = contents.targets, contents.predictions - contents.targets
+    for at, name in enumerate(contents.task.names[:10]):
         axes.plot(
             targets[:_MOST_POINTS, at], errors[:_MOST_POINTS, at], ".", alpha=0.6, label=name[:18]
         )
     axes.axhline(0, color="#555", linewidth=0.8)
-    if tolerance := story.task.tolerance:
+    if tolerance := contents.task.tolerance:
         axes.axhspan(-tolerance, tolerance, color="#e8f0e4", zorder=0, label="tolerance")
     axes.set(xlabel="True value", ylabel="Predicted minus true")
-    if tolerance or story.task.names[1:]:
+    if tolerance or contents.task.names[1:]:
         axes.legend()
 
 
-def draw(story: Story, kind: str) -> dict[str, bytes]:
-    """Each figure that the story has data for, by name, as a `png` or `svg` file."""
+def draw(contents: Contents, kind: str) -> dict[str, bytes]:
+    """Each figure that the contents has data for, by name, as a `png` or `svg` file."""
 
     def any_curve(metric: str) -> bool:
-        return any(curves[metric] for curves in story.curves.values())
+        return any(curves[metric] for curves in contents.curves.values())
 
-    wanted: dict[Callable[[Axes, Story], None], bool] = {
+    wanted: dict[Callable[[Axes, Contents], None], bool] = {
         score_against_time: True,
-        family_tree: len(story.candidates) > 1,
-        add_and_prune: len(story.stages) > 1,
+        family_tree: len(contents.candidates) > 1,
+        add_and_prune: len(contents.stages) > 1,
         range_tests: any_curve("range_test_loss"),
         learning_curves: any_curve("epoch_train_loss"),
-        confusion_matrix: story.task.classifies,
-        residuals: not story.task.classifies,
+        confusion_matrix: contents.task.classifies,
+        residuals: not contents.task.classifies,
     }
     files = {}
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         for plot in (plot for plot, has_data in wanted.items() if has_data):
             figure, file = Figure((5.8, 3.6)), io.BytesIO()
-            plot(figure.add_subplot(), story)
+            plot(figure.add_subplot(), contents)
             figure.savefig(file, format=kind, dpi=110)
             files[plot.__name__] = file.getvalue()
     return files

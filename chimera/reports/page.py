@@ -6,8 +6,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from chimera import __version__
 from chimera.reports.architecture import side_by_side
+from chimera.reports.contents import Contents
 from chimera.reports.figures import draw
-from chimera.reports.story import Story
 from chimera.reports.tables import METRIC_NAMES, figure, on_subset, ranked_rows
 
 _MOST_ROWS = 200
@@ -17,16 +17,16 @@ def _embedded(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def render(story: Story) -> str:
+def render(contents: Contents) -> str:
     loader = PackageLoader("chimera.reports", ".")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     environment.globals |= {"figure": figure, "on_subset": on_subset, "side_by_side": side_by_side}
     environment.filters["embedded"] = _embedded
     return environment.get_template("page.html").render(
-        story=story,
-        result=story.result,
-        rows=ranked_rows(story.result)[:_MOST_ROWS],
-        figures=draw(story, "svg"),
+        contents=contents,
+        result=contents.result,
+        rows=ranked_rows(contents.result)[:_MOST_ROWS],
+        figures=draw(contents, "svg"),
         metric_names=METRIC_NAMES,
         version=__version__,
     )

@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from chimera.algorithms.jobs import Trial
+from chimera.core.tasks import Trial
 from chimera.reports.tables import score
 
 
@@ -40,7 +40,7 @@ def progress_display(
         done += 1
         estimate = limit or elapsed() * max(expected / done, 1)
         outcome = trial.failure or f"val {score(metrics, 'val', metric)}, loss {trial.val_loss:.4f}"
-        name = " ".join((trial.job.key, *trial.job.mutations))
+        name = " ".join((trial.task.key, *trial.task.mutations))
         console.print(f"{done:3d} {name:<40} {outcome} ({time_left()})", soft_wrap=True)
 
     display = Live(console=console, get_renderable=bar, refresh_per_second=1, transient=True)

@@ -9,9 +9,9 @@ from urllib.parse import quote
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 
-from chimera.algorithms.jobs import Budget, Job, Trial
-from chimera.algorithms.voting import equal_votes
+from chimera.core.tasks import Budget, TrainTask, Trial
 from chimera.data.dataset import Split
+from chimera.ensemble.voting import equal_votes
 from chimera.runtime.bundle import Bundle
 from chimera.runtime.genome import Genome
 from chimera.runtime.shapes import cost, mflops
@@ -42,11 +42,11 @@ class Candidate:
 
     @property
     def key(self) -> str:
-        return self.trial.job.key
+        return self.trial.task.key
 
     @property
     def genome(self) -> Genome:
-        return self.trial.job.genome
+        return self.trial.task.genome
 
     @property
     def scored_rows(self) -> tuple[int, int]:
@@ -58,13 +58,13 @@ def registry_name(name: str) -> str:
 
 
 def start_run(job_run: Run, trial: Trial) -> Run:
-    job, tags = trial.job, {"kind": "candidate", "key": trial.job.key}
+    job, tags = trial.task, {"kind": "candidate", "key": trial.task.key}
     tags |= {"failure": trial.failure} if trial.failure else {}
     changes = f" ({', '.join(job.mutations)})" if job.mutations else ""
     return job_run.child(f"{job.key}{changes}"[:200], tags, trial.seconds)
 
 
-def _job_tags(job: Job) -> dict[str, str]:
+def _job_tags(job: TrainTask) -> dict[str, str]:
     tags = {
         "format": FORMAT,
         "key": job.key,
@@ -79,9 +79,9 @@ def _job_tags(job: Job) -> dict[str, str]:
     return {key: as_text(value) for key, value in tags.items()}
 
 
-def _job(tags: Mapping[str, str]) -> Job:
+def _job(tags: Mapping[str, str]) -> TrainTask:
     budget = json.loads(tags["budget"])
-    return Job(
+    return TrainTask(
         tags["key"],
         Genome.from_dict(json.loads(tags["genome"])),
         parent=tags["parent"] or None,
@@ -95,8 +95,8 @@ def _job(tags: Mapping[str, str]) -> Job:
 
 def log_failure(run: Run, trial: Trial, job_seconds: float) -> None:
     """The status is written last: once the run is FAILED, the trial is finished."""
-    run.save(_FAILED_JOB, json.dumps(_job_tags(trial.job)).encode())
-    run.log({"job_seconds": job_seconds, "params": cost(trial.job.genome).params})
+    run.save(_FAILED_JOB, json.dumps(_job_tags(trial.task)).encode())
+    run.log({"job_seconds": job_seconds, "params": cost(trial.task.genome).params})
     run.close("FAILED")
 
 
@@ -123,7 +123,7 @@ def log_candidate(
     curves: Mapping[str, Sequence[float]],
 ) -> Candidate:
     """The registry's version is written last: once it exists, the candidate is complete."""
-    job, tags = trial.job, _job_tags(trial.job)
+    job, tags = trial.task, _job_tags(trial.task)
     assert trial.lr_bounds is not None
     metrics = {**metrics, "params": cost(job.genome).params, "mflops": mflops(job.genome)}
     params = {

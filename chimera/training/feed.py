@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from chimera.algorithms import scores
-from chimera.algorithms.jobs import Sample
+from chimera.core.tasks import Sample
 from chimera.data.dataset import SPLITS, Dataset, Split
+from chimera.metrics import scores
 from chimera.runtime.genome import Genome
 from chimera.runtime.images import Array
 from chimera.training.augment import augment

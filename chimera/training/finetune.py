@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from chimera.algorithms.jobs import Budget, Sample
+from chimera.core.tasks import Budget, Sample
 from chimera.runtime.network import Dense, Network
 from chimera.runtime.shapes import head_input, shapes
 from chimera.training.augment import MIRRORS, augment

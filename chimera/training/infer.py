@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from chimera.algorithms import scores
+from chimera.metrics import scores
 from chimera.runtime.network import Network
 from chimera.runtime.shapes import cost
 from chimera.runtime.votes import Array

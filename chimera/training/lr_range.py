@@ -7,8 +7,8 @@ import time
 import numpy as np
 import torch
 
-from chimera.algorithms.jobs import Sample
 from chimera.config import Settings
+from chimera.core.tasks import Sample
 from chimera.runtime.network import Network
 from chimera.training.feed import Feed
 

@@ -7,8 +7,8 @@ import time
 
 import torch
 
-from chimera.algorithms.jobs import Sample
 from chimera.config import Settings
+from chimera.core.tasks import Sample
 from chimera.runtime.network import Network
 from chimera.training.feed import Feed, steps_per_epoch
 from chimera.training.infer import predict

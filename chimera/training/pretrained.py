@@ -6,12 +6,12 @@ from math import prod
 import torch
 from torch import Tensor
 
-from chimera.algorithms.models import ARCHITECTURES, IMAGENET
 from chimera.errors import InputError
 from chimera.runtime.genome import Conv, Genome
 from chimera.runtime.images import Array
 from chimera.runtime.network import Network
 from chimera.runtime.shapes import input_channels
+from chimera.spaces.models import ARCHITECTURES, IMAGENET
 
 Weights = dict[str, Tensor]
 SUPPORTED = f"Supported are {', '.join(ARCHITECTURES)}."

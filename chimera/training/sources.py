@@ -8,9 +8,9 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from chimera.algorithms.models import ARCHITECTURES
 from chimera.errors import InputError
 from chimera.runtime.genome import Genome
+from chimera.spaces.models import ARCHITECTURES
 from chimera.training.pretrained import SUPPORTED, Weights, convert
 
 _PLAIN = (nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.MaxPool2d, nn.AdaptiveAvgPool2d, nn.Linear)

@@ -11,7 +11,7 @@ import psutil
 import pytest
 import torch
 
-from chimera.algorithms.jobs import Budget, Job, Sample
+from chimera.core.tasks import Budget, Sample, TrainTask
 from chimera.errors import InputError
 from chimera.execution import worker
 from chimera.execution.engines import divide, open_executor, without_dashboard
@@ -37,11 +37,11 @@ SAMPLE = Sample.everything(len(DATA.rows["train"]))
 
 
 def job(key, steps=5, **changes):
-    return Job(key, small_genome(DATA.task, **changes), SAMPLE, budget=Budget(steps, 16))
+    return TrainTask(key, small_genome(DATA.task, **changes), SAMPLE, budget=Budget(steps, 16))
 
 
 def run(executor, *orders):
-    return {outcome.trial.job.key: outcome for outcome in executor.run(iter(orders))}
+    return {outcome.trial.task.key: outcome for outcome in executor.run(iter(orders))}
 
 
 def descendants():
@@ -63,14 +63,14 @@ class TestContract:
         assert len({outcome.trial.val_loss for outcome in found.values()}) == 5
         for one in jobs:
             trial, expected = found[one.key].trial, lone.run(one, None).trial
-            assert trial.job == one and trial.job.sample is SAMPLE
+            assert trial.task == one and trial.task.sample is SAMPLE
             assert trial.val_loss == pytest.approx(expected.val_loss, rel=0.02)
 
     def test_weights_come_back_and_go_out_again(self, executor):
         first = run(executor, Order(job("parent")))["parent"]
         parent = Parent(first.weights, first.trial.lr_bounds)
         again = run(executor, Order(job("child", steps=0), parent))["child"]
-        predicted = executor.predict(first.trial.job.genome, first.weights, "val", math.inf)
+        predicted = executor.predict(first.trial.task.genome, first.weights, "val", math.inf)
         assert np.allclose(predicted, first.predictions["val"], atol=0.01)
         assert (again.predictions["val"].argmax(1) == predicted.argmax(1)).all()
 
@@ -91,7 +91,7 @@ class TestContract:
         assert list(run(executor, Order(job("later")))) == ["later"]
 
     def test_it_measures_its_pace_and_listens_only_on_loopback(self, executor):
-        assert executor.measure_pace().per_work > 0
+        assert executor.measure_speed().per_work > 0
         for process in descendants():
             with suppress(psutil.NoSuchProcess):
                 for socket in process.net_connections("tcp"):

@@ -5,14 +5,15 @@ import numpy as np
 import pytest
 import torch
 
-from chimera.algorithms import finals, paper_mutations
-from chimera.algorithms.jobs import Budget, Sample
-from chimera.algorithms.mutations import mutate
-from chimera.algorithms.pace import Pace
+from chimera.core.speed import Speed
+from chimera.core.tasks import Budget, Sample
 from chimera.runtime.genome import Head
 from chimera.runtime.shapes import cost
+from chimera.search import finals
+from chimera.spaces import paper_mutations
+from chimera.spaces.mutations import mutate
 from chimera.training.inherit import build
-from chimera.training.tuned import train_tuned
+from chimera.training.one_cycle import train_one_cycle
 from tests import helpers
 
 HEADS = [Head(), Head("avg", (2, 2)), Head("max", (64, 64), (12,), True)]
@@ -26,7 +27,7 @@ def feed():
 def trained(feed, head):
     torch.manual_seed(0)
     network = build(helpers.small_genome(feed.task, head=head), feed)
-    train_tuned(network, feed, Sample.everything(64), Budget(12, 16))
+    train_one_cycle(network, feed, Sample.everything(64), Budget(12, 16))
     return network
 
 
@@ -54,7 +55,7 @@ def test_chains_of_them_and_the_last_growth_do_too(feed, head):
     kinds = dict.fromkeys(["widen", "deepen", "kernel", "residual"], 1)
     recipe = helpers.settings(mutations=kinds, mutation_steps=4)
     genomes = [mutate(parent.genome, 0, recipe, random.Random(seed))[0] for seed in range(15)]
-    grown = finals.grow(parent.genome, Pace(1e6), 1e6, 10**6, recipe)
+    grown = finals.grow(parent.genome, Speed(1e6), 1e6, 10**6, recipe)
     assert len(grown.layers) > len(parent.genome.layers)
     for genome in (*genomes, grown):
         child = build(genome, feed, parent.state_dict())
@@ -70,7 +71,7 @@ def test_new_channels_start_to_learn(feed):
     child = build(wider, feed, parent.state_dict())
     reading_new = child.layers.last.conv.weight[:, 8:]
     assert not reading_new.any()
-    train_tuned(child, feed, Sample.everything(64), Budget(3, 16))
+    train_one_cycle(child, feed, Sample.everything(64), Budget(3, 16))
     assert reading_new.abs().sum((0, 2, 3)).all()
 
 

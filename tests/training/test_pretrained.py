@@ -8,19 +8,19 @@ import timm
 import torch
 import torchvision
 
-from chimera.algorithms.jobs import Budget, Sample
-from chimera.algorithms.models import ARCHITECTURES
-from chimera.algorithms.mutations import mutate
-from chimera.algorithms.transfer import adapt, at_side, cut, native
+from chimera.core.tasks import Budget, Sample
 from chimera.errors import InputError
 from chimera.runtime.network import Network
 from chimera.runtime.shapes import shapes
+from chimera.spaces.models import ARCHITECTURES
+from chimera.spaces.mutations import mutate
+from chimera.spaces.transfer import adapt, at_side, cut, native
 from chimera.training import finetune
 from chimera.training.infer import predict
 from chimera.training.inherit import build
+from chimera.training.one_cycle import train_one_cycle
 from chimera.training.pretrained import convert, for_new_data, normalisation
 from chimera.training.sources import DownloadError, load_pretrained
-from chimera.training.tuned import train_tuned
 from tests import helpers
 
 
@@ -190,7 +190,7 @@ def test_frozen_layers_stay_and_are_computed_once_where_that_pays(resnet18, augm
     genome, weights = on_new_data(resnet18, feed)
     network, seen = build(replace(cut(genome, 4), frozen=3, augment=augment), feed, weights), []
     network.layers.conv1.register_forward_hook(lambda _, x, y: seen.append(len(y)))
-    train_tuned(network, feed, Sample.everything(16), Budget(16, 8))
+    train_one_cycle(network, feed, Sample.everything(16), Budget(16, 8))
     state = network.state_dict()
     changed = {
         k.split(".")[1] for k in weights if k in state and not torch.equal(state[k], weights[k])

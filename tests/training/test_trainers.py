@@ -6,18 +6,18 @@ import numpy as np
 import pytest
 import torch
 
-from chimera.algorithms import scores
-from chimera.algorithms.jobs import Budget, Sample
-from chimera.algorithms.models import named_model
 from chimera.config import AUGMENTATIONS
+from chimera.core.tasks import Budget, Sample
+from chimera.metrics import scores
 from chimera.runtime.shapes import cost
+from chimera.spaces.models import named_model
 from chimera.training import lr_range
 from chimera.training.augment import TRANSFORMS, augment
 from chimera.training.infer import predict, tolerated
 from chimera.training.inherit import build
 from chimera.training.muon import orthogonalise
+from chimera.training.one_cycle import train_one_cycle
 from chimera.training.paper import rate_at, train_paper
-from chimera.training.tuned import train_tuned
 from tests import helpers
 
 
@@ -84,7 +84,7 @@ def test_early_stopping_keeps_the_best_epoch():
 def train(trainer, network, feed, sample):
     if trainer == "paper":
         return train_paper(network, feed, sample, None, helpers.paper(max_epochs=20))
-    return train_tuned(network, feed, sample, Budget(100, 32))
+    return train_one_cycle(network, feed, sample, Budget(100, 32))
 
 
 @pytest.mark.parametrize("trainer", ["paper", "tuned"])

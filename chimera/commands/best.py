@@ -1,0 +1,72 @@
+"""`best`: score every combination of a job's networks. It registers nothing."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from chimera.engine.pool import Pool, eligible
+from chimera.ensemble.subsets import MOST_MEMBERS, members_of, subset_errors
+from chimera.ensemble.voting import VOTES
+from chimera.jobs.stored import read_jobs
+from chimera.reports.summary import Analysis, Combination
+from chimera.runtime.votes import Array
+from chimera.tracking.jobs import job_run
+
+log = logging.getLogger(__name__)
+
+
+def best(name: str, runs: Sequence[str], options: dict[str, Any]) -> Analysis:
+    stored = read_jobs(name, runs, options)
+    settings, truth, task = stored.settings, stored.truth, stored.truth.task
+    everyone = Pool.read(stored.client, eligible(stored.candidates, "paper"))
+    pool = everyone.take(everyone.ranked(truth, settings)[:MOST_MEMBERS])
+    if len(everyone.candidates) > MOST_MEMBERS:
+        log.warning(
+            "Of %d networks, only the %d best on validation data are tried.",
+            len(everyone.candidates),
+            MOST_MEMBERS,
+        )
+    deciding = pool.deciding(truth, settings)[:2]
+    votes = VOTES[settings.vote](task, *deciding)
+    errors = {
+        split: subset_errors(task, votes, predictions, targets[: predictions.shape[1]])
+        for split, predictions, targets in (
+            ("val", *deciding),
+            ("test", pool.test, truth.test),
+        )
+        if predictions.shape[1]
+    }
+    sizes = np.bitwise_count(np.arange(2 ** len(pool.candidates)))
+
+    metric = "balanced_accuracy" if task.balanced else "accuracy" if task.classifies else "mae"
+
+    def combination(subset: int) -> Combination:
+        metrics = {
+            f"{split}_{metric}": float(1 - found[subset] if task.classifies else found[subset])
+            for split, found in errors.items()
+        }
+        return Combination(sorted(pool.candidates[m].version for m in members_of(subset)), metrics)
+
+    def pick(found: Array, allowed: Array) -> Combination:
+        """Of the subsets with the least error, the smallest."""
+        ties = np.flatnonzero(allowed & (found == found[allowed].min()))
+        return combination(int(ties[sizes[ties].argmin()]))
+
+    allowed = sizes >= min(settings.min_members, len(pool.candidates))
+    picks = {"validation": pick(errors["val"], allowed)}
+    if "test" in errors:
+        picks["oracle"] = pick(errors["test"], allowed)
+    picks["all"] = combination(len(sizes) - 1)
+    by_size = [pick(errors["val"], sizes == size) for size in range(1, len(pool.candidates) + 1)]
+    with job_run(stored.client, "best", str(settings.name), settings.experiment) as run:
+        analysis = Analysis(
+            run.run_id, name, metric, len(everyone.candidates), len(pool.candidates), picks, by_size
+        )
+        run.log(
+            {f"{label}_{k}": v for label, found in picks.items() for k, v in found.metrics.items()},
+            tags={f"{label}_versions": found.versions for label, found in picks.items()},
+        )
+        run.log_settings(settings.model_dump(include={"vote", "min_members"}))
+        return analysis

@@ -1,0 +1,25 @@
+"""`prune`: build and register an ensemble from the registry alone."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from chimera.engine.pool import Pool, eligible, select
+from chimera.jobs.result import Published, promote, register
+from chimera.jobs.stored import read_jobs
+from chimera.reports.summary import Result
+from chimera.tracking.jobs import job_run
+
+
+def prune(name: str, runs: Sequence[str], options: dict[str, Any]) -> Result:
+    stored = read_jobs(name, runs, options)
+    settings, truth = stored.settings, stored.truth
+    pool = Pool.read(stored.client, eligible(stored.candidates, settings.selection))
+    members, votes = select(pool, truth, settings)
+    with job_run(stored.client, "prune", str(settings.name), settings.experiment) as run:
+        used = settings.model_dump(
+            include={"selection", "metric", "vote", "min_members", "max_mflops"}
+        )
+        run.log_settings(used | {"jobs": sorted({c.job_run for c in stored.candidates})})
+        version = register(run, settings, truth, members, votes, len(pool.candidates))
+        published = Published(run, version, members, votes, pool.candidates, truth, settings)
+        return published.result(*promote(run, version, settings.promote, truth.task.goal))

@@ -1,0 +1,1 @@
+"""The plain data that the layers exchange: tasks, trials and predictions."""

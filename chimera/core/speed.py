@@ -1,0 +1,86 @@
+"""Turn seconds into training steps, from a genome's cost and the device's measured speed."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from chimera.config import Settings
+from chimera.core.tasks import Budget
+from chimera.runtime.genome import Genome
+from chimera.runtime.shapes import Cost, cost, frozen_cost
+
+# Work is counted in multiply-adds. Memory traffic and Muon's step are converted at these rates.
+_PER_ACTIVATION = 60
+_PER_WEIGHT = 400
+_PER_FINE_TUNED_WEIGHT = 100  # AdamW's step
+_LEAST_BATCH, _MOST_BATCH = 64, 1024
+# Caps a batch that only hides fixed costs: near 100 on a CPU, which needs its few steps.
+_BUSY_BATCH_PER_SPEED = 3.2e-9
+
+
+def image_work(genome: Genome) -> int:
+    """The work of a forward and a backward pass over one image."""
+    return _work(cost(genome)) - 2 * _work(frozen_cost(genome)) // 3
+
+
+def _work(counted: Cost) -> int:
+    return 3 * counted.macs + _PER_ACTIVATION * counted.activations
+
+
+def step_work(genome: Genome, batch: int) -> int:
+    per_weight = _PER_FINE_TUNED_WEIGHT if genome.pretrained else _PER_WEIGHT
+    trained = cost(genome).params - frozen_cost(genome).params
+    return batch * image_work(genome) + per_weight * trained
+
+
+@dataclass(frozen=True)
+class Speed:
+    """One reading of the clock, all in seconds.
+
+    With no time limit, `left` is None and the speeds are these constants, so that nothing
+    measured can change the result.
+    """
+
+    left: float | None = None
+    per_module: float = 3e-4  # the fixed cost of a layer in each step
+    per_work: float = 3e-11
+    per_job: float = 0.3  # building, scoring and logging a briefly trained network
+    workers: int = 1  # so many jobs of a phase train side by side
+
+    def step_seconds(self, genome: Genome, batch: int) -> float:
+        return self.per_module * cost(genome).modules + self.per_work * step_work(genome, batch)
+
+    def images(self, genome: Genome, seconds: float) -> float:
+        """About how many images the network can train on in this time."""
+        batch = self.batch(genome, seconds)
+        return seconds / self.step_seconds(genome, batch) * batch
+
+    def scoring_seconds(self, genome: Genome, rows: int) -> float:
+        return rows * self.per_work * _work(cost(genome)) / 3 * genome.passes
+
+    def batch(self, genome: Genome, seconds: float) -> int:
+        """Larger for longer training, and large enough that fixed costs do not idle the device."""
+        per_image = self.per_work * image_work(genome)
+        busy = 2 * self.per_module * cost(genome).modules / per_image
+        busy = min(busy, _BUSY_BATCH_PER_SPEED / self.per_work)
+        wanted = max(math.sqrt(max(seconds, 0) / per_image) / 4, busy)
+        least = _LEAST_BATCH // 2 if genome.pretrained else _LEAST_BATCH
+        return min(max(2 ** round(math.log2(max(wanted, 1))), least), _MOST_BATCH)
+
+    def budget(
+        self, genome: Genome, seconds: float, rows: int, settings: Settings, fill: bool = False
+    ) -> Budget:
+        """The steps that take about `seconds`, up to `max_epochs`.
+
+        With `fill`, the steps are generous and the time is binding, so an error in the estimate
+        neither wastes time nor cuts the schedule short.
+        """
+        batch = settings.batch_size or min(self.batch(genome, seconds), max(8, rows // 8))
+        steps, guard = seconds / self.step_seconds(genome, batch), None
+        if self.left is not None:
+            steps, guard = (2 * steps, seconds) if fill else (steps, 2 * seconds)
+        most = settings.max_epochs * max(1, rows // batch) * genome.fresh_views
+        return Budget(max(1, min(round(steps), most)), batch, guard and max(guard, 0.01))
+
+
+Clock = Callable[[str], Speed]

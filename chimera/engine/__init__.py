@@ -1,0 +1,1 @@
+"""Runs a recipe: its tasks, their replay and the clock."""

@@ -1,0 +1,1 @@
+"""Boosting, votes, pruning and selection."""

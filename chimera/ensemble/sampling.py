@@ -1,0 +1,53 @@
+"""Boosting's data strategies: the next training sample, from the ensemble's mistakes."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from chimera.config import Settings
+from chimera.core.tasks import Sample
+from chimera.metrics.scores import row_errors
+from chimera.runtime.task import Task
+from chimera.runtime.votes import Array
+
+Strategy = Callable[[Array, Settings, np.random.Generator], Sample]
+
+
+def failed_rows(task: Task, predictions: Array, targets: Array, tolerance: float | None) -> Array:
+    """Misclassified rows, or those whose error is above the tolerance (by default the median)."""
+    errors = row_errors(task, predictions, targets)
+    if task.classifies:
+        return errors > 0
+    return errors > (np.median(errors) if tolerance is None else tolerance)
+
+
+def row_weights(failed: Array, alpha: float) -> Array:
+    """exp(alpha x accuracy) for a failed row, and its inverse for the others."""
+    return np.exp(np.where(failed, alpha, -alpha) * (1 - failed.mean()))
+
+
+def _none(failed: Array, settings: Settings, rng: np.random.Generator) -> Sample:
+    return Sample.everything(len(failed))
+
+
+def _failed(failed: Array, settings: Settings, rng: np.random.Generator) -> Sample:
+    correct = rng.permutation(np.flatnonzero(~failed))
+    kept = max(round(settings.keep_correct * len(correct)), 2 - int(failed.sum()))
+    return Sample(np.sort(np.concatenate([np.flatnonzero(failed), correct[:kept]])))
+
+
+def _resample(failed: Array, settings: Settings, rng: np.random.Generator) -> Sample:
+    weights = row_weights(failed, settings.alpha)
+    return Sample(rng.choice(len(failed), len(failed), p=weights / weights.sum()))
+
+
+def _loss(failed: Array, settings: Settings, rng: np.random.Generator) -> Sample:
+    return Sample(np.arange(len(failed)), row_weights(failed, settings.alpha))
+
+
+STRATEGIES: dict[str, Strategy] = {
+    "none": _none,
+    "failed": _failed,
+    "resample": _resample,
+    "loss": _loss,
+}

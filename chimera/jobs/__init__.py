@@ -1,0 +1,1 @@
+"""A training job from its data to its published result."""

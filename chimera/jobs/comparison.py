@@ -1,0 +1,77 @@
+"""Set a result beside its best member and a blind guess, and say where it is no better."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from chimera.config import Settings
+from chimera.data.dataset import Split
+from chimera.metrics import scores
+from chimera.reports.summary import Comparison, Entry
+from chimera.reports.tables import figure
+from chimera.runtime.task import Task
+from chimera.runtime.votes import Array
+from chimera.tracking.ground_truth import GroundTruth
+
+_FEW_GROUPS = 5
+
+
+def shortfall(metric: str, value: float) -> float:
+    """Lower is better."""
+    return value if metric in ("mae", "loss") else 1 - value
+
+
+def entry(task: Task, predictions: Array, targets: Array, settings: Settings) -> Entry:
+    found = scores.recalls(predictions, targets, np.ones(len(targets))) if task.classifies else {}
+    recall = {task.names[label]: float(value) for label, value in found.items()}
+    return Entry(scores.metrics(task, predictions, targets, settings.huber_delta), recall)
+
+
+def lone_group_note(groups: Array) -> str | None:
+    """`groups` are those of the rows that select."""
+    if len(groups) > 1 and np.unique(groups, return_counts=True)[1].max() >= 0.8 * len(groups):
+        return (
+            "One group alone decides the selection, so the validation score may be far better "
+            "than another subject's. Give validation more groups."
+        )
+    return None
+
+
+def compare(
+    truth: GroundTruth,
+    result: Mapping[Split, Array],
+    member: Mapping[Split, Array] | None,
+    metrics: Mapping[str, float],
+    settings: Settings,
+) -> Comparison:
+    """On the test rows, or if there are none on the validation rows."""
+    split: Split = "test" if len(result["test"]) else "val"
+    task, count = truth.task, len(result[split])
+    targets = (truth.test if split == "test" else truth.val)[:count]
+    rivals = {"result": result[split]} | ({"best_member": member[split]} if member else {})
+    rivals["guess"] = np.tile(truth.guess, (count, 1))
+    entries = {name: entry(task, found, targets, settings) for name, found in rivals.items()}
+    metric = task.goal if task.goal in entries["result"].metrics else "accuracy"
+    errors = {name: shortfall(metric, found.metrics[metric]) for name, found in entries.items()}
+    ends = [
+        metrics[key] for end in ("low", "high") if (key := f"{split}_{metric}_{end}") in metrics
+    ]
+    guess = "the majority guess" if task.classifies else "guessing the median"
+    notes = []
+    if errors["result"] >= errors["guess"]:
+        notes.append(f"The result is no better than {guess}.")
+    elif any(shortfall(metric, end) >= errors["guess"] for end in ends):
+        notes.append(f"The result may be no better than {guess}, which is within its interval.")
+    if member and errors["result"] >= errors["best_member"]:
+        notes.append("The ensemble is no better than its best member.")
+    if split == "val":
+        notes.append("There are no test rows. These rows chose the result, so they flatter it.")
+    elif (groups := len(np.unique(truth.test_groups))) < min(_FEW_GROUPS, count):
+        notes.append(f"Test groups: {groups}. With so few, even the interval may be too narrow.")
+    searched, held = (metrics.get(f"val_{part}_{metric}") for part in ("searched", "held_back"))
+    if searched is not None and held is not None:
+        notes.append(
+            f"Validation {metric}: {figure(metric, searched)} on the groups that the search "
+            f"scored, and {figure(metric, held)} on those held back."
+        )
+    return Comparison(split, metric, entries, [*notes, *truth.notes])

@@ -1,0 +1,238 @@
+"""What the four training commands share: check, open a run, train, select, publish."""
+
+import logging
+import statistics
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from chimera.config import Settings
+from chimera.core.speed import Speed
+from chimera.core.tasks import Ensemble, Stop
+from chimera.data.load import Source
+from chimera.engine.clock import JobClock
+from chimera.engine.evaluator import Evaluator
+from chimera.engine.journal import Journal
+from chimera.engine.pool import Pool, eligible, select, select_one
+from chimera.engine.signals import Signals
+from chimera.ensemble.boost import Evidence
+from chimera.ensemble.voting import check_vote
+from chimera.errors import ChimeraError, InputError, Interrupted
+from chimera.execution.engines import open_executor
+from chimera.execution.executor import Executor
+from chimera.jobs.checkpoints import Starts, resolve_starts
+from chimera.jobs.defaults import announce, fitted_to
+from chimera.jobs.figures import log_figures
+from chimera.jobs.result import Published, promote, register
+from chimera.recipes.workflow import Context, Workflow
+from chimera.reports.progress import progress_display
+from chimera.reports.summary import Result
+from chimera.runtime.votes import Votes
+from chimera.tracking import registry
+from chimera.tracking.cleanup import clear_up
+from chimera.tracking.ground_truth import GroundTruth, log_input, log_truth
+from chimera.tracking.jobs import (
+    JobRecord,
+    StoredJob,
+    job_run,
+    mark_finished,
+    read_job,
+    reopened,
+    resume_command,
+)
+from chimera.tracking.runs import Run
+from chimera.tracking.store import database_file, open_store, store_errors
+
+log = logging.getLogger(__name__)
+
+
+def run_job(
+    workflow: Workflow,
+    source: Source,
+    settings: Settings,
+    started: float,
+    earlier: StoredJob | None = None,
+    series: str | None = None,
+) -> Result:
+    """Start a job, or go on with an `earlier` one. `started` is on the monotonic clock."""
+    starts = resolve_starts(source, settings, workflow.searches)
+    data, truth, signals = starts.data, GroundTruth.of(starts.data), Signals()
+    if earlier and earlier.record.digest != truth.digest:
+        raise InputError(
+            f"The images or labels in {settings.data} have changed since the job began, so it "
+            "cannot go on. Restore them, give their new place with --data, or start a new job."
+        )
+    chooses_members = "members" not in settings.model_fields_set
+    settings = workflow.resolve(data.task, fitted_to(starts.settings, data), starts.origins)
+    check_vote(data.task, settings)
+    truth.deciding(settings.select_on)  # refuses a choice that the split does not allow
+    with open_executor(settings) as executor, signals.caught(), ExitStack() as stack:
+        if chooses_members and settings.limit_seconds and workflow.searches and not workflow.single:
+            settings = settings.model_copy(update={"members": max(settings.members, executor.size)})
+        executor.load(data, settings)
+        announce(data, settings)
+        origins = [origin.key for origin in starts.origins]
+        record = JobRecord(settings.stored(), str(Path.cwd()), truth.digest, origins, series)
+        client, name = open_store(), str(settings.name)
+        stack.enter_context(store_errors(f"Then run: {resume_command(record)}"))
+        run = stack.enter_context(
+            reopened(earlier)
+            if earlier
+            else job_run(client, workflow.command, name, settings.experiment, record)
+        )
+        if earlier:
+            clear_up(run, name)
+        return _Job(workflow, run, starts, settings, truth, executor, signals).finish(started)
+
+
+@dataclass(frozen=True)
+class _Job:
+    """Each step finds out from the store whether an earlier process has done it."""
+
+    workflow: Workflow
+    run: Run
+    starts: Starts
+    settings: Settings
+    truth: GroundTruth
+    executor: Executor
+    signals: Signals
+
+    def finish(self, started: float) -> Result:
+        run, settings, name = self.run, self.settings, str(self.settings.name)
+        stored, journal = read_job(run.client, run.run_id), Journal(run, settings)
+        if len(journal):
+            log.info("Resuming after %d candidates and %.0f s.", len(journal), journal.logged_at)
+        else:
+            run.log_settings(stored.record.settings)
+            log_truth(run, self.truth)
+            log_input(run, self.truth, settings.data)
+        readings = stored.readings
+        clock = JobClock(
+            run, settings.limit_seconds, self._speed(), started, readings, journal.logged_at
+        )
+        usage: dict[str, float] = {}
+        if not (version := registry.final_result(run, name)):
+            ensemble, usage = self._train(journal, clock)
+            if self.signals.received:
+                raise self._interrupted(journal, self.signals.received, stored.record)
+            version = self._register(journal, ensemble, interim=False)
+        published = Published.read(run, version, journal.candidates, self.truth, settings)
+        result = published.result(*promote(run, version, settings.promote, self.truth.task.goal))
+        journal.close()
+        if settings.figures:
+            log_figures(published, self.starts.data)
+        if not database_file():  # a request that was sent twice leaves a spare run or model
+            clear_up(run, name)
+        run.log(usage | {"seconds": clock.elapsed()})
+        if not (stored.record.series and settings.repeat == 1):  # that waits for the other repeats
+            mark_finished(run)
+        return replace(result, usage=usage)
+
+    def _speed(self) -> Speed:
+        if not (self.settings.limit_seconds and self.settings.recipe == "fast"):
+            return Speed()
+        return replace(self.executor.measure_speed(), workers=self.executor.size)
+
+    def _train(self, journal: Journal, clock: JobClock) -> tuple[Ensemble | None, dict[str, float]]:
+        """Also gives where this process spent its time."""
+        settings, truth, starts = self.settings, self.truth, self.starts
+        limit, expected = settings.limit_seconds, self.workflow.expected(settings)
+        goal = truth.task.goal
+        with progress_display(clock.elapsed, limit, len(journal), expected, goal) as on_trial:
+            evaluator = Evaluator(
+                run=self.run,
+                settings=settings,
+                truth=truth,
+                executor=self.executor,
+                clock=clock,
+                journal=journal,
+                signals=self.signals,
+                origins=starts.parents,
+                on_trial=on_trial,
+            )
+            evidence = Evidence(
+                task=truth.task,
+                train_targets=starts.data.targets_of("train"),
+                val_targets=truth.val,
+                predict=evaluator.predict,
+                val_groups=truth.val_groups,
+                deciding=truth.deciding(settings.select_on),
+            )
+            context = Context(
+                settings=settings,
+                evidence=evidence,
+                evaluator=evaluator,
+                journal=journal,
+                clock=clock,
+                held_out=truth.rows,
+                origins=starts.origins,
+                judged=truth.searched,
+            )
+            try:
+                ensemble = self.workflow.train(context)
+            except Stop:
+                ensemble = None
+        journal.settle(keep_starts=settings.recipe == "fast")
+        self.run.log(_mutation_metrics(journal))
+        if not evaluator.logging_seconds:
+            return ensemble, {}
+        return ensemble, {
+            "training_share": evaluator.network_seconds / (clock.elapsed() - journal.logged_at),
+            "logging_seconds_per_candidate": statistics.mean(evaluator.logging_seconds),
+        }
+
+    def _register(
+        self, journal: Journal, ensemble: Ensemble | None, interim: bool
+    ) -> registry.Version:
+        if not journal.has_candidates:
+            mark_finished(self.run)
+            raise ChimeraError(
+                f"All {len(journal)} candidates failed ({', '.join(sorted(journal.failures))}). "
+                "Lower the learning rate or the networks' size, or check the data's values."
+            )
+        chosen = self._choose(journal, ensemble)
+        count = len(journal.candidates)
+        return register(self.run, self.settings, self.truth, *chosen, count, interim)
+
+    def _choose(self, journal: Journal, ensemble: Ensemble | None) -> tuple[Pool, Votes]:
+        client, settings = self.run.client, self.settings
+        if ensemble:
+            return Pool.read(
+                client, [journal[m.task.key] for m in ensemble.members]
+            ), ensemble.votes
+        pool = Pool.read(client, eligible(journal.candidates, settings.selection))
+        return (select_one if self.workflow.single else select)(pool, self.truth, settings)
+
+    def _interrupted(self, journal: Journal, signal: int, record: JobRecord) -> Interrupted:
+        """Register the best ensemble so far, unless the last interruption did."""
+        run, settings, found = self.run, self.settings, journal.candidates
+        hint = f"To go on, run: {resume_command(record)}"
+        if not found:
+            return Interrupted(f"Interrupted before any network had trained. {hint}", signal, None)
+        log.info("Interrupted. Registering the best ensemble so far; Ctrl-C again skips that.")
+        earlier = registry.results_of(run, str(settings.name))
+        same = (version for version in earlier if version.tags["candidates"] == str(len(found)))
+        version = next(same, None) or self._register(journal, None, interim=True)
+        verdict = promote(run, version, settings.promote, self.truth.task.goal)
+        result = Published.read(run, version, found, self.truth, settings).result(*verdict)
+        return Interrupted(f"The job is unfinished. {hint}", signal, result)
+
+
+def _mutation_metrics(journal: Journal) -> dict[str, float]:
+    """How often a child with each kind of mutation took its parent's slot."""
+    tried: Counter[str] = Counter()
+    accepted: Counter[str] = Counter()
+    for key, trial in journal.trials.items():
+        kinds = set(trial.task.mutations) - {"grow"}
+        tried.update(kinds)
+        accepted.update(kinds if key in journal.accepted else ())
+    return {
+        f"mutation_{kind}_{figure}": value
+        for kind, count in tried.items()
+        for figure, value in (
+            ("tried", count),
+            ("accepted", accepted[kind]),
+            ("acceptance", accepted[kind] / count),
+        )
+    }

@@ -1,0 +1,1 @@
+"""Settings in, and tasks for the engine out."""

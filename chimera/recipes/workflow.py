@@ -1,0 +1,36 @@
+"""What a training command is, and what it runs with."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from chimera.config import Settings
+from chimera.core.tasks import Checkpoint, Ensemble
+from chimera.engine.clock import JobClock
+from chimera.engine.evaluator import Evaluator
+from chimera.engine.journal import Journal
+from chimera.ensemble.boost import Evidence
+from chimera.runtime.task import Task
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    evidence: Evidence
+    evaluator: Evaluator
+    journal: Journal
+    clock: JobClock
+    held_out: tuple[int, int]  # the validation and the test rows
+    origins: tuple[Checkpoint, ...]
+    judged: int  # the validation images or volumes that the search scores
+
+
+@dataclass(frozen=True)
+class Workflow:
+    command: str
+    # Refuses bad settings before any run exists, and fills in the command's own.
+    resolve: Callable[[Task, Settings, Sequence[Checkpoint]], Settings]
+    # Returns the ensemble, or None to have one selected from the finished trials.
+    train: Callable[[Context], Ensemble | None]
+    expected: Callable[[Settings], int]  # about how many candidates an untimed job trains
+    searches: bool
+    single: bool = False  # the result is one network

@@ -1,0 +1,1 @@
+"""What each family of networks starts from, and how the bees change it."""

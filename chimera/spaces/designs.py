@@ -1,0 +1,149 @@
+"""The fast recipe's first networks: a spread of designs, each sized for the input and the time."""
+
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from chimera.config import Settings
+from chimera.runtime.genome import Conv, Genome, Head, Stem
+from chimera.runtime.shapes import ShapeError, shapes
+from chimera.runtime.task import Task
+from chimera.spaces.edits import within_bounds
+from chimera.spaces.fast_mutations import EVERY_CELL, HEAD_WIDTH
+from chimera.spaces.mutations import no_network_fits
+
+_WIDTHS = (64, 48, 32, 24, 16, 12, 8)
+_LAST_RESORT_WIDTHS = (4, 2, 1)
+_LARGEST_MAP = 64 * 64
+_SMALL_MAP = 32 * 32  # a map this small is never shrunk to save time
+_ALL = (EVERY_CELL, EVERY_CELL)
+
+
+@dataclass(frozen=True)
+class Design:
+    """A stem, convolutions at its resolution, then stages that each halve the feature map."""
+
+    stem: Stem
+    head: Head
+    fine: tuple[tuple[int, int], ...] = ()  # each one's kernel, and its multiple of the width
+    stages: int = 8  # at most; they end when the map is 4 cells long
+    multiples: tuple[int, ...] = (2, 4, 6)  # of the width, stage by stage; the last one repeats
+    tiles: tuple[int, int] | None = None
+
+
+_HIDDEN = Head("max", (1, 1), (HEAD_WIDTH,), norm=True)
+
+# The first is the best guess for photographs. Each of the others suits what it would miss.
+DESIGNS = (
+    Design(Stem(2), Head()),
+    Design(Stem(2, coordinates=True), Head("max", _ALL)),  # position matters
+    Design(Stem(), Head("avg"), ((1, 3), (1, 3)), 1, (3,)),  # channels and their statistics
+    Design(Stem(coordinates=True), _HIDDEN),  # relations between parts, with no whitening
+    Design(Stem(3, 2), Head("avg"), ((3, 2),), multiples=(4, 6)),  # amounts and textures
+    Design(Stem(), Head("max", _ALL), ((3, 2),), stages=0),  # a table of cells
+    Design(Stem(), Head(), ((3, 1),)),  # fine detail
+    Design(Stem(4, 2), replace(_HIDDEN, pool="avg", grid=_ALL)),  # coarse shapes in fixed places
+    Design(Stem(), Head("avg", _ALL, (2 * HEAD_WIDTH, HEAD_WIDTH), True), stages=0),  # no locality
+    Design(Stem(1), Head("avg"), ((3, 3), (1, 3)), stages=0),  # local statistics alone
+)
+
+
+# Shrinking a large image destroys its fine texture. These read parts of it at full size.
+TILED = (
+    Design(Stem(2), Head("avg"), stages=2, tiles=(32, 6)),
+    Design(Stem(3, 2), Head("avg"), tiles=(64, 4)),
+)
+_TILED_FROM = 160  # pixels along the shorter side
+
+
+def random_design(rng: random.Random) -> Design:
+    """The parts of the designs above, recombined, and heads that keep only rows or columns."""
+    stem, head, body = rng.choices(DESIGNS, k=3)
+    grid = rng.choice([head.head.grid] * 4 + [(1, EVERY_CELL), (EVERY_CELL, 1)])
+    return replace(body, stem=stem.stem, head=replace(head.head, grid=grid))
+
+
+def designs(task: Task, rng: random.Random) -> Iterator[Design]:
+    tiled = TILED if min(task.shape[1:]) >= _TILED_FROM else ()
+    yield from (DESIGNS[0], *tiled, *DESIGNS[1:])
+    while True:
+        design = random_design(rng)
+        yield (
+            replace(design, tiles=rng.choice(tiled).tiles)
+            if tiled and rng.random() < 0.5
+            else design
+        )
+
+
+def sized(
+    design: Design, task: Task, settings: Settings, affordable: Callable[[Genome], bool]
+) -> Genome | None:
+    """The widest affordable network of a design, downsampling sooner only if none is."""
+    last = None
+    for shrink in (1, 2, 4, 8, 16, 32, 64):
+        for width in _WIDTHS + _LAST_RESORT_WIDTHS:
+            try:
+                genome = _draw(design, task, settings, width, shrink)
+                _, height, length = shapes(genome)[0]
+            except ShapeError:
+                break
+            if height * length > _LARGEST_MAP or not within_bounds(genome, settings):
+                continue
+            if affordable(genome) or (height * length <= _SMALL_MAP and width <= _WIDTHS[-1]):
+                return genome
+            last = genome
+            if width <= _WIDTHS[-1]:
+                break
+    return last
+
+
+def reference(task: Task, settings: Settings) -> Genome:
+    """The smallest network of the first design that keeps the bounds: a yardstick for budgets."""
+    for design in DESIGNS:
+        if genome := sized(design, task, settings, lambda _: False):
+            return genome
+    raise no_network_fits(task)
+
+
+def _draw(design: Design, task: Task, settings: Settings, width: int, shrink: int) -> Genome:
+    stem = design.stem
+    view = (design.tiles[0], design.tiles[0]) if design.tiles else task.shape[1:]
+    if max(view) < 16:  # there is too little to downsample
+        stem = replace(stem, kernel=min(stem.kernel, 2), stride=1)
+    size = None
+    if shrink > 1:  # whitening a large patch is slow, so the stem does only the last halving
+        stem = replace(stem, kernel=max(stem.kernel, 1) * 2, stride=stem.stride * 2)
+    if shrink > 2:
+        size = (max(1, 2 * view[0] // shrink), max(1, 2 * view[1] // shrink))
+    genome = Genome(
+        task.shape, len(task.names), (), stem, design.head, size, settings.fixed_augment
+    )
+    genome = replace(genome, tiles=design.tiles)
+
+    def append(multiple: int, kernel: int = 3, halve: bool = False) -> None:
+        nonlocal genome
+        if len(genome.layers) < settings.max_depth:
+            channels = min(max(width * multiple, settings.min_channels), settings.max_channels)
+            kernel = min(max(kernel, settings.min_kernel), settings.max_kernel)
+            conv = Conv(f"conv{len(genome.layers) + 1}", channels, kernel, 1, kernel // 2)
+            if halve:
+                conv = (
+                    replace(conv, pool=2)
+                    if "max" in settings.layer_types
+                    else replace(conv, stride=2)
+                )
+            genome = replace(genome, layers=(*genome.layers, conv))
+
+    multiple = 2
+    for kernel, multiple in design.fine:
+        append(multiple, kernel)
+    for stage in range(design.stages):
+        halve = max(shapes(genome)[-1][1:]) > 4
+        if stage and not halve:
+            break
+        multiple = design.multiples[min(stage, len(design.multiples) - 1)]
+        append(multiple, halve=halve)
+        append(multiple)
+    for _ in range(settings.min_depth - len(genome.layers)):
+        append(multiple)
+    return genome

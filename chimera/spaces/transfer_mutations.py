@@ -1,0 +1,39 @@
+"""The fast recipe's mutations of a pretrained network. They leave any other network alone."""
+
+import random
+from dataclasses import replace
+
+from chimera.config import Settings
+from chimera.runtime.genome import Genome, Residual
+from chimera.spaces.transfer import SIDES, at_side, cut, side, stage_starts
+
+
+def resolution(genome: Genome, settings: Settings, rng: random.Random) -> Genome | None:
+    """Read the images up to half as large again, or a third smaller."""
+    near = [length for length in SIDES if 1.1 < max(r := length / side(genome), 1 / r) <= 1.5]
+    return at_side(genome, rng.choice(near)) if genome.pretrained and near else None
+
+
+def stride(genome: Genome, settings: Settings, rng: random.Random) -> Genome | None:
+    """Halve or double one of the first two layers' strides, and the resolution with it."""
+    first = [(at, g) for at, g in enumerate(genome.layers[:2]) if not isinstance(g, Residual)]
+    if not genome.pretrained or not first:
+        return None
+    at, layer = rng.choice(first)
+    changed = replace(layer, stride=1 if layer.stride > 1 else 2)
+    layers = (*genome.layers[:at], changed, *genome.layers[at + 1 :])
+    return at_side(replace(genome, layers=layers), side(genome) * changed.stride / layer.stride)
+
+
+def truncate(genome: Genome, settings: Settings, rng: random.Random) -> Genome | None:
+    """Drop the last layer, or the last stage."""
+    if not genome.pretrained or len(genome.layers) < 2:
+        return None
+    return cut(genome, rng.choice([len(genome.layers) - 1, *stage_starts(genome)[-1:]]))
+
+
+def freeze(genome: Genome, settings: Settings, rng: random.Random) -> Genome | None:
+    """Move the end of the frozen layers to another stage."""
+    if not genome.pretrained:
+        return None
+    return replace(genome, frozen=rng.choice([0, *stage_starts(genome), len(genome.layers)]))

@@ -1,0 +1,105 @@
+"""What a job stores of its data, so that pruning and analysis need none."""
+
+import json
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mlflow import MlflowClient
+from mlflow.entities import Dataset as LoggedDataset
+from mlflow.entities import DatasetInput, InputTag
+
+from chimera.data.dataset import SPLITS, Dataset
+from chimera.errors import InputError
+from chimera.metrics.scores import blind_guess
+from chimera.runtime.task import Task
+from chimera.runtime.votes import Array
+from chimera.tracking.runs import Run
+from chimera.tracking.store import upsert
+
+
+@dataclass(frozen=True)
+class GroundTruth:
+    """What `prune` and `best` need of the data. The digests identify its rows and their split.
+
+    `val`, `test` and their groups have one entry for each image or volume.
+    """
+
+    task: Task
+    val: Array
+    test: Array
+    digest: str
+    val_digest: str
+    rows: tuple[int, int]  # in the validation and the test split
+    test_groups: Array
+    guess: Array  # the prediction that ignores the image
+    notes: tuple[str, ...]
+    trained: Array  # the hashes of the training images
+    val_groups: Array
+    searched: int  # the search scored only so many of the first validation entries
+
+    @classmethod
+    def of(cls, data: Dataset) -> "GroundTruth":
+        train, val, test = (data.leads(split) for split in SPLITS)
+        return cls(
+            task=data.task,
+            val=data.targets[val],
+            test=data.targets[test],
+            digest=data.digest(*SPLITS),
+            val_digest=data.digest("val", ordered=False),
+            rows=(len(data.rows["val"]), len(data.rows["test"])),
+            test_groups=data.groups[data.items[test]],
+            guess=blind_guess(data.task, data.targets[train]),
+            notes=data.notes,
+            trained=data.hashes[data.items[train]],
+            val_groups=data.groups[data.items[val]],
+            searched=data.searched[1],
+        )
+
+    def deciding(self, select_on: str | None, scored: int | None = None) -> slice:
+        """The validation entries that choose the ensemble, among the first `scored`.
+
+        By default those that were held back, unless they are all of one group.
+        """
+        scored = len(self.val) if scored is None else scored
+        if select_on == "held-back" and self.searched == len(self.val):
+            raise InputError("This job holds back no validation rows. Train with --hold-back 0.5.")
+        if select_on == "searched":
+            return slice(0, min(self.searched, scored))
+        held = len(np.unique(self.val_groups[self.searched : scored]))
+        enough = {"held-back": held > 0, "all": False, None: held > 1}[select_on]
+        return slice(self.searched if enough else 0, scored)
+
+
+def log_truth(run: Run, truth: GroundTruth) -> None:
+    arrays: dict[str, Any] = {k: v for k, v in vars(truth).items() if isinstance(v, np.ndarray)}
+    about = {k: v for k, v in vars(truth).items() if k not in arrays} | {"task": vars(truth.task)}
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "truth.npz")
+        np.savez(path, format=1, about=json.dumps(about), **arrays)
+        run.client.log_artifact(run.run_id, str(path))
+
+
+def log_input(run: Run, truth: GroundTruth, data: str) -> None:
+    """Fill the UI's column of data sets. Runs with one digest had the same rows and split."""
+    sizes: dict[str, int] = dict(
+        zip(SPLITS, map(len, (truth.trained, truth.val, truth.test)), strict=True)
+    )
+    profile = {"num_rows": sum(sizes.values()), "shape": truth.task.shape, **sizes}
+    name, source = Path(data).name[:200] or data, json.dumps({"uri": data})
+    dataset = LoggedDataset(name, truth.digest, "local", source, profile=json.dumps(profile))
+    context = InputTag("mlflow.data.context", "training")
+    upsert(run.client.log_inputs, run.run_id, [DatasetInput(dataset, [context])])
+
+
+def read_truth(client: MlflowClient, run_id: str) -> GroundTruth:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        np.load(client.download_artifacts(run_id, "truth.npz", folder)) as stored,
+    ):
+        about = json.loads(stored["about"].item())
+        about |= {key: stored[key] for key in stored.files if key not in ("format", "about")}
+    about |= {key: tuple(about[key]) for key in ("rows", "notes")}
+    return GroundTruth(**about | {"task": Task.from_dict(about["task"])})

@@ -1,0 +1,54 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from chimera.jobs.uncertain import read_uncertain
+from chimera.reports.architecture import side_by_side
+from chimera.runtime.genome import Conv
+from chimera.tracking.jobs import training_jobs
+from tests.helpers import FAST, TASK, bands, brightness, invoke, run_json, small_genome
+
+
+def test_changes_are_marked():
+    ancestor = small_genome(TASK)
+    first, block, _, _ = ancestor.layers
+    member = small_genome(TASK, layers=(first, Conv("new", 8), block, Conv("last", 32)))
+    marked = [(p.change, (p.after or p.before).text) for p in side_by_side(ancestor, member)]
+    assert [mark for mark in marked if mark[0] != "same"][:3] == [
+        ("added", "conv 3\xd73, 8, norm"),
+        ("removed", "avg pool 2\xd72, stride 2"),
+        ("changed", "conv 3\xd73, 32, norm"),
+    ]
+
+
+def test_a_regression_job_with_no_test_rows(client):
+    images, levels = brightness()
+    np.savez("r.npz", x=images, y=levels)
+    result = run_json("gaggle", "--data", "r.npz", *FAST, "--figures", "--test-share", 0)
+    logged = {Path(file.path).stem for file in client.list_artifacts(result["run_id"], "figures")}
+    assert {"score_against_time", "family_tree", "residuals"} <= logged
+    assert invoke("report", "r", "--output", "new/r.html").exit_code == 0
+    page = Path("new/r.html").read_text(encoding="utf-8")
+    assert "MAE on validation data" in page and 'id="residuals"' in page
+    assert not re.search("https?://", page)
+    for arguments in (["absent"], ["r", "--run", "abc"]):
+        refusal = invoke("report", *arguments)
+        assert refusal.exit_code == 2 and "has a result" in refusal.stderr
+
+
+def test_the_uncertain_images_are_those_that_the_model_doubts(client):
+    import mlflow
+
+    (images, labels), (test_images, test_labels) = bands(), bands(60, seed=1)
+    np.savez("b.npz", x_train=images, y_train=labels, x_test=test_images, y_test=test_labels)
+    result = run_json(
+        "boost", "--data", "b.npz", "--recipe", "paper", "--members", 2, "--max-epochs", 8
+    )
+    table = mlflow.pyfunc.load_model(result["model_uri"]).predict(test_images)
+    doubts = read_uncertain(training_jobs(client, "b")[0].run)
+    expected = table["uncertainty"].nlargest(16).tolist()
+    assert [doubt.uncertainty for doubt in doubts] == pytest.approx(expected, abs=0.02)
+    [given] = client.get_run(result["run_id"]).inputs.dataset_inputs
+    assert given.dataset.name == "b.npz"
