@@ -12,7 +12,6 @@ from chimera.engine.pool import Pool, eligible, select
 from chimera.ensemble.subsets import MOST_MEMBERS, members_of, subset_errors
 from chimera.ensemble.voting import VOTES, equal_votes
 from chimera.execution.worker import Worker
-from chimera.jobs.comparison import shortfall
 from chimera.jobs.figures import adding_and_pruning
 from chimera.jobs.result import Published
 from chimera.metrics import scores
@@ -78,13 +77,13 @@ class Views:
         found = members.combined(votes)
         found["train"] = votes.combine(np.stack([self._train(c) for c in members.candidates]))
         errors = (scores.error(task, found[s], data.targets[data.leads(s)]) for s in SPLITS)
-        return [*(shortfall(task.goal, error) for error in errors), len(members.candidates)]
+        return [*(scores.shortfall(task.goal, error) for error in errors), len(members.candidates)]
 
     def _train(self, candidate: Candidate) -> Array:
         if candidate.version not in self._on_train:
             weights = read_weights(self._client, candidate.model_id)
             rows = self._worker.predict(candidate.genome, weights, "train", math.inf)
-            self._on_train[candidate.version] = self._data.task.pool(
+            self._on_train[candidate.version] = self._data.task.target.pool(
                 rows, self._data.owners("train")
             )
         return self._on_train[candidate.version]

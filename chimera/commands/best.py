@@ -10,6 +10,7 @@ from chimera.engine.pool import Pool, eligible
 from chimera.ensemble.subsets import MOST_MEMBERS, members_of, subset_errors
 from chimera.ensemble.voting import VOTES
 from chimera.jobs.stored import read_jobs
+from chimera.metrics.scores import shortfall
 from chimera.reports.summary import Analysis, Combination
 from chimera.runtime.votes import Array
 from chimera.tracking.jobs import job_run
@@ -39,12 +40,11 @@ def best(name: str, runs: Sequence[str], options: dict[str, Any]) -> Analysis:
         if predictions.shape[1]
     }
     sizes = np.bitwise_count(np.arange(2 ** len(pool.candidates)))
-
-    metric = "balanced_accuracy" if task.balanced else "accuracy" if task.classifies else "mae"
+    metric = task.target.error_metric
 
     def combination(subset: int) -> Combination:
         metrics = {
-            f"{split}_{metric}": float(1 - found[subset] if task.classifies else found[subset])
+            f"{split}_{metric}": shortfall(metric, float(found[subset]))
             for split, found in errors.items()
         }
         return Combination(sorted(pool.candidates[m].version for m in members_of(subset)), metrics)

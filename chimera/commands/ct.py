@@ -84,7 +84,7 @@ def _estimate(predictor: "Predictor", scan: Scan) -> dict[str, object]:
     assert task.scanner and task.tolerance
     windows = windows_of(scan, task.scanner["voxel"], task.scanner["protocol"]["window"])
     opinions = predictor.opinions(predictor.conformed(w[None, ..., None]) for w in windows)
-    value = votes.combine(task.pool(opinions, np.zeros(len(windows), int))).item()
+    value = votes.combine(task.target.pool(opinions, np.zeros(len(windows), int))).item()
     spread = 1.4826 * float(np.median(np.abs(votes.combine(opinions) - value)))
     most = task.scanner["protocol"]["max_offset"]
     if spread > _DOUBTFUL_SPREAD * most:

@@ -6,7 +6,6 @@ import numpy as np
 
 from chimera.config import Settings
 from chimera.core.tasks import Sample
-from chimera.metrics.scores import row_errors
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
 
@@ -15,10 +14,7 @@ Strategy = Callable[[Array, Settings, np.random.Generator], Sample]
 
 def failed_rows(task: Task, predictions: Array, targets: Array, tolerance: float | None) -> Array:
     """Misclassified rows, or those whose error is above the tolerance (by default the median)."""
-    errors = row_errors(task, predictions, targets)
-    if task.classifies:
-        return errors > 0
-    return errors > (np.median(errors) if tolerance is None else tolerance)
+    return task.target.failed(task.target.row_errors(predictions, targets), tolerance)
 
 
 def row_weights(failed: Array, alpha: float) -> Array:

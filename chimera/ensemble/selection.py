@@ -11,7 +11,7 @@ from chimera.ensemble.voting import VOTES
 from chimera.errors import InputError
 from chimera.metrics import scores
 from chimera.runtime.task import Task
-from chimera.runtime.votes import TINY, Array, Votes
+from chimera.runtime.votes import Array, Votes
 
 # Takes members x rows x outputs predictions, the targets, each member's MFLOPs, the settings, the
 # positions of the members that were trained in full, and each row's group.
@@ -93,7 +93,7 @@ def by_uncertainty(
     def ensemble(members: list[int]) -> tuple[Votes, Array, float]:
         votes = VOTES[settings.vote](task, predictions[members], targets)
         combined = votes.combine(predictions[members])
-        return votes, combined, worst(scores.row_errors(task, combined, targets))
+        return votes, combined, worst(task.target.row_errors(combined, targets))
 
     kept = _affordable(ranking(task, predictions, targets, settings.huber_delta), costs, settings)
     votes, combined, error = ensemble(kept)
@@ -119,15 +119,9 @@ def _prior(losses: Array, finalists: list[int], rows: int) -> Array:
 def _objective(
     task: Task, predictions: Array, targets: Array, rows: Array
 ) -> tuple[Array, Callable[[Array], Array]]:
-    """What each member adds to a sum on these rows, and the losses of several such sums.
-
-    Accuracy moves in steps, which a greedy choice would overfit, so cross-entropy stands in.
-    """
-    if not task.classifies:
-        return (predictions - targets)[:, rows], lambda sums: np.abs(sums).mean((1, 2))
+    """What each member adds to a sum on these rows, and the losses of several such sums."""
     if task.goal != "auc":
-        weights = scores.row_weights(task, targets)[rows]
-        return predictions[:, rows, targets[rows]], lambda sums: -np.log(sums + TINY) @ weights
+        return task.target.additive_loss(predictions, targets, rows)
     rows = rows[: max(_AUC_VALUES // len(task.names), 200)]
 
     def losses(sums: Array) -> Array:
@@ -170,10 +164,8 @@ def greedy(
     kept = order[: max(settings.min_members, sum(counts[order] >= least))]
     weights = np.maximum(counts[kept], least)
     votes = Votes(np.tile(weights[:, None] / weights.sum(), len(task.names)))
-    if task.classifies:
-        temperature = scores.fit_temperature(task, votes.combine(predictions[kept]), targets)
-        votes = replace(votes, temperature=temperature)
-    return kept, votes
+    temperature = scores.fit_temperature(task, votes.combine(predictions[kept]), targets)
+    return kept, replace(votes, temperature=temperature)
 
 
 SELECTIONS: dict[str, Selection] = {"paper": prune, "greedy": greedy, "uncertainty": by_uncertainty}

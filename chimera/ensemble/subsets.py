@@ -7,6 +7,7 @@ need two tables of 1,024 sums, not one of a million.
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from chimera.runtime.targets import Classes, Numbers
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array, Votes
 
@@ -19,22 +20,32 @@ def members_of(subset: int) -> list[int]:
 
 def subset_errors(task: Task, votes: Votes, predictions: Array, targets: Array) -> Array:
     """Entry s is the error of the members whose bits are set in s. Entry 0 is infinite."""
-    weights = votes.weights[:, 0]  # every vote gives a member one weight for all outputs
-    if task.classifies:
-        opinions = votes.opinions(predictions) * weights[:, None, None]
-        strata = targets if task.balanced else np.zeros(len(targets))
-        parts = [strata == stratum for stratum in np.unique(strata)]
-        errors = np.zeros(2 ** len(weights))
-        for rows in parts:
-            errors += _error_rates(opinions[:, rows], targets[rows]) / len(parts)
-    else:
-        residuals = (predictions - targets).reshape(len(weights), -1) * weights[:, None]
-        low, high = _half_sums(residuals)
-        totals = np.add.outer(*_half_sums(weights)[::-1]).ravel()
-        totals[0] = 1
-        errors = cdist(high, -low, "cityblock").ravel() / totals / residuals.shape[1]
+    errors = _SCORERS[type(task.target)](task, votes, predictions, targets)
     errors[0] = np.inf
     return errors
+
+
+def _of_classes(task: Task, votes: Votes, predictions: Array, targets: Array) -> Array:
+    weights = votes.weights[:, 0]  # every vote gives a member one weight for all outputs
+    opinions = votes.opinions(predictions) * weights[:, None, None]
+    strata = targets if task.balanced else np.zeros(len(targets))
+    parts = [strata == stratum for stratum in np.unique(strata)]
+    errors = np.zeros(2 ** len(weights))
+    for rows in parts:
+        errors += _error_rates(opinions[:, rows], targets[rows]) / len(parts)
+    return errors
+
+
+def _of_numbers(task: Task, votes: Votes, predictions: Array, targets: Array) -> Array:
+    weights = votes.weights[:, 0]
+    residuals = (predictions - targets).reshape(len(weights), -1) * weights[:, None]
+    low, high = _half_sums(residuals)
+    totals = np.add.outer(*_half_sums(weights)[::-1]).ravel()
+    totals[0] = 1
+    return cdist(high, -low, "cityblock").ravel() / totals / residuals.shape[1]
+
+
+_SCORERS = {Classes: _of_classes, Numbers: _of_numbers}
 
 
 def _half_sums(values: Array) -> tuple[Array, Array]:

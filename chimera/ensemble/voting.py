@@ -7,8 +7,9 @@ import numpy as np
 from chimera.config import Settings
 from chimera.errors import InputError
 from chimera.metrics.scores import mean_errors, row_weights
+from chimera.runtime.targets import Classes
 from chimera.runtime.task import Task
-from chimera.runtime.votes import TINY, Array, Votes
+from chimera.runtime.votes import Array, Votes
 
 
 def equal_votes(members: int, outputs: int) -> Votes:
@@ -20,8 +21,7 @@ def _mean(task: Task, predictions: Array, targets: Array) -> Votes:
 
 
 def _accuracy(task: Task, predictions: Array, targets: Array) -> Votes:
-    errors = mean_errors(task, predictions, targets)
-    weights = 1 - errors + TINY if task.classifies else 1 / (errors + TINY * min(task.scale))
+    weights = task.target.merits(mean_errors(task, predictions, targets))
     return Votes(np.tile(weights[:, None] / weights.sum(), len(task.names)))
 
 
@@ -42,5 +42,5 @@ VOTES: dict[str, Callable[[Task, Array, Array], Votes]] = {
 
 
 def check_vote(task: Task, settings: Settings) -> None:
-    if settings.vote == "confusion" and not task.classifies:
+    if settings.vote == "confusion" and not isinstance(task.target, Classes):
         raise InputError("The confusion vote needs classes. Use --vote mean or --vote accuracy.")

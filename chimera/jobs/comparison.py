@@ -7,6 +7,7 @@ import numpy as np
 from chimera.config import Settings
 from chimera.data.dataset import Split
 from chimera.metrics import scores
+from chimera.metrics.scores import shortfall
 from chimera.reports.summary import Comparison, Entry
 from chimera.reports.tables import figure
 from chimera.runtime.task import Task
@@ -16,14 +17,8 @@ from chimera.tracking.ground_truth import GroundTruth
 _FEW_GROUPS = 5
 
 
-def shortfall(metric: str, value: float) -> float:
-    """Lower is better."""
-    return value if metric in ("mae", "loss") else 1 - value
-
-
 def entry(task: Task, predictions: Array, targets: Array, settings: Settings) -> Entry:
-    found = scores.recalls(predictions, targets, np.ones(len(targets))) if task.classifies else {}
-    recall = {task.names[label]: float(value) for label, value in found.items()}
+    recall = task.target.recalls(predictions, targets)
     return Entry(scores.metrics(task, predictions, targets, settings.huber_delta), recall)
 
 
@@ -56,7 +51,7 @@ def compare(
     ends = [
         metrics[key] for end in ("low", "high") if (key := f"{split}_{metric}_{end}") in metrics
     ]
-    guess = "the majority guess" if task.classifies else "guessing the median"
+    guess = task.target.guess_name
     notes = []
     if errors["result"] >= errors["guess"]:
         notes.append(f"The result is no better than {guess}.")

@@ -6,7 +6,6 @@ from dataclasses import replace
 from chimera.data.dataset import Dataset
 from chimera.engine.pool import Pool, eligible
 from chimera.ensemble.voting import VOTES
-from chimera.jobs.comparison import shortfall
 from chimera.jobs.result import Published
 from chimera.jobs.uncertain import log_uncertain
 from chimera.metrics import scores
@@ -58,7 +57,9 @@ def adding_and_pruning(published: Published) -> Iterator[tuple[Pool, Votes]]:
 def _stage(members: Pool, votes: Votes, truth: GroundTruth, metric: str) -> Stage:
     def score(predictions: Array, targets: Array) -> float:
         task = replace(truth.task, metric=metric)
-        return shortfall(metric, scores.error(task, predictions, targets[: len(predictions)]))
+        return scores.shortfall(
+            metric, scores.error(task, predictions, targets[: len(predictions)])
+        )
 
     val, test = members.combined(votes).values()
     on_test = score(test, truth.test) if len(test) else None

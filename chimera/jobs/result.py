@@ -9,8 +9,9 @@ from chimera.config import Settings, load_settings
 from chimera.data.dataset import Split
 from chimera.engine.pool import Pool, split_metrics
 from chimera.errors import InputError
-from chimera.jobs.comparison import compare, lone_group_note, shortfall
+from chimera.jobs.comparison import compare, lone_group_note
 from chimera.metrics.intervals import intervals
+from chimera.metrics.scores import shortfall
 from chimera.reports.summary import Result, Row
 from chimera.runtime.bundle import Bundle
 from chimera.runtime.votes import Array, Votes

@@ -9,7 +9,6 @@ import numpy as np
 from chimera.data.dataset import Dataset, Split
 from chimera.jobs.result import Published
 from chimera.reports.contents import UncertainImage
-from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
 from chimera.tracking.runs import Run
 
@@ -18,18 +17,20 @@ _FILE, _COUNT, _SIDE = "uncertain.json", 16, 160
 
 def log_uncertain(published: Published, data: Dataset) -> None:
     """One regression network never disagrees with itself, so ties go to the largest error."""
-    task, votes, members = data.task, published.votes, published.members
+    target, votes, members = data.task.target, published.votes, published.members
     split: Split = "test" if members.test.shape[1] else "val"
     opinions = members.test if split == "test" else members.val
-    combined, doubt = votes.combine(opinions), votes.uncertainty(opinions, task.classifies)
+    combined, doubt = votes.combine(opinions), target.uncertainty(votes, opinions)
     rows = data.leads(split)[: len(doubt)]
-    errors = np.zeros(len(rows)) if task.classifies else abs(combined - data.targets[rows]).sum(1)
-    said = combined.argmax(1) if task.classifies else combined
+    errors = (
+        np.zeros(len(rows)) if target.exact else target.row_errors(combined, data.targets[rows])
+    )
+    said = target.decide(combined)
     images = [
         {
             "png": base64.b64encode(_thumbnail(data.images[rows[at]])).decode(),
-            "truth": _label(task, data.targets[rows[at]]),
-            "prediction": _label(task, said[at]),
+            "truth": target.text(data.targets[rows[at]]),
+            "prediction": target.text(said[at]),
             "uncertainty": round(float(doubt[at]), 9),
         }
         for at in np.lexsort((-errors, -doubt.round(9)))[:_COUNT]
@@ -40,10 +41,6 @@ def log_uncertain(published: Published, data: Dataset) -> None:
 def read_uncertain(run: Run) -> list[UncertainImage]:
     stored = json.loads(content)["images"] if (content := run.read(_FILE)) else []
     return [UncertainImage(**image | {"png": base64.b64decode(image["png"])}) for image in stored]
-
-
-def _label(task: Task, target: Array) -> str:
-    return task.names[int(target)] if task.classifies else ", ".join(f"{v:.3g}" for v in target)
 
 
 def _thumbnail(image: Array) -> bytes:

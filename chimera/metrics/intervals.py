@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from chimera.metrics import scores
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
 
@@ -23,14 +22,12 @@ def intervals(task: Task, predictions: Array, targets: Array, groups: Array) -> 
         np.float32,
     )[:, members]
     found: dict[str, float] = {}
-    for name, metric in scores.headline(task).items():
+    for name, metric in task.target.headline.items():
         value = float(metric(predictions, targets, np.ones(len(targets))))
         if not np.isnan(value):
             resampled = np.append(metric(predictions, targets, counts), value)
             ends = [*np.nanquantile(resampled, [0.025, 0.975])]
-            ends += _independent(
-                name, value, scores.row_errors(task, predictions, targets), targets
-            )
+            ends += _independent(name, value, task.target.row_errors(predictions, targets), targets)
             found |= {f"{name}_low": float(min(ends)), f"{name}_high": float(max(ends))}
     return found
 

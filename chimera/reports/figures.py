@@ -178,6 +178,9 @@ def residuals(axes: Axes, contents: Contents) -> None:
         axes.legend()
 
 
+_MISTAKES = {plot.__name__: plot for plot in (confusion_matrix, residuals)}
+
+
 def draw(contents: Contents, kind: str) -> dict[str, bytes]:
     """Each figure that the contents has data for, by name, as a `png` or `svg` file."""
 
@@ -190,8 +193,7 @@ def draw(contents: Contents, kind: str) -> dict[str, bytes]:
         add_and_prune: len(contents.stages) > 1,
         range_tests: any_curve("range_test_loss"),
         learning_curves: any_curve("epoch_train_loss"),
-        confusion_matrix: contents.task.classifies,
-        residuals: not contents.task.classifies,
+        _MISTAKES[contents.task.target.figure]: True,
     }
     files = {}
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]

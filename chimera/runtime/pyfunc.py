@@ -60,8 +60,8 @@ class Predictor:
                 del waiting[:step]
         if waiting:
             outputs.append(self._outputs(waiting))
-        rows = task.decode(np.concatenate(outputs, axis=1))
-        return task.pool(rows, np.repeat(np.arange(len(sizes)), sizes))
+        rows = task.target.decode(np.concatenate(outputs, axis=1))
+        return task.target.pool(rows, np.repeat(np.arange(len(sizes)), sizes))
 
     def _outputs(self, images: list[Array]) -> Array:
         batch = torch.from_numpy(np.array(images, np.float32)).permute(0, 3, 1, 2)
@@ -99,21 +99,9 @@ class Predictor:
                 ) from error
 
     def table(self, predictions: Array) -> pd.DataFrame:
-        task, votes = self.bundle.task, self.bundle.votes
-        combined, doubt = (
-            votes.combine(predictions),
-            votes.uncertainty(predictions, task.classifies),
-        )
-        columns: dict[str, Array]
-        if task.classifies:
-            best = np.array(task.names, object)[combined.argmax(1)]
-            columns = {"prediction": best, "uncertainty": doubt}
-            columns |= {f"probability_{name}": combined[:, k] for k, name in enumerate(task.names)}
-        else:
-            names = [f"prediction_{n}" for n in task.names] if task.names[1:] else ["prediction"]
-            columns = dict(zip(names, combined.T, strict=True))
-            columns["uncertainty"] = doubt
-        return pd.DataFrame(columns)
+        target, votes = self.bundle.task.target, self.bundle.votes
+        uncertainty = target.uncertainty(votes, predictions)
+        return pd.DataFrame(target.columns(votes.combine(predictions), uncertainty))
 
 
 def _load_pyfunc(path: str) -> Predictor:

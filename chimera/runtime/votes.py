@@ -34,13 +34,10 @@ class Votes:
         """Each member's part of the vote."""
         return (self.weights.sum(1) / self.weights.sum()).tolist()
 
-    def uncertainty(self, predictions: Array, classifies: bool) -> Array:
-        """The vote that the predicted class did not get, or the spread of the members' values."""
-        combined = self.combine(predictions)
-        if not classifies:
-            return np.sqrt(self.average((predictions - combined) ** 2).mean(1))
-        support = self.average(self.opinions(predictions))
-        return 1 - support[np.arange(len(combined)), combined.argmax(1)]
+    @property
+    def fractions(self) -> Array:
+        """The weights as members x 1 x outputs, which sum to 1 over the members."""
+        return (self.weights / self.weights.sum(0))[:, None]
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -37,14 +37,15 @@ def _template() -> tempfile.TemporaryDirectory[str]:
     MLflow puts a model's code first on the import path. Named by its content, the copy shadows
     neither this package nor the loader of another release's model.
     """
-    sources = sorted(Path(runtime.__file__).parent.glob("*.py"))
+    root = Path(runtime.__file__).parent
+    sources = sorted(root.rglob("*.py"))
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
     scratch = tempfile.TemporaryDirectory()
     code, data = Path(scratch.name, f"chimera_runtime_{digest[:12]}"), Path(scratch.name, "bundle")
-    code.mkdir()
     data.mkdir()
     for source in sources:
-        shutil.copyfile(source, code / source.name)
+        (copy := code / source.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, copy)
     mlflow.pyfunc.save_model(
         str(Path(scratch.name, "model")),
         loader_module=f"{code.name}.pyfunc",

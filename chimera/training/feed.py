@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from chimera.core.tasks import Sample
 from chimera.data.dataset import SPLITS, Dataset, Split
@@ -37,8 +36,10 @@ class Feed:
         self.searched = self.rows["val"][:rows]  # training may consult no other validation row
         self._val_truth = data.targets[data.leads("val")][:items]
         known = np.concatenate([self.train_targets, self.val_targets])
-        kind = torch.long if self.task.classifies else torch.float
-        self.targets = torch.from_numpy(self.task.encode(known)).to(device, kind)
+        encoded = torch.from_numpy(self.task.target.encode(known))
+        self.targets = (encoded.float() if encoded.is_floating_point() else encoded.long()).to(
+            device
+        )
         self._balance = scores.row_weights(self.task, known).clip(max=_MOST_WEIGHT)
         stride = math.ceil(min(self.task.shape[1:]) / 256)
         sample = self.pixels.whole(self._example_rows(self.task.shape[1:]))[..., ::stride, ::stride]
@@ -63,7 +64,7 @@ class Feed:
 
     def pooled(self, split: Split, predictions: Array) -> Array:
         """From predictions for a split's first rows to one for each image or volume."""
-        return self.task.pool(predictions, self._owners[split][: len(predictions)])
+        return self.task.target.pool(predictions, self._owners[split][: len(predictions)])
 
     def val_loss(self, pooled: Array) -> float:
         pooled = pooled[: len(self._val_truth)]
@@ -96,12 +97,7 @@ class Feed:
 
     def loss(self, outputs: Tensor, batch: Batch, smoothing: float = 0.0) -> Tensor:
         _, targets, weights = batch
-        if self.task.classifies:
-            losses = F.cross_entropy(outputs, targets, reduction="none", label_smoothing=smoothing)
-        elif delta := self.training_delta:
-            losses = F.huber_loss(outputs, targets, reduction="none", delta=delta).mean(1)
-        else:
-            losses = (outputs - targets).abs().mean(1)
+        losses = self.task.target.training_losses(outputs, targets, self.training_delta, smoothing)
         return (losses * weights).mean()
 
 

@@ -42,7 +42,7 @@ def _predict(network: Network, feed: Feed, chunks: Iterable[Tensor], deadline: f
         if time.monotonic() > deadline:
             break
     with np.errstate(invalid="ignore"):  # a diverged network gives NaN, which callers check for
-        return feed.task.decode(torch.cat(outputs).cpu().numpy())
+        return feed.task.target.decode(torch.cat(outputs).cpu().numpy())
 
 
 def predict(network: Network, feed: Feed, rows: Tensor, deadline: float = math.inf) -> Array:

@@ -16,7 +16,7 @@ from chimera.errors import ChimeraError, import_extra
 from chimera.runtime.network import Network, Resize
 from chimera.runtime.pyfunc import Predictor
 from chimera.runtime.shapes import head_input, shapes
-from chimera.runtime.votes import TINY, Array
+from chimera.runtime.votes import Array
 
 _TOLERANCE = 1e-3  # in probability, or in standard deviations of the target
 
@@ -69,35 +69,20 @@ def _plain(network: Network) -> Network:
 class Portable(nn.Module):
     """From raw N x C x H x W images to N x outputs probabilities, or values in their own unit."""
 
-    weights: Tensor
-    confusions: Tensor | None
-    centre: Tensor
-    scale: Tensor
-
     def __init__(self, predictor: Predictor) -> None:
         super().__init__()
-        self.task, votes = predictor.bundle.task, predictor.bundle.votes
-        self.members, self.temperature = (
-            nn.ModuleList(map(_plain, predictor.networks)),
-            votes.temperature,
-        )
-        for name, value in (
-            ("weights", (votes.weights / votes.weights.sum(0))[:, None]),
-            ("confusions", votes.confusions),
-            ("centre", self.task.centre or None),
-            ("scale", self.task.scale or None),
-        ):
-            self.register_buffer(name, None if value is None else torch.tensor(value).float())
+        self.target, self.votes = predictor.bundle.task.target, predictor.bundle.votes
+        self.members = nn.ModuleList(map(_plain, predictor.networks))
+        constants = self.target.constants(self.votes)
+        self.constants = tuple(constants)
+        for name, value in constants.items():
+            self.register_buffer(name, torch.tensor(value).float())
         self.eval().requires_grad_(False)
 
     def forward(self, images: Tensor) -> Tensor:
         outputs = torch.stack([member.predict(images) for member in self.members])  # type: ignore[operator]
-        if not self.task.classifies:
-            return (outputs * self.weights).sum(0) * self.scale + self.centre
-        opinions = outputs.softmax(2)
-        if self.confusions is not None:
-            opinions = opinions @ self.confusions
-        return (((opinions * self.weights).sum(0) + TINY).log() / self.temperature).softmax(1)
+        constants = {name: getattr(self, name) for name in self.constants}
+        return self.target.graph(outputs, self.votes, constants)
 
 
 def example_images(predictor: Predictor, count: int) -> Array:
@@ -118,7 +103,7 @@ def write_onnx(predictor: Predictor, path: Path) -> None:
             Portable(predictor),
             (torch.from_numpy(example_images(predictor, 2)),),
             input_names=["images"],
-            output_names=["probabilities" if task.classifies else "values"],
+            output_names=[task.target.output_name],
             dynamic_shapes=({0: "batch"},),
             dynamo=True,
             verbose=False,

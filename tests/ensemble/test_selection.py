@@ -10,6 +10,8 @@ from chimera.ensemble.subsets import members_of, subset_errors
 from chimera.ensemble.voting import VOTES
 from chimera.errors import InputError
 from chimera.metrics import scores
+from chimera.runtime.targets.classes import calibration_error
+from chimera.runtime.targets.counted import auc
 from chimera.runtime.votes import Votes, softmax, temper
 from tests.helpers import NUMBERS, TASK, paper
 
@@ -53,8 +55,8 @@ def test_greedy_is_calibrated_on_rows_that_it_never_saw():
     kept, votes = greedy(TASK, predictions[:, :5000], targets[:5000], [1.0] * 4, paper())
     unseen = predictions[kept, 5000:]
     assert sorted(kept) == [0, 1, 2]
-    assert scores.calibration_error(unseen.mean(0), targets[5000:]) > 0.15
-    assert scores.calibration_error(votes.combine(unseen), targets[5000:]) < 0.02
+    assert calibration_error(unseen.mean(0), targets[5000:]) > 0.15
+    assert calibration_error(votes.combine(unseen), targets[5000:]) < 0.02
 
 
 def test_on_few_rows_greedy_leans_on_the_finalists_and_on_many_it_does_not():
@@ -93,7 +95,7 @@ def test_a_flawless_validation_set_does_not_give_certainty():
 
 def test_calibration_error_is_the_gap_between_confidence_and_accuracy():
     probabilities = np.tile([0.9, 0.1], (10, 1))
-    assert scores.calibration_error(probabilities, np.arange(10) % 2) == pytest.approx(0.4)
+    assert calibration_error(probabilities, np.arange(10) % 2) == pytest.approx(0.4)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -103,7 +105,7 @@ def test_auc_matches_scikit_learn_with_ties_and_absent_classes(seed):
     for rows in (targets >= 0, targets != 1):
         p, t = probabilities[rows], targets[rows]
         areas = [roc_auc_score(t == label, p[:, label]) for label in np.unique(t)]
-        assert scores.auc(p, t, np.ones(len(t))) == pytest.approx(np.mean(areas))
+        assert auc(p, t, np.ones(len(t))) == pytest.approx(np.mean(areas))
     assert "auc" not in scores.metrics(TASK, probabilities, 0 * targets, 0)
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
-from chimera.metrics import scores
 from chimera.metrics.intervals import intervals
+from chimera.runtime.targets import counted
 from chimera.runtime.votes import softmax
 from tests.helpers import NUMBERS, TASK
 
@@ -15,8 +15,8 @@ def test_counted_metrics_match_scikit_learn(seed):
     found = softmax(np.eye(3)[targets] + rng.integers(3, size=(200, 3)))
     balanced = [balanced_accuracy_score(targets, found.argmax(1), sample_weight=c) for c in counts]
     areas = [roc_auc_score(targets, found, sample_weight=c, multi_class="ovr") for c in counts]
-    assert scores.balanced_accuracy(found, targets, counts) == pytest.approx(balanced)
-    assert scores.auc(found, targets, counts) == pytest.approx(areas)
+    assert counted.balanced_accuracy(found, targets, counts) == pytest.approx(balanced)
+    assert counted.auc(found, targets, counts) == pytest.approx(areas)
 
 
 def test_intervals_cover_the_truth_only_if_they_know_the_groups():

@@ -98,9 +98,10 @@ def test_the_runtime_imports_only_itself_and_its_logged_requirements():
     import sys
 
     allowed = {*sys.stdlib_module_names, "numpy", "pandas", "torch", "cv2", "safetensors"}
-    for source in (ROOT / "chimera/runtime").glob("*.py"):
+    for source in (root := ROOT / "chimera/runtime").rglob("*.py"):
         for node in ast.walk(ast.parse(source.read_text())):
             if isinstance(node, ast.ImportFrom):
-                assert node.level == 1 or (not node.level and node.module.split(".")[0] in allowed)
+                assert node.level <= len(source.relative_to(root).parts)
+                assert node.level or node.module.split(".")[0] in allowed
             elif isinstance(node, ast.Import):
                 assert {alias.name.split(".")[0] for alias in node.names} <= allowed

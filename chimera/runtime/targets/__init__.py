@@ -1,0 +1,9 @@
+"""What can be predicted. A further kind of target is one file here, and one entry below."""
+
+from .base import Target
+from .classes import Classes
+from .numbers import Numbers
+
+TARGETS: dict[str, type[Target]] = {"classification": Classes, "regression": Numbers}
+
+__all__ = ["TARGETS", "Classes", "Numbers", "Target"]

@@ -1,0 +1,149 @@
+"""What every kind of target provides.
+
+Predictions are ... x rows x outputs arrays, as `decode` gives them. Selection uses this package
+without torch, so the methods on tensors import it themselves.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from ..votes import Array, Votes
+from .counted import Metric
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from ..task import Task
+
+
+@dataclass(frozen=True)
+class Target(ABC):
+    task: "Task"
+
+    goals: ClassVar[tuple[str, ...]]  # what selection can optimise; the first is the default
+    headline: ClassVar[dict[str, Metric]]  # the metrics that get intervals
+    exact: ClassVar[bool]  # a prediction is right or wrong, not near or far
+    calibrates: ClassVar[bool] = False  # predictions are probabilities that a temperature scales
+    guess_name: ClassVar[str]  # of the blind guess, in a sentence
+    output_name: ClassVar[str]  # in an exported graph
+    figure: ClassVar[str]  # the report's picture of the mistakes
+
+    # The link
+
+    @abstractmethod
+    def encode(self, targets: Array) -> Array:
+        """Targets as a network learns them: integers, or floats."""
+
+    @abstractmethod
+    def decode(self, outputs: Array) -> Array:
+        """A network's outputs as predictions."""
+
+    @abstractmethod
+    def middle(self, slices: Array) -> Array:
+        """From ... x slices x outputs to the one prediction of their volume."""
+
+    def pool(self, predictions: Array, owners: Array) -> Array:
+        """From ... x rows x outputs to one row for each volume. `owners` numbers those from 0."""
+        sizes = np.bincount(owners)
+        if len(sizes) == len(owners):
+            return predictions
+        ordered = predictions[..., owners.argsort(kind="stable"), :]
+        parts = np.split(ordered, sizes.cumsum()[:-1], axis=-2)
+        return np.stack([self.middle(part) for part in parts], axis=-2)
+
+    # Training
+
+    @abstractmethod
+    def training_losses(
+        self, outputs: "Tensor", encoded: "Tensor", delta: float, smoothing: float
+    ) -> "Tensor":
+        """Each row's loss. `delta` is the Huber loss's, and `smoothing` softens labels."""
+
+    @abstractmethod
+    def ridge_targets(self, encoded: Array) -> Array:
+        """The rows x outputs values that a least-squares read-out should give, before `decode`."""
+
+    # Scoring
+
+    def row_weights(self, targets: Array) -> Array:
+        """They average 1."""
+        return np.ones(len(targets))
+
+    @abstractmethod
+    def row_losses(self, predictions: Array, targets: Array, delta: float) -> Array:
+        """The training loss, times `row_weights`."""
+
+    @abstractmethod
+    def row_errors(self, predictions: Array, targets: Array) -> Array: ...
+
+    @property
+    @abstractmethod
+    def error_metric(self) -> str:
+        """The metric that the weighted mean of `row_errors` is, or lacks of 1."""
+
+    @abstractmethod
+    def other_metrics(self, predictions: Array, targets: Array) -> dict[str, float]:
+        """Those beside the headline and the loss."""
+
+    def recalls(self, predictions: Array, targets: Array) -> dict[str, float]:
+        """By name, where there are names to find."""
+        return {}
+
+    @abstractmethod
+    def blind_guess(self, targets: Array) -> Array:
+        """The prediction that ignores the image."""
+
+    # Calibration
+
+    def temper(self, predictions: Array, temperature: float) -> Array:
+        return predictions
+
+    def calibration_loss(self, predictions: Array, targets: Array) -> float:
+        """What the temperature minimises."""
+        return float(self.row_losses(predictions, targets, 0).mean())
+
+    # Ensembles
+
+    @abstractmethod
+    def failed(self, errors: Array, tolerance: float | None) -> Array:
+        """The rows that boosting counts as mistakes, from their errors."""
+
+    @abstractmethod
+    def merits(self, errors: Array) -> Array:
+        """Members' positive weights in a vote, from their mean errors."""
+
+    @abstractmethod
+    def additive_loss(
+        self, predictions: Array, targets: Array, rows: Array
+    ) -> tuple[Array, Callable[[Array], Array]]:
+        """What each member adds to a sum on these rows, and the losses of several such sums."""
+
+    # What users get
+
+    @abstractmethod
+    def uncertainty(self, votes: Votes, predictions: Array) -> Array:
+        """For each row, from the members' predictions."""
+
+    @abstractmethod
+    def decide(self, combined: Array) -> Array:
+        """Predictions in the form that targets have."""
+
+    @abstractmethod
+    def text(self, target: Array) -> str:
+        """One row's target, for people."""
+
+    @abstractmethod
+    def columns(self, combined: Array, uncertainty: Array) -> dict[str, Array]:
+        """The table that a model returns."""
+
+    @abstractmethod
+    def constants(self, votes: Votes) -> dict[str, Array]:
+        """The arrays that `graph` needs."""
+
+    @abstractmethod
+    def graph(self, outputs: "Tensor", votes: Votes, constants: Mapping[str, "Tensor"]) -> "Tensor":
+        """`decode`, then `votes.combine`, in operations that every runtime has."""

@@ -1,0 +1,97 @@
+"""One or several numbers for each image. Networks learn `(target - centre) / scale`."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from ..votes import TINY, Array, Votes
+from . import counted
+from .base import Target
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Numbers(Target):
+    goals = ("mae",)
+    headline: ClassVar = {"mae": counted.mae}
+    exact = False
+    guess_name = "guessing the median"
+    output_name = "values"
+    figure = "residuals"
+
+    def encode(self, targets: Array) -> Array:
+        return (targets - self.task.centre) / np.array(self.task.scale)
+
+    def decode(self, outputs: Array) -> Array:
+        return outputs * np.array(self.task.scale) + self.task.centre
+
+    def middle(self, slices: Array) -> Array:
+        return np.median(slices, axis=-2)
+
+    def training_losses(
+        self, outputs: "Tensor", encoded: "Tensor", delta: float, smoothing: float
+    ) -> "Tensor":
+        from torch.nn.functional import huber_loss
+
+        if not delta:
+            return (outputs - encoded).abs().mean(1)
+        return huber_loss(outputs, encoded, reduction="none", delta=delta).mean(1)
+
+    def ridge_targets(self, encoded: Array) -> Array:
+        return encoded
+
+    def row_losses(self, predictions: Array, targets: Array, delta: float) -> Array:
+        gap = np.abs(predictions - targets) / np.array(self.task.scale)
+        return np.where(gap < delta, gap**2 / 2, delta * (gap - delta / 2)).mean(-1)
+
+    def row_errors(self, predictions: Array, targets: Array) -> Array:
+        return np.abs(predictions - targets).mean(-1)
+
+    @property
+    def error_metric(self) -> str:
+        return "mae"
+
+    def other_metrics(self, predictions: Array, targets: Array) -> dict[str, float]:
+        if not self.task.tolerance:
+            return {}
+        close = (np.abs(predictions - targets) <= self.task.tolerance).all(1)
+        return {"within_tolerance": float(close.mean())}
+
+    def blind_guess(self, targets: Array) -> Array:
+        return np.median(targets, axis=0)
+
+    def failed(self, errors: Array, tolerance: float | None) -> Array:
+        """Those above the tolerance, which by default is the median."""
+        return errors > (np.median(errors) if tolerance is None else tolerance)
+
+    def merits(self, errors: Array) -> Array:
+        return 1 / (errors + TINY * min(self.task.scale))
+
+    def additive_loss(
+        self, predictions: Array, targets: Array, rows: Array
+    ) -> tuple[Array, Callable[[Array], Array]]:
+        return (predictions - targets)[:, rows], lambda sums: np.abs(sums).mean((1, 2))
+
+    def uncertainty(self, votes: Votes, predictions: Array) -> Array:
+        """The spread of the members' values."""
+        return np.sqrt(votes.average((predictions - votes.combine(predictions)) ** 2).mean(1))
+
+    def decide(self, combined: Array) -> Array:
+        return combined
+
+    def text(self, target: Array) -> str:
+        return ", ".join(f"{value:.3g}" for value in target)
+
+    def columns(self, combined: Array, uncertainty: Array) -> dict[str, Array]:
+        names = self.task.names
+        titles = [f"prediction_{name}" for name in names] if names[1:] else ["prediction"]
+        return dict(zip(titles, combined.T, strict=True)) | {"uncertainty": uncertainty}
+
+    def constants(self, votes: Votes) -> dict[str, Array]:
+        centre, scale = np.array(self.task.centre), np.array(self.task.scale)
+        return {"weights": votes.fractions, "centre": centre, "scale": scale}
+
+    def graph(self, outputs: "Tensor", votes: Votes, constants: Mapping[str, "Tensor"]) -> "Tensor":
+        return (outputs * constants["weights"]).sum(0) * constants["scale"] + constants["centre"]
