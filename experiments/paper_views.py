@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from chimera.data.dataset import SPLITS
 from chimera.data.load import read
 from chimera.data.prepare import prepare
 from chimera.engine.pool import Pool, eligible, select
+from chimera.ensemble.rules import SelectionRules
 from chimera.ensemble.subsets import MOST_MEMBERS, members_of, subset_errors
 from chimera.ensemble.voting import VOTES, equal_votes
 from chimera.execution.worker import Worker
@@ -21,7 +24,7 @@ from chimera.tracking.jobs import StoredJob
 from chimera.tracking.models import read_weights
 
 COLUMNS = (*SPLITS, "members")
-_SELECTIONS = {
+_SELECTIONS: dict[str, dict[str, Any]] = {
     "pruned": {"selection": "paper", "select_on": "searched"},
     "held-back": {"selection": "paper", "select_on": "held-back"},
     "uncertainty": {"selection": "uncertainty", "select_on": "all"},
@@ -49,9 +52,10 @@ class Views:
 
     def _ensembles(self, view: str) -> Iterator[tuple[Pool, Votes]]:
         job, kept, task = self._job, self._kept, self._data.task
+        rules = job.settings.part(SelectionRules)
 
         def voted(members: Pool) -> tuple[Pool, Votes]:
-            deciding = members.deciding(job.truth, job.settings)[:2]
+            deciding = members.deciding(job.truth, rules)[:2]
             return members, VOTES[job.settings.vote](task, *deciding)
 
         if view == "result":
@@ -64,13 +68,13 @@ class Views:
         elif view == "curve":
             yield from adding_and_pruning(job)
         elif view == "oracle":
-            best, votes = voted(kept.take(kept.ranked(job.truth, job.settings)[:MOST_MEMBERS]))
+            best, votes = voted(kept.take(kept.ranked(job.truth, rules)[:MOST_MEMBERS]))
             errors = subset_errors(task, votes, best.test, job.truth.test)
             sizes = np.bitwise_count(np.arange(len(errors)))
             allowed = sizes >= min(job.settings.min_members, len(best.candidates))
             yield voted(best.take(members_of(int(np.where(allowed, errors, np.inf).argmin()))))
         else:
-            yield select(kept, job.truth, job.settings.model_copy(update=_SELECTIONS[view]))
+            yield select(kept, job.truth, replace(rules, **_SELECTIONS[view]))
 
     def _row(self, members: Pool, votes: Votes) -> list[float]:
         data, task = self._data, self._data.task

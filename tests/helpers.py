@@ -20,6 +20,7 @@ from chimera.config import load_settings
 from chimera.data.arrays import Part, list_parts
 from chimera.data.load import decode_all, read
 from chimera.data.prepare import prepare
+from chimera.ensemble.rules import BoostingRules
 from chimera.runtime.genome import Conv, Genome, Head, Pool, Residual, Stem
 from chimera.runtime.task import Task
 from chimera.training.feed import Feed
@@ -44,6 +45,10 @@ def settings(**given):
 
 def paper(**given):
     return load_settings({"recipe": "paper", **given})
+
+
+def rules(**given):
+    return paper(**given).part(BoostingRules)
 
 
 def bands(count=120, seed=0, size=8, noise=50):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from chimera.engine.pool import Pool, eligible
+from chimera.ensemble.rules import SelectionRules
 from chimera.ensemble.subsets import MOST_MEMBERS, members_of, subset_errors
 from chimera.ensemble.voting import VOTES
 from chimera.jobs.stored import read_jobs
@@ -21,15 +22,16 @@ log = logging.getLogger(__name__)
 def best(name: str, runs: Sequence[str], options: dict[str, Any]) -> Analysis:
     stored = read_jobs(name, runs, options)
     settings, truth, task = stored.settings, stored.truth, stored.truth.task
+    rules = settings.part(SelectionRules)
     everyone = Pool.read(stored.client, eligible(stored.candidates, "paper"))
-    pool = everyone.take(everyone.ranked(truth, settings)[:MOST_MEMBERS])
+    pool = everyone.take(everyone.ranked(truth, rules)[:MOST_MEMBERS])
     if len(everyone.candidates) > MOST_MEMBERS:
         log.warning(
             "Of %d networks, only the %d best on validation data are tried.",
             len(everyone.candidates),
             MOST_MEMBERS,
         )
-    deciding = pool.deciding(truth, settings)[:2]
+    deciding = pool.deciding(truth, rules)[:2]
     votes = VOTES[settings.vote](task, *deciding)
     errors = {
         split: subset_errors(task, votes, predictions, targets[: predictions.shape[1]])

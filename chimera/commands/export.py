@@ -3,15 +3,13 @@
 import shutil
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 from chimera.errors import InputError
 from chimera.tracking.folders import add_torch_flavor, model_folder, open_predictor
-from chimera.training.portable import Portable, example_images, write_onnx
+from chimera.training.portable import Portable, example_images, without_stack_traces, write_onnx
 
 
-# A traced graph would otherwise carry the paths of the machine that exported it.
-@mock.patch("torch.fx.config.do_not_emit_stack_traces", True, create=True)
+@without_stack_traces()
 def export(model: str, output: Path, kind: str) -> None:
     """The output appears only once it is complete, and replaces nothing."""
     if output.exists() and not (kind == "mlflow" and output.is_dir() and not any(output.iterdir())):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from chimera.engine.pool import Pool, eligible, select
+from chimera.ensemble.rules import SelectionRules
 from chimera.jobs.result import Published, promote, register
 from chimera.jobs.stored import read_jobs
 from chimera.reports.summary import Result
@@ -14,7 +15,7 @@ def prune(name: str, runs: Sequence[str], options: dict[str, Any]) -> Result:
     stored = read_jobs(name, runs, options)
     settings, truth = stored.settings, stored.truth
     pool = Pool.read(stored.client, eligible(stored.candidates, settings.selection))
-    members, votes = select(pool, truth, settings)
+    members, votes = select(pool, truth, settings.part(SelectionRules))
     with job_run(stored.client, "prune", str(settings.name), settings.experiment) as run:
         used = settings.model_dump(
             include={"selection", "metric", "vote", "min_members", "max_mflops"}

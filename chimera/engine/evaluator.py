@@ -108,7 +108,7 @@ class Evaluator:
         if record is None:
             log_failure(run, trial, self.clock.elapsed())
         else:
-            metrics = split_metrics(self.truth, outcome.predictions, self.settings)
+            metrics = split_metrics(self.truth, outcome.predictions, self.settings.huber_delta)
             metrics |= {f"{split}_rows": rows for split, rows in outcome.rows.items()}
             metrics |= {"latency_ms": outcome.latency_ms, "steps": record.steps}
             metrics["train_rows"] = len(trial.task.sample.rows) if trial.task.sample else 0

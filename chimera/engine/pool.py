@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chimera.config import Settings
 from chimera.data.dataset import Split
+from chimera.ensemble.rules import SelectionRules
 from chimera.ensemble.selection import SELECTIONS, ranking
 from chimera.ensemble.voting import equal_votes
 from chimera.metrics import scores
@@ -44,17 +44,17 @@ class Pool:
     def combined(self, votes: Votes) -> dict[Split, Array]:
         return {"val": votes.combine(self.val), "test": votes.combine(self.test)}
 
-    def deciding(self, truth: GroundTruth, settings: Settings) -> tuple[Array, Array, Array]:
+    def deciding(self, truth: GroundTruth, rules: SelectionRules) -> tuple[Array, Array, Array]:
         """The predictions, the targets and the groups of the validation rows that select."""
-        rows = truth.deciding(settings.select_on, self.val.shape[1])
+        rows = truth.deciding(rules.select_on, self.val.shape[1])
         return self.val[:, rows], truth.val[rows], truth.val_groups[rows]
 
-    def ranked(self, truth: GroundTruth, settings: Settings) -> list[int]:
-        return ranking(truth.task, *self.deciding(truth, settings)[:2], settings.huber_delta)
+    def ranked(self, truth: GroundTruth, rules: SelectionRules) -> list[int]:
+        return ranking(truth.task, *self.deciding(truth, rules)[:2], rules.huber_delta)
 
 
 def split_metrics(
-    truth: GroundTruth, predictions: Mapping[Split, Array], settings: Settings
+    truth: GroundTruth, predictions: Mapping[Split, Array], delta: float
 ) -> dict[str, float]:
     """`val_accuracy`, `test_mae` and so on, over the rows that were scored."""
     found: dict[str, float] = {}
@@ -64,7 +64,7 @@ def split_metrics(
         parts["val_held_back"] = predictions["val"][at:], truth.val[at:]
     for split, (predicted, targets) in parts.items():
         if rows := len(predicted):
-            figures = scores.metrics(truth.task, predicted, targets[:rows], settings.huber_delta)
+            figures = scores.metrics(truth.task, predicted, targets[:rows], delta)
             found |= {f"{split}_{name}": value for name, value in figures.items()}
     return found
 
@@ -89,14 +89,14 @@ def eligible(candidates: Sequence[Candidate], method: str) -> list[Candidate]:
     return kept or list(candidates)  # a job that was killed may have given no roles
 
 
-def select(pool: Pool, truth: GroundTruth, settings: Settings) -> tuple[Pool, Votes]:
+def select(pool: Pool, truth: GroundTruth, rules: SelectionRules) -> tuple[Pool, Votes]:
     costs = [candidate.metrics["mflops"] for candidate in pool.candidates]
-    predictions, targets, groups = pool.deciding(truth, settings)
+    predictions, targets, groups = pool.deciding(truth, rules)
     finalists = [at for at, c in enumerate(pool.candidates) if c.role == "population"]
-    method = SELECTIONS[settings.selection]
-    kept, votes = method(truth.task, predictions, targets, costs, settings, finalists, groups)
+    method = SELECTIONS[rules.selection]
+    kept, votes = method(truth.task, predictions, targets, costs, rules, finalists, groups)
     return pool.take(kept), votes
 
 
-def select_one(pool: Pool, truth: GroundTruth, settings: Settings) -> tuple[Pool, Votes]:
-    return pool.take(pool.ranked(truth, settings)[:1]), equal_votes(1, len(truth.task.names))
+def select_one(pool: Pool, truth: GroundTruth, rules: SelectionRules) -> tuple[Pool, Votes]:
+    return pool.take(pool.ranked(truth, rules)[:1]), equal_votes(1, len(truth.task.names))

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from chimera.config import Settings
 from chimera.core.tasks import Ensemble, Predict, Sample, Trial, seed_for
 from chimera.data.dataset import Split
+from chimera.ensemble.rules import BoostingRules
 from chimera.ensemble.sampling import STRATEGIES, failed_rows
 from chimera.ensemble.selection import SELECTIONS
 from chimera.ensemble.voting import VOTES
@@ -36,23 +36,27 @@ class Evidence:
 
 
 def boost(
-    fit: Fit, evidence: Evidence, settings: Settings, keys: Sequence[str], prune_often: bool = False
+    fit: Fit,
+    evidence: Evidence,
+    rules: BoostingRules,
+    keys: Sequence[str],
+    prune_often: bool = False,
 ) -> Iterator[Ensemble]:
     """Yield the ensemble after each round. It is pruned after the last, or after every one."""
     ensemble: Ensemble | None = None
     for done, key in enumerate(keys):
-        sample = _next_sample(ensemble, evidence, settings, key)
+        sample = _next_sample(ensemble, evidence, rules, key)
         new = [trial for trial in fit(sample, key, len(keys) - done) if not trial.failure]
         members = [*(ensemble.members if ensemble else ()), *new]
         if members:
-            ensemble = _weigh(members, evidence, settings, prune_often or key == keys[-1])
+            ensemble = _weigh(members, evidence, rules, prune_often or key == keys[-1])
             yield ensemble
 
 
-def gaggle(run_search: Fit, evidence: Evidence, settings: Settings) -> Iterator[Ensemble]:
+def gaggle(run_search: Fit, evidence: Evidence, rules: BoostingRules) -> Iterator[Ensemble]:
     """For each batch: search on the current sample, add what it returns, and prune."""
-    keys = [f"batch{number + 1}" for number in range(settings.batches)]
-    return boost(run_search, evidence, settings, keys, prune_often=True)
+    keys = [f"batch{number + 1}" for number in range(rules.batches)]
+    return boost(run_search, evidence, rules, keys, prune_often=True)
 
 
 def last(ensembles: Iterator[Ensemble]) -> Ensemble | None:
@@ -60,26 +64,26 @@ def last(ensembles: Iterator[Ensemble]) -> Ensemble | None:
     return next(iter(deque(ensembles, maxlen=1)), None)
 
 
-def _weigh(members: list[Trial], evidence: Evidence, settings: Settings, prune: bool) -> Ensemble:
+def _weigh(members: list[Trial], evidence: Evidence, rules: BoostingRules, prune: bool) -> Ensemble:
     rows, groups = evidence.deciding, evidence.val_groups
     predictions = evidence.predictions(members, "val")[:, rows]
     scored = (evidence.task, predictions, evidence.val_targets[rows])
     if not prune:
-        return Ensemble(tuple(members), VOTES[settings.vote](*scored))
+        return Ensemble(tuple(members), VOTES[rules.vote](*scored))
     costs = [mflops(member.task.genome) for member in members]
-    kept, votes = SELECTIONS[settings.selection](
-        *scored, costs, settings, (), None if groups is None else groups[rows]
+    kept, votes = SELECTIONS[rules.selection](
+        *scored, costs, rules, (), None if groups is None else groups[rows]
     )
     return Ensemble(tuple(members[index] for index in kept), votes)
 
 
 def _next_sample(
-    ensemble: Ensemble | None, evidence: Evidence, settings: Settings, key: str
+    ensemble: Ensemble | None, evidence: Evidence, rules: BoostingRules, key: str
 ) -> Sample:
     """Drawn from the ensemble's results on the whole, unweighted training set."""
-    if ensemble is None or settings.strategy == "none":
+    if ensemble is None or rules.strategy == "none":
         return Sample.everything(len(evidence.train_targets))
     predictions = ensemble.votes.combine(evidence.predictions(ensemble.members, "train"))
-    failed = failed_rows(evidence.task, predictions, evidence.train_targets, settings.tolerance)
-    rng = np.random.default_rng(seed_for(settings.seed, f"{key}/sample"))
-    return STRATEGIES[settings.strategy](failed, settings, rng)
+    failed = failed_rows(evidence.task, predictions, evidence.train_targets, rules.tolerance)
+    rng = np.random.default_rng(seed_for(rules.seed, f"{key}/sample"))
+    return STRATEGIES[rules.strategy](failed, rules, rng)

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from chimera.config import Settings
 from chimera.core.tasks import Sample
+from chimera.ensemble.rules import BoostingRules
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
 
-Strategy = Callable[[Array, Settings, np.random.Generator], Sample]
+Strategy = Callable[[Array, BoostingRules, np.random.Generator], Sample]
 
 
 def failed_rows(task: Task, predictions: Array, targets: Array, tolerance: float | None) -> Array:
@@ -22,23 +22,23 @@ def row_weights(failed: Array, alpha: float) -> Array:
     return np.exp(np.where(failed, alpha, -alpha) * (1 - failed.mean()))
 
 
-def _none(failed: Array, settings: Settings, rng: np.random.Generator) -> Sample:
+def _none(failed: Array, rules: BoostingRules, rng: np.random.Generator) -> Sample:
     return Sample.everything(len(failed))
 
 
-def _failed(failed: Array, settings: Settings, rng: np.random.Generator) -> Sample:
+def _failed(failed: Array, rules: BoostingRules, rng: np.random.Generator) -> Sample:
     correct = rng.permutation(np.flatnonzero(~failed))
-    kept = max(round(settings.keep_correct * len(correct)), 2 - int(failed.sum()))
+    kept = max(round(rules.keep_correct * len(correct)), 2 - int(failed.sum()))
     return Sample(np.sort(np.concatenate([np.flatnonzero(failed), correct[:kept]])))
 
 
-def _resample(failed: Array, settings: Settings, rng: np.random.Generator) -> Sample:
-    weights = row_weights(failed, settings.alpha)
+def _resample(failed: Array, rules: BoostingRules, rng: np.random.Generator) -> Sample:
+    weights = row_weights(failed, rules.alpha)
     return Sample(rng.choice(len(failed), len(failed), p=weights / weights.sum()))
 
 
-def _loss(failed: Array, settings: Settings, rng: np.random.Generator) -> Sample:
-    return Sample(np.arange(len(failed)), row_weights(failed, settings.alpha))
+def _loss(failed: Array, rules: BoostingRules, rng: np.random.Generator) -> Sample:
+    return Sample(np.arange(len(failed)), row_weights(failed, rules.alpha))
 
 
 STRATEGIES: dict[str, Strategy] = {

@@ -6,17 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from chimera.config import Settings
+from chimera.ensemble.rules import SelectionRules
 from chimera.ensemble.voting import VOTES
 from chimera.errors import InputError
 from chimera.metrics import scores
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array, Votes
 
-# Takes members x rows x outputs predictions, the targets, each member's MFLOPs, the settings, the
+# Takes members x rows x outputs predictions, the targets, each member's MFLOPs, the rules, the
 # positions of the members that were trained in full, and each row's group.
 Selection = Callable[
-    [Task, Array, Array, Sequence[float], Settings, Sequence[int], Array | None],
+    [Task, Array, Array, Sequence[float], SelectionRules, Sequence[int], Array | None],
     tuple[list[int], Votes],
 ]
 
@@ -36,10 +36,10 @@ def ranking(task: Task, predictions: Array, targets: Array, delta: float) -> lis
     ).tolist()
 
 
-def _affordable(order: list[int], costs: Sequence[float], settings: Settings) -> list[int]:
+def _affordable(order: list[int], costs: Sequence[float], rules: SelectionRules) -> list[int]:
     kept: list[int] = []
     for member in order:
-        if costs[member] + sum(costs[m] for m in kept) <= (settings.max_mflops or math.inf):
+        if costs[member] + sum(costs[m] for m in kept) <= (rules.max_mflops or math.inf):
             kept.append(member)
     if not kept:
         raise InputError(f"The cheapest network takes {min(costs):.3g} MFLOPs. Raise --max-mflops.")
@@ -51,20 +51,20 @@ def prune(
     predictions: Array,
     targets: Array,
     costs: Sequence[float],
-    settings: Settings,
+    rules: SelectionRules,
     finalists: Sequence[int] = (),
     groups: Array | None = None,
 ) -> tuple[list[int], Votes]:
     """The paper's pruning: drop the worst member until a drop would make the ensemble worse."""
 
     def votes(members: list[int]) -> Votes:
-        return VOTES[settings.vote](task, predictions[members], targets)
+        return VOTES[rules.vote](task, predictions[members], targets)
 
     def error(members: list[int]) -> float:
         return scores.error(task, votes(members).combine(predictions[members]), targets)
 
-    kept = _affordable(ranking(task, predictions, targets, settings.huber_delta), costs, settings)
-    while len(kept) > settings.min_members and error(kept[:-1]) <= error(kept):
+    kept = _affordable(ranking(task, predictions, targets, rules.huber_delta), costs, rules)
+    while len(kept) > rules.min_members and error(kept[:-1]) <= error(kept):
         kept.pop()
     return kept, votes(kept)
 
@@ -74,7 +74,7 @@ def by_uncertainty(
     predictions: Array,
     targets: Array,
     costs: Sequence[float],
-    settings: Settings,
+    rules: SelectionRules,
     finalists: Sequence[int] = (),
     groups: Array | None = None,
 ) -> tuple[list[int], Votes]:
@@ -91,13 +91,13 @@ def by_uncertainty(
         return float((np.bincount(homes, values * weights) / np.bincount(homes, weights)).max())
 
     def ensemble(members: list[int]) -> tuple[Votes, Array, float]:
-        votes = VOTES[settings.vote](task, predictions[members], targets)
+        votes = VOTES[rules.vote](task, predictions[members], targets)
         combined = votes.combine(predictions[members])
         return votes, combined, worst(task.target.row_errors(combined, targets))
 
-    kept = _affordable(ranking(task, predictions, targets, settings.huber_delta), costs, settings)
+    kept = _affordable(ranking(task, predictions, targets, rules.huber_delta), costs, rules)
     votes, combined, error = ensemble(kept)
-    while len(kept) > max(settings.min_members, 2):  # two members are equally far apart
+    while len(kept) > max(rules.min_members, 2):  # two members are equally far apart
         doubted = max(kept, key=lambda m: worst(np.abs(predictions[m] - combined).mean(1)))
         fewer = [member for member in kept if member != doubted]
         if (found := ensemble(fewer))[2] > error:
@@ -136,7 +136,7 @@ def greedy(
     predictions: Array,
     targets: Array,
     costs: Sequence[float],
-    settings: Settings,
+    rules: SelectionRules,
     finalists: Sequence[int] = (),
     groups: Array | None = None,
 ) -> tuple[list[int], Votes]:
@@ -146,8 +146,8 @@ def greedy(
     trials, and a bag that held only those would have to choose among them. On few rows one
     of those trials will be best by luck, so each bag starts with the finalists in it.
     """
-    too_costly = np.array(costs) > (settings.max_mflops or math.inf)
-    own = scores.row_losses(task, predictions, targets, settings.huber_delta).mean(1)
+    too_costly = np.array(costs) > (rules.max_mflops or math.inf)
+    own = scores.row_losses(task, predictions, targets, rules.huber_delta).mean(1)
     prior = _prior(own, [member for member in finalists if not too_costly[member]], len(targets))
     rng, counts = np.random.default_rng(0), BAGS * prior
     for _ in range(BAGS):
@@ -158,10 +158,10 @@ def greedy(
             best = np.where(too_costly, np.inf, objective(total + bag)).argmin()
             total += bag[best]
             counts[best] += 1
-    ranked = ranking(task, predictions, targets, settings.huber_delta)
-    order = _affordable(sorted(ranked, key=lambda member: -counts[member]), costs, settings)
+    ranked = ranking(task, predictions, targets, rules.huber_delta)
+    order = _affordable(sorted(ranked, key=lambda member: -counts[member]), costs, rules)
     least = LEAST_WEIGHT * counts.sum()
-    kept = order[: max(settings.min_members, sum(counts[order] >= least))]
+    kept = order[: max(rules.min_members, sum(counts[order] >= least))]
     weights = np.maximum(counts[kept], least)
     votes = Votes(np.tile(weights[:, None] / weights.sum(), len(task.names)))
     temperature = scores.fit_temperature(task, votes.combine(predictions[kept]), targets)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from chimera.config import Settings
 from chimera.errors import InputError
 from chimera.metrics.scores import mean_errors, row_weights
 from chimera.runtime.targets import Classes
@@ -41,6 +40,6 @@ VOTES: dict[str, Callable[[Task, Array, Array], Votes]] = {
 }
 
 
-def check_vote(task: Task, settings: Settings) -> None:
-    if settings.vote == "confusion" and not isinstance(task.target, Classes):
+def check_vote(task: Task, vote: str) -> None:
+    if vote == "confusion" and not isinstance(task.target, Classes):
         raise InputError("The confusion vote needs classes. Use --vote mean or --vote accuracy.")

@@ -5,47 +5,55 @@ import math
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 from urllib.parse import urlsplit
 
 import torch
 
-from chimera.config import Settings
-from chimera.errors import InputError, import_extra
+from chimera.errors import ChimeraError, InputError, import_extra
 from chimera.execution.executor import Executor
 from chimera.execution.local import LocalExecutor
 from chimera.execution.ray_pool import RayExecutor, Share
 from chimera.training.device import choose_device
 
 
+@dataclass(frozen=True)
+class Resources:
+    """Where to train. The fields are named after the settings."""
+
+    device: str
+    workers: int | None
+    ray: str | None
+
+
 @contextmanager
-def open_executor(settings: Settings) -> Iterator[Executor]:
-    if not settings.ray and (settings.workers or 1) == 1:
+def open_executor(wanted: Resources) -> Iterator[Executor]:
+    if not wanted.ray and (wanted.workers or 1) == 1:
         yield LocalExecutor()
         return
-    if settings.device not in ("auto", "cpu", "cuda"):
+    if wanted.device not in ("auto", "cpu", "cuda"):
         raise InputError(
             "Ray gives each worker its GPU, so --device must be cpu or cuda. "
             "Choose GPUs with CUDA_VISIBLE_DEVICES."
         )
-    with _session(settings) as ray:
+    with _session(wanted) as ray:
         nodes = [n["Resources"] for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU")]
-        executor = RayExecutor(ray, *divide(nodes, settings))
+        executor = RayExecutor(ray, *divide(nodes, wanted))
         try:
             yield executor
         finally:
             executor.close()
 
 
-def divide(nodes: list[dict[str, float]], settings: Settings) -> tuple[int, Share]:
+def divide(nodes: list[dict[str, float]], wanted: Resources) -> tuple[int, Share]:
     """How many workers there are, and what each gets. By default, one for each GPU or node."""
-    with_gpus = [node for node in nodes if node.get("GPU") and settings.device != "cpu"]
-    if not nodes or (settings.device == "cuda" and not with_gpus):
+    with_gpus = [node for node in nodes if node.get("GPU") and wanted.device != "cpu"]
+    if not nodes or (wanted.device == "cuda" and not with_gpus):
         raise InputError("The Ray cluster has no node with such a device. Add one, or change it.")
     places = [int(node["GPU"]) for node in with_gpus] or [1] * len(nodes)
-    workers = settings.workers or sum(places)
+    workers = wanted.workers or sum(places)
     sharing = math.ceil(workers / sum(places))
     cpus = min(n["CPU"] / (p * sharing) for n, p in zip(with_gpus or nodes, places, strict=True))
 
@@ -56,27 +64,38 @@ def divide(nodes: list[dict[str, float]], settings: Settings) -> tuple[int, Shar
     return workers, Share(usable(cpus), usable(bool(with_gpus) / sharing))
 
 
-def without_dashboard() -> AbstractContextManager[Any]:
+@contextmanager
+def without_dashboard() -> Iterator[None]:
     """Ray's head asks the clouds' metadata services where it runs, even with statistics off.
 
     Only its dashboard process does, and `include_dashboard=False` still starts that.
     """
-    return mock.patch("ray._private.services.start_api_server", return_value=("", None))
+    services = getattr(getattr(import_extra("ray", "ray"), "_private", None), "services", None)
+    if services is None or not hasattr(services, "start_api_server"):
+        raise ChimeraError(
+            "This release of Ray cannot be started without its dashboard, which would go to the "
+            "network. Start a cluster yourself and give --ray, or use --workers 1."
+        )
+    start, services.start_api_server = services.start_api_server, lambda *_, **__: ("", None)
+    try:
+        yield
+    finally:
+        services.start_api_server = start
 
 
 @contextmanager
-def _session(settings: Settings) -> Iterator[Any]:
-    if not settings.ray:  # despite its name, this keeps a cluster on loopback on any system
+def _session(wanted: Resources) -> Iterator[Any]:
+    if not wanted.ray:  # despite its name, this keeps a cluster on loopback on any system
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     ray = import_extra("ray", "ray")
     if ray.is_initialized():  # by a program that calls the estimators
         yield ray
         return
     quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
-    if settings.ray:
-        _join(ray, settings.ray, quiet)
+    if wanted.ray:
+        _join(ray, wanted.ray, quiet)
     else:
-        gpus = torch.cuda.device_count() * (choose_device(settings.device).type == "cuda")
+        gpus = torch.cuda.device_count() * (choose_device(wanted.device).type == "cuda")
         with without_dashboard():
             cpus = torch.get_num_threads()
             ray.init("local", num_cpus=cpus, num_gpus=gpus, include_dashboard=False, **quiet)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from chimera.data.dataset import Dataset
 from chimera.engine.pool import Pool, eligible
+from chimera.ensemble.rules import SelectionRules
 from chimera.ensemble.voting import VOTES
 from chimera.jobs.result import Published
 from chimera.jobs.uncertain import log_uncertain
@@ -45,13 +46,13 @@ def report_contents(published: Published) -> Contents:
 
 def adding_and_pruning(published: Published) -> Iterator[tuple[Pool, Votes]]:
     """Add the kept networks in the order that they trained, then drop them from the worst."""
-    settings, truth = published.settings, published.truth
+    rules, truth = published.settings.part(SelectionRules), published.truth
     kept = sorted(eligible(published.candidates, "paper"), key=lambda c: c.version)
     pool = Pool.read(published.run.client, kept[-_MOST_STAGES:])
-    ranked, count = pool.ranked(truth, settings), len(pool.candidates)
+    ranked, count = pool.ranked(truth, rules), len(pool.candidates)
     steps = [list(range(size + 1)) for size in range(count)]
     for members in map(pool.take, steps + [ranked[:size] for size in range(count - 1, 0, -1)]):
-        yield members, VOTES[settings.vote](truth.task, *members.deciding(truth, settings)[:2])
+        yield members, VOTES[rules.vote](truth.task, *members.deciding(truth, rules)[:2])
 
 
 def _stage(members: Pool, votes: Votes, truth: GroundTruth, metric: str) -> Stage:

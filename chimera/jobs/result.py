@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from chimera.config import Settings, load_settings
 from chimera.data.dataset import Split
 from chimera.engine.pool import Pool, split_metrics
+from chimera.ensemble.rules import SelectionRules
 from chimera.errors import InputError
 from chimera.jobs.comparison import compare, lone_group_note
 from chimera.metrics.intervals import intervals
@@ -37,7 +38,7 @@ def register(
 ) -> registry.Version:
     """Make the ensemble a version of NAME."""
     name, chosen, predictions = str(settings.name), members.candidates, members.combined(votes)
-    metrics = split_metrics(truth, predictions, settings)
+    metrics = split_metrics(truth, predictions, settings.huber_delta)
     metrics |= {key: sum(member.metrics[key] for member in chosen) for key in _SUMMED}
     metrics |= {key: chosen[0].metrics[key] for key in ("val_rows", "test_rows")}
     if count := len(predictions["test"]):
@@ -72,7 +73,7 @@ def _warn(members: Pool, truth: GroundTruth, settings: Settings, interim: bool) 
         )
     if any(not member.metrics["steps"] and not member.trial.task.parent for member in chosen):
         log.warning("The result holds a network that had no time to train. Raise --time-limit.")
-    if note := lone_group_note(members.deciding(truth, settings)[2]):
+    if note := lone_group_note(members.deciding(truth, settings.part(SelectionRules))[2]):
         log.warning(note)
 
 
@@ -122,7 +123,7 @@ class Published:
             Row(c.version, c.key, c.role, c.metrics, shares.get(c.version, 0.0))
             for c in self.candidates
         ]
-        best = members.ranked(truth, self.settings)[0]
+        best = members.ranked(truth, self.settings.part(SelectionRules))[0]
         alone: dict[Split, Array] = {"val": members.val[best], "test": members.test[best]}
         rival = alone if len(shares) > 1 else None
         comparison = compare(truth, members.combined(self.votes), rival, metrics, self.settings)

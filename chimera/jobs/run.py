@@ -17,9 +17,10 @@ from chimera.engine.journal import Journal
 from chimera.engine.pool import Pool, eligible, select, select_one
 from chimera.engine.signals import Signals
 from chimera.ensemble.boost import Evidence
+from chimera.ensemble.rules import SelectionRules
 from chimera.ensemble.voting import check_vote
 from chimera.errors import ChimeraError, InputError, Interrupted
-from chimera.execution.engines import open_executor
+from chimera.execution.engines import Resources, open_executor
 from chimera.execution.executor import Executor
 from chimera.jobs.checkpoints import Starts, resolve_starts
 from chimera.jobs.defaults import announce, fitted_to
@@ -65,9 +66,13 @@ def run_job(
         )
     chooses_members = "members" not in settings.model_fields_set
     settings = workflow.resolve(data.task, fitted_to(starts.settings, data), starts.origins)
-    check_vote(data.task, settings)
+    check_vote(data.task, settings.vote)
     truth.deciding(settings.select_on)  # refuses a choice that the split does not allow
-    with open_executor(settings) as executor, signals.caught(), ExitStack() as stack:
+    with (
+        open_executor(settings.part(Resources)) as executor,
+        signals.caught(),
+        ExitStack() as stack,
+    ):
         if chooses_members and settings.limit_seconds and workflow.searches and not workflow.single:
             settings = settings.model_copy(update={"members": max(settings.members, executor.size)})
         executor.load(data, settings)
@@ -202,7 +207,8 @@ class _Job:
                 client, [journal[m.task.key] for m in ensemble.members]
             ), ensemble.votes
         pool = Pool.read(client, eligible(journal.candidates, settings.selection))
-        return (select_one if self.workflow.single else select)(pool, self.truth, settings)
+        choose = select_one if self.workflow.single else select
+        return choose(pool, self.truth, settings.part(SelectionRules))
 
     def _interrupted(self, journal: Journal, signal: int, record: JobRecord) -> Interrupted:
         """Register the best ensemble so far, unless the last interruption did."""

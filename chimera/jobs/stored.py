@@ -44,5 +44,5 @@ def read_jobs(name: str, runs: Sequence[str], options: dict[str, Any]) -> Stored
     earlier = read_job(client, runs[-1]).record.settings | {"promote": None, "experiment": None}
     settings = load_settings(earlier | options)
     truth = replace(truths[-1], task=with_metric(truths[-1].task, settings.metric))
-    check_vote(truth.task, settings)
+    check_vote(truth.task, settings.vote)
     return Stored(client, settings, truth, [c for c in candidates if c.job_run in runs])

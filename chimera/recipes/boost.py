@@ -8,6 +8,7 @@ from functools import partial
 from chimera.config import Settings
 from chimera.core.tasks import Checkpoint, Ensemble, Sample, TrainTask, Trial
 from chimera.ensemble.boost import boost, last
+from chimera.ensemble.rules import BoostingRules
 from chimera.errors import InputError
 from chimera.recipes.workflow import Context, Workflow
 from chimera.runtime.task import Task
@@ -61,7 +62,8 @@ def _baseline(context: Context) -> None:
 
 def _boost(context: Context) -> Ensemble | None:
     keys = [f"member{number + 1}" for number in range(context.settings.members)]
-    return last(boost(partial(_fit, context), context.evidence, context.settings, keys))
+    rules = context.settings.part(BoostingRules)
+    return last(boost(partial(_fit, context), context.evidence, rules, keys))
 
 
 BASELINE = Workflow(

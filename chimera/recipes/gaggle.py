@@ -7,6 +7,7 @@ from functools import partial
 from chimera.config import Settings
 from chimera.core.tasks import Checkpoint, Ensemble, Sample, TrainTask, Trial, rng_for
 from chimera.ensemble.boost import gaggle, last
+from chimera.ensemble.rules import BoostingRules
 from chimera.errors import InputError
 from chimera.recipes.workflow import Context, Workflow
 from chimera.runtime.task import Task
@@ -98,7 +99,8 @@ def _search(context: Context) -> None:
 
 
 def _gaggle(context: Context) -> Ensemble | None:
-    ensemble = last(gaggle(partial(_fit, context), context.evidence, context.settings))
+    rules = context.settings.part(BoostingRules)
+    ensemble = last(gaggle(partial(_fit, context), context.evidence, rules))
     # The other selections have the last word, over all the searches' networks.
     return ensemble if context.settings.selection == "paper" else None
 

@@ -6,10 +6,11 @@ import time
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.utils.file_utils import local_file_uri_to_path
 
 _PATHS = (
     ("experiments", "artifact_location"),
@@ -79,7 +80,8 @@ def is_half_made(path: Path) -> bool:
 
 
 def _local(location: str) -> Path | None:
-    path = Path(local_file_uri_to_path(location))
+    """As MLflow reads a location: it undoes percent escapes even in a plain path."""
+    path = Path(url2pathname(urlsplit(location).path if location.startswith("file:") else location))
     return path if path.is_absolute() else None
 
 

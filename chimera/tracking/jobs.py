@@ -13,13 +13,13 @@ from mlflow.entities import Run as RunEntity
 from chimera import __version__
 from chimera.errors import InputError, Interrupted
 from chimera.tracking import claims, database
-from chimera.tracking.retries import few_retries
 from chimera.tracking.runs import HIDDEN, Run
 from chimera.tracking.store import (
     MOVED,
     STORE_ERRORS,
     all_pages,
     database_file,
+    few_retries,
     unless_error,
     upsert,
 )

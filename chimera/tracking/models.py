@@ -16,13 +16,12 @@ from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model
-from mlflow.store.artifact.artifact_repo import ArtifactRepository
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from chimera import runtime
 from chimera.data.dataset import Split
 from chimera.runtime.bundle import Bundle, weights_file
 from chimera.runtime.votes import Array
+from chimera.tracking import compat
 from chimera.tracking.runs import Run, as_text
 from chimera.tracking.store import unless_error
 
@@ -96,17 +95,17 @@ def _link(run: Run, model_id: str) -> None:
             raise
 
 
-def _files(client: MlflowClient, model_id: str) -> ArtifactRepository:
-    return get_artifact_repository(client.get_logged_model(model_id).artifact_location)
+def _location(client: MlflowClient, model_id: str) -> str:
+    return client.get_logged_model(model_id).artifact_location
 
 
 def _read(client: MlflowClient, model_id: str, path: str) -> bytes:
-    files = _files(client, model_id)
+    location = _location(client, model_id)
     with tempfile.TemporaryDirectory() as folder:
         try:
-            found = files.download_artifacts(path, folder)
+            found = compat.download(location, path, folder)
         except MlflowException:  # MLflow retries a request, but not a transfer that breaks off
-            found = files.download_artifacts(path, folder)
+            found = compat.download(location, path, folder)
         return Path(found).read_bytes()
 
 
@@ -117,12 +116,12 @@ def read_bundle(client: MlflowClient, model_id: str) -> Bundle:
 
 
 def delete_weights(client: MlflowClient, model_id: str) -> None:
-    _files(client, model_id).delete_artifacts(_WEIGHTS)
+    compat.delete_files(_location(client, model_id), _WEIGHTS)
 
 
 def delete_model(client: MlflowClient, model_id: str) -> None:
     """With its files, which MLflow's own deletion would keep."""
-    _files(client, model_id).delete_artifacts()
+    compat.delete_files(_location(client, model_id))
     with unless_error():  # if the request was sent twice
         client.delete_logged_model(model_id)
 

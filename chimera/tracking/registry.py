@@ -7,6 +7,7 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 
+from chimera.tracking.compat import set_version_tag
 from chimera.tracking.runs import Run, as_text
 from chimera.tracking.store import all_pages, database_file, unless_error, upsert
 
@@ -45,8 +46,7 @@ def register(
 
 
 def set_tag(client: MlflowClient, name: str, version: int, key: str, value: str) -> None:
-    """MLflow's public method first loads every version, to see that the model is no prompt."""
-    client._get_registry_client().set_model_version_tag(name, str(version), key, value)
+    set_version_tag(client, name, str(version), key, value)
 
 
 def versions(client: MlflowClient, name: str, condition: str = "") -> list[ModelVersion]:

@@ -1,6 +1,7 @@
 """Open the MLflow store that `mlflow run` and `mlflow ui` use too."""
 
 import logging
+import os
 import re
 import sqlite3
 from collections.abc import Callable, Iterator
@@ -16,7 +17,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from chimera.errors import ChimeraError, InputError
 from chimera.tracking import database
-from chimera.tracking.retries import few_retries, retry_broken_answers
+from chimera.tracking.compat import retry_broken_answers
 
 Client = MlflowClient  # for the layers above, which pass it on but never call it
 STORE_ERRORS = (OSError, MlflowException, SQLAlchemyError, sqlite3.Error)
@@ -81,6 +82,19 @@ def store_errors(advice: str) -> Iterator[None]:
             ) from error
         reason = str(error).partition("\n")[0][:300]
         raise ChimeraError(f"The MLflow store cannot be used: {reason}\n{advice}") from error
+
+
+@contextmanager
+def few_retries() -> Iterator[None]:
+    """MLflow retries a request for four minutes. That suits an outage, but not a wrong address."""
+    name = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
+    chosen = name in os.environ
+    os.environ.setdefault(name, "3")
+    try:
+        yield
+    finally:
+        if not chosen:
+            os.environ.pop(name, None)
 
 
 def upsert(write: Callable[..., None], *args: Any) -> None:

@@ -5,10 +5,13 @@ import json
 import logging
 import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import torch
+import torch.fx.config
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -83,6 +86,17 @@ class Portable(nn.Module):
         outputs = torch.stack([member.predict(images) for member in self.members])  # type: ignore[operator]
         constants = {name: getattr(self, name) for name in self.constants}
         return self.target.graph(outputs, self.votes, constants)
+
+
+@contextmanager
+def without_stack_traces() -> Iterator[None]:
+    """A traced graph would otherwise carry the paths of the machine that exported it."""
+    before = getattr(torch.fx.config, "do_not_emit_stack_traces", False)
+    torch.fx.config.do_not_emit_stack_traces = True
+    try:
+        yield
+    finally:
+        torch.fx.config.do_not_emit_stack_traces = before
 
 
 def example_images(predictor: Predictor, count: int) -> Array:

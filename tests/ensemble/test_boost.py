@@ -7,13 +7,13 @@ from chimera.core.tasks import TrainTask, Trial
 from chimera.ensemble.boost import Evidence, boost, gaggle
 from chimera.ensemble.sampling import STRATEGIES, failed_rows
 from chimera.ensemble.voting import VOTES
-from tests.helpers import NUMBERS, TASK, paper, small_genome
+from tests.helpers import NUMBERS, TASK, rules, small_genome
 
 FAILED = np.arange(1000) < 200
 
 
 def draw(strategy, failed=FAILED, **given):
-    return STRATEGIES[strategy](failed, paper(**given), np.random.default_rng(0))
+    return STRATEGIES[strategy](failed, rules(**given), np.random.default_rng(0))
 
 
 def test_none_keeps_the_training_set():
@@ -80,13 +80,13 @@ def toy():
 
 def test_boost_grows_the_ensemble_and_prunes_at_the_end():
     fit, evidence, _ = toy()
-    ensembles = boost(fit, evidence, paper(min_members=2), ["a", "b", "c", "d"])
+    ensembles = boost(fit, evidence, rules(min_members=2), ["a", "b", "c", "d"])
     assert [len(ensemble.members) for ensemble in ensembles] == [1, 2, 3, 2]
 
 
 def test_gaggle_prunes_every_batch_and_draws_from_the_whole_training_set():
     fit, evidence, samples = toy()
-    ensembles = gaggle(fit, evidence, paper(batches=3))
+    ensembles = gaggle(fit, evidence, rules(batches=3))
     assert [len(ensemble.members) for ensemble in ensembles] == [1, 1, 1]
     assert [len(sample.rows) for sample in samples.values()] == [40, 25, 25]
     assert set(range(10)) == set(samples["batch2"].rows[:10])

@@ -13,7 +13,7 @@ from chimera.metrics import scores
 from chimera.runtime.targets.classes import calibration_error
 from chimera.runtime.targets.counted import auc
 from chimera.runtime.votes import Votes, softmax, temper
-from tests.helpers import NUMBERS, TASK, paper
+from tests.helpers import NUMBERS, TASK, rules
 
 
 def constants(*values):
@@ -29,30 +29,30 @@ def classifiers(skills, rows=300, seed=0):
 
 
 def test_pruning_stops_at_the_first_drop_that_would_hurt():
-    assert prune(*constants(9, 1, -1.2, 5), paper(vote="mean"))[0] == [1, 2]
+    assert prune(*constants(9, 1, -1.2, 5), rules(vote="mean"))[0] == [1, 2]
     # Dropping -4 hurts, although the best member alone would beat all three.
-    assert prune(*constants(0.1, 3, -4), paper(vote="mean"))[0] == [0, 1, 2]
+    assert prune(*constants(0.1, 3, -4), rules(vote="mean"))[0] == [0, 1, 2]
 
 
 @pytest.mark.parametrize("select", [prune, greedy])
 def test_selection_keeps_the_floor_and_the_cost_limit(select):
-    assert select(*constants(1, 2, 3, 4), paper())[0] == [0]
-    assert select(*constants(1, 2, 3, 4), paper(min_members=3))[0] == [0, 1, 2]
+    assert select(*constants(1, 2, 3, 4), rules())[0] == [0]
+    assert select(*constants(1, 2, 3, 4), rules(min_members=3))[0] == [0, 1, 2]
     predictions, targets = classifiers([1] * 6)
-    assert len(select(TASK, predictions, targets, [1.0] * 6, paper())[0]) > 2
-    assert len(select(TASK, predictions, targets, [1.0] * 6, paper(max_mflops=2.5))[0]) == 2
+    assert len(select(TASK, predictions, targets, [1.0] * 6, rules())[0]) > 2
+    assert len(select(TASK, predictions, targets, [1.0] * 6, rules(max_mflops=2.5))[0]) == 2
     with pytest.raises(InputError, match="max-mflops"):
-        select(*constants(1), paper(max_mflops=0.5))
+        select(*constants(1), rules(max_mflops=0.5))
 
 
 def test_greedy_weighs_by_repeats_and_ignores_the_useless():
-    kept, votes = greedy(*constants(50, 1, -3), paper())
+    kept, votes = greedy(*constants(50, 1, -3), rules())
     assert kept == [1, 2] and votes.weights[:, 0] == pytest.approx([0.75, 0.25])
 
 
 def test_greedy_is_calibrated_on_rows_that_it_never_saw():
     predictions, targets = classifiers([1, 1, 1, 0], rows=20_000)
-    kept, votes = greedy(TASK, predictions[:, :5000], targets[:5000], [1.0] * 4, paper())
+    kept, votes = greedy(TASK, predictions[:, :5000], targets[:5000], [1.0] * 4, rules())
     unseen = predictions[kept, 5000:]
     assert sorted(kept) == [0, 1, 2]
     assert calibration_error(unseen.mean(0), targets[5000:]) > 0.15
@@ -62,7 +62,7 @@ def test_greedy_is_calibrated_on_rows_that_it_never_saw():
 def test_on_few_rows_greedy_leans_on_the_finalists_and_on_many_it_does_not():
     def finalists_share(rows):
         predictions, targets = classifiers([1.5, 1.5, -1, *[2] * 8], rows)
-        kept, votes = greedy(TASK, predictions, targets, [1.0] * 11, paper(), [0, 1, 2])
+        kept, votes = greedy(TASK, predictions, targets, [1.0] * 11, rules(), [0, 1, 2])
         assert 2 not in kept  # no luck explains a loss like that
         return votes.weights[np.array(kept) < 2, 0].sum()
 
@@ -79,7 +79,7 @@ def test_the_metric_decides_the_selection(select):
     second = np.stack([cautious, eager, ordered])
     predictions, task = np.stack([1 - second, second], 2), replace(TASK, names=("a", "b"))
     for metric, best in (("accuracy", 0), ("balanced_accuracy", 1), ("auc", 2)):
-        given = (with_metric(task, metric), predictions, targets, [1.0] * 3, paper())
+        given = (with_metric(task, metric), predictions, targets, [1.0] * 3, rules())
         assert select(*given)[0][0] == best, metric
 
 

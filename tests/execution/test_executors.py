@@ -14,7 +14,7 @@ import torch
 from chimera.core.tasks import Budget, Sample, TrainTask
 from chimera.errors import InputError
 from chimera.execution import worker
-from chimera.execution.engines import divide, open_executor, without_dashboard
+from chimera.execution.engines import Resources, divide, open_executor, without_dashboard
 from chimera.execution.executor import Order
 from chimera.execution.ray_pool import LOST, Share
 from chimera.execution.worker import Parent, Worker
@@ -53,7 +53,8 @@ class TestContract:
     @pytest.fixture(scope="class", params=[1, 2], ids=["in-process", "ray"])
     @staticmethod
     def executor(request):
-        with open_executor(given := settings(workers=request.param, device="cpu")) as opened:
+        given = settings(workers=request.param, device="cpu")
+        with open_executor(given.part(Resources)) as opened:
             opened.load(DATA, given)
             yield opened
 
@@ -112,7 +113,8 @@ class Fatal(Sample):
 def test_a_lost_job_runs_once_more(tmp_path):
     once = replace(job("once"), sample=Fatal(SAMPLE.rows, tmp_path / "mark"))
     always = replace(job("always"), sample=Fatal(SAMPLE.rows, tmp_path))
-    with open_executor(given := settings(workers=2, device="cpu")) as executor:
+    given = settings(workers=2, device="cpu")
+    with open_executor(given.part(Resources)) as executor:
         executor.load(DATA, given)
         found = run(executor, Order(once), Order(always), Order(job("sound")))
     assert (tmp_path / "mark").exists() and found["once"].weights and found["sound"].weights
@@ -158,10 +160,13 @@ def test_running_out_of_memory_is_a_failed_trial(monkeypatch):
     ],
 )
 def test_workers_share_the_devices(nodes, given, expected):
-    assert divide(nodes, settings(**given)) == expected
+    assert divide(nodes, settings(**given).part(Resources)) == expected
 
 
 def test_a_cluster_that_is_not_there_is_refused():
     address = f"127.0.0.1:{free_port()}"
-    with pytest.raises(InputError, match="No Ray cluster"), open_executor(settings(ray=address)):
+    with (
+        pytest.raises(InputError, match="No Ray cluster"),
+        open_executor(Resources("auto", None, address)),
+    ):
         pass

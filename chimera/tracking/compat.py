@@ -1,0 +1,71 @@
+"""All that relies on names outside MLflow's documented API, with what happens without each.
+
+tests/tracking/test_compat.py says when a release has moved one.
+"""
+
+import importlib
+import io
+from typing import Any
+
+import mlflow.artifacts
+from mlflow import MlflowClient
+from requests import Response
+from requests.exceptions import ChunkedEncodingError
+
+PRIVATE = {
+    "send": "mlflow.utils.request_utils:_get_http_response_with_retries",
+    "sender": "mlflow.utils.rest_utils:_get_http_response_with_retries",
+    "repository": "mlflow.store.artifact.artifact_repository_registry:get_artifact_repository",
+    "registry": "mlflow:MlflowClient._get_registry_client",
+}
+
+
+def private(key: str) -> Any:
+    """None if this MLflow lacks it."""
+    module, _, path = PRIVATE[key].partition(":")
+    try:
+        found = importlib.import_module(module)
+        for name in path.split("."):
+            found = getattr(found, name)
+    except (ImportError, AttributeError):
+        return None
+    return found
+
+
+def retry_broken_answers() -> None:
+    """MLflow gives up if a server dies between an answer's headers and its end.
+
+    It has no setting for that, so this replaces the function that sends its requests. Without
+    that, such a job stops, and can be resumed.
+    """
+    if private("send") and private("sender"):
+        module, _, name = PRIVATE["sender"].partition(":")
+        setattr(importlib.import_module(module), name, _send)
+
+
+def _send(*args: Any, **kwargs: Any) -> Response:
+    try:
+        return private("send")(*args, **kwargs)
+    except ChunkedEncodingError:
+        if isinstance(upload := kwargs.get("data"), io.IOBase):
+            upload.seek(0)
+        return private("send")(*args, **kwargs)  # this one waits for the server, as any does
+
+
+def set_version_tag(client: MlflowClient, name: str, version: str, key: str, value: str) -> None:
+    """The public method is slower: it first loads every version, to see that none is a prompt."""
+    registry = inner(client) if (inner := private("registry")) else client
+    registry.set_model_version_tag(name, version, key, value)
+
+
+def download(location: str, path: str, folder: str) -> str:
+    """One file of a logged model. The public function opens a store of its own each time."""
+    if repository := private("repository"):
+        return repository(location).download_artifacts(path, folder)
+    return mlflow.artifacts.download_artifacts(f"{location}/{path}", dst_path=folder)
+
+
+def delete_files(location: str, path: str | None = None) -> None:
+    """MLflow has no public way. Without this one, the files stay."""
+    if repository := private("repository"):
+        repository(location).delete_artifacts(path)
