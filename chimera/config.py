@@ -20,10 +20,11 @@ from pydantic import (
     model_validator,
 )
 
+from chimera.core.tuning import Tuning
 from chimera.runtime.task import Kind
+from chimera.spaces.space import AUGMENTATIONS
 from chimera.validation import Seed, lowered, read_toml, validated
 
-AUGMENTATIONS = ("hflip", "vflip", "transpose", "shift", "far-shift", "warp", "cutout", "noise")
 Part = TypeVar("Part")
 Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=1, le=8192)]
@@ -158,6 +159,9 @@ class Settings(BaseModel):
     select_on: Literal["held-back", "searched", "all"] | None = None
     min_members: PositiveInt = 1
 
+    # Not public: the ablations change entries of the scheduler's table with it.
+    tuning: Tuning = Tuning()
+
     @model_validator(mode="before")
     @classmethod
     def _apply_recipe(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -277,7 +281,8 @@ class Settings(BaseModel):
 
     def stored(self) -> dict[str, Any]:
         """As JSON values, which `load_settings` reads back."""
-        return self.model_dump(mode="json", by_alias=True)
+        usual = {"tuning"} if self.tuning == Tuning() else None
+        return self.model_dump(mode="json", by_alias=True, exclude=usual)
 
     @property
     def limit_seconds(self) -> float | None:
@@ -290,7 +295,6 @@ class Settings(BaseModel):
 
     @property
     def fixed_augment(self) -> tuple[str, ...]:
-        """The augmentations that every network starts with."""
         return () if self.augment == "auto" else self.augment
 
 

@@ -24,7 +24,9 @@ def _random_search(
     No draw depends on a score. The trials' length, the last stage and the selection are the
     colony's own.
     """
-    from chimera.core.tasks import TrainTask, best_first, rng_for
+    from chimera.core.seeds import rng_for
+    from chimera.core.tasks import TrainTask
+    from chimera.core.trials import best_first
     from chimera.search.colony import Colony
     from chimera.spaces.mutations import mutate
 

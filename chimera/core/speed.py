@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
-from chimera.config import Settings
 from chimera.core.tasks import Budget
 from chimera.runtime.genome import Genome
 from chimera.runtime.shapes import Cost, cost, frozen_cost
@@ -68,7 +68,7 @@ class Speed:
         return min(max(2 ** round(math.log2(max(wanted, 1))), least), _MOST_BATCH)
 
     def budget(
-        self, genome: Genome, seconds: float, rows: int, settings: Settings, fill: bool = False
+        self, genome: Genome, seconds: float, rows: int, settings: Any, fill: bool = False
     ) -> Budget:
         """The steps that take about `seconds`, up to `max_epochs`.
 

@@ -1,25 +1,11 @@
-"""What the algorithms ask for, and what they get back."""
+"""What a recipe can ask of a worker. Each kind of task has one handler there."""
 
-import hashlib
-import math
-import random
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 
-from chimera.data.dataset import Split
 from chimera.runtime.genome import Genome
-from chimera.runtime.votes import Array, Votes
-
-
-def seed_for(seed: int, key: str) -> int:
-    """A stable seed for one key, so that no draw depends on the order in which jobs run."""
-    return int.from_bytes(hashlib.sha256(f"{seed}/{key}".encode()).digest()[:8]) >> 1
-
-
-def rng_for(seed: int, key: str) -> random.Random:
-    return random.Random(seed_for(seed, key))
+from chimera.runtime.votes import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,64 +25,74 @@ class Sample:
 
 @dataclass(frozen=True)
 class Budget:
-    """How long to train. If the steps would overrun `seconds`, the schedule speeds up to fit."""
+    """`steps` is the plan. With `seconds`, the schedule ends then, or after `most_steps`."""
 
     steps: int
     batch: int
     seconds: float | None = None
-    scored_rows: int | None = None  # score only this many validation rows
-    test_rows: int | None = None  # and only this many test rows
+    most_steps: int | None = None
+
+
+@dataclass(frozen=True)
+class Scored:
+    """So many of the first rows of each split are scored. None means all."""
+
+    val: int | None = None
+    test: int | None = None
+
+
+ALL_ROWS = Scored()
 
 
 @dataclass(frozen=True)
 class TrainTask:
-    """One network to train. With no budget it trains until early stopping."""
+    """One network to make and score. Its key is a name and a seed, and says nothing else."""
 
     key: str
     genome: Genome
     sample: Sample | None = field(default=None, compare=False)
-    parent: str | None = None  # the key of the trial whose weights it starts from
+    parent: str | None = None  # the key of the trial or checkpoint whose weights it starts from
     mutations: tuple[str, ...] = ()
-    budget: Budget | None = None
-    adopt: tuple[str, ...] = ()  # augmentations to add to the genome, if they prove harmless
-    refit: bool = False  # it trains on the validation rows too, and keeps its parent's scores
+    _: KW_ONLY
+    scored: Scored = ALL_ROWS
     delta: float | None = None  # of the Huber loss that it trains with, if not the setting's
 
 
 @dataclass(frozen=True)
+class Converge(TrainTask):
+    """Train as the paper does, until early stopping."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit(TrainTask):
+    """Train for one cycle of the rate. Augmentations that prove harmless join the genome."""
+
+    budget: Budget
+    adopt: tuple[str, ...] = ()
+    adopt_later: tuple[str, ...] = ()  # these are probed once it has learnt more
+
+
+@dataclass(frozen=True)
+class Refit(Fit):
+    """Train on the validation rows too. It keeps its parent's validation scores."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Solve(TrainTask):
+    """Fit the output layer alone, in closed form, on `steps` times `batch` rows."""
+
+    budget: Budget
+
+
+@dataclass(frozen=True)
+class Score(TrainTask):
+    """Score the parent's weights as they are."""
+
+
+@dataclass(frozen=True)
 class Checkpoint:
-    """A network that comes with weights. A job names `key` as its parent to start from them."""
+    """A network that comes with weights. A task names `key` as its parent to start from them."""
 
     key: str
     genome: Genome
     ready: bool = False  # it was trained on this very data, so it can be scored as it is
-
-
-@dataclass(frozen=True)
-class Trial:
-    """A finished job. A failed one has an infinite loss, so that it loses every comparison."""
-
-    task: TrainTask
-    val_loss: float = math.inf
-    lr_bounds: tuple[float, float] | None = None
-    seconds: float = 0.0
-    failure: str | None = None
-
-
-@dataclass(frozen=True)
-class Ensemble:
-    members: tuple[Trial, ...]
-    votes: Votes
-
-
-class Stop(Exception):
-    """Raised by `evaluate` at the deadline, once everything that has trained is logged."""
-
-
-Evaluate = Callable[[Sequence[TrainTask]], list[Trial]]
-Predict = Callable[[Trial, Split], Array]
-
-
-def best_first(trials: Sequence[Trial]) -> list[Trial]:
-    """The trials that did not fail, by validation loss."""
-    return sorted((trial for trial in trials if not trial.failure), key=lambda t: t.val_loss)

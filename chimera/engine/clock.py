@@ -10,6 +10,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from chimera.core.speed import Speed
+from chimera.core.tasks import Fit
 from chimera.execution.worker import Outcome
 from chimera.tracking.jobs import CLOCK
 from chimera.tracking.runs import Run
@@ -77,8 +78,9 @@ class JobClock:
 
     def observe(self, outcome: Outcome, logging_seconds: float) -> None:
         trial, record = outcome.trial, outcome.record
-        if (budget := trial.task.budget) and record and record.steps:
+        if isinstance(trial.task, Fit) and record and record.steps:
+            budget = trial.task.budget
             expected = record.steps * self._speed.step_seconds(trial.task.genome, budget.batch)
             self._slowdowns.append(outcome.training_seconds / expected)
-            if budget.scored_rows:
+            if trial.task.scored.val:
                 self._overheads.append(trial.seconds - outcome.training_seconds + logging_seconds)

@@ -1,26 +1,43 @@
 """A job's finished trials, with their roles and their share of the disk."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from chimera.config import Settings
-from chimera.core.tasks import TrainTask, Trial
+from chimera.core.tasks import TrainTask
+from chimera.core.trials import Trial
+from chimera.engine.pool import split_metrics
+from chimera.execution.worker import Outcome
 from chimera.tracking.candidates import (
     Candidate,
     Role,
     drop_weights,
+    log_candidate,
+    log_failure,
     read_candidates,
     read_failures,
     set_role,
+    start_run,
 )
+from chimera.tracking.ground_truth import GroundTruth, log_input
 from chimera.tracking.runs import Run
+
+
+@dataclass(frozen=True)
+class Bookkeeping:
+    """Its fields are named after the settings."""
+
+    name: str
+    data: str
+    huber_delta: float
+    disk_budget: int | None
 
 
 class Journal:
     """It starts with what the store holds of the job, and answers a replay from that."""
 
-    def __init__(self, run: Run, settings: Settings) -> None:
-        self._client, self._settings, self._name = run.client, settings, str(settings.name)
+    def __init__(self, run: Run, truth: GroundTruth, rules: Bookkeeping) -> None:
+        self._run, self.client, self.truth = run, run.client, truth
+        self._rules, self._name = rules, rules.name
         self._found = {c.key: c for c in read_candidates(run.client, self._name, run.run_id)}
         failures = read_failures(run)
         self._finished = {key: candidate.trial for key, candidate in self._found.items()}
@@ -59,22 +76,49 @@ class Journal:
     def failures(self) -> set[str]:
         return {trial.failure for trial in self._finished.values() if trial.failure}
 
-    def add(self, trial: Trial, candidate: Candidate | None) -> None:
+    def write(self, outcome: Outcome, job_seconds: float) -> dict[str, float]:
+        """Log a trial, and return its metrics."""
+        trial, record = outcome.trial, outcome.record
+        run, candidate = start_run(self._run, trial), None
+        log_input(run, self.truth, self._rules.data)
+        if record is None:
+            log_failure(run, trial, job_seconds)
+        else:
+            metrics = split_metrics(self.truth, outcome.predictions, self._rules.huber_delta)
+            metrics |= {f"{split}_rows": rows for split, rows in outcome.rows.items()}
+            metrics |= {"latency_ms": outcome.latency_ms, "steps": record.steps}
+            metrics["train_rows"] = len(trial.task.sample.rows) if trial.task.sample else 0
+            metrics["job_seconds"] = job_seconds
+            curves = {f"epoch_{name}": curve for name, curve in record.curves.items()}
+            curves["range_test_rate"] = [rate for rate, _ in record.range_test]
+            curves["range_test_loss"] = [loss for _, loss in record.range_test]
+            candidate = log_candidate(
+                run,
+                job_run=self._run,
+                name=self._name,
+                task=self.truth.task,
+                trial=trial,
+                weights=outcome.weights,
+                predictions=outcome.predictions,
+                metrics=metrics,
+                curves=curves,
+            )
         self._unasked.clear()  # new work, so the replay is over
         self._finished[trial.task.key] = trial
         if candidate:
             self._found[candidate.key] = candidate
+        return candidate.metrics if candidate else {}
 
-    def answer(self, jobs: Iterable[TrainTask]) -> list[Trial]:
-        """The trials of those jobs that have finished. Each is rejected until it gets a role."""
+    def answer(self, tasks: Iterable[TrainTask]) -> list[Trial]:
+        """The trials of those tasks that have finished. Each is rejected until it gets a role."""
         trials = []
-        for job in (job for job in jobs if job.key in self._finished):
-            trial = self._finished[job.key]
-            trials.append(replace(trial, task=replace(trial.task, sample=job.sample)))
-            self.trials[job.key] = trials[-1]
-            self._unasked.discard(job.key)
+        for task in (task for task in tasks if task.key in self._finished):
+            trial = self._finished[task.key]
+            trials.append(replace(trial, task=replace(trial.task, sample=task.sample)))
+            self.trials[task.key] = trials[-1]
+            self._unasked.discard(task.key)
             if not trial.failure:
-                self._roles[job.key] = "rejected"
+                self._roles[task.key] = "rejected"
         return trials
 
     def assign(self, trials: Iterable[Trial], role: Role) -> None:
@@ -97,14 +141,14 @@ class Journal:
         while self._roles:
             key, role = self._roles.popitem()
             if self._found[key].role != role:
-                set_role(self._client, self._name, self._found[key], role)
+                set_role(self.client, self._name, self._found[key], role)
                 self._found[key] = replace(self._found[key], role=role)
-        budget, found = self._settings.disk_budget, self._found.values()
+        budget, found = self._rules.disk_budget, self._found.values()
         if budget is not None and (excess := sum(c.weight_bytes for c in found) - budget) > 0:
             spare = [
                 c
                 for c in found
                 if c.key in self.trials and (c.trial.task.parent in self._found or not keep_starts)
             ]
-            for candidate in drop_weights(self._client, self._name, spare, excess):
+            for candidate in drop_weights(self.client, self._name, spare, excess):
                 self._found[candidate.key] = replace(candidate, weight_bytes=0)

@@ -77,9 +77,7 @@ def eligible(candidates: Sequence[Candidate], method: str) -> list[Candidate]:
     candidates = [c for c in candidates if c.weight_bytes]
     most = max(c.scored_rows for c in candidates)
     repeated = {
-        (c.job_run, c.trial.task.parent)
-        for c in candidates
-        if c.trial.task.refit and c.scored_rows == most
+        (c.job_run, c.trial.task.parent) for c in candidates if c.refitted and c.scored_rows == most
     }
     candidates = [c for c in candidates if (c.job_run, c.trial.task.key) not in repeated]
     rejected = [c for c in candidates if c.role == "rejected" and method == "greedy"]

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from chimera.core.tasks import Stop
+from chimera.core.trials import Stop
 
 log = logging.getLogger(__name__)
 

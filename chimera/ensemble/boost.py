@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from chimera.core.tasks import Ensemble, Predict, Sample, Trial, seed_for
+from chimera.core.seeds import seed_for
+from chimera.core.tasks import Sample
+from chimera.core.trials import Ensemble, Trial
 from chimera.data.dataset import Split
 from chimera.ensemble.rules import BoostingRules
 from chimera.ensemble.sampling import STRATEGIES, failed_rows
@@ -17,7 +19,8 @@ from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
 
 # Trains on a sample under a key, given how many rounds are left, this one included.
-Fit = Callable[[Sample, str, int], list[Trial]]
+Round = Callable[[Sample, str, int], list[Trial]]
+Predict = Callable[[Trial, Split], Array]
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Evidence:
 
 
 def boost(
-    fit: Fit,
+    fit: Round,
     evidence: Evidence,
     rules: BoostingRules,
     keys: Sequence[str],
@@ -53,7 +56,7 @@ def boost(
             yield ensemble
 
 
-def gaggle(run_search: Fit, evidence: Evidence, rules: BoostingRules) -> Iterator[Ensemble]:
+def gaggle(run_search: Round, evidence: Evidence, rules: BoostingRules) -> Iterator[Ensemble]:
     """For each batch: search on the current sample, add what it returns, and prune."""
     keys = [f"batch{number + 1}" for number in range(rules.batches)]
     return boost(run_search, evidence, rules, keys, prune_often=True)

@@ -1,17 +1,17 @@
-"""What the driver needs of the place where jobs run."""
+"""What the driver needs of the place where tasks run."""
 
 import math
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from chimera.config import Settings
 from chimera.core.speed import Speed
 from chimera.core.tasks import TrainTask
 from chimera.data.dataset import Dataset, Split
 from chimera.execution.worker import Outcome, Parent
 from chimera.runtime.genome import Genome
 from chimera.runtime.votes import Array
+from chimera.training.options import Training
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,9 @@ class Order:
 
 
 class Executor(Protocol):
-    size: int  # how many jobs it runs at once
+    size: int  # how many tasks it runs at once
 
-    def load(self, data: Dataset, settings: Settings) -> None:
+    def load(self, data: Dataset, options: Training) -> None:
         """Give every worker the data."""
 
     def measure_speed(self) -> Speed: ...
@@ -35,5 +35,5 @@ class Executor(Protocol):
     def run(self, orders: Iterator[Order]) -> Generator[Outcome, None, None]:
         """Take an order whenever a worker is free, and yield outcomes as they finish.
 
-        Closing the generator cancels the jobs in flight.
+        Closing the generator cancels the tasks in flight.
         """

@@ -3,22 +3,22 @@
 import time
 from collections.abc import Generator, Iterator
 
-from chimera.config import Settings
 from chimera.core.speed import Speed
 from chimera.data.dataset import Dataset, Split
 from chimera.execution.executor import Order
 from chimera.execution.worker import Outcome, Worker
 from chimera.runtime.genome import Genome
 from chimera.runtime.votes import Array
+from chimera.training.options import Training
 
 
 class LocalExecutor:
-    """Runs jobs one after another, on one worker in the driver's own process."""
+    """Runs tasks one after another, on one worker in the driver's own process."""
 
     size = 1
 
-    def load(self, data: Dataset, settings: Settings) -> None:
-        self._worker = Worker(data, settings)
+    def load(self, data: Dataset, options: Training) -> None:
+        self._worker = Worker(data, options)
 
     def measure_speed(self) -> Speed:
         return self._worker.measure_speed()

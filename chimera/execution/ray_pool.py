@@ -13,15 +13,15 @@ import numpy as np
 import torch
 
 from chimera import __version__
-from chimera.config import Settings
 from chimera.core.speed import Speed
-from chimera.core.tasks import Trial
+from chimera.core.trials import Trial
 from chimera.data.dataset import SPLITS, Dataset, Split
 from chimera.errors import ChimeraError
 from chimera.execution.executor import Order
 from chimera.execution.worker import Outcome, Worker
 from chimera.runtime.genome import Genome
 from chimera.runtime.votes import Array
+from chimera.training.options import Training
 
 log = logging.getLogger(__name__)
 LOST = "its worker was lost twice"
@@ -48,12 +48,12 @@ class _Call:
 class ChimeraWorker:
     """The actor. Its data stays in the node's object store, which all its workers map."""
 
-    def load(self, version: str, data: Dataset, settings: Settings, threads: int) -> None:
+    def load(self, version: str, data: Dataset, options: Training, threads: int) -> None:
         if version != __version__:
             raise ChimeraError(f"A node has Chimera {__version__}. Install {version} on it.")
         torch.set_num_threads(threads)
         rows = {split: data.rows[split].copy() for split in SPLITS}  # torch wants them writable
-        self._worker = Worker(replace(data, rows=rows), settings)
+        self._worker = Worker(replace(data, rows=rows), options)
 
     def call(self, method: str, *arguments: Any) -> Any:
         return getattr(self._worker, method)(*arguments)
@@ -73,9 +73,9 @@ class RayExecutor:
         self._busy: dict[Any, tuple[Any, _Call]] = {}
         self._failed_starts, self._has_run = 0, False
 
-    def load(self, data: Dataset, settings: Settings) -> None:
+    def load(self, data: Dataset, options: Training) -> None:
         shared = self._ray.put(replace(data, images=np.asarray(data.images)))
-        self._setup = (__version__, shared, settings, self._threads)
+        self._setup = (__version__, shared, options, self._threads)
         self._replenish()
 
     def measure_speed(self) -> Speed:
@@ -89,12 +89,12 @@ class RayExecutor:
         with closing(self._answers(calls)) as answers:
             for call, outcome in answers:
                 self._has_run = True
-                job = call.arguments[0]
+                task = call.arguments[0]
                 if outcome is None:
-                    yield Outcome(Trial(job, failure=LOST))
+                    yield Outcome(Trial(task, failure=LOST))
                 else:  # all of a phase's trials share the driver's one copy of the sample
-                    job = replace(outcome.trial.task, sample=job.sample)
-                    yield replace(outcome, trial=replace(outcome.trial, task=job))
+                    task = replace(outcome.trial.task, sample=task.sample)
+                    yield replace(outcome, trial=replace(outcome.trial, task=task))
 
     def close(self) -> None:
         self._cancel()
@@ -173,7 +173,7 @@ class RayExecutor:
                 f"their memory. Ray says: {str(error).strip().splitlines()[-1]}"
             ) from error
         log.warning("A worker was lost, and will be replaced.")
-        while self._idle:  # they may have shared its node, and must not cost a job its second try
+        while self._idle:  # they may have shared its node, and must not cost a task its second try
             other = self._idle.pop()
             self._starting[other.ping.remote()] = other
 

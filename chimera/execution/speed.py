@@ -2,12 +2,12 @@
 
 import time
 
-from chimera.config import load_settings
 from chimera.core.speed import Speed, step_work
 from chimera.core.tasks import Budget, Sample
 from chimera.runtime.genome import Genome
 from chimera.runtime.shapes import cost
 from chimera.spaces.designs import DESIGNS, sized
+from chimera.spaces.space import Space
 from chimera.training.feed import Feed
 from chimera.training.inherit import build
 from chimera.training.one_cycle import train_one_cycle
@@ -29,7 +29,7 @@ def measure_speed(feed: Feed) -> Speed:
 
 
 def _network(feed: Feed, rows: int, work: float) -> Genome:
-    genome = sized(DESIGNS[0], feed.task, load_settings({}), lambda g: step_work(g, rows) <= work)
+    genome = sized(DESIGNS[0], feed.task, Space(), lambda g: step_work(g, rows) <= work)
     return genome or Genome(feed.task.shape, len(feed.task.names))  # images of a pixel or two
 
 

@@ -1,37 +1,34 @@
-"""Train and score one job at a time."""
+"""Train and score one task at a time."""
 
 import math
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import safetensors.torch
 import torch
 
-from chimera.config import Settings
+from chimera.core.schedule import grace_seconds
+from chimera.core.seeds import seed_for
 from chimera.core.speed import Speed
-from chimera.core.tasks import Budget, Sample, TrainTask, Trial, seed_for
+from chimera.core.tasks import ALL_ROWS, Converge, Fit, Refit, Sample, Solve, TrainTask
+from chimera.core.trials import Trial
 from chimera.data.dataset import Dataset, Split
 from chimera.execution import memory
+from chimera.execution.handlers import HANDLERS, Work
 from chimera.execution.speed import measure_speed
+from chimera.execution.threads import Threads
 from chimera.metrics import scores
 from chimera.runtime.genome import Genome
 from chimera.runtime.network import Network
-from chimera.runtime.votes import Array, temper
-from chimera.training import finetune, infer, one_cycle
+from chimera.runtime.votes import Array
+from chimera.training import infer
 from chimera.training.device import choose_device, keep_freed_memory
 from chimera.training.feed import Feed
 from chimera.training.inherit import build
-from chimera.training.paper import train_paper
+from chimera.training.options import Training
 from chimera.training.record import Record
-
-# Scoring may run past the deadline by this much, or this share of the limit, before it skips rows.
-_GRACE_SECONDS, _GRACE_SHARE = 4.0, 0.03
-_CAUTION = 1.1  # the time to score is estimated from a few rows
-_MOST_SCORING = 0.8  # of the time left
-_WARMING_SHARE = 0.03  # of the time left
-_NEW_FEATURES = {"truncate", "delete", "head"}  # after these, the output layer is fitted anew
-_PROBE_AFTER = 0.1  # the share of its budget that a new network trains before it is probed
 
 
 @dataclass(frozen=True)
@@ -60,29 +57,33 @@ class Outcome:
 class Worker:
     """Built once from the data, which then stays on its device."""
 
-    def __init__(self, data: Dataset, settings: Settings) -> None:
+    def __init__(self, data: Dataset, options: Training) -> None:
         keep_freed_memory()
-        self._settings = settings
-        self._grace = max(_GRACE_SECONDS, _GRACE_SHARE * (settings.limit_seconds or 0))
-        self._feed = Feed(data, choose_device(settings.device), settings.huber_delta)
+        self._options, self._threads = options, Threads()
+        self._grace = grace_seconds(options.limit_seconds, options.tuning)
+        self._feed = Feed(data, choose_device(options.device), options.huber_delta)
         self._room = memory.capacity(self._feed.device)
 
     def measure_speed(self) -> Speed:
-        return measure_speed(self._feed)
+        with self._threads.on_free_cores():
+            return measure_speed(self._feed)
 
-    def run(self, job: TrainTask, parent: Parent | None, seconds_left: float = math.inf) -> Outcome:
-        start = time.monotonic()
-        batch = job.budget.batch if job.budget else self._settings.batch_size or 64
-        batch = min(batch, len(job.sample.rows if job.sample else self._feed.train_targets))
-        if reason := memory.too_big(job.genome, batch, self._room):
-            return Outcome(Trial(job, failure=reason))
-        torch.manual_seed(seed_for(self._settings.seed, job.key))
-        try:
-            outcome = self._run(job, parent, start + seconds_left)
+    def run(
+        self, task: TrainTask, parent: Parent | None, seconds_left: float = math.inf
+    ) -> Outcome:
+        start, options = time.monotonic(), self._options
+        batch = task.budget.batch if isinstance(task, Fit | Solve) else options.batch_size or 64
+        batch = min(batch, len(task.sample.rows if task.sample else self._feed.train_targets))
+        if reason := memory.too_big(task.genome, batch, self._room):
+            return Outcome(Trial(task, failure=reason))
+        torch.manual_seed(seed_for(options.seed, task.key))
+        try:  # the number of threads changes the rounding, so an untimed job keeps it
+            with self._threads.on_free_cores() if options.limit_seconds else nullcontext():
+                outcome = self._run(task, parent, start + seconds_left)
         except (RuntimeError, MemoryError) as error:
             if not memory.ran_out(error):
                 raise
-            outcome = Outcome(Trial(job, failure="out of memory"))
+            outcome = Outcome(Trial(task, failure="out of memory"))
         return replace(outcome, trial=replace(outcome.trial, seconds=time.monotonic() - start))
 
     def predict(self, genome: Genome, weights: bytes, split: Split, seconds_left: float) -> Array:
@@ -92,110 +93,52 @@ class Worker:
         rows = self._feed.rows[split]
         return infer.predict(network, self._feed, rows, time.monotonic() + seconds_left)
 
-    def _run(self, job: TrainTask, parent: Parent | None, deadline: float) -> Outcome:
-        feed, settings = self._feed, self._settings
-        feed.training_delta = feed.delta if job.delta is None else job.delta
+    def _run(self, task: TrainTask, parent: Parent | None, deadline: float) -> Outcome:
+        feed = self._feed
+        feed.training_delta = feed.delta if task.delta is None else task.delta
         inherited = safetensors.torch.load(parent.weights) if parent else {}
-        network = build(job.genome, feed, inherited)
-        sample = job.sample or Sample.everything(len(feed.train_targets))
-        most = job.budget.scored_rows if job.budget else None
-        val = feed.rows["val"][:most]
-        test = feed.rows["test"][: job.budget and job.budget.test_rows]
-        soon = time.monotonic() + min(_WARMING_SHARE * (deadline - time.monotonic()), 10)
-        feed.pixels.warm(torch.cat([val, feed.sampled(sample)]), job.genome, soon)
-        stop = deadline
-        if math.isfinite(deadline) and not (most and self._has_time_to_spare(job, deadline)):
-            # Leave time for the step in flight, and for scoring. If that cannot end, a network
-            # that has yet to train keeps half.
-            per_row, left = infer.seconds_per_row(network, feed), deadline - time.monotonic()
-            views = 2 if {"hflip", "vflip"} & set(job.adopt) and not job.genome.mirror_axes else 1
-            step = 3 * per_row * (job.budget.batch if job.budget else settings.batch_size or 64)
-            scoring = _CAUTION * views * per_row * (len(val) + len(test))
-            share = _MOST_SCORING if job.refit or scoring < left else 1 / 2
-            stop -= step + min(scoring, share * left)
-        start = time.monotonic()
-        if job.budget and not job.budget.steps and parent and parent.lr_bounds:
-            record = Record(parent.lr_bounds)  # the job only scores its parent on more rows
-        elif job.budget:
-            untried = not (parent and parent.lr_bounds)
-            record = self._train_one_cycle(network, job, job.budget, sample, stop, untried)
-            job = replace(job, genome=network.genome)
-        else:
-            bounds = parent.lr_bounds if parent else None
-            record = train_paper(network, feed, sample, bounds, settings, stop)
-        trained = time.monotonic()
+        network = build(task.genome, feed, inherited)
+        sample = task.sample or Sample.everything(len(feed.train_targets))
+        val, test = feed.rows["val"][: task.scored.val], feed.rows["test"][: task.scored.test]
+        soon = time.monotonic() + self._grace
+        feed.pixels.warm(torch.cat([val, feed.sampled(sample)]), task.genome, min(soon, deadline))
+        start, bounds = time.monotonic(), parent.lr_bounds if parent else None
+        scored_rows = len(test) + len(val) * (not isinstance(task, Refit))
+        work = Work(network, feed, sample, self._options, bounds, scored_rows, start, deadline)
+        record = HANDLERS[type(task)](task, work)
+        task, trained = replace(task, genome=network.genome), time.monotonic()
 
-        on_val = infer.predict(
-            network, feed, val[: 32 if job.refit else None], deadline + self._grace / 2
-        )
+        checked = val[:32] if isinstance(task, Refit) else val
+        on_val = infer.predict(network, feed, checked, deadline + self._grace / 2)
         latency_ms = 1000 * (time.monotonic() - trained) / len(on_val)
-        if not most and latency_ms * len(on_val) < 500:  # so brief a pass is largely set-up
+        if task.scored == ALL_ROWS and latency_ms * len(on_val) < 500:  # largely set-up
             latency_ms = 1000 * infer.seconds_per_row(network, feed)
         if not np.isfinite(on_val).all():
-            return Outcome(Trial(job, failure="diverged: the validation loss is not finite"))
+            return Outcome(Trial(task, failure="diverged: the validation loss is not finite"))
         if parent and parent.val is not None:  # it has trained on the validation rows
             pooled, scored = parent.val, len(val)
             network.temperature.copy_(inherited["temperature"])
         else:
-            if job.budget and feed.task.classifies:  # label smoothing leaves a network too modest
-                seen = on_val[: len(feed.searched)]
-                temperature = scores.fit_temperature(feed.task, seen, feed.val_targets[: len(seen)])
-                network.temperature.fill_(temperature)
-                on_val = temper(on_val, temperature)
+            if not isinstance(task, Converge):
+                on_val = self._calibrated(network, on_val)
             pooled, scored = feed.pooled("val", on_val), len(on_val)
         on_test = infer.predict(network, feed, test, deadline + self._grace)
         weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
         return Outcome(
-            Trial(job, feed.val_loss(pooled), record.lr_bounds),
-            safetensors.torch.save(weights),
-            {"val": pooled, "test": feed.pooled("test", on_test)},
-            record,
-            trained - start,
-            latency_ms,
-            {"val": scored, "test": len(on_test)},
-            scored < len(val) or len(on_test) < len(test),
+            trial=Trial(task, feed.val_loss(pooled), record.lr_bounds),
+            weights=safetensors.torch.save(weights),
+            predictions={"val": pooled, "test": feed.pooled("test", on_test)},
+            record=record,
+            training_seconds=trained - start,
+            latency_ms=latency_ms,
+            rows={"val": scored, "test": len(on_test)},
+            cut_short=scored < len(val) or len(on_test) < len(test),
         )
 
-    @staticmethod
-    def _has_time_to_spare(job: TrainTask, deadline: float) -> bool:
-        seconds = job.budget.seconds if job.budget else None
-        return seconds is not None and time.monotonic() + 3 * seconds < deadline
-
-    def _train_one_cycle(
-        self,
-        network: Network,
-        job: TrainTask,
-        budget: Budget,
-        sample: Sample,
-        stop: float,
-        untried: bool,
-    ) -> Record:
-        settings, start = self._settings, time.monotonic()
-        stop = min(stop, start + (budget.seconds or math.inf))
-
-        def rates() -> tuple[float, float]:
-            peak = settings.learning_rate or one_cycle.peak_rate(network.genome, budget, sample)
-            peak = min(max(peak, settings.min_lr), settings.max_lr)
-            return max(peak * one_cycle.LAST_SHARE, settings.min_lr), peak
-
-        def train(steps: int, share: float = 1) -> Record:
-            bounds = rates()
-            seconds = share * (stop - time.monotonic())
-            if seconds <= 0:
-                return Record(bounds)
-            part = Budget(max(1, steps), budget.batch, seconds if math.isfinite(stop) else None)
-            return one_cycle.train_one_cycle(network, self._feed, sample, part, bounds)
-
-        done, genome, images = 0, job.genome, budget.steps * budget.batch
-        if genome.all_frozen:
-            rows = finetune.fit_output(network, self._feed, sample, images, stop)
-            return Record(rates(), math.ceil(rows / budget.batch), rows)
-        if genome.pretrained and (untried or set(job.mutations) & _NEW_FEATURES):
-            finetune.fit_output(network, self._feed, sample, min(images // 8, 1024), stop)
-        if job.adopt:
-            if untried and not genome.pretrained:
-                done = train(round(_PROBE_AFTER * budget.steps), _PROBE_AFTER).steps
-            if time.monotonic() < stop:
-                adopted = {*job.genome.augment, *infer.tolerated(network, self._feed, job.adopt)}
-                network.genome = replace(job.genome, augment=tuple(sorted(adopted)))
-        return train(budget.steps - done)
+    def _calibrated(self, network: Network, on_val: Array) -> Array:
+        """Label smoothing leaves a network too modest."""
+        feed = self._feed
+        seen = on_val[: len(feed.searched)]
+        temperature = scores.fit_temperature(feed.task, seen, feed.val_targets[: len(seen)])
+        network.temperature.fill_(temperature)
+        return feed.task.target.temper(on_val, temperature)

@@ -18,6 +18,7 @@ from chimera.runtime.bundle import NO_WEIGHTS
 from chimera.runtime.images import Array
 from chimera.runtime.shapes import input_channels
 from chimera.spaces.models import ARCHITECTURES
+from chimera.spaces.space import Space
 from chimera.spaces.transfer import adapt, allowed_cuts
 from chimera.tracking.candidates import Candidate
 from chimera.tracking.ground_truth import read_truth
@@ -75,7 +76,7 @@ def resolve_starts(source: Source, settings: Settings, searches: bool) -> Starts
         found = _default(data, settings)
         settings = settings.model_copy(update={"start": ("scratch", _DEFAULT)[: 1 + len(found)]})
     for origin, _ in found:
-        if searches and not allowed_cuts(origin.genome, settings):
+        if searches and not allowed_cuts(origin.genome, settings.part(Space)):
             raise InputError(
                 f"No part of {origin.key} keeps the bounds. Raise --max-params or --max-mflops, "
                 "or loosen the bounds on depth, kernels and channels."
@@ -92,7 +93,7 @@ def _default(data: Dataset, settings: Settings) -> list[tuple[Checkpoint, Parent
     except DownloadError as error:
         log.warning("The search starts from scratch alone. %s", error)
         return []
-    return [(origin, parent)] if allowed_cuts(origin.genome, settings) else []
+    return [(origin, parent)] if allowed_cuts(origin.genome, settings.part(Space)) else []
 
 
 def _split(
@@ -137,7 +138,7 @@ def _with_leak_noted(data: Dataset, seen: list[Array]) -> Dataset:
 
 def _pretrained(name: str, data: Dataset, settings: Settings) -> tuple[Checkpoint, Parent]:
     source = load_pretrained(name)
-    genome = adapt(source.genome, data.task, settings)
+    genome = adapt(source.genome, data.task, settings.part(Space))
     weights = for_new_data(source.weights, source.genome, genome)
     if input_channels(genome) == 3:  # other channels are standardised, which comes to much the same
         stride = math.ceil(min(data.task.shape[1:]) / 128)
@@ -156,8 +157,8 @@ def _logged(
     content = read_weights(open_store(), candidate.model_id)
     if same_data:
         if settings.augment != "auto":
-            genome = replace(genome, augment=settings.fixed_augment)
+            genome = replace(genome, augment=settings.augment)
         return Checkpoint(key, genome, ready=True), Parent(content, candidate.trial.lr_bounds)
-    adapted = adapt(genome, data.task, settings)
+    adapted = adapt(genome, data.task, settings.part(Space))
     weights = for_new_data(safetensors.torch.load(content), genome, adapted)
     return Checkpoint(key, adapted), Parent(safetensors.torch.save(weights))

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from chimera.config import Settings
 from chimera.core.speed import Speed
-from chimera.core.tasks import Ensemble, Stop
+from chimera.core.trials import Ensemble, Stop
 from chimera.data.load import Source
 from chimera.engine.clock import JobClock
 from chimera.engine.evaluator import Evaluator
-from chimera.engine.journal import Journal
+from chimera.engine.journal import Bookkeeping, Journal
 from chimera.engine.pool import Pool, eligible, select, select_one
 from chimera.engine.signals import Signals
 from chimera.ensemble.boost import Evidence
@@ -44,6 +44,7 @@ from chimera.tracking.jobs import (
 )
 from chimera.tracking.runs import Run
 from chimera.tracking.store import database_file, open_store, store_errors
+from chimera.training.options import Training
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +76,7 @@ def run_job(
     ):
         if chooses_members and settings.limit_seconds and workflow.searches and not workflow.single:
             settings = settings.model_copy(update={"members": max(settings.members, executor.size)})
-        executor.load(data, settings)
+        executor.load(data, settings.part(Training))
         announce(data, settings)
         origins = [origin.key for origin in starts.origins]
         record = JobRecord(settings.stored(), str(Path.cwd()), truth.digest, origins, series)
@@ -105,7 +106,10 @@ class _Job:
 
     def finish(self, started: float) -> Result:
         run, settings, name = self.run, self.settings, str(self.settings.name)
-        stored, journal = read_job(run.client, run.run_id), Journal(run, settings)
+        stored, journal = (
+            read_job(run.client, run.run_id),
+            Journal(run, self.truth, settings.part(Bookkeeping)),
+        )
         if len(journal):
             log.info("Resuming after %d candidates and %.0f s.", len(journal), journal.logged_at)
         else:
@@ -146,14 +150,11 @@ class _Job:
         goal = truth.task.goal
         with progress_display(clock.elapsed, limit, len(journal), expected, goal) as on_trial:
             evaluator = Evaluator(
-                run=self.run,
-                settings=settings,
-                truth=truth,
                 executor=self.executor,
                 clock=clock,
                 journal=journal,
                 signals=self.signals,
-                origins=starts.parents,
+                checkpoints=starts.parents,
                 on_trial=on_trial,
             )
             evidence = Evidence(

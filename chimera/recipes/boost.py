@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import partial
 
 from chimera.config import Settings
-from chimera.core.tasks import Checkpoint, Ensemble, Sample, TrainTask, Trial
+from chimera.core.tasks import Budget, Checkpoint, Converge, Fit, Sample
+from chimera.core.trials import Ensemble, Trial
 from chimera.ensemble.boost import boost, last
 from chimera.ensemble.rules import BoostingRules
 from chimera.errors import InputError
@@ -23,7 +24,7 @@ def _resolve(task: Task, settings: Settings, origins: Sequence[Checkpoint]) -> S
     if origins:
         check_size(settings.model, native(origins[0].genome), settings)
     else:
-        named_model(task, settings)
+        named_model(settings.model, task, settings)
     if settings.recipe == "paper" and not settings.learning_rate:
         return settings.model_copy(update={"learning_rate": paper_rate(settings.model)})
     return settings
@@ -34,9 +35,9 @@ def _fit(
 ) -> list[Trial]:
     settings, evaluator = context.settings, context.evaluator
     if context.origins:
-        job = TrainTask(key, context.origins[0].genome, sample, context.origins[0].key)
+        job = Converge(key, context.origins[0].genome, sample, context.origins[0].key)
     else:
-        job = TrainTask(key, named_model(context.evidence.task, settings), sample)
+        job = Converge(key, named_model(settings.model, context.evidence.task, settings), sample)
     job = replace(job, delta=delta)
     adapted = bool(context.origins) and not context.origins[0].ready
     if settings.recipe == "paper":
@@ -46,7 +47,20 @@ def _fit(
         if adapted:
             allowance = finals.allowance(job.genome, context.clock(f"{key}/size"), to_come)
             job = replace(job, genome=sized_to(job.genome, allowance, settings))
-        trials = finals.train([replace(job, adopt=tuple(PAYS_AFTER))], to_come)
+        trials = finals.train(
+            [
+                Fit(
+                    key,
+                    job.genome,
+                    sample,
+                    job.parent,
+                    delta=delta,
+                    budget=Budget(0, 2),
+                    adopt=tuple(PAYS_AFTER),
+                )
+            ],
+            to_come,
+        )
     context.journal.assign(trials, "population")
     context.journal.settle()
     return trials

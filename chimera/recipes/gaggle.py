@@ -5,7 +5,9 @@ from dataclasses import replace
 from functools import partial
 
 from chimera.config import Settings
-from chimera.core.tasks import Checkpoint, Ensemble, Sample, TrainTask, Trial, rng_for
+from chimera.core.seeds import rng_for
+from chimera.core.tasks import Checkpoint, Converge, Refit, Sample, TrainTask
+from chimera.core.trials import Ensemble, Trial
 from chimera.ensemble.boost import gaggle, last
 from chimera.ensemble.rules import BoostingRules
 from chimera.errors import InputError
@@ -15,6 +17,7 @@ from chimera.search.colony import Colony, search
 from chimera.search.fast import fast_search
 from chimera.spaces.designs import reference
 from chimera.spaces.mutations import MUTATIONS, mutate, random_genome
+from chimera.spaces.space import Space
 from chimera.spaces.transfer import allowed_cuts, native
 
 
@@ -22,7 +25,7 @@ def _resolve(task: Task, settings: Settings, origins: Sequence[Checkpoint]) -> S
     if unknown := sorted(set(settings.mutations) - set(MUTATIONS)):
         raise InputError(f"There is no mutation {unknown[0]!r}. Use {', '.join(MUTATIONS)}.")
     if settings.recipe == "paper":  # either call fails if no network keeps the bounds
-        random_genome(task, settings, rng_for(settings.seed, "check"))
+        random_genome(task, settings.part(Space), rng_for(settings.seed, "check"))
     else:
         reference(task, settings)
     if settings.recipe == "fast" and (limit := settings.limit_seconds or 0) > 600:
@@ -46,16 +49,16 @@ def _paper_search(context: Context, sample: Sample, key: str, to_come: int) -> I
         starts = [*context.origins, *[None] * settings.from_scratch]
         origin, rng = starts[slot % len(starts)], rng_for(settings.seed, name)
         if origin is None:
-            return TrainTask(name, random_genome(task, settings, rng), sample)
+            return Converge(name, random_genome(task, settings.part(Space), rng), sample)
         genome = replace(origin.genome if origin.ready else native(origin.genome), frozen=0)
         genome, mutations = mutate(
             (allowed_cuts(genome, settings) or [genome])[0], 0, settings, rng
         )
-        return TrainTask(name, genome, sample, origin.key, mutations)
+        return Converge(name, genome, sample, origin.key, mutations)
 
     reserve = (context.clock(key).left or 0) * (to_come - 1) / to_come
     for phase, colony in enumerate(
-        search(context.evaluator.evaluate, start, sample, settings, key)
+        search(context.evaluator.evaluate, start, sample, settings, settings, key)
     ):
         yield colony
         left = context.clock(f"{key}/phase{phase}").left
@@ -90,7 +93,7 @@ def _fit(context: Context, sample: Sample, key: str, to_come: int) -> list[Trial
         journal.accepted |= colony.accepted
         journal.settle(keep_starts=fast)
         held = colony.networks
-    repeated = {trial.task.parent for trial in held if trial.task.refit}
+    repeated = {trial.task.parent for trial in held if isinstance(trial.task, Refit)}
     return context.evaluator.fully_scored(trial for trial in held if trial.task.key not in repeated)
 
 

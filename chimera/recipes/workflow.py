@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from chimera.config import Settings
-from chimera.core.tasks import Checkpoint, Ensemble
+from chimera.core.tasks import Checkpoint
+from chimera.core.trials import Ensemble
 from chimera.engine.clock import JobClock
 from chimera.engine.evaluator import Evaluator
 from chimera.engine.journal import Journal

@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from chimera.core.tasks import Trial
+from chimera.core.trials import Trial
 from chimera.reports.tables import score
 
 

@@ -5,11 +5,25 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from chimera.config import Settings
-from chimera.core.tasks import Evaluate, Sample, TrainTask, Trial, best_first, rng_for
+from chimera.core.seeds import rng_for
+from chimera.core.tasks import Converge, Sample, TrainTask
+from chimera.core.trials import Evaluate, Trial, best_first
 from chimera.spaces.mutations import mutate
+from chimera.spaces.space import Space
 
 Start = Callable[[str, int], TrainTask]  # a new network for this key and slot
+
+
+@dataclass(frozen=True)
+class Bees:
+    """Its fields are named after the settings."""
+
+    seed: int
+    population: int | None
+    iterations: int | None
+    exhaustion_limit: int | None
+    target_loss: float | None
+    onlookers: str
 
 
 @dataclass(frozen=True)
@@ -25,10 +39,10 @@ class Colony:
 
 
 def search(
-    evaluate: Evaluate, start: Start, sample: Sample, settings: Settings, key: str
+    evaluate: Evaluate, start: Start, sample: Sample, bees: Bees, space: Space, key: str
 ) -> Iterator[Colony]:
     """Yield the colony after its start and after each phase."""
-    slots = range(settings.population or 1)
+    slots = range(bees.population or 1)
     population = evaluate([start(f"{key}/start{slot + 1}", slot) for slot in slots])
     exhaustion = [0 for _ in slots]
     archive: list[Trial] = []
@@ -38,13 +52,13 @@ def search(
         return Colony(tuple(population), tuple(archive), frozenset(accepted))
 
     def bee(name: str, slot: int) -> TrainTask:
-        held, rng = population[slot], rng_for(settings.seed, name)
-        genome, mutations = mutate(held.task.genome, exhaustion[slot], settings, rng)
-        return TrainTask(name, genome, sample, None if held.failure else held.task.key, mutations)
+        held, rng = population[slot], rng_for(bees.seed, name)
+        genome, mutations = mutate(held.task.genome, exhaustion[slot], space, rng)
+        return Converge(name, genome, sample, None if held.failure else held.task.key, mutations)
 
     def visit(phase: str, picks: Sequence[int]) -> None:
-        jobs = [bee(f"{phase}{number + 1}", slot) for number, slot in enumerate(picks)]
-        for slot, trial in zip(picks, evaluate(jobs), strict=True):
+        tasks = [bee(f"{phase}{number + 1}", slot) for number, slot in enumerate(picks)]
+        for slot, trial in zip(picks, evaluate(tasks), strict=True):
             exhaustion[slot] += 1
             if not trial.failure and trial.val_loss <= population[slot].val_loss:
                 population[slot] = trial
@@ -53,7 +67,7 @@ def search(
                     accepted.add(trial.task.key)
 
     def scout(phase: str) -> None:
-        limit = settings.exhaustion_limit
+        limit = bees.exhaustion_limit
         if spent := [slot for slot in slots if limit is not None and exhaustion[slot] > limit]:
             fresh = evaluate([start(f"{phase}{slot + 1}", slot) for slot in spent])
             for slot, trial in zip(spent, fresh, strict=True):
@@ -61,23 +75,25 @@ def search(
                 population[slot], exhaustion[slot] = trial, 0
 
     yield colony()
-    for iteration in itertools.islice(itertools.count(1), settings.iterations):
-        target = settings.target_loss
+    for iteration in itertools.islice(itertools.count(1), bees.iterations):
+        target = bees.target_loss
         if target is not None and min(t.val_loss for t in population + archive) <= target:
             return
         prefix = f"{key}/iter{iteration}"
         visit(f"{prefix}/employed", slots)
         yield colony()
-        rng = rng_for(settings.seed, f"{prefix}/onlookers")
-        visit(f"{prefix}/onlooker", _onlooker_picks(population, settings, rng))
+        rng = rng_for(bees.seed, f"{prefix}/onlookers")
+        visit(
+            f"{prefix}/onlooker",
+            onlooker_picks([trial.val_loss for trial in population], bees, rng),
+        )
         yield colony()
         scout(f"{prefix}/scout")
         yield colony()
 
 
-def _onlooker_picks(population: list[Trial], settings: Settings, rng: random.Random) -> list[int]:
-    losses = [trial.val_loss for trial in population]
-    if settings.onlookers == "rank":  # fitness is nearly flat when losses are small
+def onlooker_picks(losses: list[float], bees: Bees, rng: random.Random) -> list[int]:
+    if bees.onlookers == "rank":  # fitness is nearly flat when losses are small
         odds = [3.0 ** -sorted(losses).index(loss) for loss in losses]
     else:
         odds = [1 / (1 + loss) for loss in losses]

@@ -6,17 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from chimera.config import Settings
+from chimera.core.seeds import rng_for
 from chimera.core.speed import Clock, Speed
-from chimera.core.tasks import (
-    Budget,
-    Checkpoint,
-    Evaluate,
-    Sample,
-    TrainTask,
-    Trial,
-    best_first,
-    rng_for,
-)
+from chimera.core.tasks import Budget, Checkpoint, Fit, Sample, Score, TrainTask
+from chimera.core.trials import Evaluate, Trial, best_first
 from chimera.runtime.genome import Genome
 from chimera.runtime.task import Task
 from chimera.search.colony import Colony, search
@@ -153,7 +146,7 @@ def _origin_jobs(
     ]
     ordered = filter(None, itertools.chain(*itertools.zip_longest(*choices)))
     return [
-        TrainTask(f"{key}/from{n}", genome, sample, o.key, budget=Budget(0, 2) if o.ready else None)
+        (Score if o.ready else TrainTask)(f"{key}/from{n}", genome, sample, o.key)
         for n, (o, genome) in enumerate(ordered, 1)
     ]
 
@@ -214,13 +207,13 @@ def explore(
         # Every other slot adopts nothing, in case the label depends on what has yet to be learnt.
         adopts = not slot % 2 and not founder.genome.all_frozen
         adopt = worth_adopting(founder.genome, epochs, settings) if adopts else ()
-        return TrainTask(name, founder.genome, sample, founder.key, adopt=adopt)
+        return Fit(name, founder.genome, sample, founder.key, budget=Budget(0, 2), adopt=adopt)
 
     iterations = settings.iterations
     if iterations is None:  # the clock ends a timed search long before this
         iterations = _UNTIMED_ITERATIONS if speed.left is None else 10 * budget.starts
     counts = {"population": budget.population, "iterations": iterations}
-    for colony in search(screen, start, sample, settings.model_copy(update=counts), key):
+    for colony in search(screen, start, sample, settings.model_copy(update=counts), settings, key):
         yield colony
         if screen.out_of_time:
             return

@@ -8,9 +8,11 @@ import numpy as np
 
 from chimera.config import Settings
 from chimera.core.speed import Clock, Speed, image_work
-from chimera.core.tasks import Evaluate, Sample, TrainTask, Trial
+from chimera.core.tasks import Budget, Fit, Refit, Sample, Scored, TrainTask
+from chimera.core.trials import Evaluate, Trial
 from chimera.runtime.genome import Conv, Genome, Residual, convolutions
 from chimera.runtime.shapes import cost, mflops
+from chimera.search import screening
 from chimera.spaces.edits import map_convolutions, splice, within_bounds
 from chimera.spaces.fast_mutations import possible_augmentations, scale_channels
 from chimera.spaces.transfer import Allowance, sized_to, thawed, wanted_images
@@ -111,16 +113,19 @@ class Finals:
             # Its refit scores every test row, and twice if a flip is adopted by then.
             scored = replace(job.genome, augment=("hflip",)) if before_refit else job.genome
             seconds = self._share(scored, speed, to_come)
+            rows_scored = Scored()
             part = _BEFORE_REFIT if before_refit else 1
             budget = speed.budget(job.genome, part * seconds, rows, self.settings, fill=True)
             if (
                 before_refit
                 and speed.scoring_seconds(job.genome, self.scored_rows) > 0.02 * seconds
             ):
-                budget = replace(budget, test_rows=_BRIEF_TEST)
+                rows_scored = Scored(None, _BRIEF_TEST)
             epochs = min(speed.images(job.genome, seconds) / rows, self.settings.max_epochs)
-            adopt = set(job.adopt) & set(worth_adopting(job.genome, epochs, self.settings))
-            return replace(job, budget=budget, adopt=tuple(sorted(adopt)))
+            adopt = set(getattr(job, "adopt", ())) & set(
+                worth_adopting(job.genome, epochs, self.settings)
+            )
+            return screening.budgeted(job, budget, rows_scored, tuple(sorted(adopt)))
 
         return self.evaluate([budgeted(job) for job in jobs])
 
@@ -178,14 +183,16 @@ class Finals:
             done_well = [trial.task for trial in trials if refits and not trial.failure]
             if done_well:
                 again = [
-                    TrainTask(f"{j.key}/refit", j.genome, everything, j.key, refit=True)
+                    Refit(f"{j.key}/refit", j.genome, everything, j.key, budget=Budget(0, 2))
                     for j in done_well
                 ]
                 yield own.train(again, 1)
 
     def _child(self, key: str, parent: Trial, genome: Genome, adopt: tuple[str, ...]) -> TrainTask:
         grown = ("grow",) if genome != parent.task.genome else ()
-        return TrainTask(key, genome, self.sample, parent.task.key, grown, adopt=adopt)
+        return Fit(
+            key, genome, self.sample, parent.task.key, grown, budget=Budget(0, 2), adopt=adopt
+        )
 
     def allowance(self, genome: Genome, speed: Speed, to_come: int) -> Allowance:
         """What one of the `to_come` networks that share the time left may use."""

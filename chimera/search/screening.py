@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from chimera.config import Settings
 from chimera.core.speed import Clock, Speed
-from chimera.core.tasks import Budget, Evaluate, Sample, TrainTask, Trial, best_first
+from chimera.core.tasks import Budget, Fit, Refit, Sample, Score, Scored, Solve, TrainTask
+from chimera.core.trials import Evaluate, Trial, best_first
 from chimera.runtime.genome import Genome
 from chimera.search.plan import Plan
 
@@ -53,7 +54,7 @@ class Screen:
         for job in jobs:
             needed = self._needed(job, speed, HOPELESS * best)
             seconds = len(needed) * (self.plan.trial_seconds + speed.per_job) / speed.workers
-            late = needed and left < seconds / 2 and not job.budget
+            late = needed and left < seconds / 2 and not isinstance(job, Score)
             if late and self._has_relative(job, phase):
                 self.out_of_time = True
                 break
@@ -84,9 +85,9 @@ class Screen:
         seconds = speed.scoring_seconds(job.genome, rows)
         costly = job.genome.pretrained or job.genome.tiles
         slow = costly and seconds > _FALLBACK_SHARE * self.plan.final_seconds
-        if slow or not job.budget or (job.budget.scored_rows or rows) >= rows:
+        if slow or (job.scored.val or rows) >= rows:
             return trial
-        rescore = TrainTask(key, job.genome, self._sample, job.key, budget=Budget(0, 2))
+        rescore = Score(key, job.genome, self._sample, job.key)
         return (best_first(self._evaluate([rescore])) or [trial])[0]
 
     def _has_relative(self, job: TrainTask, phase: list[TrainTask]) -> bool:
@@ -96,24 +97,30 @@ class Screen:
 
     def _needed(self, job: TrainTask, speed: Speed, hopeless: float) -> list[TrainTask]:
         """What must train in order to judge this job: nothing, itself, or a control as well."""
-        budget = job.budget or self._budget(job.genome, speed)
+        if isinstance(job, Score):
+            return [job]
+        budget, rows = self._budget(job.genome, speed)
+        adopt = job.adopt if isinstance(job, Fit) else ()
         if job.parent not in self.trials:
-            return [replace(job, budget=budget)]
+            return [budgeted(job, budget, rows, adopt)]
         parent = self.trials[job.parent]
         if parent.task.genome.all_frozen:
             self._controls[job.parent] = job.parent
         if not job.mutations:
-            return [] if parent.task.genome.all_frozen else [replace(job, budget=budget)]
+            return [] if parent.task.genome.all_frozen else [budgeted(job, budget, rows, adopt)]
         if parent.val_loss > hopeless or (job.parent, job.genome) in self._tried:
             return []
-        equal = self._budget(parent.task.genome, speed)
+        equal, rows = self._budget(parent.task.genome, speed)
         # A cheaper child gets no extra steps: in a brief trial they alone would win it the slot.
         steps = min(budget.steps * budget.batch // equal.batch, equal.steps)
-        child = replace(job, budget=replace(equal, steps=max(1, steps)))
+        child = budgeted(job, replace(equal, steps=max(1, steps)), rows, adopt)
         if job.parent in self._controls:
             return [child]
         key = f"{job.key}/control"
-        return [TrainTask(key, parent.task.genome, self._sample, job.parent, budget=equal), child]
+        return [
+            Fit(key, parent.task.genome, self._sample, job.parent, budget=equal, scored=rows),
+            child,
+        ]
 
     def _winner(self, job: TrainTask) -> Trial:
         trial = self.trials.get(job.key) or Trial(job, failure="not trained")
@@ -126,7 +133,7 @@ class Screen:
             return trial
         return control
 
-    def _budget(self, genome: Genome, speed: Speed) -> Budget:
+    def _budget(self, genome: Genome, speed: Speed) -> tuple[Budget, Scored]:
         seconds = self.plan.trial_seconds
         budget = speed.budget(genome, seconds, len(self._sample.rows), self._settings)
         val = max(800, round(self.plan.trial_images / 8))
@@ -138,4 +145,12 @@ class Screen:
             val, test = (max(rows // genome.passes, 128) for rows in (val, test))
         if self._scored_rows <= 1.5 * val:  # so few that every trial can be scored on all
             val = test = self._scored_rows
-        return replace(budget, scored_rows=val, test_rows=test)
+        return budget, Scored(val, test)
+
+
+def budgeted(task: TrainTask, budget: Budget, scored: Scored, adopt: tuple[str, ...]) -> TrainTask:
+    basics = (task.key, task.genome, task.sample, task.parent, task.mutations)
+    if task.genome.all_frozen:
+        return Solve(*basics, budget=budget, scored=scored)
+    kind = Refit if isinstance(task, Refit) else Fit
+    return kind(*basics, budget=budget, scored=scored, adopt=adopt, delta=task.delta)

@@ -4,13 +4,13 @@ import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from chimera.config import Settings
 from chimera.runtime.genome import Conv, Genome, Head, Stem
 from chimera.runtime.shapes import ShapeError, shapes
 from chimera.runtime.task import Task
 from chimera.spaces.edits import within_bounds
 from chimera.spaces.fast_mutations import EVERY_CELL, HEAD_WIDTH
 from chimera.spaces.mutations import no_network_fits
+from chimera.spaces.space import Space
 
 _WIDTHS = (64, 48, 32, 24, 16, 12, 8)
 _LAST_RESORT_WIDTHS = (4, 2, 1)
@@ -76,18 +76,18 @@ def designs(task: Task, rng: random.Random) -> Iterator[Design]:
 
 
 def sized(
-    design: Design, task: Task, settings: Settings, affordable: Callable[[Genome], bool]
+    design: Design, task: Task, space: Space, affordable: Callable[[Genome], bool]
 ) -> Genome | None:
     """The widest affordable network of a design, downsampling sooner only if none is."""
     last = None
     for shrink in (1, 2, 4, 8, 16, 32, 64):
         for width in _WIDTHS + _LAST_RESORT_WIDTHS:
             try:
-                genome = _draw(design, task, settings, width, shrink)
+                genome = _draw(design, task, space, width, shrink)
                 _, height, length = shapes(genome)[0]
             except ShapeError:
                 break
-            if height * length > _LARGEST_MAP or not within_bounds(genome, settings):
+            if height * length > _LARGEST_MAP or not within_bounds(genome, space):
                 continue
             if affordable(genome) or (height * length <= _SMALL_MAP and width <= _WIDTHS[-1]):
                 return genome
@@ -97,15 +97,15 @@ def sized(
     return last
 
 
-def reference(task: Task, settings: Settings) -> Genome:
+def reference(task: Task, space: Space) -> Genome:
     """The smallest network of the first design that keeps the bounds: a yardstick for budgets."""
     for design in DESIGNS:
-        if genome := sized(design, task, settings, lambda _: False):
+        if genome := sized(design, task, space, lambda _: False):
             return genome
     raise no_network_fits(task)
 
 
-def _draw(design: Design, task: Task, settings: Settings, width: int, shrink: int) -> Genome:
+def _draw(design: Design, task: Task, space: Space, width: int, shrink: int) -> Genome:
     stem = design.stem
     view = (design.tiles[0], design.tiles[0]) if design.tiles else task.shape[1:]
     if max(view) < 16:  # there is too little to downsample
@@ -115,22 +115,18 @@ def _draw(design: Design, task: Task, settings: Settings, width: int, shrink: in
         stem = replace(stem, kernel=max(stem.kernel, 1) * 2, stride=stem.stride * 2)
     if shrink > 2:
         size = (max(1, 2 * view[0] // shrink), max(1, 2 * view[1] // shrink))
-    genome = Genome(
-        task.shape, len(task.names), (), stem, design.head, size, settings.fixed_augment
-    )
+    genome = Genome(task.shape, len(task.names), (), stem, design.head, size, space.fixed_augment)
     genome = replace(genome, tiles=design.tiles)
 
     def append(multiple: int, kernel: int = 3, halve: bool = False) -> None:
         nonlocal genome
-        if len(genome.layers) < settings.max_depth:
-            channels = min(max(width * multiple, settings.min_channels), settings.max_channels)
-            kernel = min(max(kernel, settings.min_kernel), settings.max_kernel)
+        if len(genome.layers) < space.max_depth:
+            channels = min(max(width * multiple, space.min_channels), space.max_channels)
+            kernel = min(max(kernel, space.min_kernel), space.max_kernel)
             conv = Conv(f"conv{len(genome.layers) + 1}", channels, kernel, 1, kernel // 2)
             if halve:
                 conv = (
-                    replace(conv, pool=2)
-                    if "max" in settings.layer_types
-                    else replace(conv, stride=2)
+                    replace(conv, pool=2) if "max" in space.layer_types else replace(conv, stride=2)
                 )
             genome = replace(genome, layers=(*genome.layers, conv))
 
@@ -144,6 +140,6 @@ def _draw(design: Design, task: Task, settings: Settings, width: int, shrink: in
         multiple = design.multiples[min(stage, len(design.multiples) - 1)]
         append(multiple, halve=halve)
         append(multiple)
-    for _ in range(settings.min_depth - len(genome.layers)):
+    for _ in range(space.min_depth - len(genome.layers)):
         append(multiple)
     return genome

@@ -4,12 +4,12 @@ import random
 from collections.abc import Callable
 from dataclasses import replace
 
-from chimera.config import Settings
 from chimera.runtime.genome import Conv, Genome, Layer, Pool, Residual, convolutions
 from chimera.runtime.shapes import ShapeError, cost, mflops
+from chimera.spaces.space import Space
 
 # A mutation returns None where it has nothing to act on.
-Mutation = Callable[[Genome, Settings, random.Random], Genome | None]
+Mutation = Callable[[Genome, Space, random.Random], Genome | None]
 
 
 def new_id(rng: random.Random) -> str:
@@ -31,9 +31,9 @@ def map_convolutions(genome: Genome, change: Callable[[Conv], Conv]) -> Genome:
     return replace(genome, layers=tuple(map(edit, genome.layers)))
 
 
-def within_bounds(genome: Genome, settings: Settings) -> bool:
+def within_bounds(genome: Genome, space: Space) -> bool:
     """Whether the genome builds and keeps the user's bounds."""
-    s = settings
+    s = space
     try:
         if cost(genome).params > s.max_params or mflops(genome) > (s.max_mflops or float("inf")):
             return False

@@ -7,10 +7,10 @@
 import random
 from dataclasses import replace
 
-from chimera.config import AUGMENTATIONS, Settings
 from chimera.runtime.genome import Conv, Genome, Head, Residual, convolutions
 from chimera.runtime.shapes import shapes
 from chimera.spaces.edits import map_convolutions, new_id, splice
+from chimera.spaces.space import AUGMENTATIONS, Space
 
 EVERY_CELL = 64  # a head's grid side that stands for the whole feature map
 HEAD_WIDTH = 128
@@ -25,7 +25,7 @@ def _plain(genome: Genome) -> list[tuple[int, Conv]]:
     return [(at, layer) for at, layer in enumerate(genome.layers) if isinstance(layer, Conv)]
 
 
-def widen(genome: Genome, settings: Settings, rng: random.Random) -> Genome | None:
+def widen(genome: Genome, space: Space, rng: random.Random) -> Genome | None:
     """Give one convolution half as many channels again."""
     if not (convs := convolutions(genome.layers[genome.frozen :])):
         return None
@@ -40,7 +40,7 @@ def _follows_input(genome: Genome, conv: Conv) -> bool:
     return any(block.body[-1] is conv and not block.project for block in blocks)
 
 
-def kernel(genome: Genome, settings: Settings, rng: random.Random) -> Genome | None:
+def kernel(genome: Genome, space: Space, rng: random.Random) -> Genome | None:
     """Add a rim to one convolution's kernel."""
     if not (convs := _plain(genome)):
         return None
@@ -59,7 +59,7 @@ def _after_relu(genome: Genome, rng: random.Random) -> tuple[int, int] | None:
     return at, shapes(genome)[at][0]
 
 
-def deepen(genome: Genome, settings: Settings, rng: random.Random) -> Genome | None:
+def deepen(genome: Genome, space: Space, rng: random.Random) -> Genome | None:
     """Insert a convolution that starts as the identity."""
     if not (place := _after_relu(genome, rng)):
         return None
@@ -67,7 +67,7 @@ def deepen(genome: Genome, settings: Settings, rng: random.Random) -> Genome | N
     return splice(genome, at, at, Conv(new_id(rng), channels))
 
 
-def residual(genome: Genome, settings: Settings, rng: random.Random) -> Genome | None:
+def residual(genome: Genome, space: Space, rng: random.Random) -> Genome | None:
     """Insert a residual block whose branch starts at zero."""
     if not (place := _after_relu(genome, rng)):
         return None
@@ -76,7 +76,7 @@ def residual(genome: Genome, settings: Settings, rng: random.Random) -> Genome |
     return splice(genome, at, at, Residual(new_id(rng), body))
 
 
-def downsample(genome: Genome, settings: Settings, rng: random.Random) -> Genome | None:
+def downsample(genome: Genome, space: Space, rng: random.Random) -> Genome | None:
     """Add or remove the pool after one convolution."""
     if not (convs := _plain(genome)):
         return None
@@ -84,7 +84,7 @@ def downsample(genome: Genome, settings: Settings, rng: random.Random) -> Genome
     return splice(genome, at, at + 1, replace(conv, pool=1 if conv.pool > 1 else 2))
 
 
-def stem(genome: Genome, settings: Settings, rng: random.Random) -> Genome:
+def stem(genome: Genome, space: Space, rng: random.Random) -> Genome:
     """Add or remove the coordinate channels, or halve or double the stem's stride."""
     old = genome.stem
     if not old.kernel or rng.random() < 0.6:
@@ -93,7 +93,7 @@ def stem(genome: Genome, settings: Settings, rng: random.Random) -> Genome:
     return replace(genome, stem=replace(old, kernel=max(old.kernel, stride), stride=stride))
 
 
-def head(genome: Genome, settings: Settings, rng: random.Random) -> Genome:
+def head(genome: Genome, space: Space, rng: random.Random) -> Genome:
     """Change how the head pools, how much position it keeps, or its hidden layer."""
     old, every = genome.head, EVERY_CELL
     grids = [(1, 1), (2, 2), (every, every), (1, every), (every, 1)]
@@ -106,7 +106,7 @@ def head(genome: Genome, settings: Settings, rng: random.Random) -> Genome:
     return replace(genome, head=rng.choice(choices))
 
 
-def tiles(genome: Genome, settings: Settings, rng: random.Random) -> Genome | None:
+def tiles(genome: Genome, space: Space, rng: random.Random) -> Genome | None:
     """Read smaller or larger tiles at the same scale, or another number of them."""
     if not genome.tiles or genome.resolution:
         return None
@@ -120,9 +120,9 @@ def possible_augmentations(genome: Genome) -> list[str]:
     return [name for name in AUGMENTATIONS if square or name != "transpose"]
 
 
-def augment(genome: Genome, settings: Settings, rng: random.Random) -> Genome | None:
+def augment(genome: Genome, space: Space, rng: random.Random) -> Genome | None:
     """Switch one augmentation on or off, unless the user has fixed them."""
-    if settings.augment != "auto":
+    if space.augment != "auto":
         return None
     toggled = set(genome.augment) ^ {rng.choice(possible_augmentations(genome))}
     return replace(genome, augment=tuple(sorted(toggled)))

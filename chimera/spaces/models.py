@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from chimera.config import Settings
 from chimera.errors import InputError
 from chimera.runtime.genome import Conv, Genome, Head, Layer, Pool, Residual
 from chimera.runtime.shapes import cost, mflops
 from chimera.runtime.task import Task
+from chimera.spaces.space import Space
 
 IMAGENET = Task("classification", (3, 224, 224), tuple(map(str, range(1000))))
 LEAST_SIDE = 32  # five halvings need this many pixels
@@ -79,21 +79,21 @@ def paper_rate(model: str) -> float:
     return 1e-3 if model.lower() == "lenet5" else 1e-4
 
 
-def named_model(task: Task, settings: Settings) -> Genome:
+def named_model(name: str, task: Task, space: Space) -> Genome:
     """The genome of `--model`, without `--pretrained`."""
-    if settings.model.lower() not in MODELS:
+    if name.lower() not in MODELS:
         raise InputError(
-            f"There is no model {settings.model!r}. Use one of {', '.join(MODELS)}, "
+            f"There is no model {name!r}. Use one of {', '.join(MODELS)}, "
             "or name weights and add --pretrained."
         )
-    genome = replace(MODELS[settings.model.lower()](task), augment=settings.fixed_augment)
-    check_size(settings.model, genome, settings)
+    genome = replace(MODELS[name.lower()](task), augment=space.fixed_augment)
+    check_size(name, genome, space)
     return genome
 
 
-def check_size(name: str, genome: Genome, settings: Settings) -> None:
+def check_size(name: str, genome: Genome, space: Space) -> None:
     params, operations = cost(genome).params, mflops(genome)
-    if params > settings.max_params or operations > (settings.max_mflops or operations):
+    if params > space.max_params or operations > (space.max_mflops or operations):
         raise InputError(
             f"{name} has {params:,} weights and takes {operations:.3g} MFLOPs. "
             "Raise --max-params or --max-mflops, or choose a smaller model."

@@ -4,7 +4,6 @@ import math
 import random
 from dataclasses import replace
 
-from chimera.config import Settings
 from chimera.errors import InputError
 from chimera.runtime.genome import Genome, Head
 from chimera.runtime.shapes import ShapeError, head_input
@@ -13,6 +12,7 @@ from chimera.spaces import fast_mutations as fast
 from chimera.spaces import paper_mutations as paper
 from chimera.spaces import transfer_mutations as transfer
 from chimera.spaces.edits import Mutation, within_bounds
+from chimera.spaces.space import Space
 
 MUTATIONS: dict[str, Mutation] = {
     "add": paper.add,
@@ -43,15 +43,15 @@ def step_count(exhaustion: int, rng: random.Random) -> int:
 
 
 def mutate(
-    genome: Genome, exhaustion: int, settings: Settings, rng: random.Random
+    genome: Genome, exhaustion: int, space: Space, rng: random.Random
 ) -> tuple[Genome, tuple[str, ...]]:
     """Apply each step to the result of the one before. Returns the child and the steps' kinds."""
     applied = []
-    for _ in range(settings.mutation_steps or step_count(exhaustion, rng)):
-        odds = {kind: odds for kind, odds in settings.mutations.items() if odds}
+    for _ in range(space.mutation_steps or step_count(exhaustion, rng)):
+        odds = {kind: odds for kind, odds in space.mutations.items() if odds}
         while odds:  # the kind changes only if it has no valid draw, so that its odds hold
             [kind] = rng.choices(list(odds), list(odds.values()))
-            if child := _valid_draw(MUTATIONS[kind], genome, settings, rng):
+            if child := _valid_draw(MUTATIONS[kind], genome, space, rng):
                 genome = child
                 applied.append(kind)
                 break
@@ -60,14 +60,14 @@ def mutate(
 
 
 def _valid_draw(
-    mutation: Mutation, genome: Genome, settings: Settings, rng: random.Random
+    mutation: Mutation, genome: Genome, space: Space, rng: random.Random
 ) -> Genome | None:
     for _ in range(_DRAWS):
         try:
-            child = mutation(genome, settings, rng)
+            child = mutation(genome, space, rng)
         except ShapeError:
             continue
-        if child and within_bounds(child, settings) and _differs(child, genome):
+        if child and within_bounds(child, space) and _differs(child, genome):
             return child
     return None
 
@@ -78,19 +78,17 @@ def _differs(child: Genome, parent: Genome) -> bool:
     return regridded != parent or head_input(child) != head_input(parent)
 
 
-def random_genome(task: Task, settings: Settings, rng: random.Random) -> Genome:
+def random_genome(task: Task, space: Space, rng: random.Random) -> Genome:
     """The paper's start: up to `start_depth` added layers under the fixed head."""
-    head = replace(PAPER_HEAD, hidden=settings.head, dropout=0.5 if settings.head else 0.0)
-    empty = Genome(task.shape, len(task.names), head=head, augment=settings.fixed_augment)
-    growing = settings.model_copy(update={"min_depth": 0})
-    least = max(1, settings.min_depth)
+    head = replace(PAPER_HEAD, hidden=space.head, dropout=0.5 if space.head else 0.0)
+    empty = Genome(task.shape, len(task.names), head=head, augment=space.fixed_augment)
+    growing = replace(space, min_depth=0)
+    least = max(1, space.min_depth)
     for _ in range(_DRAWS):
         genome = empty
-        for _ in range(
-            rng.randint(least, max(least, min(settings.start_depth, settings.max_depth)))
-        ):
+        for _ in range(rng.randint(least, max(least, min(space.start_depth, space.max_depth)))):
             genome = _valid_draw(paper.add, genome, growing, rng) or genome
-        if genome.layers and within_bounds(genome, settings):
+        if genome.layers and within_bounds(genome, space):
             return genome
     raise no_network_fits(task)
 

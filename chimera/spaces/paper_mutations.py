@@ -7,28 +7,26 @@ import math
 import random
 from dataclasses import replace
 
-from chimera.config import Settings
 from chimera.runtime.genome import Conv, Genome, Layer, Pool, Residual, convolutions
 from chimera.runtime.shapes import shapes
 from chimera.spaces.edits import new_id, splice
+from chimera.spaces.space import Space
 
 FIRST_CHANNELS = (16, 64)  # for a convolution with no other to take its channels from
 
 
-def add(genome: Genome, settings: Settings, rng: random.Random) -> Genome:
+def add(genome: Genome, space: Space, rng: random.Random) -> Genome:
     """Insert a layer. A convolution takes its channels from its nearest neighbour."""
     if place := _inside_block(genome, rng):
         at, block, inner = place
         channels = block.body[inner - 1].channels if inner else shapes(genome)[at][0]
-        new = _same_size(replace(block.body[inner], stride=1), channels, settings, rng)
+        new = _same_size(replace(block.body[inner], stride=1), channels, space, rng)
         return _splice_body(genome, at, block, inner, inner, new)
     at = rng.randint(0, len(genome.layers))
-    return splice(
-        genome, at, at, _draw(genome, _channels(genome, at, settings, rng), settings, rng)
-    )
+    return splice(genome, at, at, _draw(genome, _channels(genome, at, space, rng), space, rng))
 
 
-def delete(genome: Genome, settings: Settings, rng: random.Random) -> Genome | None:
+def delete(genome: Genome, space: Space, rng: random.Random) -> Genome | None:
     """Remove a layer."""
     if not genome.layers:
         return None
@@ -40,21 +38,21 @@ def delete(genome: Genome, settings: Settings, rng: random.Random) -> Genome | N
     return splice(genome, at, at + 1)
 
 
-def change(genome: Genome, settings: Settings, rng: random.Random) -> Genome | None:
+def change(genome: Genome, space: Space, rng: random.Random) -> Genome | None:
     """Redraw a layer. A convolution's channels go to between half and twice their number."""
     if not genome.layers:
         return None
     if place := _inside_block(genome, rng):
         at, block, inner = place
         channels = _half_to_twice(block.body[inner].channels, rng)
-        new = _same_size(block.body[inner], channels, settings, rng)
+        new = _same_size(block.body[inner], channels, space, rng)
         return _splice_body(genome, at, block, inner, inner + 1, new)
     at = rng.randrange(len(genome.layers))
-    channels = _half_to_twice(_channels(genome, at + 1, settings, rng), rng)
-    return splice(genome, at, at + 1, _draw(genome, channels, settings, rng))
+    channels = _half_to_twice(_channels(genome, at + 1, space, rng), rng)
+    return splice(genome, at, at + 1, _draw(genome, channels, space, rng))
 
 
-def reset(genome: Genome, settings: Settings, rng: random.Random) -> Genome | None:
+def reset(genome: Genome, space: Space, rng: random.Random) -> Genome | None:
     """Re-initialise some of the layers that have weights, by giving them new ids."""
     if place := _inside_block(genome, rng):
         at, block, inner = place
@@ -86,8 +84,8 @@ def _splice_body(
     return splice(genome, at, at + 1, replace(block, body=body))
 
 
-def _same_size(like: Conv, channels: int, settings: Settings, rng: random.Random) -> Conv:
-    kernel = rng.randint(settings.min_kernel, settings.max_kernel) | 1
+def _same_size(like: Conv, channels: int, space: Space, rng: random.Random) -> Conv:
+    kernel = rng.randint(space.min_kernel, space.max_kernel) | 1
     return replace(like, id=new_id(rng), channels=channels, kernel=kernel, padding=kernel // 2)
 
 
@@ -95,22 +93,22 @@ def _half_to_twice(channels: int, rng: random.Random) -> int:
     return rng.randint(math.ceil(channels / 2), 2 * channels)
 
 
-def _channels(genome: Genome, at: int, settings: Settings, rng: random.Random) -> int:
+def _channels(genome: Genome, at: int, space: Space, rng: random.Random) -> int:
     neighbours = convolutions(genome.layers[:at])[-1:] or convolutions(genome.layers[at:])
     if neighbours:
         return neighbours[0].channels
-    return min(max(rng.randint(*FIRST_CHANNELS), settings.min_channels), settings.max_channels)
+    return min(max(rng.randint(*FIRST_CHANNELS), space.min_channels), space.max_channels)
 
 
-def _draw(genome: Genome, channels: int, settings: Settings, rng: random.Random) -> Layer:
+def _draw(genome: Genome, channels: int, space: Space, rng: random.Random) -> Layer:
     """A convolution with probability 5 pools / (5 pools + convolutions), else a pool."""
     convs = convolutions(genome.layers)
     pools = sum(isinstance(layer, Pool) for layer in genome.layers) + sum(c.pool > 1 for c in convs)
-    modes = [mode for mode in settings.layer_types if mode != "conv"]
+    modes = [mode for mode in space.layer_types if mode != "conv"]
     odds = 5 * pools / (5 * pools + len(convs)) if genome.layers else 1
-    kernel = rng.randint(settings.min_kernel, settings.max_kernel)
-    stride = rng.randint(1, min(kernel, settings.max_stride))
+    kernel = rng.randint(space.min_kernel, space.max_kernel)
+    stride = rng.randint(1, min(kernel, space.max_stride))
     padding = rng.randint(0, kernel // 2)
-    if not modes or ("conv" in settings.layer_types and rng.random() < odds):
+    if not modes or ("conv" in space.layer_types and rng.random() < odds):
         return Conv(new_id(rng), channels, kernel, stride, padding, any(c.norm for c in convs))
     return Pool(new_id(rng), rng.choice(modes), kernel, stride, padding)

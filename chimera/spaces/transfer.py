@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from chimera.config import Settings
 from chimera.core.speed import Speed
 from chimera.runtime.genome import Genome, Head
 from chimera.runtime.shapes import (
@@ -19,6 +18,7 @@ from chimera.runtime.shapes import (
 from chimera.runtime.task import Task
 from chimera.spaces.edits import splice, within_bounds
 from chimera.spaces.models import LEAST_SIDE, native_size
+from chimera.spaces.space import Space
 
 SIDES = (32, 48, 64, 80, 96, 112, 128, 144, 160, 192, 224, 288, 384)
 _MOST_ENLARGED = 7
@@ -27,7 +27,7 @@ _TILE, _TILED_FROM = (128, 3), 512  # the first tiles, and the shorter side that
 _EARLY_WEIGHTS = 0.02
 
 
-def adapt(genome: Genome, task: Task, settings: Settings) -> Genome:
+def adapt(genome: Genome, task: Task, space: Space) -> Genome:
     """The same layers at the same resolution, for other images and outputs."""
     stem = replace(genome.stem, rgb=task.shape[0] == 1 and input_channels(genome) == 3)
     return Genome(
@@ -37,7 +37,7 @@ def adapt(genome: Genome, task: Task, settings: Settings) -> Genome:
         stem=stem,
         head=genome.head,
         resolution=input_size(genome),
-        augment=settings.fixed_augment,
+        augment=space.fixed_augment,
         pretrained=True,
     )
 
@@ -115,24 +115,24 @@ class Allowance:
         return self.speed.images(genome, max(self.seconds - scoring, 0))
 
 
-def sized_to(genome: Genome, allowance: Allowance, settings: Settings, share: float = 1) -> Genome:
+def sized_to(genome: Genome, allowance: Allowance, space: Space, share: float = 1) -> Genome:
     """The highest resolution, up to its own, at which it gets this share of enough training."""
     for resized in (options := list(_smaller(genome)) or [genome]):
         wanted = wanted_images(allowance.rows) / (1 if side(resized) > _GOOD_SIDE else 4)
-        wanted = share * min(wanted, settings.max_epochs * allowance.rows)
-        if allowance.images(resized) >= wanted and within_bounds(resized, settings):
+        wanted = share * min(wanted, space.max_epochs * allowance.rows)  # type: ignore[attr-defined]
+        if allowance.images(resized) >= wanted and within_bounds(resized, space):
             return resized
     return options[-1]
 
 
-def allowed_cuts(genome: Genome, settings: Settings) -> list[Genome]:
+def allowed_cuts(genome: Genome, space: Space) -> list[Genome]:
     """The whole network and then each shorter one, where its smallest size keeps the bounds."""
     cuts = [genome, *(cut(genome, at) for at in reversed(stage_starts(genome)))]
-    return [g for g in cuts if within_bounds([g, *_smaller(g)][-1], settings)]
+    return [g for g in cuts if within_bounds([g, *_smaller(g)][-1], space)]
 
 
 def first_trials(
-    genome: Genome, allowance: Allowance, trial_seconds: float, settings: Settings
+    genome: Genome, allowance: Allowance, trial_seconds: float, space: Space
 ) -> list[Genome]:
     """The whole network and one without its last stage, each at the size that it could train at.
 
@@ -142,13 +142,11 @@ def first_trials(
     if cost(genome).params > 2 * cost(replace(genome, head=Head("avg"))).params:
         genome = replace(genome, head=Head("avg"))  # as with VGG, whose head is most of its weights
     found = []
-    choices = allowed_cuts(genome, settings)[:2]
+    choices = allowed_cuts(genome, space)[:2]
     if min(genome.inputs[1:]) >= _TILED_FROM:
-        choices[1:1] = allowed_cuts(replace(choices[-1], tiles=_TILE, resolution=None), settings)[
-            :1
-        ]
+        choices[1:1] = allowed_cuts(replace(choices[-1], tiles=_TILE, resolution=None), space)[:1]
     for kept in choices:
-        kept = sized_to(thawed(replace(kept, frozen=len(kept.layers))), allowance, settings)
+        kept = sized_to(thawed(replace(kept, frozen=len(kept.layers))), allowance, space)
         if allowance.speed.images(kept, trial_seconds) < 2 * allowance.rows:
             kept = replace(kept, frozen=len(kept.layers))
         found.append(kept)

@@ -3,18 +3,18 @@
 import random
 from dataclasses import replace
 
-from chimera.config import Settings
 from chimera.runtime.genome import Genome, Residual
+from chimera.spaces.space import Space
 from chimera.spaces.transfer import SIDES, at_side, cut, side, stage_starts
 
 
-def resolution(genome: Genome, settings: Settings, rng: random.Random) -> Genome | None:
+def resolution(genome: Genome, space: Space, rng: random.Random) -> Genome | None:
     """Read the images up to half as large again, or a third smaller."""
     near = [length for length in SIDES if 1.1 < max(r := length / side(genome), 1 / r) <= 1.5]
     return at_side(genome, rng.choice(near)) if genome.pretrained and near else None
 
 
-def stride(genome: Genome, settings: Settings, rng: random.Random) -> Genome | None:
+def stride(genome: Genome, space: Space, rng: random.Random) -> Genome | None:
     """Halve or double one of the first two layers' strides, and the resolution with it."""
     first = [(at, g) for at, g in enumerate(genome.layers[:2]) if not isinstance(g, Residual)]
     if not genome.pretrained or not first:
@@ -25,14 +25,14 @@ def stride(genome: Genome, settings: Settings, rng: random.Random) -> Genome | N
     return at_side(replace(genome, layers=layers), side(genome) * changed.stride / layer.stride)
 
 
-def truncate(genome: Genome, settings: Settings, rng: random.Random) -> Genome | None:
+def truncate(genome: Genome, space: Space, rng: random.Random) -> Genome | None:
     """Drop the last layer, or the last stage."""
     if not genome.pretrained or len(genome.layers) < 2:
         return None
     return cut(genome, rng.choice([len(genome.layers) - 1, *stage_starts(genome)[-1:]]))
 
 
-def freeze(genome: Genome, settings: Settings, rng: random.Random) -> Genome | None:
+def freeze(genome: Genome, space: Space, rng: random.Random) -> Genome | None:
     """Move the end of the frozen layers to another stage."""
     if not genome.pretrained:
         return None

@@ -2,14 +2,15 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Literal
 from urllib.parse import quote
 
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 
-from chimera.core.tasks import Budget, TrainTask, Trial
+from chimera.core.tasks import Refit
+from chimera.core.trials import Trial
 from chimera.data.dataset import Split
 from chimera.ensemble.voting import equal_votes
 from chimera.runtime.bundle import Bundle
@@ -19,10 +20,10 @@ from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
 from chimera.tracking.models import delete_weights, log_model
 from chimera.tracking.registry import member_versions, model_id_of, register, set_tag, versions
-from chimera.tracking.runs import Run, as_text
+from chimera.tracking.runs import Run
 from chimera.tracking.store import all_pages
+from chimera.tracking.task_tags import FORMAT, read_task, task_tags
 
-FORMAT = 1
 Role = Literal["population", "archive", "rejected"]
 _FAILED_JOB = "job.json"
 
@@ -39,6 +40,7 @@ class Candidate:
     role: str
     metrics: dict[str, float]
     weight_bytes: int  # 0 once its weights are dropped
+    format: int = FORMAT
 
     @property
     def key(self) -> str:
@@ -47,6 +49,10 @@ class Candidate:
     @property
     def genome(self) -> Genome:
         return self.trial.task.genome
+
+    @property
+    def refitted(self) -> bool:
+        return isinstance(self.trial.task, Refit)
 
     @property
     def scored_rows(self) -> tuple[int, int]:
@@ -58,44 +64,15 @@ def registry_name(name: str) -> str:
 
 
 def start_run(job_run: Run, trial: Trial) -> Run:
-    job, tags = trial.task, {"kind": "candidate", "key": trial.task.key}
+    task, tags = trial.task, {"kind": "candidate", "key": trial.task.key}
     tags |= {"failure": trial.failure} if trial.failure else {}
-    changes = f" ({', '.join(job.mutations)})" if job.mutations else ""
-    return job_run.child(f"{job.key}{changes}"[:200], tags, trial.seconds)
-
-
-def _job_tags(job: TrainTask) -> dict[str, str]:
-    tags = {
-        "format": FORMAT,
-        "key": job.key,
-        "genome": job.genome.to_dict(),
-        "parent": job.parent or "",
-        "mutations": ",".join(job.mutations),
-        "budget": job.budget and asdict(job.budget),
-        "adopt": job.adopt,
-        "refitted": job.refit,
-    }
-    tags |= {} if job.delta is None else {"huber_delta": job.delta}
-    return {key: as_text(value) for key, value in tags.items()}
-
-
-def _job(tags: Mapping[str, str]) -> TrainTask:
-    budget = json.loads(tags["budget"])
-    return TrainTask(
-        tags["key"],
-        Genome.from_dict(json.loads(tags["genome"])),
-        parent=tags["parent"] or None,
-        mutations=tuple(filter(None, tags["mutations"].split(","))),
-        budget=budget and Budget(**budget),
-        adopt=tuple(json.loads(tags["adopt"])),
-        refit=json.loads(tags["refitted"]),
-        delta=json.loads(tags.get("huber_delta", "null")),
-    )
+    changes = f" ({', '.join(task.mutations)})" if task.mutations else ""
+    return job_run.child(f"{task.key}{changes}"[:200], tags, trial.seconds)
 
 
 def log_failure(run: Run, trial: Trial, job_seconds: float) -> None:
     """The status is written last: once the run is FAILED, the trial is finished."""
-    run.save(_FAILED_JOB, json.dumps(_job_tags(trial.task)).encode())
+    run.save(_FAILED_JOB, json.dumps(task_tags(trial.task)).encode())
     run.log({"job_seconds": job_seconds, "params": cost(trial.task.genome).params})
     run.close("FAILED")
 
@@ -106,7 +83,7 @@ def read_failures(job_run: Run) -> list[tuple[Trial, float]]:
     found = []
     for child in all_pages(client.search_runs, [job_run.experiment_id], wanted):
         if stored := replace(job_run, run_id=child.info.run_id).read(_FAILED_JOB):
-            trial = Trial(_job(json.loads(stored)), failure=child.data.tags["failure"])
+            trial = Trial(read_task(json.loads(stored)), failure=child.data.tags["failure"])
             found.append((trial, child.data.metrics["job_seconds"]))
     return found
 
@@ -123,20 +100,20 @@ def log_candidate(
     curves: Mapping[str, Sequence[float]],
 ) -> Candidate:
     """The registry's version is written last: once it exists, the candidate is complete."""
-    job, tags = trial.task, _job_tags(trial.task)
+    work, tags = trial.task, task_tags(trial.task)
     assert trial.lr_bounds is not None
-    metrics = {**metrics, "params": cost(job.genome).params, "mflops": mflops(job.genome)}
+    metrics = {**metrics, "params": cost(work.genome).params, "mflops": mflops(work.genome)}
     params = {
         k: tags[k] for k in ("parent", "mutations", "refitted", "huber_delta") if k in tags
     } | {
-        "batch": job.key.partition("/")[0].removeprefix("batch").removeprefix("member"),
-        "depth": len(job.genome.layers),
-        "augment": ",".join(job.genome.augment),
+        "batch": work.key.partition("/")[0].removeprefix("batch").removeprefix("member"),
+        "depth": len(work.genome.layers),
+        "augment": ",".join(work.genome.augment),
         "lr_min": trial.lr_bounds[0],
         "lr_max": trial.lr_bounds[1],
     }
-    bundle = Bundle(task, (job.genome,), equal_votes(1, job.genome.outputs))
-    model_id = log_model(run, job.key.replace("/", "-"), bundle, [weights], params, predictions)
+    bundle = Bundle(task, (work.genome,), equal_votes(1, work.genome.outputs))
+    model_id = log_model(run, work.key.replace("/", "-"), bundle, [weights], params, predictions)
     run.log({**metrics, **curves}, params, model_id=model_id)
     run.close()
     state = {
@@ -169,12 +146,12 @@ def drop_weights(
 ) -> list[Candidate]:
     """Free `wanted` bytes, from the worst rejected candidates that are in no registered ensemble.
 
-    Returns those that lost their weights, as they were.
+    Those scored on fewer rows go first. Returns those that lost their weights, as they were.
     """
     members = {number for v in versions(client, name) for number in member_versions(v)}
     usable = (c for c in spare if c.role == "rejected" and c.weight_bytes)
     dropped = []
-    for candidate in sorted(usable, key=lambda c: (-c.trial.val_loss, c.key)):
+    for candidate in sorted(usable, key=lambda c: (c.scored_rows, -c.trial.val_loss, c.key)):
         if wanted > 0 and candidate.version not in members:
             # The tag goes first, so that nothing ever picks a candidate whose file is gone.
             set_tag(client, registry_name(name), candidate.version, "weight_bytes", "0")
@@ -194,7 +171,7 @@ def from_version(version: ModelVersion) -> Candidate:
     tags = version.tags
     bounds = (float(tags["lr_min"]), float(tags["lr_max"]))
     return Candidate(
-        trial=Trial(_job(tags), float(tags["search_loss"]), bounds, float(tags["seconds"])),
+        trial=Trial(read_task(tags), float(tags["search_loss"]), bounds, float(tags["seconds"])),
         job_run=tags["job_run"],
         run_id=str(version.run_id),
         version=int(version.version),
@@ -202,4 +179,5 @@ def from_version(version: ModelVersion) -> Candidate:
         role=tags["role"],
         metrics={key: float(tags[key]) for key in json.loads(tags["metrics"])},
         weight_bytes=int(tags["weight_bytes"]),
+        format=int(tags["format"]),
     )

@@ -54,7 +54,7 @@ def _version(client: MlflowClient, reference: str) -> ModelVersion:
 
 def _before_refit(client: MlflowClient, version: ModelVersion) -> Candidate:
     candidate = from_version(version)
-    if not candidate.trial.task.refit:
+    if not candidate.refitted:
         return candidate
     others = read_candidates(client, version.name.removesuffix("-candidates"), candidate.job_run)
     return {other.key: other for other in others}[str(candidate.trial.task.parent)]

@@ -1,4 +1,4 @@
-"""What fine-tuning adds to the tuned trainer: its optimiser, and work on frozen layers."""
+"""What fine-tuning adds to the one-cycle trainer: its optimiser, and work on frozen layers."""
 
 import math
 import time
@@ -20,7 +20,6 @@ PEAK_RATE = 0.007  # a step, as a share of the tensor's typical weight
 _VECTOR_SIZE = 0.3  # stands for the typical weight of a bias or of batch norm
 _UNNORMALISED_SHARE = 1 / 4
 _DECAY = 0.05
-_LOGIT_SCALE = 5.0  # from a regression on one-hot targets to logits
 _MOST_FEATURES = 2**25
 _CACHE_VALUES = 2**28
 
@@ -68,12 +67,10 @@ def fit_output(network: Network, feed: Feed, sample: Sample, count: int, deadlin
             break
     x = torch.cat(chunks).nan_to_num().double()
     picks = picks[: len(x)]
-    y = feed.targets[sample.rows[picks]].cpu()
-    if feed.task.classifies:
-        y = _LOGIT_SCALE * nn.functional.one_hot(y, network.genome.outputs)
+    y = feed.task.target.ridge_targets(feed.targets[sample.rows[picks]].cpu().numpy())
     spread = x.std(0) + x.std(0).mean() + 1e-12  # a nearly dead feature must not be magnified
     ridge = RidgeCV(x.shape[1] * np.geomspace(1e-3, 10, 9))
-    ridge.fit((x / spread).numpy(), y.double().numpy(), feed.weights(sample)[picks])
+    ridge.fit((x / spread).numpy(), y.astype(float), feed.weights(sample)[picks])
     output = network.head[-1]
     assert isinstance(output, Dense) and output.bias is not None
     output.weight.copy_((torch.from_numpy(ridge.coef_) / spread).view(output.weight.shape))

@@ -7,10 +7,10 @@ import time
 import numpy as np
 import torch
 
-from chimera.config import Settings
 from chimera.core.tasks import Sample
 from chimera.runtime.network import Network
 from chimera.training.feed import Feed
+from chimera.training.options import Training
 
 Bounds = tuple[float, float]
 Sweep = list[tuple[float, float]]  # (rate, smoothed loss)
@@ -28,15 +28,15 @@ def range_test(
     sample: Sample,
     batch: int,
     parent: Bounds | None,
-    settings: Settings,
+    options: Training,
     deadline: float = math.inf,
 ) -> tuple[Bounds, Sweep]:
     """Train a copy at a rising rate, at most one order of magnitude beyond the parent's bounds."""
 
     def allowed(rate: float) -> float:
-        return min(max(rate, settings.min_lr), settings.max_lr)
+        return min(max(rate, options.min_lr), options.max_lr)
 
-    low, high = (parent[0] / 10, parent[1] * 10) if parent else (settings.min_lr, settings.max_lr)
+    low, high = (parent[0] / 10, parent[1] * 10) if parent else (options.min_lr, options.max_lr)
     trial = copy.deepcopy(network).train()
     optimiser = torch.optim.AdamW(trial.parameters(), fused=True)
     batches = feed.batches(sample, batch, network.genome)

@@ -1,11 +1,13 @@
-"""The fast recipe's trainer: a fixed number of steps, at a rate that falls to almost zero."""
+"""The fast recipe's trainer: one cycle of a rate that rises, then falls to almost zero."""
 
 import itertools
 import time
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
+from chimera.core.schedule import Schedule
 from chimera.core.tasks import Budget, Sample
 from chimera.runtime.genome import Genome
 from chimera.runtime.network import ConvBlock, Dense, Network
@@ -70,8 +72,14 @@ def train_one_cycle(
     sample: Sample,
     budget: Budget,
     bounds: tuple[float, float] | None = None,
+    schedule: Schedule | None = None,
+    midway: tuple[float, Callable[[], None]] | None = None,
 ) -> Record:
-    """Train in place. The device is never asked for a value until the last step is queued."""
+    """Train in place. `midway` is a point of the schedule, and what may then change the genome.
+
+    No step asks the device for a value.
+    """
+    schedule = schedule or Schedule(budget, time.monotonic)
     if bounds is None:
         peak = peak_rate(network.genome, budget, sample)
         bounds = (peak * LAST_SHARE, peak)
@@ -81,18 +89,17 @@ def train_one_cycle(
         if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
             module.momentum = min(0.4, max(budget.batch / 640, 5 / budget.steps))
     network.train()
-    start = time.monotonic()
     cached = finetune.frozen_outputs(network, feed, sample, budget)
     batches = feed.batches(sample, budget.batch, network.genome, cached)
     epoch = steps_per_epoch(sample, budget.batch)
     totals: list[Tensor] = []
-    spent, start = time.monotonic() - start, time.monotonic()
     for step in itertools.count():
-        progress = (step + 0.5) / budget.steps
-        if budget.seconds is not None:
-            progress = max(progress, (time.monotonic() - start) / max(budget.seconds - spent, 1e-9))
-        if progress >= 1 and step:
+        if (progress := schedule.progress(step)) >= 1 and step:
             break
+        if midway and progress >= midway[0]:
+            midway[1]()
+            network.train()
+            midway, cached, batches = None, None, feed.batches(sample, budget.batch, network.genome)
         batch = next(batches)
         with autocast(feed.device):
             outputs = network.head(network.later(batch[0])).float() if cached else network(batch[0])

@@ -7,12 +7,12 @@ import time
 
 import torch
 
-from chimera.config import Settings
 from chimera.core.tasks import Sample
 from chimera.runtime.network import Network
 from chimera.training.feed import Feed, steps_per_epoch
 from chimera.training.infer import predict
 from chimera.training.lr_range import Bounds, range_test
+from chimera.training.options import Training
 from chimera.training.record import Record
 
 CYCLE_EPOCHS = 4
@@ -31,24 +31,24 @@ def train_paper(
     feed: Feed,
     sample: Sample,
     parent: Bounds | None,
-    settings: Settings,
+    options: Training,
     deadline: float = math.inf,
 ) -> Record:
     """Train in place until the validation loss stalls, and keep the best epoch's weights."""
-    batch = settings.batch_size or 64
-    cyclic = settings.schedule == "cyclic" if settings.schedule else not feed.task.classifies
-    if settings.learning_rate and not cyclic:
-        record = Record((settings.learning_rate, settings.learning_rate))
+    batch = options.batch_size or 64
+    cyclic = options.schedule == "cyclic" if options.schedule else not feed.task.target.exact
+    if options.learning_rate and not cyclic:
+        record = Record((options.learning_rate, options.learning_rate))
     else:
         halfway = (time.monotonic() + deadline) / 2
-        bounds, sweep = range_test(network, feed, sample, batch, parent, settings, halfway)
+        bounds, sweep = range_test(network, feed, sample, batch, parent, options, halfway)
         record = Record(bounds, range_test=sweep)
     optimiser = torch.optim.AdamW(network.parameters(), fused=True)
     batches = feed.batches(sample, batch, network.genome)
     steps = steps_per_epoch(sample, batch)
     record.curves = {"train_loss": [], "val_loss": []}
     best_loss, best_epoch, best_weights = math.inf, 0, None
-    for epoch in range(settings.max_epochs):
+    for epoch in range(options.max_epochs):
         network.train()
         total = torch.zeros((), device=feed.device)
         for drawn in itertools.islice(batches, steps):
@@ -77,7 +77,7 @@ def train_paper(
         if val_loss < best_loss:
             best_loss, best_epoch = val_loss, epoch
             best_weights = copy.deepcopy(network.state_dict())
-        elif epoch - best_epoch >= settings.patience:
+        elif epoch - best_epoch >= options.patience:
             break
     if best_weights:
         network.load_state_dict(best_weights)

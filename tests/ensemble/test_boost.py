@@ -3,7 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from chimera.core.tasks import TrainTask, Trial
+from chimera.core.tasks import TrainTask
+from chimera.core.trials import Trial
 from chimera.ensemble.boost import Evidence, boost, gaggle
 from chimera.ensemble.sampling import STRATEGIES, failed_rows
 from chimera.ensemble.voting import VOTES

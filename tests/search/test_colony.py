@@ -5,7 +5,9 @@ from collections import Counter
 
 import pytest
 
-from chimera.core.tasks import Sample, TrainTask, Trial, rng_for
+from chimera.core.seeds import rng_for
+from chimera.core.tasks import Sample, TrainTask
+from chimera.core.trials import Trial
 from chimera.search.colony import search
 from chimera.spaces.mutations import random_genome
 from tests.helpers import TASK, paper

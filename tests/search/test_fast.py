@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 from chimera.core.speed import Speed
-from chimera.core.tasks import Checkpoint, Sample, TrainTask, Trial
+from chimera.core.tasks import Checkpoint, Sample, TrainTask
+from chimera.core.trials import Trial
 from chimera.runtime.genome import Head
 from chimera.runtime.shapes import cost
 from chimera.search.fast import fast_search
