@@ -293,10 +293,6 @@ class Settings(BaseModel):
     def from_scratch(self) -> bool:
         return self.start is None or "scratch" in self.start
 
-    @property
-    def fixed_augment(self) -> tuple[str, ...]:
-        return () if self.augment == "auto" else self.augment
-
 
 def _as_list(value: Any) -> list[str]:
     items = value if isinstance(value, list | tuple) else str(value).split(",")

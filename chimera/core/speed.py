@@ -3,9 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-from chimera.core.tasks import Budget
 from chimera.runtime.genome import Genome
 from chimera.runtime.shapes import Cost, cost, frozen_cost
 
@@ -55,32 +53,26 @@ class Speed:
         batch = self.batch(genome, seconds)
         return seconds / self.step_seconds(genome, batch) * batch
 
+    def rate(self, genome: Genome) -> float:
+        """Images a second, in a training of a minute."""
+        return self.images(genome, 60) / 60
+
     def scoring_seconds(self, genome: Genome, rows: int) -> float:
         return rows * self.per_work * _work(cost(genome)) / 3 * genome.passes
 
-    def batch(self, genome: Genome, seconds: float) -> int:
-        """Larger for longer training, and large enough that fixed costs do not idle the device."""
+    def batch(self, genome: Genome, seconds: float, rows: int = 8 * _MOST_BATCH) -> int:
+        """Larger for longer training, and large enough that fixed costs do not idle the device.
+
+        An epoch of `rows` still has eight steps.
+        """
         per_image = self.per_work * image_work(genome)
         busy = 2 * self.per_module * cost(genome).modules / per_image
         busy = min(busy, _BUSY_BATCH_PER_SPEED / self.per_work)
         wanted = max(math.sqrt(max(seconds, 0) / per_image) / 4, busy)
         least = _LEAST_BATCH // 2 if genome.pretrained else _LEAST_BATCH
-        return min(max(2 ** round(math.log2(max(wanted, 1))), least), _MOST_BATCH)
-
-    def budget(
-        self, genome: Genome, seconds: float, rows: int, settings: Any, fill: bool = False
-    ) -> Budget:
-        """The steps that take about `seconds`, up to `max_epochs`.
-
-        With `fill`, the steps are generous and the time is binding, so an error in the estimate
-        neither wastes time nor cuts the schedule short.
-        """
-        batch = settings.batch_size or min(self.batch(genome, seconds), max(8, rows // 8))
-        steps, guard = seconds / self.step_seconds(genome, batch), None
-        if self.left is not None:
-            steps, guard = (2 * steps, seconds) if fill else (steps, 2 * seconds)
-        most = settings.max_epochs * max(1, rows // batch) * genome.fresh_views
-        return Budget(max(1, min(round(steps), most)), batch, guard and max(guard, 0.01))
+        return min(
+            max(2 ** round(math.log2(max(wanted, 1))), least), _MOST_BATCH, max(8, rows // 8)
+        )
 
 
 Clock = Callable[[str], Speed]

@@ -1,23 +1,21 @@
-"""The only source of time for the algorithms. Every reading is recorded, for replay."""
+"""The only source of time for the recipes. Every reading is recorded, for replay."""
 
 import logging
 import math
 import statistics
 import time
 from collections import deque
-from collections.abc import Mapping
-from dataclasses import asdict, replace
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cache
 
 from chimera.core.speed import Speed
-from chimera.core.tasks import Fit
-from chimera.execution.worker import Outcome
-from chimera.tracking.jobs import CLOCK
-from chimera.tracking.runs import Run
+from chimera.core.tasks import ALL_ROWS, Fit
+from chimera.core.trials import Trial
 
 log = logging.getLogger(__name__)
-_CLOSING_SECONDS = 4.0  # to select, register, draw the figures and exit
-_LEAST_SECONDS = 2.0
+_LEAST_SECONDS = 2.0  # of training, however late it begins
+_RECENT = 5  # trials
 
 
 class JobClock:
@@ -28,29 +26,29 @@ class JobClock:
 
     def __init__(
         self,
-        run: Run,
-        limit: float | None,
-        speed: Speed,
+        end: float,
         started: float,
-        readings: Mapping[str, dict[str, Any]],
         logged_at: float,
+        readings: Mapping[str, Speed],
+        measure: Callable[[], Speed],
+        record: Callable[[str, Speed], None],
+        now: Callable[[], float] = time.monotonic,
     ) -> None:
-        """`logged_at` is the job's time at its last finished trial, or 0."""
-        self._run, self._speed = run, speed
-        self._end = limit - _CLOSING_SECONDS if limit else math.inf
-        self._readings = {key: Speed(**stored) for key, stored in readings.items()}
-        self._spent = max([logged_at, *(self._end - r["left"] for r in readings.values())])
+        """`end` and `logged_at`, when the last trial finished, count from the job's start."""
+        self._end, self._measure, self._record, self._now = end, cache(measure), record, now
+        self._readings = dict(readings)
+        self._spent = max([logged_at, *(end - (r.left or 0) for r in readings.values())])
         self._zero = None if self._spent else started
         if not logged_at and self.seconds_left() < _LEAST_SECONDS:
             log.warning(
                 "Starting up took all the time, so training is very brief. Raise --time-limit."
             )
             self._end = self.elapsed() + _LEAST_SECONDS
-        self._slowdowns: deque[float] = deque(maxlen=7)
-        self._overheads: deque[float] = deque(maxlen=7)
+        self._trainings: deque[tuple[float, float]] = deque(maxlen=_RECENT)
+        self._overheads: deque[float] = deque(maxlen=_RECENT)
 
     def elapsed(self) -> float:
-        return self._spent if self._zero is None else time.monotonic() - self._zero
+        return self._spent if self._zero is None else self._now() - self._zero
 
     def seconds_left(self) -> float:
         return self._end - self.elapsed()
@@ -58,29 +56,36 @@ class JobClock:
     def deadline(self) -> float:
         """On the monotonic clock. Only new work asks for it, so it sets the clock going."""
         if self._zero is None:
-            self._zero = time.monotonic() - self._spent
+            self._zero = self._now() - self._spent
         return self._zero + self._end
 
     def __call__(self, key: str) -> Speed:
         if self._end == math.inf:
             return Speed()
         if key not in self._readings:
-            slowdown = statistics.median(self._slowdowns or [1])
-            self._readings[key] = replace(
-                self._speed,
-                left=self.deadline() - time.monotonic(),
-                per_module=self._speed.per_module * slowdown,
-                per_work=self._speed.per_work * slowdown,
-                per_job=statistics.median(self._overheads or [self._speed.per_job]),
-            )
-            self._run.log(tags={f"{CLOCK}{key}": asdict(self._readings[key])})
+            speed = self._corrected() if self._now() < self.deadline() else Speed()
+            self._readings[key] = replace(speed, left=self.deadline() - self._now())
+            self._record(key, self._readings[key])
         return self._readings[key]
 
-    def observe(self, outcome: Outcome, logging_seconds: float) -> None:
-        trial, record = outcome.trial, outcome.record
-        if isinstance(trial.task, Fit) and record and record.steps:
-            budget = trial.task.budget
-            expected = record.steps * self._speed.step_seconds(trial.task.genome, budget.batch)
-            self._slowdowns.append(outcome.training_seconds / expected)
-            if trial.task.scored.val:
-                self._overheads.append(trial.seconds - outcome.training_seconds + logging_seconds)
+    def _corrected(self) -> Speed:
+        """Longer trials count for more."""
+        speed, slowdown = self._measure(), 1.0
+        if self._trainings:
+            taken, expected = map(sum, zip(*self._trainings, strict=True))
+            slowdown = taken / expected
+        return replace(
+            speed,
+            per_module=speed.per_module * slowdown,
+            per_work=speed.per_work * slowdown,
+            per_job=statistics.median(self._overheads or [speed.per_job]),
+        )
+
+    def observe(self, trial: Trial, steps: int, training: float, logging: float) -> None:
+        """A finished trial, with the seconds of its steps and of its logging."""
+        task = trial.task
+        if isinstance(task, Fit) and steps and self._measure.cache_info().currsize:
+            expected = steps * self._measure().step_seconds(task.genome, task.budget.batch)
+            self._trainings.append((training, expected))
+            # Scoring all rows is priced apart.
+            self._overheads.append(logging + (trial.seconds - training) * (task.scored != ALL_ROWS))

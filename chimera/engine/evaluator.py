@@ -137,7 +137,8 @@ class Evaluator:
         metrics = self.journal.write(outcome, self.clock.elapsed())
         self.network_seconds += outcome.trial.seconds / self.executor.size
         self.logging_seconds.append(time.monotonic() - start)
-        self.clock.observe(outcome, self.logging_seconds[-1])
+        steps = outcome.record.steps if outcome.record else 0
+        self.clock.observe(outcome.trial, steps, outcome.training_seconds, self.logging_seconds[-1])
         self.on_trial(outcome.trial, metrics)
 
 

@@ -131,11 +131,8 @@ class Journal:
         self._roles.clear()
         self.settle()
 
-    def settle(self, keep_starts: bool = False) -> None:
-        """Store the roles, and keep the disk budget. A replay would only repeat both.
-
-        A fast search may return to a start that it rejected, so it asks to keep those.
-        """
+    def settle(self) -> None:
+        """Store the roles, and keep the disk budget. A replay would only repeat both."""
         if self.replaying:
             return
         while self._roles:
@@ -145,10 +142,6 @@ class Journal:
                 self._found[key] = replace(self._found[key], role=role)
         budget, found = self._rules.disk_budget, self._found.values()
         if budget is not None and (excess := sum(c.weight_bytes for c in found) - budget) > 0:
-            spare = [
-                c
-                for c in found
-                if c.key in self.trials and (c.trial.task.parent in self._found or not keep_starts)
-            ]
+            spare = [candidate for candidate in found if candidate.key in self.trials]
             for candidate in drop_weights(self.client, self._name, spare, excess):
                 self._found[candidate.key] = replace(candidate, weight_bytes=0)

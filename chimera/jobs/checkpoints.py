@@ -18,6 +18,7 @@ from chimera.runtime.bundle import NO_WEIGHTS
 from chimera.runtime.images import Array
 from chimera.runtime.shapes import input_channels
 from chimera.spaces.models import ARCHITECTURES
+from chimera.spaces.portfolio import PORTFOLIO
 from chimera.spaces.space import Space
 from chimera.spaces.transfer import adapt, allowed_cuts
 from chimera.tracking.candidates import Candidate
@@ -40,17 +41,17 @@ _SPLIT_SETTINGS = (
     "group_by",
     "hold_back",
 )
-_DEFAULT, _DEFAULT_ABOVE = "resnet18", 16  # pixels
+_DEFAULT, _DEFAULT_ABOVE = PORTFOLIO.fine_tuned.default, PORTFOLIO.fine_tuned.default_above
 _MOST_MEMBERS = 4  # of an ensemble, the heaviest votes first
 
 
 @dataclass(frozen=True)
 class Starts:
-    """A job's data and settings as its origins leave them, and those origins' weights by key."""
+    """A job's data and settings as its checkpoints leave them, and their weights by key."""
 
     data: Dataset
     settings: Settings
-    origins: tuple[Checkpoint, ...]
+    checkpoints: tuple[Checkpoint, ...]
     parents: dict[str, Parent]
 
 
@@ -75,25 +76,27 @@ def resolve_starts(source: Source, settings: Settings, searches: bool) -> Starts
     if searches and settings.start is None:
         found = _default(data, settings)
         settings = settings.model_copy(update={"start": ("scratch", _DEFAULT)[: 1 + len(found)]})
-    for origin, _ in found:
-        if searches and not allowed_cuts(origin.genome, settings.part(Space)):
+    for checkpoint, _ in found:
+        if searches and not allowed_cuts(checkpoint.genome, settings.part(Space)):
             raise InputError(
-                f"No part of {origin.key} keeps the bounds. Raise --max-params or --max-mflops, "
-                "or loosen the bounds on depth, kernels and channels."
+                f"No part of {checkpoint.key} keeps the bounds. Raise --max-params or "
+                "--max-mflops, or loosen the bounds on depth, kernels and channels."
             )
-    origins = tuple(dict.fromkeys(origin for origin, _ in found))
-    return Starts(data, settings, origins, {origin.key: parent for origin, parent in found})
+    checkpoints = tuple(dict.fromkeys(checkpoint for checkpoint, _ in found))
+    return Starts(
+        data, settings, checkpoints, {checkpoint.key: parent for checkpoint, parent in found}
+    )
 
 
 def _default(data: Dataset, settings: Settings) -> list[tuple[Checkpoint, Parent]]:
     if settings.recipe == "paper" or min(data.task.shape[1:]) <= _DEFAULT_ABOVE:
         return []
     try:
-        origin, parent = _pretrained(_DEFAULT, data, settings)
+        checkpoint, parent = _pretrained(_DEFAULT, data, settings)
     except DownloadError as error:
         log.warning("The search starts from scratch alone. %s", error)
         return []
-    return [(origin, parent)] if allowed_cuts(origin.genome, settings.part(Space)) else []
+    return [(checkpoint, parent)] if allowed_cuts(checkpoint.genome, settings.part(Space)) else []
 
 
 def _split(

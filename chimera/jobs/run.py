@@ -1,10 +1,11 @@
 """What the four training commands share: check, open a run, train, select, publish."""
 
 import logging
+import math
 import statistics
 from collections import Counter
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from chimera.config import Settings
@@ -34,6 +35,7 @@ from chimera.tracking import registry
 from chimera.tracking.cleanup import clear_up
 from chimera.tracking.ground_truth import GroundTruth, log_input, log_truth
 from chimera.tracking.jobs import (
+    CLOCK,
     JobRecord,
     StoredJob,
     job_run,
@@ -47,6 +49,7 @@ from chimera.tracking.store import database_file, open_store, store_errors
 from chimera.training.options import Training
 
 log = logging.getLogger(__name__)
+_UNUSED_SHARE = 0.05  # of the time limit; a job that leaves more says why
 
 
 def run_job(
@@ -66,7 +69,7 @@ def run_job(
             "cannot go on. Restore them, give their new place with --data, or start a new job."
         )
     chooses_members = "members" not in settings.model_fields_set
-    settings = workflow.resolve(data.task, fitted_to(starts.settings, data), starts.origins)
+    settings = workflow.resolve(data.task, fitted_to(starts.settings, data), starts.checkpoints)
     check_vote(data.task, settings.vote)
     truth.deciding(settings.select_on)  # refuses a choice that the split does not allow
     with (
@@ -78,7 +81,7 @@ def run_job(
             settings = settings.model_copy(update={"members": max(settings.members, executor.size)})
         executor.load(data, settings.part(Training))
         announce(data, settings)
-        origins = [origin.key for origin in starts.origins]
+        origins = [checkpoint.key for checkpoint in starts.checkpoints]
         record = JobRecord(settings.stored(), str(Path.cwd()), truth.digest, origins, series)
         client, name = open_store(), str(settings.name)
         stack.enter_context(store_errors(f"Then run: {resume_command(record)}"))
@@ -116,10 +119,7 @@ class _Job:
             run.log_settings(stored.record.settings)
             log_truth(run, self.truth)
             log_input(run, self.truth, settings.data)
-        readings = stored.readings
-        clock = JobClock(
-            run, settings.limit_seconds, self._speed(), started, readings, journal.logged_at
-        )
+        clock = self._clock(stored, started, journal.logged_at)
         usage: dict[str, float] = {}
         if not (version := registry.final_result(run, name)):
             ensemble, usage = self._train(journal, clock)
@@ -138,10 +138,22 @@ class _Job:
             mark_finished(run)
         return replace(result, usage=usage)
 
-    def _speed(self) -> Speed:
-        if not (self.settings.limit_seconds and self.settings.recipe == "fast"):
-            return Speed()
-        return replace(self.executor.measure_speed(), workers=self.executor.size)
+    def _clock(self, stored: StoredJob, started: float, logged_at: float) -> JobClock:
+        limit, executor = self.settings.limit_seconds, self.executor
+
+        def measure() -> Speed:
+            if self.settings.recipe == "paper":  # it reads only the time left
+                return Speed()
+            return replace(executor.measure_speed(), workers=executor.size)
+
+        return JobClock(
+            end=limit - self.settings.tuning.closing_seconds if limit else math.inf,
+            started=started,
+            logged_at=logged_at,
+            readings={key: Speed(**reading) for key, reading in stored.readings.items()},
+            measure=measure,
+            record=lambda key, speed: self.run.log(tags={f"{CLOCK}{key}": asdict(speed)}),
+        )
 
     def _train(self, journal: Journal, clock: JobClock) -> tuple[Ensemble | None, dict[str, float]]:
         """Also gives where this process spent its time."""
@@ -165,21 +177,18 @@ class _Job:
                 val_groups=truth.val_groups,
                 deciding=truth.deciding(settings.select_on),
             )
-            context = Context(
-                settings=settings,
-                evidence=evidence,
-                evaluator=evaluator,
-                journal=journal,
-                clock=clock,
-                held_out=truth.rows,
-                origins=starts.origins,
-                judged=truth.searched,
-            )
+            context = Context(settings, evidence, evaluator, journal, clock, starts.checkpoints)
             try:
                 ensemble = self.workflow.train(context)
             except Stop:
                 ensemble = None
-        journal.settle(keep_starts=settings.recipe == "fast")
+        journal.settle()
+        if limit and not self.signals.received and clock.seconds_left() > _UNUSED_SHARE * limit:
+            log.info(
+                "Ending %.0f s early: with these counts there is nothing left to gain. To use the "
+                "time, raise --members, --max-epochs or --iterations.",
+                clock.seconds_left(),
+            )
         self.run.log(_mutation_metrics(journal))
         if not evaluator.logging_seconds:
             return ensemble, {}

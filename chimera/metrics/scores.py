@@ -46,6 +46,12 @@ def blind_guess(task: Task, targets: Array) -> Array:
     return task.target.blind_guess(targets)
 
 
+def blind_losses(task: Task, guess: Array, targets: Array, delta: float) -> Array:
+    """The row losses of that guess. Where every class weighs the same, an even one does better."""
+    guess = np.full_like(guess, 1 / len(guess)) if task.balanced else guess
+    return row_losses(task, np.tile(guess, (len(targets), 1)), targets, delta)
+
+
 def chance_factor(rows: int) -> float:
     """By about this factor, two equally good networks' losses on so many rows can differ."""
     return float(np.exp(3 / np.sqrt(rows)))

@@ -20,9 +20,7 @@ class Context:
     evaluator: Evaluator
     journal: Journal
     clock: JobClock
-    held_out: tuple[int, int]  # the validation and the test rows
-    origins: tuple[Checkpoint, ...]
-    judged: int  # the validation images or volumes that the search scores
+    checkpoints: tuple[Checkpoint, ...]
 
 
 @dataclass(frozen=True)

@@ -1,222 +1,219 @@
-"""The fast recipe's last stage: grow the search's survivors, and train them for long."""
+"""After the race: a run-off if it is undecided, then members until the time is used."""
 
 import itertools
+import math
+from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-import numpy as np
-
-from chimera.config import Settings
-from chimera.core.speed import Clock, Speed, image_work
-from chimera.core.tasks import Budget, Fit, Refit, Sample, Scored, TrainTask
-from chimera.core.trials import Evaluate, Trial
-from chimera.runtime.genome import Conv, Genome, Residual, convolutions
-from chimera.runtime.shapes import cost, mflops
-from chimera.search import screening
-from chimera.spaces.edits import map_convolutions, splice, within_bounds
-from chimera.spaces.fast_mutations import possible_augmentations, scale_channels
-from chimera.spaces.transfer import Allowance, sized_to, thawed, wanted_images
-
-# An augmentation pays only once the network has seen each image about this often.
-PAYS_AFTER = {
-    "hflip": 2,
-    "vflip": 2,
-    "transpose": 2,
-    "shift": 3,
-    "far-shift": 20,
-    "warp": 20,
-    "cutout": 50,
-}
-_FACTORS = (1, 1.25, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 8)
-_DEEPEN_FROM = 64  # once no layer is narrower than this, each stage also gains a residual block
-_WEIGHTS_PER_ROW = 250
-_CLOSE = 1.4  # a survivor gets a turn if its loss is within this factor of the leader's
-_GAINED = 0.9
-_PRETRAINED_HASTE = 4  # it learns an image by heart this many times sooner
-_REFIT_ROWS = 3000  # with more training rows, the validation rows add little
-_BEFORE_REFIT = 0.35  # a finalist's share of the time that it and its refit have
-_BRIEF_TEST = 64
+from chimera.core.speed import Speed
+from chimera.core.tasks import ALL_ROWS, Fit, Refit, Sample, Score, Scored
+from chimera.core.trials import Trial
+from chimera.runtime.genome import Genome
+from chimera.runtime.shapes import mflops
+from chimera.search.course import Course
+from chimera.search.standings import Entrant
+from chimera.spaces.families import family_of, kind_of
+from chimera.spaces.portfolio import PORTFOLIO
+from chimera.spaces.space import MIRRORS
 
 
-def worth_adopting(genome: Genome, epochs: float, settings: Settings) -> tuple[str, ...]:
-    """The augmentations that would pay in this many epochs, should they prove harmless."""
-    if settings.augment != "auto":
-        return ()
-    epochs *= _PRETRAINED_HASTE if genome.pretrained else 1
-    missing = [name for name in possible_augmentations(genome) if name not in genome.augment]
-    if not within_bounds(replace(genome, augment=("hflip",)), settings) and settings.max_mflops:
-        missing = [name for name in missing if "flip" not in name]  # a flip doubles the cost
-    return tuple(name for name in missing if name in PAYS_AFTER and epochs >= PAYS_AFTER[name])
+def fully_scored(course: Course, trials: Sequence[Trial], key: str) -> list[Trial]:
+    """The same networks on all rows, as far as that is cheap. Selection can then use them."""
+    speed, tasks = course.clock(key), {}
+    left = course.tuning.fallback_share * course.left(speed)
+    for number, task in enumerate((trial.task for trial in trials), 1):
+        seconds = speed.scoring_seconds(task.genome, sum(course.held_out)) / speed.workers
+        if task.scored != ALL_ROWS and (left := left - seconds) >= 0:
+            tasks[task.key] = Score(f"{key}{number}", task.genome, course.sample, task.key)
+    found = {t.task.parent: t for t in course.evaluate(list(tasks.values())) if not t.failure}
+    return [found.get(trial.task.key, trial) for trial in trials]
 
 
-def grow(genome: Genome, speed: Speed, seconds: float, rows: int, settings: Settings) -> Genome:
-    """The largest copy that still trains for long enough. It computes the same function.
-
-    Extra time is best split between size and steps, so a network of m times the work must be
-    able to see sqrt(m) times the images.
-    """
-    rows *= genome.fresh_views
-    epochs = 2 if genome.augment or settings.augment == "auto" else 1  # augmentation needs repeats
-    grown, least = genome, max(epochs * rows, 50_000)
-    for factor in _FACTORS:
-        larger = _scaled(genome, factor)
-        images = min(speed.images(larger, seconds), 2 * settings.max_epochs * rows)
-        wanted = least * (image_work(larger) / image_work(genome)) ** 0.5
-        too_big = cost(larger).params > _WEIGHTS_PER_ROW * rows
-        if images < wanted or too_big or not within_bounds(larger, settings):
-            break
-        grown = larger
-    return grown
-
-
-def _scaled(genome: Genome, factor: float) -> Genome:
-    genome = map_convolutions(
-        genome, lambda c: replace(c, channels=max(c.channels, scale_channels(c.channels, factor)))
-    )
-    wide = all(conv.channels >= _DEEPEN_FROM for conv in convolutions(genome.layers))
-    for at, layer in reversed(list(enumerate(genome.layers))):
-        if wide and isinstance(layer, Conv) and layer.pool > 1:
-            block = Residual(f"{layer.id}_branch", (Conv("conv", layer.channels),))
-            if all(other.id != block.id for other in genome.layers):
-                genome = splice(genome, at + 1, at + 1, block)
-    return genome
-
-
-def _turns(survivors: list[Trial]) -> Iterator[Trial]:
-    return itertools.cycle(t for t in survivors if t.val_loss <= _CLOSE * survivors[0].val_loss)
-
-
-@dataclass(frozen=True)
-class Finals:
-    """Trains rounds of `lanes` networks, in equal shares of the time down to `reserve`."""
-
-    evaluate: Evaluate
-    clock: Clock
-    settings: Settings
-    sample: Sample
-    val_rows: int
-    test_rows: int
-    reserve: float = 0.0
-    lanes: int = 1
-
-    @property
-    def scored_rows(self) -> int:
-        return self.val_rows + self.test_rows
-
-    def train(
-        self, jobs: Sequence[TrainTask], to_come: int, before_refit: bool = False
-    ) -> list[Trial]:
-        """Train one of the `to_come` rounds that share the time left."""
-        speed, rows = self.clock(jobs[0].key), len(self.sample.rows)
-
-        def budgeted(job: TrainTask) -> TrainTask:
-            # Its refit scores every test row, and twice if a flip is adopted by then.
-            scored = replace(job.genome, augment=("hflip",)) if before_refit else job.genome
-            seconds = self._share(scored, speed, to_come)
-            rows_scored = Scored()
-            part = _BEFORE_REFIT if before_refit else 1
-            budget = speed.budget(job.genome, part * seconds, rows, self.settings, fill=True)
-            if (
-                before_refit
-                and speed.scoring_seconds(job.genome, self.scored_rows) > 0.02 * seconds
-            ):
-                rows_scored = Scored(None, _BRIEF_TEST)
-            epochs = min(speed.images(job.genome, seconds) / rows, self.settings.max_epochs)
-            adopt = set(getattr(job, "adopt", ())) & set(
-                worth_adopting(job.genome, epochs, self.settings)
-            )
-            return screening.budgeted(job, budget, rows_scored, tuple(sorted(adopt)))
-
-        return self.evaluate([budgeted(job) for job in jobs])
-
-    def run(self, survivors: list[Trial], rounds: int, key: str) -> Iterator[list[Trial]]:
-        """A finalist that clearly gained goes on training. Otherwise the next survivor has a turn.
-
-        A restart at the full rate moves a network far enough to give the ensemble a new member,
-        and on hard tasks the training adds up.
-        """
-        turns, rows = _turns(survivors), len(self.sample.rows)
-        parents, adopt = list(itertools.islice(turns, self.lanes)), tuple(PAYS_AFTER)
-        schedule, bounds = self._schedule(survivors[0].task.genome, rounds, f"{key}/final")
-        for done, names in enumerate(schedule):
-            parents, to_come = parents[: len(names)], len(schedule) - done
-            speed, jobs = self.clock(f"{names[0]}/size"), []
-            for name, parent in zip(names, parents, strict=True):
-                genome = parent.task.genome
-                if parent in survivors:
-                    genome = grow(genome, speed, self._share(genome, speed, to_come), rows, bounds)
-                jobs.append(self._child(name, parent, genome, adopt))
-            trials = self.train(jobs, to_come)
-            for lane, (job, parent) in enumerate(zip(jobs, parents, strict=True)):
-                if trials[lane].failure and job.mutations:  # perhaps it outgrew the memory
-                    plain = self._child(f"{job.key}/retry", parent, parent.task.genome, job.adopt)
-                    [trials[lane]] = self.train([plain], to_come)
-                trial = trials[lane]
-                if (
-                    trial.task.genome.augment != job.genome.augment
-                    and trial.val_loss > parent.val_loss
-                ):
-                    adopt = ()  # what looked harmless was not
-                parents[lane] = trial if trial.val_loss < _GAINED * parent.val_loss else next(turns)
-            yield trials
-
-    def fine_tune(self, survivors: list[Trial], key: str) -> Iterator[list[Trial]]:
-        """Thaw pretrained survivors and train them. With few rows, a refit follows each."""
-        settings, rows = self.settings, len(self.sample.rows)
-        leader, turns = thawed(survivors[0].task.genome), _turns(survivors)
-        speed, wanted = self.clock(f"{key}/tuned"), 2 * wanted_images(rows)
-        counts = range(1, settings.members + 1)
-        rounds = sum(self.allowance(leader, speed, n).images(leader) >= wanted for n in counts)
-        schedule, bounds = self._schedule(leader, rounds, f"{key}/tuned")
-        refits = settings.refit and rows <= _REFIT_ROWS and settings.batches == 1
-        everything = Sample(np.arange(rows + self.val_rows))
-        for done, names in enumerate(schedule):
-            speed, jobs = self.clock(f"{names[0]}/size"), []
-            for name, parent in zip(names, turns, strict=False):
-                genome = thawed(parent.task.genome)
-                allowance = self.allowance(genome, speed, len(schedule) - done)
-                # The search sized it already, so it shrinks only if it is far too slow.
-                genome = sized_to(genome, allowance, bounds, share=2 / 3)
-                jobs.append(self._child(name, parent, genome, tuple(PAYS_AFTER)))
-            own = replace(self, reserve=(speed.left or 0) - allowance.seconds)
-            yield (trials := own.train(jobs, 1, refits))
-            done_well = [trial.task for trial in trials if refits and not trial.failure]
-            if done_well:
-                again = [
-                    Refit(f"{j.key}/refit", j.genome, everything, j.key, budget=Budget(0, 2))
-                    for j in done_well
-                ]
-                yield own.train(again, 1)
-
-    def _child(self, key: str, parent: Trial, genome: Genome, adopt: tuple[str, ...]) -> TrainTask:
-        grown = ("grow",) if genome != parent.task.genome else ()
-        return Fit(
-            key, genome, self.sample, parent.task.key, grown, budget=Budget(0, 2), adopt=adopt
+def run_off(
+    course: Course, pair: Sequence[Entrant], most: float, scored: Scored, key: str
+) -> list[Entrant]:
+    """A longer rung for two, each at the size that it would be shipped in."""
+    speed, tasks = course.clock(key), []
+    if (left := course.left(speed)) <= 0:
+        return list(pair)
+    seconds = min(course.tuning.runoff_share * left, most / 2)
+    for number, entrant in enumerate(pair, 1):
+        own = _untimed(course, entrant.genome, speed) if speed.left is None else left - seconds
+        genome = course.family(entrant.genome).finalist(
+            entrant.genome, course.time(speed, own, True)
         )
+        task = _long_fit(course, f"{key}{number}", entrant.trial, genome, speed, seconds)
+        adopt = tuple(name for name in task.adopt if name not in MIRRORS)
+        tasks.append(replace(task, scored=scored, adopt=adopt, adopt_later=()))
+    return [
+        entrant if trial.failure else replace(entrant, trial=trial, before=entrant.trial)
+        for entrant, trial in zip(pair, course.evaluate(tasks), strict=True)
+    ]
 
-    def allowance(self, genome: Genome, speed: Speed, to_come: int) -> Allowance:
-        """What one of the `to_come` networks that share the time left may use."""
+
+def _untimed(course: Course, genome: Genome, speed: Speed) -> float:
+    """Nominal seconds for `max_epochs`, with as much again for a larger network."""
+    return 2 * course.limits.max_epochs * course.rows * genome.fresh_views / speed.rate(genome)
+
+
+def _long_fit(
+    course: Course, key: str, parent: Trial, genome: Genome, speed: Speed, seconds: float
+) -> Fit:
+    grown = ("grow",) if genome != parent.task.genome else ()
+    unsure = course.judge.unlearnt(parent) > course.tuning.poor
+    task = fit_for(course, key, genome, parent.task.key, speed, seconds, unsure)
+    return replace(task, mutations=grown)
+
+
+def fit_for(
+    course: Course,
+    key: str,
+    genome: Genome,
+    parent: str | None,
+    speed: Speed,
+    seconds: float,
+    unsure: bool,
+) -> Fit:
+    """A long training. If it is `unsure` what the network may yet learn, mirrors come late.
+
+    A network that has learnt only part of a label tolerates the mirror that erases the rest.
+    A training of few epochs has no time to wait for that.
+    """
+    budget = course.budget(genome, speed, seconds)
+    images = budget.steps * budget.batch
+    worth, late = course.worth_adopting(genome, images), tuple[str, ...]()
+    repeats = images >= PORTFOLIO.pays_after["warp"] * course.rows
+    if parent is None:
+        late = worth
+    elif unsure and course.family(genome).slow_starter and repeats:
+        late = tuple(name for name in worth if name in MIRRORS)
+    adopt = tuple(name for name in worth if name not in late)
+    return Fit(key, genome, course.sample, parent, budget=budget, adopt=adopt, adopt_later=late)
+
+
+def timed_round(course: Course, genome: Genome, speed: Speed, rounds: int) -> float:
+    """The seconds of training in one of so many rounds, which share the time left."""
+    if speed.left is None:
+        return _untimed(course, genome, speed)
+    share = max(course.left(speed), 0) / rounds
+    return max(share - course.overhead(genome, speed), share / 2, speed.per_module)
+
+
+def to_the_deadline(course: Course, task: Fit, speed: Speed) -> Fit:
+    """For a job's last training. The worker measures its scoring, and leaves just that time."""
+    if speed.left is None or course.reserve:
+        return task
+    return replace(task, budget=replace(task.budget, seconds=max(speed.left, speed.per_module)))
+
+
+class Members:
+    """Trains rounds of finalists, one for each worker.
+
+    Each family's leader has a turn. A finalist that clearly gained then goes on, since a restart
+    at the full rate gives the ensemble a new member, and on hard tasks the training adds up.
+    Otherwise the next contender has a turn.
+    """
+
+    def __init__(self, course: Course, contenders: Sequence[Trial], key: str) -> None:
+        self._course, self._contenders, self._key = course, contenders, key
+        leaders = {kind_of(trial.task.genome): trial for trial in reversed(contenders)}
+        self._queue = deque(trial for trial in contenders if trial in leaders.values())
+        self._turns = itertools.islice(itertools.cycle(contenders), 1, None)
+        self._as_they_are: set[str] = set()  # these grow no further
+        self._done = self._tried = self._planned = 0
+        self._adopts = True
+
+    def __iter__(self) -> Iterator[list[Trial]]:
+        course, limits = self._course, self._course.limits
+        while self._done < limits.members:
+            speed = course.clock(f"{self._key}{self._tried + 1}")
+            lanes = min(speed.workers, limits.members - self._done)
+            self._queue += itertools.islice(self._turns, max(lanes - len(self._queue), 0))
+            least = 2 * course.overhead(self._queue[0].task.genome, speed)
+            if course.left(speed) <= (least if self._done >= limits.min_members else 0):
+                return
+            rounds = self._rounds(speed)
+            self._planned = self._planned or min(rounds * lanes, limits.members)
+            yield from self._round([self._queue.popleft() for _ in range(lanes)], speed, rounds)
+
+    def _rounds(self, speed: Speed) -> int:
+        """How many more the time can carry. A family that has had no turn may claim half of it."""
+        course, limits = self._course, self._course.limits
+        most = math.ceil((limits.members - self._done) / speed.workers)
         if speed.left is None:
-            return Allowance(speed, self._share(genome, speed, 1), len(self.sample.rows), 0)
-        seconds = (speed.left - self.reserve) / to_come
-        return Allowance(speed, seconds, len(self.sample.rows), self.scored_rows)
+            return most
+        fitting = [course.left(speed) / self._needed(t.task.genome, speed) for t in self._queue]
+        rounds = max(int(fitting[0]), 1 + any(n >= 2 for n in fitting[speed.workers :]))
+        rounds = max(rounds, math.ceil((limits.min_members - self._done) / speed.workers))
+        if limit := course.space.max_mflops:
+            most = min(most, int(limit / mflops(self._queue[0].task.genome) / speed.workers))
+        return max(min(rounds, most), 1)
 
-    def _schedule(
-        self, genome: Genome, rounds: int, prefix: str
-    ) -> tuple[list[list[str]], Settings]:
-        """The keys of each round's members, as far as the settings allow, and each one's bounds."""
-        settings = self.settings
-        count = min(max(max(rounds, 1) * self.lanes, settings.min_members), settings.members)
-        if limit := settings.max_mflops:
-            count = max(1, min(count, int(limit / mflops(genome))))
-        names = [f"{prefix}{number + 1}" for number in range(count)]
-        # Half the allowance, since a network that adopts a flip predicts twice.
-        bounds = settings.model_copy(update={"max_mflops": limit and limit / count / 2})
-        return [names[at : at + self.lanes] for at in range(0, count, self.lanes)], bounds
+    def _needed(self, genome: Genome, speed: Speed) -> float:
+        family = self._course.family(genome)
+        images = family.member_images(self._course.rows)
+        return images / speed.rate(family.trainable(genome)) + self._course.overhead(genome, speed)
 
-    def _share(self, genome: Genome, speed: Speed, to_come: int) -> float:
-        if speed.left is None:  # time for `max_epochs`, with some to spare
-            return 2 * self.settings.max_epochs * len(self.sample.rows) / speed.images(genome, 1)
-        share = (speed.left - self.reserve) / to_come
-        overhead = speed.per_job + speed.scoring_seconds(genome, self.scored_rows)
-        return max(share - overhead, share / 2, 0.01)
+    def _round(self, parents: list[Trial], speed: Speed, rounds: int) -> Iterator[list[Trial]]:
+        course = self._course
+        tasks = [self._task(parent, speed, rounds) for parent in parents]
+        trials = course.evaluate(tasks)
+        for parent, task, trial in zip(parents, tasks, trials, strict=True):
+            self._follow_up(parent, task, trial)
+        yield trials
+        if again := [t for t in trials if not t.failure and self._refits(t.task.genome)]:
+            later = (rounds - 1) / rounds * course.left(speed) if rounds > 1 and speed.left else 0
+            yield self._refit(replace(course, reserve=course.reserve + later), again)
+
+    def _task(self, parent: Trial, speed: Speed, rounds: int) -> Fit:
+        course, genome = self._course, parent.task.genome
+        self._tried += 1
+        if parent.task.key not in self._as_they_are:
+            # Half of a member's share of the operations, since a flip would double them.
+            limit = course.space.max_mflops
+            space = replace(course.space, max_mflops=limit and limit / self._planned / 2)
+            seconds = course.left(speed) / rounds if speed.left else _untimed(course, genome, speed)
+            time = course.time(speed, seconds, scored=speed.left is not None)
+            genome = family_of(genome, space, course.tuning).finalist(genome, time)
+        genome = course.family(genome).trainable(genome)
+        seconds = timed_round(course, genome, speed, rounds)
+        task = _long_fit(course, f"{self._key}{self._tried}", parent, genome, speed, seconds)
+        task = task if self._adopts else replace(task, adopt=(), adopt_later=())
+        if not self._refits(genome):
+            return to_the_deadline(course, task, speed) if rounds == 1 else task
+        budget = course.budget(genome, speed, course.tuning.before_refit * seconds)
+        dear = course.overhead(genome, speed) > course.tuning.fallback_share * seconds
+        brief = Scored(None, course.tuning.least_rows) if dear and speed.left else ALL_ROWS
+        return replace(task, budget=budget, scored=brief)
+
+    def _refits(self, genome: Genome) -> bool:
+        course, limits = self._course, self._course.limits
+        few = course.rows <= course.tuning.few_rows and limits.batches == 1
+        return limits.refit and few and course.family(genome).refits
+
+    def _refit(self, course: Course, trials: Sequence[Trial]) -> list[Trial]:
+        everything = Sample.everything(course.rows + course.held_out[0])
+        course, tasks = replace(course, sample=everything), list[Fit]()
+        speed = course.clock(f"{trials[0].task.key}/refit")
+        for key, genome in ((trial.task.key, trial.task.genome) for trial in trials):
+            budget = course.budget(genome, speed, timed_round(course, genome, speed, 1))
+            refit = Refit(f"{key}/refit", genome, everything, key, budget=budget)
+            tasks.append(to_the_deadline(course, refit, speed))
+        return course.evaluate(tasks)
+
+    def _follow_up(self, parent: Trial, task: Fit, trial: Trial) -> None:
+        course = self._course
+        if trial.failure and task.mutations and parent.task.key not in self._as_they_are:
+            self._as_they_are.add(parent.task.key)  # perhaps it outgrew the memory
+            self._queue.appendleft(parent)
+            return
+        self._done += 1
+        if trial.failure:
+            return
+        gain = course.judge.lead(trial, parent)
+        if gain.mean < 0 and trial.task.genome.augment != task.genome.augment:
+            self._adopts = False  # what looked harmless was not
+        if gain.beyond(course.tuning.behind) and not self._refits(task.genome):
+            self._as_they_are.add(trial.task.key)
+            self._queue.append(trial)

@@ -1,71 +1,35 @@
-"""The fast recipe's first networks: a spread of designs, each sized for the input and the time."""
+"""Turn the portfolio's designs into genomes, each sized for the input and the time."""
 
 import random
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from chimera.runtime.genome import Conv, Genome, Head, Stem
+from chimera.runtime.genome import Conv, Genome
 from chimera.runtime.shapes import ShapeError, shapes
 from chimera.runtime.task import Task
 from chimera.spaces.edits import within_bounds
-from chimera.spaces.fast_mutations import EVERY_CELL, HEAD_WIDTH
+from chimera.spaces.fast_mutations import EVERY_CELL
 from chimera.spaces.mutations import no_network_fits
+from chimera.spaces.portfolio import PORTFOLIO, Design
 from chimera.spaces.space import Space
 
-_WIDTHS = (64, 48, 32, 24, 16, 12, 8)
-_LAST_RESORT_WIDTHS = (4, 2, 1)
+DESIGNS = tuple(design for design in PORTFOLIO.scratch.designs if not design.tiles)
+_WIDTHS, _LAST_RESORT_WIDTHS = PORTFOLIO.scratch.widths, PORTFOLIO.scratch.last_resort_widths
 _LARGEST_MAP = 64 * 64
 _SMALL_MAP = 32 * 32  # a map this small is never shrunk to save time
-_ALL = (EVERY_CELL, EVERY_CELL)
-
-
-@dataclass(frozen=True)
-class Design:
-    """A stem, convolutions at its resolution, then stages that each halve the feature map."""
-
-    stem: Stem
-    head: Head
-    fine: tuple[tuple[int, int], ...] = ()  # each one's kernel, and its multiple of the width
-    stages: int = 8  # at most; they end when the map is 4 cells long
-    multiples: tuple[int, ...] = (2, 4, 6)  # of the width, stage by stage; the last one repeats
-    tiles: tuple[int, int] | None = None
-
-
-_HIDDEN = Head("max", (1, 1), (HEAD_WIDTH,), norm=True)
-
-# The first is the best guess for photographs. Each of the others suits what it would miss.
-DESIGNS = (
-    Design(Stem(2), Head()),
-    Design(Stem(2, coordinates=True), Head("max", _ALL)),  # position matters
-    Design(Stem(), Head("avg"), ((1, 3), (1, 3)), 1, (3,)),  # channels and their statistics
-    Design(Stem(coordinates=True), _HIDDEN),  # relations between parts, with no whitening
-    Design(Stem(3, 2), Head("avg"), ((3, 2),), multiples=(4, 6)),  # amounts and textures
-    Design(Stem(), Head("max", _ALL), ((3, 2),), stages=0),  # a table of cells
-    Design(Stem(), Head(), ((3, 1),)),  # fine detail
-    Design(Stem(4, 2), replace(_HIDDEN, pool="avg", grid=_ALL)),  # coarse shapes in fixed places
-    Design(Stem(), Head("avg", _ALL, (2 * HEAD_WIDTH, HEAD_WIDTH), True), stages=0),  # no locality
-    Design(Stem(1), Head("avg"), ((3, 3), (1, 3)), stages=0),  # local statistics alone
-)
-
-
-# Shrinking a large image destroys its fine texture. These read parts of it at full size.
-TILED = (
-    Design(Stem(2), Head("avg"), stages=2, tiles=(32, 6)),
-    Design(Stem(3, 2), Head("avg"), tiles=(64, 4)),
-)
-_TILED_FROM = 160  # pixels along the shorter side
 
 
 def random_design(rng: random.Random) -> Design:
-    """The parts of the designs above, recombined, and heads that keep only rows or columns."""
+    """The parts of the listed designs, recombined, and heads that keep only rows or columns."""
     stem, head, body = rng.choices(DESIGNS, k=3)
     grid = rng.choice([head.head.grid] * 4 + [(1, EVERY_CELL), (EVERY_CELL, 1)])
-    return replace(body, stem=stem.stem, head=replace(head.head, grid=grid))
+    return replace(body, patient=False, stem=stem.stem, head=replace(head.head, grid=grid))
 
 
 def designs(task: Task, rng: random.Random) -> Iterator[Design]:
-    tiled = TILED if min(task.shape[1:]) >= _TILED_FROM else ()
-    yield from (DESIGNS[0], *tiled, *DESIGNS[1:])
+    suited = [d for d in PORTFOLIO.scratch.designs if min(task.shape[1:]) >= d.least_side]
+    tiled = [design for design in suited if design.tiles]
+    yield from suited
     while True:
         design = random_design(rng)
         yield (

@@ -6,7 +6,8 @@ from typing import Literal
 
 from chimera.runtime.genome import PoolMode
 
-AUGMENTATIONS = ("hflip", "vflip", "transpose", "shift", "far-shift", "warp", "cutout", "noise")
+MIRRORS = ("hflip", "vflip", "transpose")
+AUGMENTATIONS = (*MIRRORS, "shift", "far-shift", "warp", "cutout", "noise")
 UNBOUNDED = 2**62
 
 

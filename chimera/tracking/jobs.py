@@ -24,7 +24,7 @@ from chimera.tracking.store import (
     upsert,
 )
 
-FORMAT = 1
+FORMAT = 2
 CLOCK = f"{HIDDEN}clock/"
 _RECORD, _PIECE = f"{HIDDEN}job/", 4000  # a tag holds 8,000 characters, and on some servers 5,000
 

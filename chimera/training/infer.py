@@ -79,10 +79,8 @@ def tolerated(network: Network, feed: Feed, names: tuple[str, ...]) -> tuple[str
         return scores.row_losses(task, predictions, targets, feed.delta)
 
     guess = scores.blind_guess(task, feed.train_targets)
-    if task.balanced:
-        guess = np.full_like(guess, 1 / len(guess))
     plain = losses(lambda same: same)
-    gains = scores.row_losses(task, np.tile(guess, (len(targets), 1)), targets, feed.delta) - plain
+    gains = scores.blind_losses(task, guess, targets, feed.delta) - plain
     if gains.mean() <= 3 * gains.std() / math.sqrt(len(gains)):
         return ()  # a network that has learnt nothing tolerates everything
     # The second bound keeps a nearly flawless network from giving up a pair of mirrored classes.

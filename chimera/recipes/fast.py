@@ -1,0 +1,80 @@
+"""The fast recipe: it spends a given time as well as it can."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from chimera.core.predictions import Predictions
+from chimera.core.tasks import Sample
+from chimera.core.trials import Trial
+from chimera.recipes.workflow import Context
+from chimera.search.colony import Bees, Colony
+from chimera.search.course import Course, Limits
+from chimera.search.fast import fast_search
+from chimera.search.finals import fit_for, timed_round, to_the_deadline
+from chimera.search.standings import Judge
+from chimera.spaces.family import Sources
+from chimera.spaces.fine_tuned import FineTuned
+from chimera.spaces.models import named_model
+from chimera.spaces.space import Space
+
+_UNTIMED_ITERATIONS = 2
+
+
+def _course(context: Context, sample: Sample) -> Course:
+    settings, evaluator, truth = context.settings, context.evaluator, context.journal.truth
+    searched = slice(truth.searched)
+    judge = Judge(
+        task=truth.task,
+        targets=truth.val[searched],
+        groups=truth.val_groups[searched],
+        guess=truth.guess,
+        delta=settings.huber_delta,
+        predictions=lambda t: Predictions.of_first_rows(evaluator.predict(t, "val")[searched]),
+    )
+    return Course(
+        evaluate=evaluator.evaluate,
+        clock=context.clock,
+        judge=judge,
+        sample=sample,
+        held_out=truth.rows,
+        space=settings.part(Space),
+        limits=settings.part(Limits),
+        tuning=settings.tuning,
+    )
+
+
+def search(context: Context, sample: Sample, key: str, to_come: int) -> Iterator[Colony]:
+    """A job of format 1 had another scheduler. What it finished enters the first race."""
+    settings = context.settings
+    sources = Sources(context.evidence.task, settings.from_scratch, context.checkpoints)
+    bees = settings.part(Bees)
+    if bees.iterations is None and not settings.limit_seconds:
+        bees = replace(bees, iterations=_UNTIMED_ITERATIONS)
+    veterans = [
+        found.trial
+        for found in context.journal.candidates
+        if found.format == 1 and found.weight_bytes and not found.refitted
+    ]
+    first = to_come == settings.batches
+    return fast_search(_course(context, sample), sources, bees, key, to_come, veterans * first)
+
+
+def member(
+    context: Context, sample: Sample, key: str, to_come: int, delta: float | None
+) -> list[Trial]:
+    """One copy of the hand-designed network, in its share of the time left."""
+    course, speed, parent = _course(context, sample), context.clock(key), None
+    if context.checkpoints:
+        found = context.checkpoints[0]
+        genome, parent = found.genome, found.key
+        if not found.ready:
+            time = course.time(speed, timed_round(course, genome, speed, to_come))
+            if speed.left is not None:
+                time = course.time(speed, speed.left / to_come, scored=True)
+            genome = FineTuned(course.space, course.tuning).sized(genome, time)
+    else:
+        genome = named_model(context.settings.model, context.evidence.task, course.space)
+    genome = course.family(genome).trainable(genome)
+    seconds = timed_round(course, genome, speed, to_come)
+    task = replace(fit_for(course, key, genome, parent, speed, seconds, False), delta=delta)
+    return course.evaluate([to_the_deadline(course, task, speed) if to_come == 1 else task])

@@ -1,0 +1,147 @@
+"""Who leads a race, and who stays in it. Losses meet only on the rows that both sides have."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from chimera.core.predictions import Predictions, shared
+from chimera.core.tasks import Solve
+from chimera.core.trials import Trial
+from chimera.core.tuning import Tuning
+from chimera.metrics import scores
+from chimera.metrics.paired import Difference, paired_difference
+from chimera.runtime.genome import Genome
+from chimera.runtime.task import Task
+from chimera.runtime.votes import TINY, Array
+from chimera.spaces.families import kind_of
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Holds the validation rows that a search may score."""
+
+    task: Task
+    targets: Array
+    groups: Array
+    guess: Array
+    delta: float
+    predictions: Callable[[Trial], Predictions]
+
+    def losses(self, trials: Sequence[Trial]) -> tuple[Array, Array]:
+        """The rows that all have, and each one's losses there."""
+        rows, values = shared([self.predictions(trial) for trial in trials])
+        return rows, scores.row_losses(self.task, values, self.targets[rows], self.delta)
+
+    def lead(self, trial: Trial, over: Trial) -> Difference:
+        rows, (own, other) = self.losses([trial, over])
+        return paired_difference(other, own, self.groups[rows])
+
+    def unlearnt(self, trial: Trial) -> float:
+        """Its loss, as a share of a blind guess's."""
+        rows, [own] = self.losses([trial])
+        blind = scores.blind_losses(self.task, self.guess, self.targets[rows], self.delta)
+        return float(own.mean() / (blind.mean() + TINY))
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """A line of networks, by its latest trial."""
+
+    trial: Trial
+    before: Trial | None = None  # the same line, a rung earlier
+    patient: bool = False
+    default: bool = False
+    exhaustion: int = 0
+
+    @property
+    def genome(self) -> Genome:
+        return self.trial.task.genome
+
+    @property
+    def key(self) -> str:
+        return self.trial.task.key
+
+    @property
+    def has_curve(self) -> bool:
+        """A frozen network has yet to show what training would make of it."""
+        return self.before is not None and not isinstance(self.trial.task, Solve)
+
+
+class Standings:
+    """The leader has the least loss. `ranked` is by outlook, which also credits a steep curve."""
+
+    def __init__(self, field: Sequence[Entrant], judge: Judge, tuning: Tuning) -> None:
+        self._judge, self._tuning = judge, tuning
+        means = judge.losses([entrant.trial for entrant in field])[1].mean(1)
+        self.leader = field[int(means.argmin())]
+        self._to_come = {entrant.key: self._expected_fall(entrant) for entrant in field}
+        self.outlook = {e.key: m * self._to_come[e.key] for e, m in zip(field, means, strict=True)}
+        self.ranked = sorted(field, key=lambda entrant: self.outlook[entrant.key])
+        self._unlearnt = judge.unlearnt(self.leader.trial)
+
+    def _expected_fall(self, entrant: Entrant) -> float:
+        """The share of its loss that would be left if its last clear gain went on."""
+        if entrant.before is None:
+            return 1.0
+        now = self._judge.losses([entrant.trial, entrant.before])[1][0].mean() + TINY
+        gain = self._judge.lead(entrant.trial, entrant.before).beyond(self._tuning.behind)
+        return float(now / (now + gain)) ** self._tuning.horizon
+
+    def behind(self, entrant: Entrant) -> bool:
+        return self._judge.lead(self.leader.trial, entrant.trial).beyond(self._tuning.behind) > 0
+
+    def _rising(self, entrant: Entrant) -> bool:
+        return self.outlook[entrant.key] < self.outlook[self.leader.key]
+
+    @property
+    def _suspect(self) -> bool:
+        """A poor leader that is not known as a slow starter may have found only a shortcut."""
+        return self._unlearnt > self._tuning.poor and not self.leader.patient
+
+    def _waits(self, entrant: Entrant) -> bool:
+        """Brief trials flatter shallow and frozen networks, so some keep their place regardless."""
+        kind = kind_of(entrant.genome)
+        first = next(other for other in self.ranked if kind_of(other.genome) is kind)
+        if entrant is first and not (entrant.has_curve and self._is_out(entrant)):
+            return True
+        if entrant.default and self._unlearnt > self._tuning.poor:
+            return True
+        return entrant.patient and (self._suspect or not entrant.has_curve)
+
+    def _is_out(self, entrant: Entrant) -> bool:
+        return self.behind(entrant) and not self._rising(entrant)
+
+    def survivors(self, places: int) -> list[Entrant]:
+        """In the order of `ranked`. Those who wait for their curves may exceed the places."""
+        kept = {
+            self.leader.key,
+            *(e.key for e in self.ranked if self._tuning.patience and self._waits(e)),
+        }
+        for entrant in self.ranked:
+            if len(kept) < places and (self._suspect or not self._is_out(entrant)):
+                kept.add(entrant.key)
+        return [entrant for entrant in self.ranked if entrant.key in kept]
+
+    @property
+    def settled(self) -> bool:
+        """The default leads and clearly still gains, so training pays more than searching."""
+        others = (e for e in self.ranked if kind_of(e.genome) is not kind_of(self.leader.genome))
+        return (
+            self.leader.default
+            and self.ranked[0] is self.leader
+            and self._to_come[self.leader.key] < 1
+            and not any(map(self._waits, others))
+        )
+
+    def challenger(self) -> Entrant | None:
+        """One that a long training might take past the leader: worth a longer rung."""
+        stays_poor = self._unlearnt * self._to_come[self.leader.key] > self._tuning.poor
+        if not self._tuning.patience:
+            return None
+        others = [entrant for entrant in self.ranked if entrant is not self.leader]
+        slow = [e for e in others if stays_poor and (e.default or (e.patient and self._suspect))]
+        return next(iter([*filter(self._rising, others), *slow]), None)
+
+    def contenders(self) -> list[Entrant]:
+        """The best outlook, and then all that chance could have put behind the leader."""
+        first, *others = self.ranked
+        return [first, *(entrant for entrant in others if not self.behind(entrant))]

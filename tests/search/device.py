@@ -1,0 +1,165 @@
+"""A simulated device: no training, but time passes for steps, scoring, loading and logging."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from chimera.core.predictions import Predictions
+from chimera.core.schedule import Schedule, grace_seconds, last_moment
+from chimera.core.seeds import seed_for
+from chimera.core.speed import Speed
+from chimera.core.tasks import Fit, Refit, Sample, Solve
+from chimera.core.trials import Stop, Trial
+from chimera.engine.clock import JobClock
+from chimera.runtime.shapes import cost
+from chimera.search.colony import Bees, Colony
+from chimera.search.course import Course, Limits
+from chimera.search.fast import fast_search
+from chimera.search.standings import Judge
+from chimera.spaces.family import Sources
+from chimera.spaces.space import Space
+from tests.helpers import TASK, settings
+
+PHOTOS = replace(TASK, shape=(3, 32, 32))
+BLIND = math.log(len(PHOTOS.names))
+_START_UP, _LOGGING, _LOADING = 8.0, 0.2, 2e-8  # seconds; the last is for each weight
+
+
+def learning(floor, half=5000, delay=0):
+    """A curve from chance down to `floor`. It is halfway there after `delay` and `half` images."""
+    return lambda images: floor + (BLIND - floor) / (1 + max(images - delay, 0) / half)
+
+
+@dataclass
+class Device:
+    """`curve` gives a genome's loss by the images that its line has seen.
+
+    It is `slowness` times slower than the nominal speed, and `change` is the moment from which it
+    is slower by a further factor. Its first measurement is off by the factor `misreading`.
+    """
+
+    limit: float
+    curve: object = lambda genome: learning(0.1)
+    rows: tuple = (3000, 600, 2000)
+    slowness: float = 1.0
+    change: tuple = (math.inf, 1.0)
+    misreading: float = 1.0
+    workers: int = 1
+    fails: object = lambda task: False
+    hard_rows: float = 0.0  # rows past the first 200 are this much harder
+    now: float = _START_UP
+    trials: dict = field(default_factory=dict)
+    images: dict = field(default_factory=dict)
+    scored: dict = field(default_factory=dict)
+    readings: dict = field(default_factory=dict)
+    predictions: dict = field(default_factory=dict)
+
+    def search(self, checkpoints=(), veterans=(), **given):
+        """The last colony of a fast search with these settings."""
+        self.settings = given = settings(**{"members": 16} | given)
+        end = self.limit - given.tuning.closing_seconds if self.limit else math.inf
+        self.clock = JobClock(
+            end, 0, 0, {}, self._measure, self.readings.__setitem__, lambda: self.now
+        )
+        return self.replay(self.evaluate, self.clock, checkpoints, veterans)
+
+    def replay(self, evaluate, clock, checkpoints=(), veterans=()):
+        given, (train, val, test) = self.settings, self.rows
+        judge = Judge(
+            PHOTOS,
+            np.zeros(val, int),
+            np.arange(val),
+            np.full(3, 1 / 3),
+            0.1,
+            lambda trial: self.predictions[trial.task.key],
+        )
+        parts = given.part(Space), given.part(Limits), given.tuning
+        course = Course(evaluate, clock, judge, Sample.everything(train), (val, test), *parts)
+        sources, colony = Sources(PHOTOS, given.from_scratch, checkpoints), Colony(())
+        try:
+            for found in fast_search(course, sources, given.part(Bees), "b", 1, veterans):
+                colony = found
+        except Stop:
+            pass
+        return colony
+
+    @property
+    def complete(self):
+        """The trials that were scored on every row."""
+        return [self.trials[key] for key, rows in self.scored.items() if rows == self.rows[1:]]
+
+    def _measure(self):
+        self.now += 0.5
+        return replace(self._speed(self.misreading), workers=self.workers)
+
+    def _speed(self, factor=1.0):
+        factor *= self.slowness * (self.change[1] if self.now >= self.change[0] else 1)
+        return Speed(per_module=Speed.per_module * factor, per_work=Speed.per_work * factor)
+
+    def evaluate(self, tasks):
+        free = [self.now] * self.workers
+        for task in tasks:
+            assert task.key not in self.trials
+            self.now = free.pop(0)
+            if self.trials and self.now >= self.clock.deadline():
+                self.now = max([self.now, *free])
+                raise Stop
+            self._run(task, self.clock.deadline())
+            free = sorted([*free, self.now])
+        self.now = max(free)
+        return [self.trials[task.key] for task in tasks]
+
+    def _run(self, task, deadline):
+        start = self.now
+        if self.fails(task):
+            self.trials[task.key] = Trial(task, failure="out of memory")
+            return
+        self.now += _LOADING * cost(task.genome).params
+        val, test = (
+            min(n, m or n) for n, m in zip(self.rows[1:], vars(task.scored).values(), strict=True)
+        )
+        paid = test + val * (not isinstance(task, Refit))
+        began, steps, seen = self.now, 0, self.images.get(task.parent, 0)
+        if isinstance(task, Solve):
+            self.now += self._speed().scoring_seconds(task.genome, task.budget.steps)
+            seen = task.budget.steps
+        elif isinstance(task, Fit):
+            task, steps = self._train(task, paid, deadline)
+            seen += steps * task.budget.batch
+        training = self.now - began
+        late = deadline + grace_seconds(self.limit, self.settings.tuning)
+        for _ in range(10):
+            self.now += self._speed().scoring_seconds(task.genome, paid / 10)
+            if self.now > late:
+                self.now, test = late, 0
+        self.images[task.key], self.scored[task.key] = seen, (val, test)
+        losses = self._losses(task, seen)[:val]
+        own = np.exp(-losses)[:, None]
+        self.predictions[task.key] = Predictions.of_first_rows(
+            np.hstack([own, *[(1 - own) / 2] * 2])
+        )
+        self.trials[task.key] = trial = Trial(task, losses.mean(), (0, 1), self.now - start)
+        self.now += _LOGGING
+        self.clock.observe(trial, steps, training, _LOGGING)
+
+    def _train(self, task, rows, deadline):
+        """Every augmentation that it is offered proves harmless."""
+        adopted = {*task.genome.augment, *task.adopt, *task.adopt_later}
+        genome, start = replace(task.genome, augment=tuple(sorted(adopted))), self.now
+
+        def latest():
+            scoring = self._speed().scoring_seconds(genome, rows)
+            return last_moment(start, deadline, scoring, self.settings.tuning)
+
+        schedule = Schedule(task.budget, lambda: self.now, deadline, latest)
+        steps, stride = 0, max(task.budget.steps // 400, 1)
+        while schedule.progress(steps) < 1 or not steps:
+            steps += stride
+            self.now += stride * self._speed().step_seconds(genome, task.budget.batch)
+        return replace(task, genome=genome), steps
+
+    def _losses(self, task, seen):
+        noise = np.random.default_rng(seed_for(0, task.key)).normal(0, 0.3, self.rows[1])
+        mean = self.curve(task.genome)(seen) if task.genome.layers else BLIND * 0.95
+        return mean * np.exp(noise - 0.045) + self.hard_rows * (np.arange(self.rows[1]) >= 200)
