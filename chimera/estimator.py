@@ -11,9 +11,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
 from chimera.config import load_settings
-from chimera.data.arrays import Part, list_parts, one_image
 from chimera.data.labels import as_classes
 from chimera.data.load import decode_all
+from chimera.data.options import Reading
+from chimera.data.readers.arrays import Part, list_parts, one_image
 from chimera.errors import InputError, Interrupted
 from chimera.jobs.run import run_job
 from chimera.recipes.gaggle import GAGGLE
@@ -62,8 +63,9 @@ class _Gaggle(BaseEstimator):
         settings = load_settings(given | (self.settings or {}))
         listing = list_parts([Part("X", "train", self._images(X), labels)])
         listing = replace(listing, groups=None if groups is None else np.asarray(groups))
+        source = decode_all(listing, settings.part(Reading))
         try:
-            result = run_job(GAGGLE, decode_all(listing, settings), settings, started)
+            result = run_job(GAGGLE, source, settings, started)
         except Interrupted as error:  # scikit-learn would take an error for one failed fold
             raise KeyboardInterrupt from error
         self.model_uri_, self.metrics_ = result.model_uri, result.metrics

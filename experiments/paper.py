@@ -13,7 +13,7 @@ import click
 import numpy as np
 
 from chimera.cli.main import main as chimera
-from chimera.data.simulated import is_simulated
+from chimera.data.readers.simulated import is_simulated
 from chimera.tracking.jobs import StoredJob, training_jobs
 from chimera.tracking.store import open_store
 from experiments.paper_arms import Arm, arms_of

@@ -7,6 +7,7 @@ import numpy as np
 
 from chimera.data.dataset import SPLITS
 from chimera.data.load import read
+from chimera.data.options import Reading, Splitting
 from chimera.data.prepare import prepare
 from chimera.engine.pool import Pool, eligible, select
 from chimera.ensemble.subsets import MOST_MEMBERS, members_of, subset_errors
@@ -35,7 +36,8 @@ class Views:
     def __init__(self, job: StoredJob) -> None:
         self._job = Published.of(job)
         settings, self._client = self._job.settings, job.run.client
-        self._data = prepare(read(settings.data, settings), settings)
+        source = read(settings.data, settings.part(Reading))
+        self._data = prepare(source, settings.part(Splitting))
         assert self._data.digest(*SPLITS) == job.record.digest, "the data has changed"
         self._worker, self._on_train = Worker(self._data, settings), dict[int, Array]()
         self._kept = Pool.read(self._client, eligible(self._job.candidates, "paper"))

@@ -18,12 +18,12 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from torchvision import transforms
 
-from chimera.config import load_settings
 from chimera.core.tasks import Budget, Sample
-from chimera.data.arrays import Part, list_parts
 from chimera.data.dataset import Dataset
 from chimera.data.load import decode_all
+from chimera.data.options import Reading
 from chimera.data.prepare import prepare
+from chimera.data.readers.arrays import Part, list_parts
 from chimera.ensemble.subsets import subset_errors
 from chimera.ensemble.voting import VOTES
 from chimera.runtime.genome import Conv, Genome, Stem
@@ -105,7 +105,7 @@ def trainer() -> dict[str, float]:
     rng = np.random.default_rng(0)
     images = rng.integers(256, size=(4000, 32, 32, 3), dtype=np.uint8)
     listing = list_parts([Part("noise", "train", images, rng.integers(10, size=4000))])
-    data = prepare(decode_all(listing, load_settings({})))
+    data = prepare(decode_all(listing, Reading()))
     feed = Feed(data, choose_device(), 0.1)
     small = {
         "small": _genome(SMALL),

@@ -17,9 +17,10 @@ from PIL import Image
 
 from chimera.cli.main import main
 from chimera.config import load_settings
-from chimera.data.arrays import Part, list_parts
 from chimera.data.load import decode_all, read
+from chimera.data.options import Reading, Splitting
 from chimera.data.prepare import prepare
+from chimera.data.readers.arrays import Part, list_parts
 from chimera.runtime.genome import Conv, Genome, Head, Pool, Residual, Stem
 from chimera.runtime.task import Task
 from chimera.training.feed import Feed
@@ -62,11 +63,12 @@ def brightness(count=120, seed=0):
 
 
 def dataset(images, labels):
-    return prepare(decode_all(list_parts([Part("x", "train", images, labels)]), settings()))
+    return prepare(decode_all(list_parts([Part("x", "train", images, labels)]), Reading()))
 
 
 def load(path, **given):
-    return prepare(read(str(path), settings(**given)), settings(**given))
+    chosen = settings(**given)
+    return prepare(read(str(path), chosen.part(Reading)), chosen.part(Splitting))
 
 
 def labels_of(data):

@@ -99,7 +99,7 @@ def run(
     from chimera.config import load_settings
     from chimera.ct.geometry import load_setup
     from chimera.data.files import walk
-    from chimera.data.simulated import is_simulated
+    from chimera.data.readers.simulated import is_simulated
     from chimera.errors import InputError
 
     values |= {"data": values["data"] or "results/ct"}

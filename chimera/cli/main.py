@@ -120,12 +120,13 @@ def inspect(config: Path | None, as_json: bool, **values: Any) -> None:
     """Show what a job would load: the task, classes, shapes and splits."""
     from chimera.config import load_settings
     from chimera.data.load import read
+    from chimera.data.options import Reading, Splitting
     from chimera.data.prepare import prepare
     from chimera.reports.inspection import describe, print_description
 
     settings = load_settings(options.given(values), config)
-    source = read(settings.data, settings)
-    found = describe(source, prepare(source, settings))
+    source = read(settings.data, settings.part(Reading))
+    found = describe(source, prepare(source, settings.part(Splitting)))
     click.echo(json.dumps(found)) if as_json else print_description(found)
 
 

@@ -48,8 +48,10 @@ def train(command: str, config: Path | None, as_json: bool, **values: Any) -> No
 
     settings = load_settings(given(values), config)
     from chimera.data.load import read
+    from chimera.data.options import Reading
 
-    source = read(settings.data, settings)  # bad data is refused before the slow imports
+    # Bad data is refused before the slow imports.
+    source = read(settings.data, settings.part(Reading))
     gc.disable()  # the imports make millions of objects that stay, and scanning them takes seconds
     from chimera.commands.train import run_command
 

@@ -14,7 +14,7 @@ from chimera.ct.dataset import PREVIEW, write_dataset
 from chimera.ct.geometry import CONVENTION, Geometry, Protocol
 from chimera.ct.phantoms import phantom
 from chimera.ct.scans import Scan, read_scan, windows_of
-from chimera.data.simulated import is_simulated, read_description
+from chimera.data.readers.simulated import is_simulated, read_description
 from chimera.data.volumes import read_placement
 from chimera.errors import InputError
 from chimera.training.device import choose_device

@@ -4,6 +4,7 @@ import itertools
 import logging
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from chimera.data.files import list_files, walk
 from chimera.data.labels import as_classes, as_numbers
 from chimera.data.listing import Listing
 from chimera.data.load import list_data, reader_for
+from chimera.data.options import Reading
 from chimera.errors import InputError
 from chimera.jobs.comparison import entry
 from chimera.metrics.intervals import intervals
@@ -48,7 +50,7 @@ def _listings(inputs: Sequence[Path], settings: Settings, task: Task) -> Iterato
     """Folders are walked as they are needed, so no list of all their files is ever held."""
     for reader, paths in itertools.groupby(inputs, reader_for):
         if reader:
-            yield from (reader(path, settings, False) for path in paths)
+            yield from (reader(path, settings.part(Reading), False) for path in paths)
             continue
         files = (
             str(path / file)
@@ -85,7 +87,7 @@ def evaluate(model: str, settings: Settings) -> Evaluation:
     """Score a model on every row of labelled data, whatever its splits."""
     predictor = load_model(model)
     task, votes = predictor.bundle.task, predictor.bundle.votes
-    listing = list_data(settings.data, settings.model_copy(update={"task": task.kind}))
+    listing = list_data(settings.data, replace(settings.part(Reading), task=task.kind))
     if task.scanner and listing.scanner and task.scanner["geometry"] != listing.scanner["geometry"]:
         log.warning("The data was simulated with another geometry than the model's.")
     targets, groups = _targets(task, listing), listing.groups_by(settings.group_by)

@@ -7,7 +7,8 @@ from typing import Any
 from chimera.commands.train import WORKFLOWS, run_command
 from chimera.config import Settings, load_settings
 from chimera.data.load import read
-from chimera.data.named import NAMED
+from chimera.data.options import Reading
+from chimera.data.readers.named import NAMED
 from chimera.errors import InputError
 from chimera.jobs.result import Published
 from chimera.reports.summary import Result
@@ -38,7 +39,8 @@ def resume(name: str, options: dict[str, Any], started: float) -> Result:
             "machine and has just died, try again in a minute."
         )
     settings = _settings(job, options)
-    return run_command(job.tags["command"], read(settings.data, settings), settings, started, job)
+    source = read(settings.data, settings.part(Reading))
+    return run_command(job.tags["command"], source, settings, started, job)
 
 
 def _settings(job: StoredJob, options: dict[str, Any]) -> Settings:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from chimera.config import Settings
 from chimera.data.load import Source
+from chimera.data.options import Splitting
 from chimera.data.prepare import prepare
 from chimera.jobs.defaults import model_name
 from chimera.jobs.result import Published
@@ -37,8 +38,8 @@ def run_command(
     if not series:
         return run_job(workflow, source, settings, started, earlier)
     jobs = [_repeat(settings, name, number + 1) for number in range(settings.repeats)]
-    for job in jobs:
-        prepare(source, job)  # a split that cannot be drawn is refused before any training
+    for job in jobs:  # a split that cannot be drawn is refused before any training
+        prepare(source, job.part(Splitting))
     stored = training_jobs(earlier.run.client) if earlier else []
     begun = {job.record.settings["repeat"]: job for job in stored if job.record.series == series}
     results = []

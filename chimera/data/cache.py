@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from chimera.config import Settings
 from chimera.data.decoding import Index, Layout, choose_layout, write_pixels
 from chimera.data.listing import Listing
+from chimera.data.options import Reading
 from chimera.errors import ChimeraError
 from chimera.runtime.images import Array
 
@@ -29,9 +29,9 @@ def cache_folder() -> Path:
     return Path(os.environ.get("CHIMERA_CACHE") or shared / "chimera")
 
 
-def decoded(listing: Listing, data: str, settings: Settings) -> tuple[Array, Index]:
+def decoded(listing: Listing, data: str, reading: Reading) -> tuple[Array, Index]:
     """The rows' pixels. They are mapped from the cache, unless the listing was in memory."""
-    size = settings.image_size
+    size = reading.image_size
     if not listing.files:
         whole = write_pixels(listing, choose_layout(listing, size), buffer := io.BytesIO())
         return np.frombuffer(buffer.getbuffer(), whole.layout.dtype).reshape(_shape(whole)), whole
@@ -41,7 +41,7 @@ def decoded(listing: Listing, data: str, settings: Settings) -> tuple[Array, Ind
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / "lock"):
             index = _stored(folder, state)
-            if not index or (index.problems and not settings.skip_bad):  # they may have passed
+            if not index or (index.problems and not reading.skip_bad):  # they may have passed
                 index = _build(folder, state, listing, size)
             folder.touch()
             if not index.sizes.any():

@@ -5,22 +5,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from chimera.config import Settings, load_settings
-from chimera.data import table
-from chimera.data.arrays import read_npz
 from chimera.data.cache import decoded
 from chimera.data.decoding import Index, report
-from chimera.data.folders import read_folders
-from chimera.data.idx import idx_files, read_idx
 from chimera.data.listing import Listing
-from chimera.data.named import NAMED
-from chimera.data.parquet import parquet_files, read_parquet
-from chimera.data.simulated import is_simulated, read_simulated
+from chimera.data.options import Reading
+from chimera.data.readers import table
+from chimera.data.readers.arrays import read_npz
+from chimera.data.readers.folders import read_folders
+from chimera.data.readers.idx import idx_files, read_idx
+from chimera.data.readers.named import NAMED
+from chimera.data.readers.parquet import parquet_files, read_parquet
+from chimera.data.readers.simulated import is_simulated, read_simulated
 from chimera.errors import InputError
 from chimera.runtime.images import Array
 
 log = logging.getLogger(__name__)
-Reader = Callable[[Path, Settings, bool], Listing]  # the flag says whether labels are needed
+Reader = Callable[[Path, Reading, bool], Listing]  # the flag says whether labels are needed
 
 # Each reader comes with the test that recognises its format. Any other folder holds class folders.
 READERS: list[tuple[Callable[[Path], object], Reader]] = [
@@ -49,7 +49,7 @@ def reader_for(path: Path) -> Reader | None:
     return next((reader for recognises, reader in READERS if recognises(path)), None)
 
 
-def list_data(data: str, settings: Settings) -> Listing:
+def list_data(data: str, reading: Reading) -> Listing:
     """The labelled items of a named data set or a path."""
     path = Path(data).expanduser()
     if data in NAMED:
@@ -58,7 +58,7 @@ def list_data(data: str, settings: Settings) -> Listing:
         raise InputError(f"No data at {path.resolve()}. Give a path, or one of {', '.join(NAMED)}.")
     elif reader := reader_for(path) or (read_folders if path.is_dir() else None):
         try:
-            listing = reader(path, settings, True)
+            listing = reader(path, reading, True)
         except PermissionError as error:
             raise InputError(f"{error.filename} cannot be read: permission denied.") from error
     else:
@@ -67,14 +67,14 @@ def list_data(data: str, settings: Settings) -> Listing:
         )
     if not listing.count:
         raise InputError(f"{data} has no images.")
-    if settings.partition > 1 and not listing.scanner:
+    if reading.partition > 1 and not listing.scanner:
         raise InputError("Only `ct simulate` makes partitions. For other data, use --split-seed.")
     return listing
 
 
-def decode_all(listing: Listing, settings: Settings, data: str = "") -> Source:
-    source = Source(listing, *decoded(listing, data, settings))
-    report(source.skipped, settings.skip_bad)
+def decode_all(listing: Listing, reading: Reading, data: str = "") -> Source:
+    source = Source(listing, *decoded(listing, data, reading))
+    report(source.skipped, reading.skip_bad)
     if len(source.index.depths) > 1:
         log.warning(
             "The images mix %s values, which are not rescaled. Convert them to one range.",
@@ -83,6 +83,6 @@ def decode_all(listing: Listing, settings: Settings, data: str = "") -> Source:
     return source
 
 
-def read(data: str, settings: Settings | None = None) -> Source:
-    settings = settings or load_settings({})
-    return decode_all(list_data(data, settings), settings, data)
+def read(data: str, reading: Reading | None = None) -> Source:
+    reading = reading or Reading()
+    return decode_all(list_data(data, reading), reading, data)

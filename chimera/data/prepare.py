@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from chimera.config import Settings, load_settings
 from chimera.data.dataset import SPLITS, Dataset, Split
 from chimera.data.labels import as_classes, as_numbers
 from chimera.data.load import Source
+from chimera.data.options import Splitting
 from chimera.data.splits import draw_splits, hold_back
 from chimera.errors import InputError
 from chimera.runtime.images import Array
@@ -18,8 +18,8 @@ log = logging.getLogger(__name__)
 _IMBALANCE = 5  # the largest class over the smallest
 
 
-def prepare(source: Source, settings: Settings | None = None) -> Dataset:
-    settings, listing, index = settings or load_settings({}), source.listing, source.index
+def prepare(source: Source, splitting: Splitting | None = None) -> Dataset:
+    splitting, listing, index = splitting or Splitting(), source.listing, source.index
     assert listing.labels is not None and listing.splits is not None
     kept = index.sizes > 0
     sizes, hashes, labels = index.sizes[kept], index.hashes[kept], listing.labels[kept]
@@ -27,19 +27,19 @@ def prepare(source: Source, settings: Settings | None = None) -> Dataset:
     given = {split: items for split, items in given.items() if len(items)}
     if "train" not in given:
         raise InputError("The data has no training images.")
-    named = listing.groups_by(settings.group_by)
+    named = listing.groups_by(splitting.group_by)
     groups = None if named is None else _numbered(named[kept], given)
     shape, volumes = index.layout.shape, bool(sizes.max() > 1)
-    if settings.task == "regression" or (not settings.task and labels.dtype.kind == "f"):
+    if splitting.task == "regression" or (not splitting.task and labels.dtype.kind == "f"):
         targets = as_numbers(labels)
-        items = draw_splits(given, np.zeros(len(targets), int), groups, settings)
+        items = draw_splits(given, np.zeros(len(targets), int), groups, splitting)
         task = _regression(shape, listing.targets, targets[items["train"]])
         own = listing.scanner["protocol"]["tolerance"] if listing.scanner else None
-        task = replace(task, tolerance=settings.tolerance or own, scanner=listing.scanner)
+        task = replace(task, tolerance=splitting.tolerance or own, scanner=listing.scanner)
     else:
         names, targets = as_classes(labels, listing.classes)
         task = _classification(shape, names, targets[given["train"]])
-        items = draw_splits(given, targets, groups, settings)
+        items = draw_splits(given, targets, groups, splitting)
     if len(hashes) > 3 and len(np.unique(hashes)) == 1:
         raise InputError(
             "All images have the same pixels. If they differ only in transparency, which is "
@@ -47,7 +47,7 @@ def prepare(source: Source, settings: Settings | None = None) -> Dataset:
         )
     owners, rows = np.repeat(np.arange(len(sizes)), sizes), items
     if volumes:
-        rng = np.random.default_rng(settings.split_seed)
+        rng = np.random.default_rng(splitting.split_seed)
         rows = {s: rng.permutation(np.flatnonzero(np.isin(owners, items[s]))) for s in SPLITS}
     notes = _shared_images(hashes, items)
     if listing.loose and groups is None:
@@ -55,15 +55,15 @@ def prepare(source: Source, settings: Settings | None = None) -> Dataset:
             "The files have no groups. If several show one subject, the scores are inflated: "
             "give --group-by or a group column."
         )
-    share = settings.hold_back
+    share = splitting.hold_back
     if share is None:
         share = 0.5 if volumes and groups is not None else 0
     groups = np.arange(len(sizes)) if groups is None else groups
     rows["val"], held = hold_back(rows["val"], groups[owners[rows["val"]]], share)
-    if settings.hold_back and not held:
+    if splitting.hold_back and not held:
         raise InputError("--hold-back needs two validation groups or more. Raise --val-share.")
     return Dataset(
-        task=with_metric(replace(task, volumes=volumes), settings.metric),
+        task=with_metric(replace(task, volumes=volumes), splitting.metric),
         images=source.images,
         targets=targets[owners],
         rows=rows,

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from chimera.config import Settings
 from chimera.data.dataset import SPLITS, Split
+from chimera.data.options import Splitting
 from chimera.errors import InputError
 from chimera.runtime.images import Array
 
@@ -12,10 +12,10 @@ _TEST, _VAL = (0.2, 10_000), (0.15, 5_000)
 
 
 def draw_splits(
-    given: dict[Split, Array], strata: Array, groups: Array | None, settings: Settings
+    given: dict[Split, Array], strata: Array, groups: Array | None, splitting: Splitting
 ) -> dict[Split, Array]:
     """Item numbers for every split, shuffled. Shares are of the given training items."""
-    rng, s = np.random.default_rng(settings.split_seed), settings
+    rng, s = np.random.default_rng(splitting.split_seed), splitting
     items, total = dict(given), len(given["train"])
 
     def take(pool: Array, wanted: float, spare: int) -> Array:

@@ -11,6 +11,7 @@ from chimera.config import Settings
 from chimera.core.tasks import Checkpoint
 from chimera.data.dataset import SPLITS, Dataset
 from chimera.data.load import Source
+from chimera.data.options import Splitting
 from chimera.data.prepare import prepare
 from chimera.errors import InputError
 from chimera.execution.worker import Parent
@@ -106,7 +107,7 @@ def _split(
         truth = read_truth(open_store(), run)
         seen.append(truth.trained)
         try:
-            data = prepare(source, theirs)
+            data = prepare(source, theirs.part(Splitting))
         except InputError:  # that job's task or shares do not suit this data, so it had other data
             continue
         if data.digest(*SPLITS) != truth.digest:
@@ -119,7 +120,7 @@ def _split(
         chosen = data, theirs
         same.add(run)
     if chosen is None:
-        chosen = prepare(source, settings), settings
+        chosen = prepare(source, settings.part(Splitting)), settings
     else:
         log.info("This is the starting model's own data, so its split is used again.")
     return _with_leak_noted(chosen[0], seen), chosen[1], same

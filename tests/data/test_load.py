@@ -13,16 +13,17 @@ from PIL import Image
 
 from chimera.data.dataset import SPLITS
 from chimera.data.load import read
+from chimera.data.options import Splitting
 from chimera.data.prepare import prepare
 from chimera.errors import InputError
-from tests.helpers import SHARED, bands, labels_of, settings, write, write_folders
+from tests.helpers import SHARED, bands, labels_of, write, write_folders
 
 IMAGES, LABELS = bands(60)
 
 
 def load(tmp_path, options=None, **arrays):
     np.savez(tmp_path / "data.npz", **arrays)
-    return prepare(read(str(tmp_path / "data.npz")), settings(**options or {}))
+    return prepare(read(str(tmp_path / "data.npz")), Splitting(**options or {}))
 
 
 def sizes(data):
@@ -155,7 +156,7 @@ def test_parquet_with_class_names_and_splits(tmp_path):
     write_parquet(tmp_path / "train-0.parquet", IMAGES[:20], LABELS[:20])
     write_parquet(tmp_path / "train-1.parquet", IMAGES[20:50], LABELS[20:50])
     write_parquet(tmp_path / "validation-0.parquet", IMAGES[50:], LABELS[50:])
-    data = prepare(read(str(tmp_path)), settings(test_share=0))
+    data = prepare(read(str(tmp_path)), Splitting(test_share=0))
     assert data.task.names == ("zebra", "ant", "moth") and sizes(data) == [50, 10, 0]
     assert (data.images[..., 0] == IMAGES).all() and (data.targets == LABELS).all()
     write_parquet(tmp_path / "test-0.parquet", IMAGES[:2], [-1, -1])

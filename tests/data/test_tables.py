@@ -4,8 +4,8 @@ import numpy as np
 import openpyxl
 import pytest
 
-from chimera.data.cells import parse_numbers
 from chimera.data.dataset import SPLITS
+from chimera.data.readers.cells import parse_numbers
 from chimera.errors import InputError
 from tests.helpers import bands, labels_of, load, write, write_folders
 

@@ -12,9 +12,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from chimera.config import Settings
 from chimera.data.dataset import Split
 from chimera.data.listing import SPLIT_NAMES, Listing, check_count, part_names, split_column
+from chimera.data.options import Reading
 from chimera.errors import InputError
 from chimera.runtime.images import Array, check_size
 
@@ -136,7 +136,7 @@ def one_image(image: Array) -> Array:
     return (image.transpose(1, 2, 0) if leading else image)[None]
 
 
-def read_npz(path: Path, settings: Settings, labelled: bool) -> Listing:
+def read_npz(path: Path, reading: Reading, labelled: bool) -> Listing:
     """`x` and `y`, or `x_train`, `y_train` and so on, or MedMNIST's names."""
     arrays, parts = _arrays(path), []
     for split, images, labels, groups in _NAMES:

@@ -8,16 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from chimera.config import Settings
 from chimera.data.dataset import SPLITS
 from chimera.data.files import list_files, walk
 from chimera.data.listing import SPLIT_NAMES, Listing, check_count
+from chimera.data.options import Reading
 from chimera.errors import InputError
 
 log = logging.getLogger(__name__)
 
 
-def read_folders(root: Path, settings: Settings, labelled: bool) -> Listing:
+def read_folders(root: Path, reading: Reading, labelled: bool) -> Listing:
     """`CLASS/**/image`, or `SPLIT/CLASS/**/image`."""
     found: list[str] = []
     for file in walk(root):

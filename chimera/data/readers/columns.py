@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from chimera.config import Settings
+from chimera.data.options import Reading
 from chimera.errors import InputError
 
 # In order of preference. Letter case, spaces and punctuation do not count.
@@ -43,14 +43,14 @@ def find(header: Sequence[str], role: str, given: str | None) -> int | None:
     return None
 
 
-def find_columns(header: Sequence[str], settings: Settings, source: object) -> Columns:
+def find_columns(header: Sequence[str], reading: Reading, source: object) -> Columns:
     def need(role: str, given: str | None) -> int | None:
         if (found := find(header, role, given)) is None and given:
             raise InputError(f"{source} has no column {given!r}, only {', '.join(header)}.")
         return found
 
-    label = need("label", settings.label_column)
-    found = [need("target", name) for name in settings.target_column or (None,)]
+    label = need("label", reading.label_column)
+    found = [need("target", name) for name in reading.target_column or (None,)]
     targets = [at for at in found if at is not None] or [
         at for at, name in enumerate(header) if re.match(r"target[\W_\d]", name.strip(), re.I)
     ]
@@ -60,13 +60,13 @@ def find_columns(header: Sequence[str], settings: Settings, source: object) -> C
             "Name one with --label-column (classes) or --target-column (numbers)."
         )
     if label is not None and targets:
-        if not (settings.label_column or settings.target_column or settings.task):
+        if not (reading.label_column or reading.target_column or reading.task):
             raise InputError(
                 f"{source} has both {header[label]!r} and {header[targets[0]]!r}. "
                 "Choose with --task classification or --task regression."
             )
-        if settings.target_column or (settings.task == "regression" and not settings.label_column):
+        if reading.target_column or (reading.task == "regression" and not reading.label_column):
             label = None
-    numbers = settings.task == "regression" if settings.task else label is None
-    group, split = need("group", settings.group_column), need("split", settings.split_column)
+    numbers = reading.task == "regression" if reading.task else label is None
+    group, split = need("group", reading.group_column), need("split", reading.split_column)
     return Columns(targets if label is None else [label], numbers, group, split)

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from chimera.config import Settings
-from chimera.data.arrays import Part, Stored, list_parts
 from chimera.data.dataset import Split
 from chimera.data.listing import Listing
+from chimera.data.options import Reading
+from chimera.data.readers.arrays import Part, Stored, list_parts
 from chimera.errors import InputError
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -25,7 +25,7 @@ def idx_files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("[!.]*images[-.]idx[34]*") if path.is_file())
 
 
-def read_idx(folder: Path, settings: Settings, labelled: bool) -> Listing:
+def read_idx(folder: Path, reading: Reading, labelled: bool) -> Listing:
     """Pairs such as `train-images-idx3-ubyte` and `train-labels-idx1-ubyte`."""
     parts: dict[Split, Part] = {}
     for images in idx_files(folder):

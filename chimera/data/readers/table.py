@@ -6,12 +6,12 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from chimera.config import Settings
-from chimera.data.cells import parse_numbers, read_cells
-from chimera.data.columns import find, find_columns
 from chimera.data.dataset import SPLITS
 from chimera.data.files import list_files
 from chimera.data.listing import SPLIT_NAMES, Listing, check_count
+from chimera.data.options import Reading
+from chimera.data.readers.cells import parse_numbers, read_cells
+from chimera.data.readers.columns import find, find_columns
 from chimera.errors import InputError
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
@@ -24,23 +24,23 @@ def _located(root: Path, cell: str) -> str:
     return next((form for form in forms if (root / form).exists()), file)
 
 
-def read_table(path: Path, settings: Settings, labelled: bool) -> Listing:
+def read_table(path: Path, reading: Reading, labelled: bool) -> Listing:
     """Paths are relative to the table."""
 
     def is_header(cells: list[str]) -> int:
-        target = settings.target_column[0] if settings.target_column else None
-        others = (("label", settings.label_column), ("target", target))
-        has_path = find(cells, "path", settings.path_column) is not None
+        target = reading.target_column[0] if reading.target_column else None
+        others = (("label", reading.label_column), ("target", target))
+        has_path = find(cells, "path", reading.path_column) is not None
         return has_path and 1 + any(find(cells, *other) is not None for other in others)
 
     delimiter, lines = read_cells(path, is_header)
     _, header = next(lines, (0, []))
-    if (at_path := find(header, "path", settings.path_column)) is None:
+    if (at_path := find(header, "path", reading.path_column)) is None:
         raise InputError(
-            f"{path} has no header with a column {settings.path_column or 'path'!r}. "
+            f"{path} has no header with a column {reading.path_column or 'path'!r}. "
             "Add one, name the column with --path-column, and save the table as UTF-8."
         )
-    columns = find_columns(header, settings, path) if labelled else None
+    columns = find_columns(header, reading, path) if labelled else None
     wanted = [at_path, *((*columns.labels, columns.group, columns.split) if columns else ())]
     cells: dict[int, list[str]] = {at: [] for at in wanted if at is not None}
     numbers: list[int] = []

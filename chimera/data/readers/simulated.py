@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from chimera.config import Settings
 from chimera.data.listing import Listing
-from chimera.data.table import read_table
+from chimera.data.options import Reading
+from chimera.data.readers.table import read_table
 from chimera.errors import InputError
 
 FORMAT = 1
@@ -32,10 +32,8 @@ def read_description(folder: Path) -> dict[str, Any]:
     return about
 
 
-def read_simulated(path: Path, settings: Settings, labelled: bool) -> Listing:
+def read_simulated(path: Path, reading: Reading, labelled: bool) -> Listing:
     folder = path.parent if path.name == TABLE else path
-    column = settings.split_column or PARTITIONS[settings.partition - 1]
-    listing = read_table(
-        folder / TABLE, settings.model_copy(update={"split_column": column}), labelled
-    )
+    column = reading.split_column or PARTITIONS[reading.partition - 1]
+    listing = read_table(folder / TABLE, replace(reading, split_column=column), labelled)
     return replace(listing, scanner=read_description(folder))

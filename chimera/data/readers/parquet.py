@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from chimera.config import Settings
-from chimera.data.columns import find_columns
 from chimera.data.dataset import SPLITS, Split
 from chimera.data.listing import Listing, check_count, part_names, split_column
+from chimera.data.options import Reading
+from chimera.data.readers.columns import find_columns
 from chimera.errors import InputError
 from chimera.runtime.images import Array, decode
 
@@ -33,7 +33,7 @@ def _open(file: Path) -> Iterator[pq.ParquetFile]:
         raise InputError(f"{file} is not a readable Parquet file: {error}") from error
 
 
-def read_parquet(path: Path, settings: Settings, labelled: bool) -> Listing:
+def read_parquet(path: Path, reading: Reading, labelled: bool) -> Listing:
     """A file's split is the start of its name."""
     files, sizes = parquet_files(path), []
     splits: list[Split] = []
@@ -54,7 +54,7 @@ def read_parquet(path: Path, settings: Settings, labelled: bool) -> Listing:
     )
     if not labelled:
         return listing
-    columns = find_columns(schema.names, settings, path)
+    columns = find_columns(schema.names, reading, path)
     names = [schema.names[at] for at in columns.labels]
     labels = np.column_stack([_column(files, name) for name in names])
     if columns.numbers and labels.dtype.kind in "iu":
