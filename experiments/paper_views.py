@@ -23,6 +23,7 @@ from chimera.runtime.votes import Array, Votes
 from chimera.tracking.candidates import Candidate
 from chimera.tracking.jobs import StoredJob
 from chimera.tracking.models import read_weights
+from chimera.training.options import Training
 
 COLUMNS = (*SPLITS, "members")
 _SELECTIONS: dict[str, dict[str, Any]] = {
@@ -41,7 +42,10 @@ class Views:
         source = read(settings.data, settings.part(Reading))
         self._data = prepare(source, settings.part(Splitting))
         assert self._data.digest(*SPLITS) == job.record.digest, "the data has changed"
-        self._worker, self._on_train = Worker(self._data, settings), dict[int, Array]()
+        self._worker, self._on_train = (
+            Worker(self._data, settings.part(Training)),
+            dict[int, Array](),
+        )
         self._kept = Pool.read(self._client, eligible(self._job.candidates, "paper"))
 
     def log(self, view: str) -> None:

@@ -24,7 +24,9 @@ from chimera.data.readers.arrays import Part, list_parts
 from chimera.ensemble.rules import BoostingRules
 from chimera.runtime.genome import Conv, Genome, Head, Pool, Residual, Stem
 from chimera.runtime.task import Task
+from chimera.spaces.space import Space
 from chimera.training.feed import Feed
+from chimera.training.options import Training
 from chimera.training.sources import DownloadError, load_pretrained
 from experiments.forked import forked
 
@@ -50,6 +52,18 @@ def paper(**given):
 
 def rules(**given):
     return paper(**given).part(BoostingRules)
+
+
+def space(**given):
+    return settings(**given).part(Space)
+
+
+def paper_space(**given):
+    return paper(**given).part(Space)
+
+
+def training(**given):
+    return paper(**given).part(Training)
 
 
 def bands(count=120, seed=0, size=8, noise=50):

@@ -5,25 +5,26 @@ import numpy as np
 import pytest
 import torch
 
-from chimera.config import AUGMENTATIONS
-from chimera.core.tasks import Budget, TrainTask
+from chimera.core.tasks import Budget, Converge, Fit
 from chimera.execution.worker import Parent, Worker
+from chimera.spaces.space import AUGMENTATIONS
 from tests import helpers
 from tests.cli.test_main_job import LOAD_WITHOUT_CHIMERA
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
-@pytest.mark.parametrize("budget", [None, Budget(150, 32)], ids=["paper", "tuned"])
+@pytest.mark.parametrize("budget", [None, Budget(150, 32)], ids=["paper", "one-cycle"])
 def test_a_network_trained_on_cuda_predicts_the_same_on_the_cpu(budget):
     data = helpers.dataset(*helpers.bands(600))
-    on_gpu, on_cpu = (Worker(data, helpers.paper(device=name)) for name in ("cuda", "cpu"))
+    on_gpu, on_cpu = (Worker(data, helpers.training(device=name)) for name in ("cuda", "cpu"))
     genome = helpers.small_genome(data.task)
-    outcome = on_gpu.run(TrainTask("start", genome, budget=budget), None)
+    task = Fit("start", genome, budget=budget) if budget else Converge("start", genome)
+    outcome = on_gpu.run(task, None)
     assert np.mean(outcome.predictions["val"].argmax(1) == data.targets_of("val")) > 0.75
     again = on_cpu.predict(genome, outcome.weights, "val", 60)
     assert again == pytest.approx(outcome.predictions["val"], abs=0.1)  # bfloat16 against float32
-    child = TrainTask(
+    child = Fit(
         "child", helpers.small_genome(data.task, augment=AUGMENTATIONS), budget=Budget(5, 32)
     )
     assert on_gpu.run(child, Parent(outcome.weights, outcome.trial.lr_bounds)).trial.failure is None

@@ -27,7 +27,7 @@ class Tuning:
     ahead: float = 1  # a child needs this lead, or luck alone would change half of the slots
     poor: float = 0.2  # above this share of a blind guess's loss, something may be unlearnt
     horizon: float = 2  # a clear gain is expected to repeat so many times in the last stage
-    runoff_share: float = 0.2  # of the time left, for each side of an undecided race
+    runoff_share: float = 0.4  # of the time left, for a longer rung if the race is undecided
     fallback_share: float = 0.03  # of the time left, to score the race's survivors on all rows
 
     # A network of m times the work must be able to see sqrt(m) times so many images.

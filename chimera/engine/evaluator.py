@@ -70,11 +70,11 @@ class Evaluator:
             with self.signals.interruptible():
                 if start < deadline:
                     weights = self._weights_of(key)
-                    found = self.executor.predict(trial.task.genome, weights, split, deadline)
+                    on_train = self.executor.predict(trial.task.genome, weights, split, deadline)
             self.network_seconds += time.monotonic() - start
             if time.monotonic() >= deadline:
                 raise Stop
-            self._on_train[key] = found
+            self._on_train[key] = on_train
         return self._on_train[key]
 
     def fully_scored(self, trials: Iterable[Trial]) -> list[Trial]:

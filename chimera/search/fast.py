@@ -34,21 +34,20 @@ def fast_search(
         return
     race = Race(course, sources, bees, key)
     for _ in race.run(speed, veterans):
-        field, retired = (
+        racing, retired = (
             [entrant.trial for entrant in part] for part in (race.field, race.retired)
         )
-        yield Colony(tuple(field), (*kept, *retired), frozenset(race.accepted))
+        yield Colony(tuple(racing), (*kept, *retired), frozenset(race.accepted))
     if not (entrants := race.field + race.retired):
         return
     standings = Standings(entrants, course.judge, course.tuning)
     contenders, others = standings.contenders(), []
-    if challenger := standings.challenger():
-        pair = run_off(
-            course, [standings.leader, challenger], race.seconds, race.scored, f"{key}/runoff"
-        )
-        standings = Standings(pair, course.judge, course.tuning)
+    if undecided := standings.undecided():
+        field = run_off(course, undecided, race.seconds, race.scored, f"{key}/runoff")
+        field += [] if standings.leader in undecided else [standings.leader]
+        standings = Standings(field, course.judge, course.tuning)
         contenders = standings.contenders()
-        others = standings.ranked[len(contenders) :]
+        others = [entrant for entrant in field if entrant not in contenders]
     scored = fully_scored(course, [e.trial for e in (*contenders, *others)], f"{key}/scored")
     archive = (*kept, *(entrant.trial for entrant in race.retired), *scored)
     members: list[Trial] = []

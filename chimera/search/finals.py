@@ -31,15 +31,22 @@ def fully_scored(course: Course, trials: Sequence[Trial], key: str) -> list[Tria
 
 
 def run_off(
-    course: Course, pair: Sequence[Entrant], most: float, scored: Scored, key: str
+    course: Course, field: Sequence[Entrant], most: float, scored: Scored, key: str
 ) -> list[Entrant]:
-    """A longer rung for two, each at the size that it would be shipped in."""
+    """A longer rung, with each entrant at the size that it would be shipped in.
+
+    They share part of the time left, up to `most` seconds.
+    """
     speed, tasks = course.clock(key), []
     if (left := course.left(speed)) <= 0:
-        return list(pair)
-    seconds = min(course.tuning.runoff_share * left, most / 2)
-    for number, entrant in enumerate(pair, 1):
-        own = _untimed(course, entrant.genome, speed) if speed.left is None else left - seconds
+        return list(field)
+    seconds = min(course.tuning.runoff_share * left, most) / math.ceil(len(field) / speed.workers)
+    for number, entrant in enumerate(field, 1):
+        own = (
+            _untimed(course, entrant.genome, speed)
+            if speed.left is None
+            else left - seconds * (len(field) - 1)
+        )
         genome = course.family(entrant.genome).finalist(
             entrant.genome, course.time(speed, own, True)
         )
@@ -48,7 +55,7 @@ def run_off(
         tasks.append(replace(task, scored=scored, adopt=adopt, adopt_later=()))
     return [
         entrant if trial.failure else replace(entrant, trial=trial, before=entrant.trial)
-        for entrant, trial in zip(pair, course.evaluate(tasks), strict=True)
+        for entrant, trial in zip(field, course.evaluate(tasks), strict=True)
     ]
 
 

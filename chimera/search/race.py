@@ -93,7 +93,8 @@ class Race:
         count = rung.places + len(self._sources.checkpoints)
         planned = list(itertools.islice(self._starts(speed, seconds, final), count))
         ready = [checkpoint for checkpoint in self._sources.checkpoints if checkpoint.ready]
-        dearest = max(speed.scoring_seconds(s.genome, 1) for s in (*planned, *ready))
+        genomes = [start.genome for start in planned] + [found.genome for found in ready]
+        dearest = max(speed.scoring_seconds(genome, 1) for genome in genomes)
         rows = min(max(seconds / dearest, course.tuning.least_rows), course.tuning.rung_rows)
         self.scored = course.subset(round(rows))
         scores = [

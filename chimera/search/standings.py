@@ -132,14 +132,29 @@ class Standings:
             and not any(map(self._waits, others))
         )
 
-    def challenger(self) -> Entrant | None:
-        """One that a long training might take past the leader: worth a longer rung."""
-        stays_poor = self._unlearnt * self._to_come[self.leader.key] > self._tuning.poor
+    def undecided(self) -> list[Entrant]:
+        """Who needs a longer rung: nobody, the leader and a challenger, or the default alone.
+
+        A poor leader that has stopped gaining has nothing more to show. The default, on a
+        plateau of its own, may have.
+        """
         if not self._tuning.patience:
-            return None
-        others = [entrant for entrant in self.ranked if entrant is not self.leader]
-        slow = [e for e in others if stays_poor and (e.default or (e.patient and self._suspect))]
-        return next(iter([*filter(self._rising, others), *slow]), None)
+            return []
+        leader, poor = self.leader, self._tuning.poor
+        others = [entrant for entrant in self.ranked if entrant is not leader]
+        if rising := next(filter(self._rising, others), None):
+            return [leader, rising]
+        if self._unlearnt * self._to_come[leader.key] <= poor:
+            return []
+        slow = [e for e in others if e.default] or [
+            e for e in others if e.patient and self._suspect
+        ]
+        if not slow:
+            return []
+        stalled = self._to_come[leader.key] == self._to_come[slow[0].key] == 1
+        related = kind_of(leader.genome) is kind_of(slow[0].genome)
+        near = self._judge.unlearnt(slow[0].trial) - self._unlearnt < poor
+        return [slow[0]] if stalled and (related or near) else [leader, slow[0]]
 
     def contenders(self) -> list[Entrant]:
         """The best outlook, and then all that chance could have put behind the leader."""

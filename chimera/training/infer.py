@@ -82,7 +82,9 @@ def tolerated(network: Network, feed: Feed, names: tuple[str, ...]) -> tuple[str
     plain = losses(lambda same: same)
     gains = scores.blind_losses(task, guess, targets, feed.delta) - plain
     if gains.mean() <= 3 * gains.std() / math.sqrt(len(gains)):
-        return ()  # a network that has learnt nothing tolerates everything
+        # A network that has learnt nothing tolerates everything. A slight shift seldom changes a
+        # label, and without it the network would learn the rows by heart before it finds more.
+        return tuple(name for name in names if name == "shift")
     # The second bound keeps a nearly flawless network from giving up a pair of mirrored classes.
     limit = plain.mean() + min(0.15 * gains.mean(), 0.05 * gains.mean() + 0.5 * plain.mean())
     return tuple(name for name in names if losses(TRANSFORMS[name]).mean() <= limit)

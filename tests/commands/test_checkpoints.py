@@ -41,8 +41,9 @@ def test_a_fine_tuned_finalist_is_refitted_and_searches_go_on_from_before_that(c
     options = [*FAST, *SMALL, "--max-epochs", 2, "--iterations", 0]
     result = run_json("gaggle", "--data", "medical.npz", "--from", "resnet18", *options)
     tags = candidate_tags(client, "medical")
-    assert tags["batch1/from1"]["parent"] == "resnet18" and not any("design" in key for key in tags)
-    tuned, refit = tags["batch1/tuned1"], tags["batch1/tuned1/refit"]
+    assert tags["batch1/rung1/start1"]["parent"] == "resnet18"
+    assert all(found["parent"] for found in tags.values())
+    tuned, refit = tags["batch1/final1"], tags["batch1/final1/refit"]
     assert (tuned["refitted"], refit["refitted"], refit["train_rows"]) == ("false", "true", "81")
     assert refit["val_loss"] == tuned["val_loss"] and refit["test_loss"] != tuned["test_loss"]
     table = mlflow.pyfunc.load_model(result["model_uri"]).predict(medical["test_images"])
@@ -55,7 +56,7 @@ def test_a_fine_tuned_finalist_is_refitted_and_searches_go_on_from_before_that(c
         )
         assert tuned["uri"] not in members
     [before] = networks_of(client, refit["uri"])
-    assert before.trial.task.key == "batch1/tuned1"
+    assert before.trial.task.key == "batch1/final1"
     assert len(read_predictions(client, before.model_id)["val"]) == 21
 
 
@@ -77,7 +78,7 @@ def test_by_default_scratch_and_resnet18_compete_but_offline_it_is_scratch(
     ]
     run = client.get_run(run_json(*options)["run_id"])
     assert json.loads(run.data.params["from"]) == ["scratch", "resnet18"]
-    assert {"batch1/from1", "batch1/design1"} <= set(candidate_tags(client, "medical"))
+    assert {"", "resnet18"} <= {t["parent"] for t in candidate_tags(client, "medical").values()}
     offline = {
         "HF_HUB_OFFLINE": "1",
         "HF_HOME": str(tmp_path / "hub"),
@@ -87,7 +88,7 @@ def test_by_default_scratch_and_resnet18_compete_but_offline_it_is_scratch(
         "chimera", *options, "--name", "offline", cwd=tmp_path, errors=True, **offline
     )
     assert "starts from scratch alone" in printed
-    assert not any("from" in key for key in candidate_tags(client, "offline"))
+    assert not any(t["parent"] == "resnet18" for t in candidate_tags(client, "offline").values())
 
 
 def test_the_paper_recipe_starts_from_mutated_copies(client, medical):

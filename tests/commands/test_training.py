@@ -213,7 +213,7 @@ def test_with_many_test_rows_trials_score_a_subset_and_the_result_scores_all(cli
     np.savez("b.npz", x_train=images, y_train=labels, x_test=test_images, y_test=test_labels)
     assert run_json("search", "--data", "b.npz", *FAST)["metrics"]["test_rows"] == 1500
     tags = {version.tags["key"]: version.tags for version in versions(client, "b")}
-    leader = tags["batch1/leader"]
-    assert (leader["test_rows"], tags[leader["parent"]]["test_rows"]) == ("1500", "400")
+    leader = tags["batch1/scored1"]
+    assert (leader["test_rows"], tags[leader["parent"]]["test_rows"]) == ("1500", "200")
     assert float(leader["val_loss"]) == pytest.approx(float(tags[leader["parent"]]["val_loss"]))
     assert (leader["role"], tags["batch1/final1"]["role"]) == ("archive", "population")

@@ -11,7 +11,7 @@ import psutil
 import pytest
 import torch
 
-from chimera.core.tasks import Budget, Sample, TrainTask
+from chimera.core.tasks import Budget, Fit, Sample, Score
 from chimera.errors import InputError
 from chimera.execution import worker
 from chimera.execution.engines import Resources, divide, open_executor, without_dashboard
@@ -19,6 +19,7 @@ from chimera.execution.executor import Order
 from chimera.execution.ray_pool import LOST, Share
 from chimera.execution.worker import Parent, Worker
 from chimera.runtime.genome import Conv
+from chimera.training.options import Training
 from experiments.stress import fingerprint
 from tests.helpers import (
     PAPER,
@@ -28,6 +29,7 @@ from tests.helpers import (
     settings,
     small_genome,
     started,
+    training,
     wait_for_candidates,
 )
 from tests.servers import free_port
@@ -37,7 +39,7 @@ SAMPLE = Sample.everything(len(DATA.rows["train"]))
 
 
 def job(key, steps=5, **changes):
-    return TrainTask(key, small_genome(DATA.task, **changes), SAMPLE, budget=Budget(steps, 16))
+    return Fit(key, small_genome(DATA.task, **changes), SAMPLE, budget=Budget(steps, 16))
 
 
 def run(executor, *orders):
@@ -55,11 +57,11 @@ class TestContract:
     def executor(request):
         given = settings(workers=request.param, device="cpu")
         with open_executor(given.part(Resources)) as opened:
-            opened.load(DATA, given)
+            opened.load(DATA, given.part(Training))
             yield opened
 
     def test_each_job_gets_what_a_lone_worker_would_give(self, executor):
-        jobs, lone = [job(f"job{n}") for n in range(5)], Worker(DATA, settings(device="cpu"))
+        jobs, lone = [job(f"job{n}") for n in range(5)], Worker(DATA, training(device="cpu"))
         found = run(executor, *map(Order, jobs))
         assert len({outcome.trial.val_loss for outcome in found.values()}) == 5
         for one in jobs:
@@ -70,7 +72,9 @@ class TestContract:
     def test_weights_come_back_and_go_out_again(self, executor):
         first = run(executor, Order(job("parent")))["parent"]
         parent = Parent(first.weights, first.trial.lr_bounds)
-        again = run(executor, Order(job("child", steps=0), parent))["child"]
+        again = run(executor, Order(Score("child", first.trial.task.genome, SAMPLE), parent))[
+            "child"
+        ]
         predicted = executor.predict(first.trial.task.genome, first.weights, "val", math.inf)
         assert np.allclose(predicted, first.predictions["val"], atol=0.01)
         assert (again.predictions["val"].argmax(1) == predicted.argmax(1)).all()
@@ -115,7 +119,7 @@ def test_a_lost_job_runs_once_more(tmp_path):
     always = replace(job("always"), sample=Fatal(SAMPLE.rows, tmp_path))
     given = settings(workers=2, device="cpu")
     with open_executor(given.part(Resources)) as executor:
-        executor.load(DATA, given)
+        executor.load(DATA, given.part(Training))
         found = run(executor, Order(once), Order(always), Order(job("sound")))
     assert (tmp_path / "mark").exists() and found["once"].weights and found["sound"].weights
     assert found["always"].trial.failure == LOST
@@ -146,7 +150,7 @@ def test_a_search_outlives_one_of_two_nodes(client, bands_file, tmp_path):
 
 def test_running_out_of_memory_is_a_failed_trial(monkeypatch):
     monkeypatch.setattr(worker, "build", lambda *_: torch.empty(2**60, dtype=torch.uint8))
-    assert Worker(DATA, settings()).run(job("any"), None).trial.failure == "out of memory"
+    assert Worker(DATA, training()).run(job("any"), None).trial.failure == "out of memory"
 
 
 @pytest.mark.parametrize(

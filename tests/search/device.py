@@ -93,8 +93,11 @@ class Device:
         self.now += 0.5
         return replace(self._speed(self.misreading), workers=self.workers)
 
+    def _slowness(self):
+        return self.slowness * (self.change[1] if self.now >= self.change[0] else 1)
+
     def _speed(self, factor=1.0):
-        factor *= self.slowness * (self.change[1] if self.now >= self.change[0] else 1)
+        factor *= self._slowness()
         return Speed(per_module=Speed.per_module * factor, per_work=Speed.per_work * factor)
 
     def evaluate(self, tasks):
@@ -153,10 +156,11 @@ class Device:
             return last_moment(start, deadline, scoring, self.settings.tuning)
 
         schedule = Schedule(task.budget, lambda: self.now, deadline, latest)
-        steps, stride = 0, max(task.budget.steps // 400, 1)
+        steps, stride = 0, max(task.budget.steps // 200, 1)
+        step = Speed().step_seconds(genome, task.budget.batch)
         while schedule.progress(steps) < 1 or not steps:
             steps += stride
-            self.now += stride * self._speed().step_seconds(genome, task.budget.batch)
+            self.now += stride * step * self._slowness()
         return replace(task, genome=genome), steps
 
     def _losses(self, task, seen):

@@ -6,10 +6,11 @@ from collections import Counter
 import pytest
 
 from chimera.core.seeds import rng_for
-from chimera.core.tasks import Sample, TrainTask
+from chimera.core.tasks import Converge, Sample
 from chimera.core.trials import Trial
-from chimera.search.colony import search
+from chimera.search.colony import Bees, search
 from chimera.spaces.mutations import random_genome
+from chimera.spaces.space import Space
 from tests.helpers import TASK, paper
 
 SAMPLE = Sample.everything(10)
@@ -25,9 +26,11 @@ def run(objective, **given):
         return [trials[job.key] for job in jobs]
 
     def start(key, slot):
-        return TrainTask(key, random_genome(TASK, recipe, rng_for(recipe.seed, key)), SAMPLE)
+        return Converge(
+            key, random_genome(TASK, recipe.part(Space), rng_for(recipe.seed, key)), SAMPLE
+        )
 
-    return list(search(evaluate, start, SAMPLE, recipe, "b")), trials
+    return list(search(evaluate, start, SAMPLE, recipe.part(Bees), recipe.part(Space), "b")), trials
 
 
 def keys(trials):

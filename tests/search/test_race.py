@@ -243,9 +243,8 @@ def test_if_every_network_fails_the_closed_form_stands():
 
 
 def test_finalists_share_the_limit_on_operations():
-    colony = Device(600, slowness=0.1).search(max_mflops=30, members=3)
-    assert sum(mflops(trial.task.genome) for trial in colony.population[:1]) <= 30 / 2
-    assert all(mflops(trial.task.genome) <= 30 for trial in colony.networks)
+    members = Device(600, slowness=0.1).search(max_mflops=100, members=3).population
+    assert len(members) == 3 and sum(mflops(trial.task.genome) for trial in members) <= 100
 
 
 @pytest.mark.parametrize(("floor", "families"), [(0.02, {True}), (1, {False})])

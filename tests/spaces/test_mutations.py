@@ -13,7 +13,7 @@ from chimera.runtime.network import Network
 from chimera.runtime.shapes import cost, shapes
 from chimera.spaces import mutations, paper_mutations
 from chimera.spaces.mutations import MUTATIONS, mutate, random_genome, step_count
-from tests.helpers import TASK, paper, settings, small_genome
+from tests.helpers import TASK, paper_space, small_genome, space
 
 ROOMY = Genome(
     (3, 200, 200),
@@ -26,7 +26,7 @@ ROOMY = Genome(
 def test_thousands_of_mutation_chains_build_with_the_computed_shapes(seed):
     rng = random.Random(seed)
     small = {"max_channels": 24, "max_params": 100_000}
-    recipes = paper(**small), settings(**small, mutations=dict.fromkeys(MUTATIONS, 1))
+    recipes = paper_space(**small), space(**small, mutations=dict.fromkeys(MUTATIONS, 1))
     for chain in range(500):
         size = rng.choice([(8, 8), (13, 13), (16, 9), (4, 40), (1, 24)])
         task = replace(TASK, shape=(rng.choice([1, 3, 5]), *size))
@@ -54,25 +54,25 @@ def test_step_counts_follow_the_folded_normal(exhaustion):
 
 
 def test_every_step_is_applied_to_the_result_of_the_one_before():
-    rng, recipe, lengths = random.Random(0), paper(), set()
+    rng, recipe, lengths = random.Random(0), paper_space(), set()
     for _ in range(500):
         child, kinds = mutate(ROOMY, 7, recipe, rng)
         assert len(child.layers) == 6 + kinds.count("add") - kinds.count("delete")
         lengths.add(len(kinds))
     assert lengths >= {1, 2, 3, 4, 5}
-    child, kinds = mutate(ROOMY, 0, paper(mutation_steps=4, mutations={"add": 1}), rng)
+    child, kinds = mutate(ROOMY, 0, paper_space(mutation_steps=4, mutations={"add": 1}), rng)
     assert (len(child.layers), kinds) == (10, ("add",) * 4)
 
 
 def test_the_number_of_steps_is_the_drawn_one():
-    recipe = paper()
+    recipe = paper_space()
     for seed in range(100):
         _, kinds = mutate(ROOMY, 7, recipe, random.Random(seed))
         assert len(kinds) == step_count(7, random.Random(seed))
 
 
 def test_kinds_keep_the_papers_odds_even_where_many_draws_collapse():
-    rng, recipe = random.Random(0), paper(mutation_steps=1)
+    rng, recipe = random.Random(0), paper_space(mutation_steps=1)
     tight = replace(ROOMY, inputs=(3, 4, 4))
     counts = Counter(mutate(tight, 0, recipe, rng)[1][0] for _ in range(6000))
     expected = {"add": 0.3, "delete": 0.3, "change": 0.3, "reset": 0.1}
@@ -80,7 +80,7 @@ def test_kinds_keep_the_papers_odds_even_where_many_draws_collapse():
 
 
 def test_new_layers_follow_the_papers_odds():
-    rng, recipe = random.Random(0), paper()
+    rng, recipe = random.Random(0), paper_space()
     children = (paper_mutations.add(ROOMY, recipe, rng) for _ in range(7000))
     new = [next(x for x in child.layers if x not in ROOMY.layers) for child in children]
     kinds = Counter(getattr(layer, "mode", "conv") for layer in new)
@@ -94,7 +94,7 @@ def test_new_layers_follow_the_papers_odds():
 
 
 def test_change_halves_to_doubles_the_channels():
-    rng, recipe = random.Random(0), paper()
+    rng, recipe = random.Random(0), paper_space()
     children = [paper_mutations.change(ROOMY, recipe, rng) for _ in range(2000)]
     assert {c.channels for child in children for c in convolutions(child.layers)} == set(
         range(8, 33)
@@ -102,14 +102,14 @@ def test_change_halves_to_doubles_the_channels():
 
 
 def test_reset_changes_only_ids():
-    child = paper_mutations.reset(ROOMY, paper(), random.Random(0))
+    child = paper_mutations.reset(ROOMY, paper_space(), random.Random(0))
     assert child != ROOMY
     assert [replace(x, id="") for x in child.layers] == [replace(x, id="") for x in ROOMY.layers]
 
 
 def test_long_chains_keep_the_users_bounds_and_the_papers_head():
     bounds = {"min_depth": 2, "max_depth": 5, "min_kernel": 2, "max_kernel": 3, "max_stride": 1}
-    recipe = paper(
+    recipe = paper_space(
         **bounds, min_channels=8, max_channels=20, max_params=5000, layer_types="conv,avg"
     )
     rng = random.Random(0)
@@ -124,15 +124,15 @@ def test_long_chains_keep_the_users_bounds_and_the_papers_head():
 
 
 def test_random_starts_have_one_to_four_layers():
-    rng, recipe = random.Random(0), paper()
+    rng, recipe = random.Random(0), paper_space()
     assert {len(random_genome(TASK, recipe, rng).layers) for _ in range(200)} == {1, 2, 3, 4}
 
 
 def test_impossible_bounds_are_refused():
     with pytest.raises(InputError, match="max-params"):
-        random_genome(TASK, paper(max_params=3), random.Random(0))
+        random_genome(TASK, paper_space(max_params=3), random.Random(0))
 
 
 def test_a_fixed_augmentation_never_mutates():
-    rng, recipe = random.Random(0), settings(augment="none", max_params=math.prod([10] * 6))
+    rng, recipe = random.Random(0), space(augment="none", max_params=math.prod([10] * 6))
     assert all(not mutate(small_genome(TASK), 0, recipe, rng)[0].augment for _ in range(200))

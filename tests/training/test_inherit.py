@@ -7,11 +7,13 @@ import torch
 
 from chimera.core.speed import Speed
 from chimera.core.tasks import Budget, Sample
+from chimera.core.tuning import TUNING
 from chimera.runtime.genome import Head
 from chimera.runtime.shapes import cost
-from chimera.search import finals
 from chimera.spaces import paper_mutations
+from chimera.spaces.family import TrainingTime
 from chimera.spaces.mutations import mutate
+from chimera.spaces.scratch import Scratch
 from chimera.training.inherit import build
 from chimera.training.one_cycle import train_one_cycle
 from tests import helpers
@@ -39,7 +41,7 @@ def outputs(network, feed):
 @pytest.mark.parametrize("head", HEADS)
 @pytest.mark.parametrize("kind", ["widen", "deepen", "kernel", "residual"])
 def test_function_preserving_mutations_leave_the_outputs_unchanged(feed, kind, head):
-    parent, recipe = trained(feed, head), helpers.settings(mutations={kind: 1})
+    parent, recipe = trained(feed, head), helpers.space(mutations={kind: 1})
     for seed in range(12):
         genome, kinds = mutate(parent.genome, 0, recipe, random.Random(seed))
         assert kinds == (kind,) and cost(genome).params > cost(parent.genome).params
@@ -53,9 +55,11 @@ def test_function_preserving_mutations_leave_the_outputs_unchanged(feed, kind, h
 def test_chains_of_them_and_the_last_growth_do_too(feed, head):
     parent = trained(feed, head)
     kinds = dict.fromkeys(["widen", "deepen", "kernel", "residual"], 1)
-    recipe = helpers.settings(mutations=kinds, mutation_steps=4)
+    recipe = helpers.space(mutations=kinds, mutation_steps=4)
     genomes = [mutate(parent.genome, 0, recipe, random.Random(seed))[0] for seed in range(15)]
-    grown = finals.grow(parent.genome, Speed(1e6), 1e6, 10**6, recipe)
+    grown = Scratch(recipe, TUNING).finalist(
+        parent.genome, TrainingTime(Speed(), 1e6, 10**6, 0, 100)
+    )
     assert len(grown.layers) > len(parent.genome.layers)
     for genome in (*genomes, grown):
         child = build(genome, feed, parent.state_dict())
@@ -85,7 +89,7 @@ def test_only_reset_layers_lose_their_weights(feed):
     parent = trained(feed, Head())
     fates = []
     for seed in range(8):
-        genome = paper_mutations.reset(parent.genome, helpers.paper(), random.Random(seed))
+        genome = paper_mutations.reset(parent.genome, helpers.paper_space(), random.Random(seed))
         child = build(genome, feed, parent.state_dict())
         for old, new, before, after in zip(
             parent.genome.layers, genome.layers, parent.layers, child.layers, strict=True

@@ -115,7 +115,7 @@ def test_a_failed_download_says_how_to_supply_the_file(monkeypatch):
 
 
 def on_new_data(source, feed, side=32):
-    genome = at_side(adapt(source.genome, feed.task, helpers.settings()), side)
+    genome = at_side(adapt(source.genome, feed.task, helpers.space()), side)
     weights = for_new_data(source.weights, source.genome, genome)
     return genome, weights
 
@@ -148,11 +148,14 @@ def test_other_channel_counts_share_the_first_filters(resnet18):
 @pytest.mark.parametrize("name", ["resnet18", "resnet50", "vgg11_bn"])
 @pytest.mark.parametrize("kind", ["add", "delete", "change", "reset"])
 def test_the_papers_mutations_work_on_imported_genomes(name, kind):
-    genome = native(adapt(ARCHITECTURES[name](helpers.TASK), helpers.TASK, helpers.paper()))
+    genome = native(adapt(ARCHITECTURES[name](helpers.TASK), helpers.TASK, helpers.paper_space()))
     inside = 0
     for seed in range(12):
         child, kinds = mutate(
-            genome, 0, helpers.paper(mutations={kind: 1}, mutation_steps=1), random.Random(seed)
+            genome,
+            0,
+            helpers.paper_space(mutations={kind: 1}, mutation_steps=1),
+            random.Random(seed),
         )
         assert kinds == (kind,) and child.head == genome.head
         inside += [x.id for x in child.layers] == [x.id for x in genome.layers]
@@ -168,7 +171,7 @@ def test_the_papers_mutations_work_on_imported_genomes(name, kind):
 def test_a_mutation_inside_a_block_keeps_the_other_weights(resnet18):
     feed = helpers.feed(*helpers.bands(size=32))
     genome, weights = on_new_data(resnet18, feed)
-    recipe = helpers.paper(mutations={"reset": 1}, mutation_steps=1)
+    recipe = helpers.paper_space(mutations={"reset": 1}, mutation_steps=1)
     children = (mutate(genome, 0, recipe, random.Random(seed))[0] for seed in range(99))
     child = next(c for c in children if [x.id for x in c.layers] == [x.id for x in genome.layers])
     state = build(child, feed, weights).state_dict()

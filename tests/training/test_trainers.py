@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from chimera.config import AUGMENTATIONS
 from chimera.core.tasks import Budget, Sample
 from chimera.metrics import scores
 from chimera.runtime.shapes import cost
 from chimera.spaces.models import named_model
+from chimera.spaces.space import AUGMENTATIONS
 from chimera.training import lr_range
 from chimera.training.augment import TRANSFORMS, augment
 from chimera.training.infer import predict, tolerated
@@ -43,7 +43,7 @@ def on_val(network, feed):
 def test_the_range_test_leaves_the_network_unchanged(network, feed):
     before = copy.deepcopy(network.eval().state_dict())
     (low, high), sweep = lr_range.range_test(
-        network, feed, everything(feed), 32, None, helpers.paper()
+        network, feed, everything(feed), 32, None, helpers.training()
     )
     assert 1e-5 < low < high < 0.5 and (low, high) != lr_range.FALLBACK and len(sweep) > 30
     torch.testing.assert_close(network.state_dict(), before, atol=0, rtol=0)
@@ -52,7 +52,7 @@ def test_the_range_test_leaves_the_network_unchanged(network, feed):
 
 def test_the_range_test_sweeps_one_order_beyond_the_parent(network, feed):
     _, sweep = lr_range.range_test(
-        network, feed, everything(feed), 32, (1e-4, 1e-3), helpers.paper()
+        network, feed, everything(feed), 32, (1e-4, 1e-3), helpers.training()
     )
     assert (sweep[0][0], sweep[-1][0]) == pytest.approx((1e-5, 1e-2))
 
@@ -60,7 +60,7 @@ def test_the_range_test_sweeps_one_order_beyond_the_parent(network, feed):
 @pytest.mark.parametrize(("parent", "bounds"), [(None, (1e-4, 5e-4)), ((2e-5, 2e-4), (2e-5, 2e-4))])
 def test_the_range_test_falls_back_when_the_loss_diverges_at_once(network, feed, parent, bounds):
     network.head[-1].weight.data.fill_(math.nan)
-    recipe = helpers.paper(max_lr=5e-4)
+    recipe = helpers.training(max_lr=5e-4)
     assert lr_range.range_test(network, feed, everything(feed), 32, parent, recipe) == (bounds, [])
 
 
@@ -74,7 +74,9 @@ def test_early_stopping_keeps_the_best_epoch():
     feed = helpers.feed(images, np.random.default_rng(1).permutation(labels))  # it can only overfit
     torch.manual_seed(0)
     network = build(helpers.small_genome(feed.task), feed)
-    record = train_paper(network, feed, everything(feed), None, helpers.paper(learning_rate=0.01))
+    record = train_paper(
+        network, feed, everything(feed), None, helpers.training(learning_rate=0.01)
+    )
     curve = record.curves["val_loss"]
     assert len(curve) == np.argmin(curve) + 1 + 8
     loss = scores.loss(feed.task, on_val(network, feed), feed.val_targets, 0.1)
@@ -83,11 +85,11 @@ def test_early_stopping_keeps_the_best_epoch():
 
 def train(trainer, network, feed, sample):
     if trainer == "paper":
-        return train_paper(network, feed, sample, None, helpers.paper(max_epochs=20))
+        return train_paper(network, feed, sample, None, helpers.training(max_epochs=20))
     return train_one_cycle(network, feed, sample, Budget(100, 32))
 
 
-@pytest.mark.parametrize("trainer", ["paper", "tuned"])
+@pytest.mark.parametrize("trainer", ["paper", "one-cycle"])
 @pytest.mark.parametrize("unit", [1e-6, 1e6])
 def test_regression_learns_targets_of_any_size(trainer, unit):
     images, levels = helpers.brightness(600)
@@ -98,7 +100,7 @@ def test_regression_learns_targets_of_any_size(trainer, unit):
     assert scores.error(feed.task, on_val(network, feed), feed.val_targets) < 8 * unit  # of 37
 
 
-@pytest.mark.parametrize("trainer", ["paper", "tuned"])
+@pytest.mark.parametrize("trainer", ["paper", "one-cycle"])
 @pytest.mark.parametrize("by", ["rows", "weights"])
 def test_training_sees_only_the_sample(network, feed, trainer, by):
     wanted = feed.train_targets != 2
@@ -109,8 +111,8 @@ def test_training_sees_only_the_sample(network, feed, trainer, by):
     assert np.mean(on_val(network, feed).argmax(1) == 2) < 0.1
 
 
-def test_the_tuned_trainer_takes_its_steps_and_learns(network, feed):
-    assert train("tuned", network, feed, everything(feed)).steps == 100
+def test_the_one_cycle_trainer_takes_its_steps_and_learns(network, feed):
+    assert train("one-cycle", network, feed, everything(feed)).steps == 100
     assert scores.error(feed.task, on_val(network, feed), feed.val_targets) < 0.2
 
 
@@ -118,8 +120,10 @@ def test_the_probe_finds_which_flip_keeps_the_label():
     feed = helpers.feed(*helpers.bands(1500, noise=35))
     torch.manual_seed(0)
     network = build(helpers.small_genome(feed.task), feed)
-    assert tolerated(network, feed, ("hflip", "vflip")) == ()  # it has learnt nothing yet
-    train("tuned", network, feed, everything(feed))
+    assert tolerated(network, feed, ("hflip", "shift", "warp")) == (
+        "shift",
+    )  # it has learnt nothing yet
+    train("one-cycle", network, feed, everything(feed))
     assert tolerated(network, feed, ("hflip", "vflip", "transpose")) == ("hflip",)
 
 
@@ -152,8 +156,8 @@ def test_the_named_models_have_their_published_sizes():
     from torchvision import models
 
     colour = replace(helpers.TASK, shape=(3, 224, 224), names=tuple("0123456789"))
-    assert cost(named_model(colour, helpers.paper())).params == 62_006
+    assert cost(named_model("lenet5", colour, helpers.space())).params == 62_006
     for name in ("vgg11", "vgg19"):
         with torch.device("meta"):
             theirs = sum(p.numel() for p in getattr(models, name)(num_classes=10).parameters())
-        assert cost(named_model(colour, helpers.paper(model=name))).params == theirs
+        assert cost(named_model(name, colour, helpers.space())).params == theirs
