@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import platform
 import shutil
 import statistics
 import subprocess
@@ -18,6 +19,8 @@ import numpy as np
 from experiments import standings
 from experiments.contest import METHODS
 from experiments.generated import GENERATED
+from experiments.held_out import HELD_OUT
+from experiments.rows import CONTEST, add_contest, commit, read_contests
 from experiments.tasks import TASKS, data_for
 
 
@@ -34,6 +37,7 @@ SCALES = {
         ("cifar10", "cifar10-augmented", "fashion-mnist", *GENERATED),
         ("fixed", "gaggle", "random", "fixed-ensemble", "paper"),
     ),
+    "held-out": Scale(tuple(HELD_OUT), ("fixed", "gaggle"), (0, 1, 2, 3, 4)),
     "pretrained": Scale(
         ("cifar10-few", "cifar10-augmented", "breastmnist"),
         ("fine-tuning", "from-resnet18", "baseline-resnet18", "default"),
@@ -44,19 +48,23 @@ SCALES = {
 
 
 def run_contest(contest: dict, data: str, output: Path) -> dict:
-    """One line of the record."""
-    line: dict = {"contest": contest}
-    if contest["task"] in GENERATED:
-        line["target_spread"] = float(np.load(data)["y_test"].std())
+    """Its row. The error is the error rate, or the MAE over the test targets' spread."""
     arguments = (data, *(contest[key] for key in ("method", "task", "seconds", "seed")))
+    row = contest | {"commit": commit()}
     with gpu_samples() as samples:
         printed = subprocess.check_output(
             [sys.executable, "-m", "experiments.contest", *map(str, arguments)],
             env=os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{output / 'mlflow.db'}"},
         )
     if samples:
-        line["gpu_busy"] = statistics.mean(samples) / 100
-    return line | {"result": json.loads(printed)}
+        click.echo(f"The GPU was busy for {statistics.mean(samples):.0f}% of that.", err=True)
+    result = json.loads(printed)
+    metrics = result["metrics"]
+    if "test_accuracy" in metrics:
+        row |= {"error": 1 - metrics["test_accuracy"], "auc": metrics["test_auc"]}
+    else:
+        row["error"] = metrics["test_mae"] / float(np.load(data)["y_test"].std())
+    return result | row | {"used_seconds": result.get("seconds")}
 
 
 @contextmanager
@@ -84,7 +92,9 @@ def gpu_samples() -> Iterator[list[float]]:
 @click.option("--cifar10", default="cifar10", help="A local copy, instead of the download.")
 @click.option("--fashion-mnist", default="fashion-mnist", help="Likewise.")
 @click.option("--breastmnist", default="breastmnist.npz", help="MedMNIST's file.")
-@click.option("--resume", is_flag=True, help="Add to the output folder's results.")
+@click.option("--machine", default=platform.machine(), help="Its name in the rows.")
+@click.option("--rows", type=click.Path(path_type=Path), help="Default: OUTPUT/contests.csv.")
+@click.option("--resume", is_flag=True, help="Add to the rows, and skip contests that they have.")
 @click.option("--output", type=click.Path(path_type=Path), default="results/benchmark")
 def main(
     scale: str,
@@ -95,30 +105,36 @@ def main(
     cifar10: str,
     fashion_mnist: str,
     breastmnist: str,
+    machine: str,
+    rows: Path | None,
     resume: bool,
     output: Path,
 ) -> None:
     output.mkdir(parents=True, exist_ok=True)
-    record, chosen = output / "results.jsonl", SCALES[scale]
-    record.touch()
-    finished = [json.loads(line)["contest"] for line in record.read_text().splitlines()]
-    if finished and not resume:  # figures from other code or another machine do not compare
-        raise click.UsageError(f"{output} holds results. Give --resume, or another --output.")
+    record, chosen = rows or output / "contests.csv", SCALES[scale]
+    finished = read_contests(record)[list(CONTEST)].to_dict("records")
+    if finished and not resume:  # figures from other code do not compare
+        raise click.UsageError(f"{record} holds results. Give --resume, or another --output.")
     copies = {"cifar10": cifar10, "fashion-mnist": fashion_mnist, "breastmnist": breastmnist}
     for seed, task, method in itertools.product(
         seeds or chosen.seeds, tasks or chosen.tasks, methods or chosen.methods
     ):
         limit = float(seconds or chosen.seconds or TASKS[task].seconds)
-        contest = {"task": task, "method": method, "seconds": limit, "seed": seed}
+        contest = {
+            "task": task,
+            "method": method,
+            "seconds": limit,
+            "seed": seed,
+            "machine": machine,
+        }
         if contest not in finished:
             click.echo(contest, err=True)
-            line = run_contest(contest, data_for(task, copies, output.resolve()), output.resolve())
-            with record.open("a") as file:
-                print(json.dumps(line), file=file)
-    rows = standings.read_results(record)
-    text = standings.table(rows, list(GENERATED))
+            data = data_for(task, copies, output.resolve())
+            add_contest(record, run_contest(contest, data, output.resolve()))
+    found = read_contests(record)
+    text = f"{standings.table(found)}\n{standings.summary(found)}"
     (output / "table.md").write_text(text)
-    standings.plot(rows, output / "plot.png")
+    standings.plot(found, output / "plot.png")
     click.echo(text)
 
 

@@ -5,7 +5,7 @@ import os
 import resource
 import subprocess
 import sys
-import time
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,6 @@ import click
 import numpy as np
 
 from experiments.tasks import TASKS, BenchmarkTask
-from experiments.variants import VARIANTS
 
 # The product as users run it: an entry point, and its parameters.
 PRODUCT: dict[str, tuple[str, dict[str, str]]] = {
@@ -23,8 +22,15 @@ PRODUCT: dict[str, tuple[str, dict[str, str]]] = {
     "from-resnet18": ("gaggle", {"from": "resnet18"}),
     "baseline-resnet18": ("baseline", {"model": "resnet18", "pretrained": "true"}),
 }
+# `gaggle` with one switch of the scheduler's table off.
+ABLATIONS = {
+    "random": "bees",
+    "no-patience": "patience",
+    "no-growth": "growth",
+    "no-probe": "probe",
+}
 RIVALS = ("fixed", "fixed-ensemble", "fine-tuning")
-METHODS = (*RIVALS, *PRODUCT, *VARIANTS)
+METHODS = (*RIVALS, *PRODUCT, *ABLATIONS)
 
 
 def _rival(
@@ -72,19 +78,15 @@ def _product(
         "json": "true",
     }
     options |= {"augment": "none"} if task.augment == "none" else {}
-    if method in PRODUCT:
-        command = ["mlflow", "run", ".", "-e", entry]
-        command += [part for key, value in options.items() for part in ("-P", f"{key}={value}")]
-    else:
-        command = ["experiments.variants", method, entry]
-        command += [part for key, value in options.items() for part in (f"--{key}", value)]
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    start = time.monotonic()
-    printed = subprocess.check_output(
-        [sys.executable, "-m", *command], env=os.environ | {"PATH": path}
-    )
+    with tempfile.TemporaryDirectory() as folder:
+        if method in ABLATIONS:
+            options["config"] = str(config := Path(folder, "ablation.toml"))
+            config.write_text(f"tuning.{ABLATIONS[method]} = false")
+        command = [sys.executable, "-m", "mlflow", "run", ".", "-e", entry]
+        command += [part for key, value in options.items() for part in ("-P", f"{key}={value}")]
+        printed = subprocess.check_output(command, env=os.environ | {"PATH": path})
     return json.loads(printed) | {
-        "wall_seconds": time.monotonic() - start,
         "peak_gb": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20,
     }
 

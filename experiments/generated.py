@@ -12,20 +12,20 @@ Example = tuple[Array, float]
 ROWS = {"train": 3000, "val": 600, "test": 2000}
 
 
-def _glyph(picture: str) -> Array:
+def drawn(picture: str) -> Array:
     return np.array([[cell == "#" for cell in row] for row in picture.split()], float)
 
 
 # No rotation turns one of these into its mirror image.
 GLYPHS = [
-    _glyph("####. #.... ###.. #.... #...."),
-    _glyph("###.. #..#. ###.. #.... #...."),
-    _glyph("...#. ...#. ...#. #..#. .##.."),
-    _glyph(".#### .#... .###. ...#. ####."),
+    drawn("####. #.... ###.. #.... #...."),
+    drawn("###.. #..#. ###.. #.... #...."),
+    drawn("...#. ...#. ...#. #..#. .##.."),
+    drawn(".#### .#... .###. ...#. ####."),
 ]
 
 
-def _stamp(canvas: Array, glyph: Array, top: int | np.integer, left: int | np.integer) -> None:
+def stamp(canvas: Array, glyph: Array, top: int | np.integer, left: int | np.integer) -> None:
     window = canvas[top : top + glyph.shape[0], left : left + glyph.shape[1]]
     np.maximum(window, glyph, out=window)
 
@@ -36,7 +36,7 @@ def position(rng: np.random.Generator) -> Example:
     cells = rng.permutation(16)[:8]
     for index, cell in enumerate(cells):
         glyph = GLYPHS[rng.integers(1, 4) if index else 0] * rng.uniform(0.7, 1)
-        _stamp(canvas, glyph, cell // 4 * 8 + rng.integers(4), cell % 4 * 8 + rng.integers(4))
+        stamp(canvas, glyph, cell // 4 * 8 + rng.integers(4), cell % 4 * 8 + rng.integers(4))
     return canvas + rng.normal(0, 0.3, canvas.shape), int(cells[0])
 
 
@@ -57,7 +57,7 @@ def mirror(rng: np.random.Generator) -> Example:
     glyph = ndimage.zoom(np.kron(glyph, np.ones((2, 2))), rng.uniform(0.9, 1.3), order=1)
     glyph = ndimage.rotate(glyph, rng.uniform(-60, 60), order=1)
     canvas = np.zeros((28, 28))
-    _stamp(canvas, glyph, *rng.integers(0, 29 - np.array(glyph.shape)))
+    stamp(canvas, glyph, *rng.integers(0, 29 - np.array(glyph.shape)))
     return canvas + rng.normal(0, 0.5, canvas.shape), label
 
 
@@ -66,7 +66,7 @@ def strip(rng: np.random.Generator) -> Example:
     canvas = np.zeros((8, 128))
     lefts = rng.permutation(16)[:8] * 8 + rng.integers(4, size=8)
     for index, left in enumerate(lefts):
-        _stamp(canvas, GLYPHS[rng.integers(1, 4) if index > 1 else 0], rng.integers(4), left)
+        stamp(canvas, GLYPHS[rng.integers(1, 4) if index > 1 else 0], rng.integers(4), left)
     return canvas + rng.normal(0, 0.2, canvas.shape), float(abs(lefts[0] - lefts[1]))
 
 
@@ -75,11 +75,11 @@ GENERATED: dict[str, Callable[[np.random.Generator], Example]] = {
 }
 
 
-def generate(name: str, path: Path, seed: int = 0) -> None:
+def generate(task: Callable[[np.random.Generator], Example], path: Path, seed: int = 0) -> None:
     """Write a task as an `.npz` file with all three splits."""
     rng = np.random.default_rng(seed)
     arrays: dict = {}
     for split, count in ROWS.items():
-        images, labels = zip(*(GENERATED[name](rng) for _ in range(count)), strict=True)
+        images, labels = zip(*(task(rng) for _ in range(count)), strict=True)
         arrays |= {f"x_{split}": np.array(images, np.float32), f"y_{split}": np.array(labels)}
     np.savez(path, **arrays)

@@ -1,6 +1,6 @@
-"""The benchmark's table and plot."""
+"""The contests' table and plot."""
 
-import json
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,66 +9,51 @@ from matplotlib.figure import Figure
 
 CUSHION, FLOOR = 0.01, 0.5
 _OURS = ("gaggle", "default", "from-resnet18")
+_SETTING = ["task", "seconds", "machine"]
 
 
-def _error(line: dict) -> float:
-    """The error rate, or the MAE as a share of the test targets' standard deviation."""
-    metrics = line["result"]["metrics"]
-    if "test_accuracy" in metrics:
-        return 1 - metrics["test_accuracy"]
-    return metrics["test_mae"] / line["target_spread"]
+def markdown(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join(f"| {' | '.join(map(str, line))} |\n".replace("|  ", "| ") for line in lines)
 
 
-def read_results(record: Path) -> pd.DataFrame:
-    """One row for each contest, with its error and that error relative to the rival's.
-
-    The rival is the fixed network, or plain fine-tuning where that network did not run.
-    """
-    lines = [json.loads(line) for line in record.read_text().splitlines()]
-    rows = pd.DataFrame(
-        [
-            line["contest"]
-            | {"error": _error(line), "gpu_busy": line.get("gpu_busy")}
-            | {"auc": line["result"]["metrics"].get("test_auc", np.nan)}
-            for line in lines
-        ]
-    )
-    means = rows.pivot_table("error", ["task", "seconds"], "method")
-    rivals = means.reindex(columns=["fixed", "fine-tuning"])
-    fixed = rivals["fixed"].fillna(rivals["fine-tuning"])
-    rows = rows.join(fixed, on=["task", "seconds"])
-    cushioned = ((rows.error + CUSHION) / (rows.fixed + CUSHION)).clip(lower=FLOOR)
-    return rows.assign(ratio=rows.error / rows.fixed, cushioned=cushioned)
+def with_ratios(rows: pd.DataFrame) -> pd.DataFrame:
+    """Each error over the rival's on the same machine: the fixed network, or else fine-tuning."""
+    means = rows.pivot_table("error", _SETTING, "method").reindex(columns=["fixed", "fine-tuning"])
+    rows = rows.join(means["fixed"].fillna(means["fine-tuning"]).rename("rival"), on=_SETTING)
+    cushioned = ((rows.error + CUSHION) / (rows.rival + CUSHION)).clip(lower=FLOOR)
+    return rows.assign(ratio=rows.error / rows.rival, cushioned=cushioned)
 
 
-def table(rows: pd.DataFrame, generated: list[str]) -> str:
-    lines = [
-        "| Task | Seconds | Method | Seeds | Test error (%) | Range | Ratio to rival | AUC |",
-        "| --- | --- | --- | --- | --- | --- | --- | --- |",
-    ]
-    for (task, seconds, method), runs in rows.groupby(["task", "seconds", "method"]):
-        errors, seeds = 100 * runs.error, ", ".join(map(str, sorted(runs.seed)))
-        spread = f"{errors.min():.2f} to {errors.max():.2f}" if len(runs) > 1 else ""
-        ratio = "" if runs.ratio.isna().any() else f"{runs.ratio.mean():.2f}"
-        auc = "" if runs.auc.isna().any() else f"{runs.auc.mean():.3f}"
-        cells = (task, f"{seconds:g}", method, seeds, f"{errors.mean():.2f}", spread, ratio, auc)
-        lines.append(f"| {' | '.join(cells)} |")
-    rivals = rows[rows.task.isin(generated) & (rows.method != "fixed") & rows.fixed.notna()]
-    if len(rivals):
-        lines += [
-            "",
-            f"Generated tasks, with {CUSHION} added to both errors and no ratio below {FLOOR}:",
-            "",
-            "| Seconds | Method | Tasks | Geometric mean | Worst task |",
-            "| --- | --- | --- | --- | --- |",
-        ]
-    for (seconds, method), runs in rivals.groupby(["seconds", "method"]):
+def _mean(values: pd.Series, digits: int) -> str:
+    return "" if values.isna().any() else f"{values.mean():.{digits}f}"
+
+
+def table(rows: pd.DataFrame, auc: bool = False) -> str:
+    """A line for each task and method, with the mean of its runs."""
+
+    def line(task: str, seconds: float, machine: str, method: str, runs: pd.DataFrame) -> list[str]:
+        errors = 100 * runs.error
+        spread = f" ({errors.min():.2f} to {errors.max():.2f})" * (len(runs) > 1)
+        last = _mean(runs.auc, 3) if auc else _mean(runs.ratio, 2)
+        where = f"{machine}, {', '.join(runs.commit.unique())}"
+        error = f"{_mean(errors, 2)}{spread}" if errors.notna().all() else ""
+        return [f"`{task}`", f"{seconds:g}", f"`{method}`", str(len(runs)), error, last, where]
+
+    header = ("Task", "Seconds", "Method", "Runs", "Test error (%)", "AUC" if auc else "Ratio")
+    groups = with_ratios(rows).groupby([*_SETTING, "method"])
+    return markdown((*header, "Machine, commit"), (line(*key, runs) for key, runs in groups))
+
+
+def summary(rows: pd.DataFrame) -> str:
+    """Over several tasks. `CUSHION` is added to both errors, and no ratio is below `FLOOR`."""
+    rows = with_ratios(rows)
+    lines = []
+    for method, runs in rows[(rows.method != "fixed") & rows.rival.notna()].groupby("method"):
         logs = np.log(runs.cushioned).groupby(runs.task).mean()
-        mean, worst = np.exp(logs.mean()), np.exp(logs.max())
-        lines.append(f"| {seconds:g} | {method} | {len(logs)} | {mean:.2f} | {worst:.2f} |")
-    for run in rows[rows.gpu_busy.notna()].itertuples():
-        lines.append(f"\nThe GPU was busy for {run.gpu_busy:.0%} of {run.method} on {run.task}.")
-    return "\n".join(lines) + "\n"
+        figures = (f"{value:.2f}" for value in (np.exp(logs.mean()), runs.cushioned.max()))
+        lines.append((f"`{method}`", len(logs), len(runs), *figures))
+    return markdown(("Method", "Tasks", "Runs", "Geometric mean", "Worst run"), lines)
 
 
 def plot(rows: pd.DataFrame, path: Path) -> None:

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from experiments.generated import GENERATED, generate
+from experiments.held_out import HELD_OUT
 
 _FEW = 100, 3000  # training images of each class, and test images
 
@@ -32,6 +33,7 @@ TASKS = {
     "breastmnist": BenchmarkTask("breastmnist", 180, "photo", 96, 32),
     "breastmnist-300": BenchmarkTask("breastmnist", 600, "photo", 224, 32),
 } | {name: BenchmarkTask(name, 180, "unknown") for name in GENERATED}
+TASKS |= {name: BenchmarkTask(name, 60, "unknown") for name in HELD_OUT}
 
 
 def data_for(task: str, copies: dict[str, str], folder: Path) -> str:
@@ -40,7 +42,7 @@ def data_for(task: str, copies: dict[str, str], folder: Path) -> str:
     writers: dict[str, Callable[[], None]] = {
         "cifar10-few": partial(write_subset, data, path, *_FEW),
         "breastmnist-300": partial(_write_enlarged, data, path, 300),
-    } | {name: partial(generate, name, path) for name in GENERATED}
+    } | {name: partial(generate, draw, path) for name, draw in (GENERATED | HELD_OUT).items()}
     if task not in writers:
         return data
     if not path.exists():

@@ -1,5 +1,4 @@
-import json
-import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,47 +8,45 @@ from mlflow import MlflowClient
 from chimera.cli.main import main
 from chimera.cli.options import given
 from chimera.config import load_settings
+from chimera.core.tuning import TUNING
 from chimera.tracking.jobs import training_jobs
-from experiments import paper, standings
+from experiments import benchmark, paper, standings, tables
+from experiments.contest import ABLATIONS
 from experiments.generated import GENERATED
+from experiments.held_out import HELD_OUT
 from experiments.paper_arms import arms_of
-from tests.helpers import ROOT, bands, crash_after, run_process
+from experiments.rows import add_contest, read_contests
+from tests.helpers import bands, crash_after
 
 
-@pytest.mark.parametrize("name", GENERATED)
-def test_generated_tasks_repeat_with_their_seed(name):
-    first, again, other = (GENERATED[name](np.random.default_rng(seed))[0] for seed in (0, 0, 1))
+@pytest.mark.parametrize("draw", (GENERATED | HELD_OUT).values())
+def test_generated_tasks_repeat_with_their_seed(draw):
+    first, again, other = (draw(np.random.default_rng(seed))[0] for seed in (0, 0, 1))
     assert np.array_equal(first, again) and not np.array_equal(first, other)
 
 
 def test_ratios_are_cushioned_and_floored(tmp_path):
-    accuracies = {
-        ("a", "fixed"): 0.91,
-        ("a", "gaggle"): 0.99,
-        ("b", "fixed"): 1,
-        ("b", "gaggle"): 0.99,
-    }
-    lines = [
-        {
-            "contest": {"task": task, "method": method, "seconds": 9, "seed": 0},
-            "result": {"metrics": {"test_accuracy": accuracy}},
-        }
-        for (task, method), accuracy in accuracies.items()
-    ]
-    (tmp_path / "record").write_text("\n".join(map(json.dumps, lines)))
-    table = standings.table(standings.read_results(tmp_path / "record"), ["a", "b"])
-    assert "| 9 | gaggle | 2 | 1.00 | 2.00 |" in table  # 0.2 counts as 0.5, and 0.02 / 0.01 is 2
+    errors = {("a", "fixed"): 0.09, ("a", "gaggle"): 0.01, ("b", "fixed"): 0, ("b", "gaggle"): 0.01}
+    for (task, method), error in errors.items():
+        row = {"task": task, "method": method, "seconds": 9, "machine": "M", "error": error}
+        add_contest(tmp_path / "rows.csv", row)
+    table = standings.summary(read_contests(tmp_path / "rows.csv"))
+    assert "| `gaggle` | 2 | 2 | 1.00 | 2.00 |" in table  # 0.2 counts as 0.5, and 0.02 / 0.01 is 2
 
 
-@pytest.mark.slow
+def test_the_benchmarks_page_has_the_tables_of_the_committed_rows():
+    page = tables.PAGE.read_text(encoding="utf-8")
+    assert tables.rebuilt(page) == page and tables.rebuilt(page.replace("| 600 |", "| 1 |")) == page
+
+
 def test_the_benchmark_writes_its_table_and_plot_and_resumes(tmp_path):
-    options = (
-        "--task strip --method fixed --method fixed-ensemble --seed 0 --seconds 1 --resume --output"
+    options = "--task tally --method fixed-ensemble --seed 0 --seconds 1 --resume --output"
+    first, again = (
+        CliRunner().invoke(benchmark.main, [*options.split(), tmp_path], catch_exceptions=False)
+        for _ in range(2)
     )
-    command = (sys.executable, "-m", "experiments.benchmark", *options.split(), tmp_path)
-    assert run_process(*command, cwd=ROOT) == run_process(*command, cwd=ROOT)
-    assert len((tmp_path / "results.jsonl").read_text().splitlines()) == 2
-    assert "| strip | 1 | fixed-ensemble | 0 |" in (tmp_path / "table.md").read_text()
+    assert first.stdout == again.stdout and len(read_contests(tmp_path / "contests.csv")) == 1
+    assert "| `tally` | 1 | `fixed-ensemble` | 1 |" in (tmp_path / "table.md").read_text()
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -81,11 +78,8 @@ def test_the_papers_table_comes_from_mlflow_and_resumes(client):
     assert [row[3] for row in table("curve")] == list("1234321") and len(training_jobs(client)) == 2
 
 
-@pytest.mark.slow
-def test_the_random_rival_draws_without_feedback(client, bands_file, tmp_path):
-    options = ("random", "gaggle", "--data", bands_file, "--time-limit", "30s")
-    run_process(
-        sys.executable, "-m", "experiments.variants", *options, cwd=tmp_path, PYTHONPATH=str(ROOT)
-    )
-    for version in client.search_model_versions("name = 'bands-candidates'"):
-        assert bool(version.tags["parent"]) == ("design" not in version.tags["key"])
+@pytest.mark.parametrize("switch", ABLATIONS.values())
+def test_each_ablation_is_a_switch_that_a_job_stores(tmp_path, switch):
+    (tmp_path / "ablation.toml").write_text(f"tuning.{switch} = false")
+    stored = load_settings({}, tmp_path / "ablation.toml").stored()
+    assert load_settings(stored).tuning == replace(TUNING, **{switch: False}) != TUNING
