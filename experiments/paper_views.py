@@ -66,7 +66,8 @@ class Views:
             for at in range(len(kept.candidates)):
                 yield kept.take([at]), equal_votes(1, len(task.names))
         elif view == "curve":
-            yield from adding_and_pruning(job)
+            pool, steps = adding_and_pruning(job)
+            yield from (voted(pool.take(members)) for members in steps)
         elif view == "oracle":
             best, votes = voted(kept.take(kept.ranked(job.truth, rules)[:MOST_MEMBERS]))
             errors = subset_errors(task, votes, best.test, job.truth.test)

@@ -16,7 +16,8 @@ from chimera.tracking.ground_truth import GroundTruth
 from chimera.tracking.models import read_predictions
 from chimera.tracking.store import Client
 
-_MOST_REJECTED = 200  # selection holds all their predictions in memory
+_MOST_REJECTED = 200
+_MOST_VALUES = 2**27  # in the predictions that a pool could do without
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,12 @@ def split_metrics(
     return found
 
 
+def room_for(candidates: Sequence[Candidate]) -> int:
+    """How many such candidates' predictions are cheap to hold. With many classes, that is few."""
+    values = max(sum(c.scored_rows) * c.genome.outputs for c in candidates)
+    return max(_MOST_VALUES // values, 4)
+
+
 def eligible(candidates: Sequence[Candidate], method: str) -> list[Candidate]:
     """Those with weights. Greedy selection may use the best rejected ones; pruning may not.
 
@@ -84,7 +91,7 @@ def eligible(candidates: Sequence[Candidate], method: str) -> list[Candidate]:
     candidates = [c for c in candidates if (c.job_run, c.trial.task.key) not in repeated]
     rejected = [c for c in candidates if c.role == "rejected" and method == "greedy"]
     rejected.sort(key=lambda c: (c.scored_rows != most, c.trial.val_loss))
-    spare = {c.version for c in rejected[:_MOST_REJECTED]}
+    spare = {c.version for c in rejected[: min(_MOST_REJECTED, room_for(candidates))]}
     kept = [c for c in candidates if c.role != "rejected" or c.version in spare]
     return kept or list(candidates)  # a job that was killed may have given no roles
 

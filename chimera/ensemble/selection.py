@@ -64,8 +64,9 @@ def prune(
         return scores.error(task, votes(members).combine(predictions[members]), targets)
 
     kept = _affordable(ranking(task, predictions, targets, rules.huber_delta), costs, rules)
-    while len(kept) > rules.min_members and error(kept[:-1]) <= error(kept):
-        kept.pop()
+    least = error(kept)
+    while len(kept) > rules.min_members and (fewer := error(kept[:-1])) <= least:
+        kept, least = kept[:-1], fewer
     return kept, votes(kept)
 
 

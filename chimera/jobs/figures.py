@@ -1,18 +1,20 @@
 """Gather what a report shows, and log its figures to the job's run."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from chimera.data.dataset import Dataset
-from chimera.engine.pool import Pool, eligible
+from chimera.engine.pool import Pool, eligible, room_for
 from chimera.ensemble.rules import SelectionRules
 from chimera.ensemble.voting import VOTES
 from chimera.jobs.result import Published
 from chimera.jobs.uncertain import log_uncertain
 from chimera.metrics import scores
 from chimera.reports.contents import Contents, Stage
-from chimera.runtime.votes import Array, Votes
-from chimera.tracking.ground_truth import GroundTruth
+from chimera.runtime.votes import Array
 
 _MOST_STAGES = 64
 
@@ -38,30 +40,37 @@ def report_contents(published: Published) -> Contents:
         members=published.members.candidates,
         predictions=predictions,
         targets=targets,
-        stages=[
-            _stage(*step, truth, result.comparison.metric) for step in adding_and_pruning(published)
-        ],
+        stages=list(_stages(published, result.comparison.metric)),
     )
 
 
-def adding_and_pruning(published: Published) -> Iterator[tuple[Pool, Votes]]:
-    """Add the kept networks in the order that they trained, then drop them from the worst."""
-    rules, truth = published.settings.part(SelectionRules), published.truth
+def adding_and_pruning(published: Published) -> tuple[Pool, list[list[int]]]:
+    """The kept networks, and the members at each stage.
+
+    They are added in the order that they trained, and then dropped from the worst.
+    """
     kept = sorted(eligible(published.candidates, "paper"), key=lambda c: c.version)
-    pool = Pool.read(published.run.client, kept[-_MOST_STAGES:])
-    ranked, count = pool.ranked(truth, rules), len(pool.candidates)
-    steps = [list(range(size + 1)) for size in range(count)]
-    for members in map(pool.take, steps + [ranked[:size] for size in range(count - 1, 0, -1)]):
-        yield members, VOTES[rules.vote](truth.task, *members.deciding(truth, rules)[:2])
+    pool = Pool.read(published.run.client, kept[-min(_MOST_STAGES, room_for(kept)) :])
+    ranked = pool.ranked(published.truth, published.settings.part(SelectionRules))
+    added = [list(range(size + 1)) for size in range(len(ranked))]
+    return pool, added + [ranked[:size] for size in range(len(ranked) - 1, 0, -1)]
 
 
-def _stage(members: Pool, votes: Votes, truth: GroundTruth, metric: str) -> Stage:
-    def score(predictions: Array, targets: Array) -> float:
-        task = replace(truth.task, metric=metric)
-        return scores.shortfall(
-            metric, scores.error(task, predictions, targets[: len(predictions)])
-        )
+def _stages(published: Published, metric: str) -> Iterator[Stage]:
+    """A member's say does not depend on the others, so each stage changes one term of a sum."""
+    rules, truth = published.settings.part(SelectionRules), published.truth
+    pool, steps = adding_and_pruning(published)
+    task = replace(truth.task, metric=metric)
+    votes = VOTES[rules.vote](truth.task, *pool.deciding(truth, rules)[:2])
 
-    val, test = members.combined(votes).values()
-    on_test = score(test, truth.test) if len(test) else None
-    return Stage(len(members.candidates), score(val, truth.val), on_test)
+    def curve(predictions: Array, targets: Array) -> Iterator[float]:
+        opinions, total = votes.opinions(predictions), np.zeros(predictions.shape[1:])
+        for before, members in itertools.pairwise([[], *steps]):
+            [changed] = set(before) ^ set(members)
+            total += opinions[changed] * (votes.weights[changed] * (len(members) - len(before)))
+            combined = total / votes.weights[members].sum(0)
+            error = scores.error(task, combined, targets[: len(total)])
+            yield scores.shortfall(metric, error)
+
+    on_test = curve(pool.test, truth.test) if pool.test.shape[1] else itertools.repeat(None)
+    return map(Stage, map(len, steps), curve(pool.val, truth.val), on_test)

@@ -1,10 +1,14 @@
 """Losses and metrics of predictions, which are ... x rows x outputs arrays, for any target."""
 
+import math
+
 import numpy as np
 from scipy.optimize import minimize_scalar
 
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
+
+_CALIBRATION_VALUES = 2**20  # plenty to fit one number
 
 
 def row_weights(task: Task, targets: Array) -> Array:
@@ -56,6 +60,8 @@ def fit_temperature(task: Task, probabilities: Array, targets: Array) -> float:
     target = task.target
     if not target.calibrates:
         return 1.0
+    step = math.ceil(len(targets) / max(_CALIBRATION_VALUES // len(task.names), 500))
+    probabilities, targets = probabilities[::step], targets[::step]
 
     def objective(log_temperature: float) -> float:
         tempered = target.temper(probabilities, np.exp(log_temperature))

@@ -23,7 +23,11 @@ class Votes:
         return predictions if self.confusions is None else predictions @ self.confusions
 
     def average(self, values: Array) -> Array:
-        return (values * self.weights[:, None]).sum(0) / self.weights.sum(0)
+        """Member by member, since with many classes a weighted copy of all would be large."""
+        total = values[0] * self.weights[0]
+        for member in range(1, len(values)):
+            total += values[member] * self.weights[member]
+        return total / self.weights.sum(0)
 
     def combine(self, predictions: Array) -> Array:
         combined = self.average(self.opinions(predictions))

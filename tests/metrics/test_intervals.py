@@ -19,6 +19,18 @@ def test_counted_metrics_match_scikit_learn(seed):
     assert counted.auc(found, targets, counts) == pytest.approx(areas)
 
 
+def test_auc_is_the_same_for_many_small_classes_beside_large_ones():
+    rng = np.random.default_rng(0)
+    targets = rng.permutation(np.r_[np.arange(300) % 60, np.arange(200) % 2])
+    counts = rng.integers(1, 4, size=(2, 500))
+    found = softmax(np.eye(60)[targets] + rng.integers(3, size=(500, 60))).round(3)  # with ties
+    areas = [
+        np.mean([roc_auc_score(targets == k, found[:, k], sample_weight=c) for k in range(60)])
+        for c in counts
+    ]
+    assert counted.auc(found, targets, counts) == pytest.approx(areas)
+
+
 def test_intervals_cover_the_truth_only_if_they_know_the_groups():
     """Each of 30 subjects is classified all right, with probability 0.7, or all wrong."""
     rng, groups, covered = np.random.default_rng(0), np.arange(150) // 5, np.zeros(2)

@@ -69,7 +69,8 @@ class Classes(Target):
 
     def recalls(self, predictions: Array, targets: Array) -> dict[str, float]:
         found = counted.recalls(predictions, targets, np.ones(len(targets)))
-        return {self.task.names[label]: float(value) for label, value in found.items()}
+        names = (self.task.names[label] for label in np.unique(targets))
+        return dict(zip(names, found.tolist(), strict=True))
 
     def blind_guess(self, targets: Array) -> Array:
         return np.bincount(targets, minlength=len(self.task.names)) / len(targets)

@@ -5,12 +5,16 @@ scikit-learn's would take a call for each.
 """
 
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 
 from ..votes import Array
 
 Metric = Callable[[Array, Array, Array], Array]  # of predictions, targets and counts
+_SMALL_CLASS = 32  # up to so many rows, comparing them with all others is quicker than a sort
+_PAIRS = 2**21  # compared at once
+_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 
 
 def _ratio(part: Array, whole: Array) -> Array:
@@ -18,7 +22,14 @@ def _ratio(part: Array, whole: Array) -> Array:
         return part / whole
 
 
-def _mean_over_classes(values: list[Array]) -> Array:
+def _by_class(values: Array, targets: Array) -> Array:
+    """From ... x rows to the classes that are present x ..., by sums."""
+    order = targets.argsort(kind="stable")
+    starts = np.unique(targets[order], return_index=True)[1]
+    return np.ascontiguousarray(np.add.reduceat(values[..., order], starts, axis=-1).T)
+
+
+def _mean_over_classes(values: Array) -> Array:
     """A class with no rows has NaN, and is left out."""
     return _ratio(np.nansum(values, 0), np.isfinite(values).sum(0))
 
@@ -27,27 +38,37 @@ def accuracy(probabilities: Array, targets: Array, counts: Array) -> Array:
     return _ratio(counts @ (probabilities.argmax(1) == targets), counts.sum(-1))
 
 
-def recalls(probabilities: Array, targets: Array, counts: Array) -> dict[int, Array]:
-    members = {int(label): targets == label for label in np.unique(targets)}
-    return {c: accuracy(probabilities[m], targets[m], counts[..., m]) for c, m in members.items()}
+def recalls(probabilities: Array, targets: Array, counts: Array) -> Array:
+    """Those of the classes that are present."""
+    right = counts * (probabilities.argmax(1) == targets)
+    return _ratio(_by_class(right, targets), _by_class(counts, targets))
 
 
 def balanced_accuracy(probabilities: Array, targets: Array, counts: Array) -> Array:
-    return _mean_over_classes(list(recalls(probabilities, targets, counts).values()))
+    return _mean_over_classes(recalls(probabilities, targets, counts))
 
 
 def auc(probabilities: Array, targets: Array, counts: Array) -> Array:
     """The area under the ROC curve: each class that is present against the rest, averaged."""
-    areas = []
-    for label in np.unique(targets):
-        values, own, rest = probabilities[:, label], targets == label, targets != label
-        order = np.flatnonzero(rest)[values[rest].argsort()]
+    labels, homes, sizes = np.unique(targets, return_inverse=True, return_counts=True)
+    rivals = np.ascontiguousarray(probabilities.T[labels])
+    own = rivals[homes, np.arange(len(homes))]
+    rivals[homes, np.arange(len(homes))] = np.inf  # a row is no rival of its own class
+    beaten = np.empty_like(counts)  # by each row; a win counts twice, and a tie once
+    few = np.flatnonzero(sizes[homes] <= _SMALL_CLASS)
+    for start in range(0, len(few), step := max(_PAIRS // len(homes), 1)):
+        rows = few[start : start + step]
+        others, values = rivals[homes[rows]], own[rows, None]
+        wins = (others < values).view(np.uint8) + (others <= values)
+        beaten[..., rows] = counts.astype(np.float32, copy=False) @ wins.astype(np.float32).T
+    for home in np.flatnonzero(sizes > _SMALL_CLASS):
+        order, rows = rivals[home].argsort(), np.flatnonzero(homes == home)
         passed = np.insert(counts[..., order].cumsum(-1), 0, 0, axis=-1)
-        below = passed[..., values[order].searchsorted(values[own], "left")]
-        up_to = passed[..., values[order].searchsorted(values[own], "right")]
-        pairs = counts[..., own].sum(-1) * passed[..., -1]
-        areas.append(_ratio((counts[..., own] * (below + up_to)).sum(-1) / 2, pairs))
-    return _mean_over_classes(areas)
+        below, up_to = (rivals[home, order].searchsorted(own[rows], side) for side in _SIDES)
+        beaten[..., rows] = passed[..., below] + passed[..., up_to]
+    members = _by_class(counts, targets)
+    pairs = members * (counts.sum(-1) - members)
+    return _mean_over_classes(_ratio(_by_class(counts * beaten, targets) / 2, pairs))
 
 
 def mae(values: Array, targets: Array, counts: Array) -> Array:
