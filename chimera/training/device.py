@@ -1,23 +1,58 @@
 """Choose the device and the numeric precision, and tune the process for them."""
 
 import ctypes
+import logging
 import platform
+import warnings
+from functools import cache
 
 import torch
 
 from chimera.errors import InputError
 
+log = logging.getLogger(__name__)
+_ADVICE = "Install a build of torch for that GPU from pytorch.org"
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def choose_device(name: str = "auto") -> torch.device:
     """The named device, or the best one here."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    usable = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-    if ("cuda:0" if name == "cuda" else name) not in usable:
+        return torch.device(_best(tuple(gpus)) if torch.cuda.is_available() else "cpu")
+    if (full := "cuda:0" if name == "cuda" else name) not in (usable := ["cpu", *gpus]):
         raise InputError(f"There is no device {name!r} here. Use one of: {', '.join(usable)}.")
+    if full in gpus and (reason := _unusable(full)):
+        raise InputError(f"{reason} {_ADVICE}, or give --device cpu.")
     return torch.device(name)
+
+
+@cache  # so the notice appears once
+def _best(gpus: tuple[str, ...]) -> str:
+    for gpu in gpus:
+        if not (reason := _unusable(gpu)):
+            return "cuda" if gpu == "cuda:0" else gpu
+        log.warning("%s %s to use it.", reason, _ADVICE)
+    log.warning("The CPU is used instead.")
+    return "cpu"
+
+
+def _unusable(gpu: str) -> str | None:
+    """Torch calls a GPU available even if it has no kernels for it.
+
+    Kernels for another architecture may run too, so one is tried, unless the GPU's own is listed.
+    """
+    with warnings.catch_warnings(action="ignore"):  # torch's own, which is a page long
+        try:
+            if (
+                "sm_{}{}".format(*torch.cuda.get_device_capability(gpu))
+                not in torch.cuda.get_arch_list()
+            ):
+                torch.ones(1, device=gpu).add(1).item()
+        except RuntimeError as error:
+            reason = str(error).partition("\n")[0]
+            return f"torch {torch.__version__} cannot run on {gpu} ({reason})."
+    return None
 
 
 def keep_freed_memory() -> None:
