@@ -1,7 +1,13 @@
 """Errors that the command line reports as one message, without a traceback."""
 
+import errno
 import importlib
+import re
 from typing import Any
+
+_FULL = re.compile(
+    "No space left|disk is full|quota exceeded|File too large|not enough space on the disk"
+)
 
 
 class ChimeraError(Exception):
@@ -22,6 +28,11 @@ class Interrupted(ChimeraError):
     def __init__(self, message: str, signal: int, result: Any) -> None:
         super().__init__(message)
         self.exit_code, self.result = 128 + signal, result
+
+
+def disk_is_full(error: Exception) -> bool:
+    """By its text too, since libraries wrap the system's error in their own."""
+    return getattr(error, "errno", None) == errno.ENOSPC or bool(_FULL.search(str(error)))
 
 
 def import_extra(module: str, extra: str) -> Any:

@@ -13,19 +13,31 @@ import click
 from chimera import __version__
 from chimera.cli import options, store
 from chimera.cli.ct import ct
+from chimera.cli.failures import explained
+from chimera.cli.interrupts import INTERRUPTED, exit_on_interrupt, was_interrupted
 from chimera.cli.training import show, show_job, started, train
-from chimera.errors import ChimeraError, InputError
+from chimera.errors import InputError
 
 
 class _Group(click.Group):
     command_class = options.Command
 
+    def main(self, args: Any = None, *more: Any, **named: Any) -> Any:
+        with exit_on_interrupt(owns_process=args is None):
+            return super().main(args, *more, **named)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except ChimeraError as error:
-            click.echo(f"Error: {error}", err=True)
-            ctx.exit(error.exit_code)
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except (Exception, KeyboardInterrupt) as error:
+            if was_interrupted(error):
+                ctx.exit(INTERRUPTED)
+            if not (isinstance(error, Exception) and (known := explained(error))):
+                raise
+            click.echo(f"Error: {known}", err=True)
+            ctx.exit(known.exit_code)
 
 
 @click.group(

@@ -1,16 +1,21 @@
 """`doctor`: check the store, and mend what can be mended."""
 
 import math
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from chimera.tracking import database
+from chimera.tracking.audit import find_losses
 from chimera.tracking.candidates import drop_weights, read_candidates
 from chimera.tracking.cleanup import close_stale, stale_jobs
+from chimera.tracking.failures import store_errors
 from chimera.tracking.jobs import alive, resume_command, training_jobs
-from chimera.tracking.store import Client, database_file, open_store, require_store, store_errors
+from chimera.tracking.store import Client, database_file, open_store, require_store
+
+_MOST_LISTED = 10
 
 
 @dataclass(frozen=True)
@@ -25,11 +30,8 @@ def doctor(fix: bool, free_space: bool) -> list[Finding]:
         found = list(_check_file(path, fix)) if (path := database_file()) else []
         if any(finding.kind == "problem" for finding in found):
             return found
-        if path and (lost := database.versions_without_files(path)):
-            text = f"{len(lost)} model versions have lost their files, such as {lost[0]}."
-            found.append(Finding("problem", f"{text} Restore mlruns/, or delete those versions."))
         client = open_store()
-        found += _check_jobs(client, fix)
+        found += [*_check_artifacts(client), *_check_jobs(client, fix)]
         return [*found, _free_space(client)] if free_space else found
 
 
@@ -41,6 +43,8 @@ def _check_file(path: Path, fix: bool) -> Iterator[Finding]:
     if reason := database.damage(path):
         yield Finding("problem", f"{path} is damaged ({reason}). Restore it from a backup.")
         return
+    if not (os.access(path, os.W_OK) and os.access(path.absolute().parent, os.W_OK)):
+        yield Finding("note", f"{path} is read-only. Its models load, but no job can write to it.")
     half_made = database.is_half_made(path)
     moves = [] if half_made else database.moves(path)
     if fix and (half_made or moves):
@@ -53,7 +57,18 @@ def _check_file(path: Path, fix: bool) -> Iterator[Finding]:
     if moves:
         if fix:
             database.relocate(path, moves)
-        yield _mendable(f"The store has moved here from {Path(moves[0].old).parents[1]}.", fix)
+        yield _mendable(f"The store has moved here from {moves[0].origin}.", fix)
+
+
+def _check_artifacts(client: Client) -> Iterator[Finding]:
+    if lost := list(find_losses(client)):
+        lines = [f"\n  {owner}: {file}" for owner, file in lost[:_MOST_LISTED]]
+        lines += [f"\n  and {len(lost) - _MOST_LISTED} more"] * (len(lost) > _MOST_LISTED)
+        yield Finding(
+            "problem",
+            "Files of the store are missing or cut short. Restore them from a backup, "
+            f"or delete the versions and runs.{''.join(lines)}",
+        )
 
 
 def _check_jobs(client: Client, fix: bool) -> Iterator[Finding]:

@@ -1,12 +1,18 @@
 """`export`: a model as an MLflow folder, or as an ONNX file."""
 
 import shutil
-import tempfile
 from pathlib import Path
 
 from chimera.errors import InputError
+from chimera.outputs import whole
 from chimera.tracking.folders import add_torch_flavor, model_folder, open_predictor
-from chimera.training.portable import Portable, example_images, without_stack_traces, write_onnx
+from chimera.training.portable import (
+    Portable,
+    example_images,
+    onnx_weights,
+    without_stack_traces,
+    write_onnx,
+)
 
 
 @without_stack_traces()
@@ -15,16 +21,12 @@ def export(model: str, output: Path, kind: str) -> None:
     if output.exists() and not (kind == "mlflow" and output.is_dir() and not any(output.iterdir())):
         raise InputError(f"{output} exists. Remove it, or give another path.")
     with model_folder(model) as folder:
-        predictor = open_predictor(folder)
-        try:
-            output.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".export", dir=output.parent) as scratch:
-                draft = Path(scratch, "model")
-                if kind == "onnx":
-                    write_onnx(predictor, draft)
-                else:
-                    shutil.copytree(folder, draft)
-                    add_torch_flavor(draft, Portable(predictor), example_images(predictor, 2))
-                draft.replace(output)
-        except OSError as error:
-            raise InputError(f"{output} cannot be written: {error}.") from error
+        predictor = open_predictor(folder, model)
+        if kind == "onnx" and (weights := onnx_weights(predictor, output)) and weights.exists():
+            raise InputError(f"{weights} exists. Remove it, or give another path.")
+        with whole(output) as draft:
+            if kind == "onnx":
+                write_onnx(predictor, draft)
+            else:
+                shutil.copytree(folder, draft)
+                add_torch_flavor(draft, Portable(predictor), example_images(predictor, 2))

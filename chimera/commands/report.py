@@ -8,6 +8,7 @@ from chimera.errors import InputError
 from chimera.jobs.figures import report_contents
 from chimera.jobs.result import Published
 from chimera.jobs.uncertain import read_uncertain
+from chimera.outputs import whole
 from chimera.tracking import registry
 from chimera.tracking.jobs import training_jobs
 from chimera.tracking.store import open_store
@@ -35,8 +36,5 @@ def write_report(name: str, run_id: str | None, output: Path) -> None:
     page = render(
         replace(report_contents(published), curves=curves, uncertain=read_uncertain(job.run))
     )
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(page, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"{output} cannot be written: {error}.") from error
+    with whole(output) as draft:
+        draft.write_text(page, encoding="utf-8")

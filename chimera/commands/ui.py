@@ -1,6 +1,8 @@
 """`ui`: the MLflow UI on loopback."""
 
 import os
+import platform
+import subprocess
 import sys
 from typing import NoReturn
 
@@ -20,4 +22,14 @@ def serve_ui(port: int) -> NoReturn:
     # One worker and no job runner: it starts four times as fast, with a fraction of the processes.
     options = ["--backend-store-uri", uri, *f"--host 127.0.0.1 --port {port} --workers 1".split()]
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    os.execve(sys.executable, [sys.executable, "-m", "mlflow", "ui", *options], environment)
+    become([sys.executable, "-m", "mlflow", "ui", *options], environment)
+
+
+def become(command: list[str], environment: dict[str, str]) -> NoReturn:
+    """On Windows, `execve` starts a second process, ends this one and splits arguments at spaces.
+
+    There Ctrl-C reaches every process of the console, so waiting for a child does as well.
+    """
+    if platform.system() == "Windows":
+        sys.exit(subprocess.call(command, env=environment))
+    os.execve(command[0], command, environment)

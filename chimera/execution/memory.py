@@ -1,19 +1,42 @@
 """Tell from a genome that it cannot fit a device, and recognise that it did not."""
 
+import errno
+import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
-import torch
 
 from chimera.runtime.genome import Genome
 from chimera.runtime.shapes import cost, frozen_cost
 
+if TYPE_CHECKING:  # the command line asks `ran_out` when there may be no room to import torch
+    import torch
+
+ADVICE = (
+    "Give a smaller --image-size or fewer --workers, or set batch_size = 16 in a --config file. "
+    "Otherwise close other programs, or raise the process's memory limit."
+)
+_RAN_OUT = re.compile(
+    "|".join(
+        (
+            "DefaultCPUAllocator",  # "can't allocate memory", or on Windows "not enough memory"
+            "could not create a primitive(?! descriptor)",  # oneDNN; a descriptor is another matter
+            "out of memory|ALLOC_FAILED",  # CUDA, cuBLAS and cuDNN
+            "std::bad_alloc|bad allocation",  # C++, and on Windows
+            "Insufficient memory",  # OpenCV
+            "failed to map segment|paging file is too small",  # a library cannot be loaded
+        )
+    )
+)
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
-def capacity(device: torch.device) -> int:
+def capacity(device: "torch.device") -> int:
     """All of the device's memory. What happens to be free must not steer a search."""
     if device.type == "cuda":
+        import torch
+
         return torch.cuda.mem_get_info(device)[1]
     total = psutil.virtual_memory().total
     limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
@@ -31,6 +54,13 @@ def too_big(genome: Genome, batch: int, room: int) -> str | None:
 
 
 def ran_out(error: Exception) -> bool:
-    """On a CPU, torch raises a plain RuntimeError."""
-    known = isinstance(error, torch.OutOfMemoryError | MemoryError)
-    return known or "can't allocate memory" in str(error)
+    """Most libraries raise a plain RuntimeError."""
+    known = isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM
+    return known or bool(_RAN_OUT.search(str(error)))
+
+
+def advice_for(failures: set[str]) -> str:
+    """What to do when every candidate has failed, for these reasons."""
+    if any(reason.startswith(("out of memory", "too big")) for reason in failures):
+        return ADVICE
+    return "Lower the learning rate or the networks' size, or check the data's values."

@@ -22,6 +22,7 @@ from chimera.ensemble.voting import check_vote
 from chimera.errors import ChimeraError, InputError, Interrupted
 from chimera.execution.engines import Resources, open_executor
 from chimera.execution.executor import Executor
+from chimera.execution.memory import advice_for
 from chimera.jobs.checkpoints import Starts, resolve_starts
 from chimera.jobs.defaults import announce, fitted_to
 from chimera.jobs.figures import log_figures
@@ -32,6 +33,7 @@ from chimera.reports.summary import Result
 from chimera.runtime.votes import Votes
 from chimera.tracking import registry
 from chimera.tracking.cleanup import clear_up
+from chimera.tracking.failures import store_errors
 from chimera.tracking.ground_truth import GroundTruth, log_input, log_truth
 from chimera.tracking.jobs import (
     JobRecord,
@@ -43,7 +45,7 @@ from chimera.tracking.jobs import (
     resume_command,
 )
 from chimera.tracking.runs import Run
-from chimera.tracking.store import database_file, open_store, store_errors
+from chimera.tracking.store import database_file, open_store
 
 log = logging.getLogger(__name__)
 
@@ -194,7 +196,7 @@ class _Job:
             mark_finished(self.run)
             raise ChimeraError(
                 f"All {len(journal)} candidates failed ({', '.join(sorted(journal.failures))}). "
-                "Lower the learning rate or the networks' size, or check the data's values."
+                + advice_for(journal.failures)
             )
         chosen = self._choose(journal, ensemble)
         count = len(journal.candidates)

@@ -1,13 +1,13 @@
 """Write tables as CSV that is safe to open in a spreadsheet."""
 
 import re
-import shutil
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TextIO
 
 import pandas as pd
+
+from chimera.outputs import whole
 
 _FORMULA = re.compile(r"[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
@@ -26,8 +26,5 @@ def write_csv(tables: Iterable[pd.DataFrame], file: TextIO) -> None:
 
 def save_csv(tables: Iterable[pd.DataFrame], path: Path) -> None:
     """An error on the way leaves an earlier file at `path` as it was."""
-    with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as draft:
-        write_csv(tables, draft)
-        draft.seek(0)
-        with path.open("w", encoding="utf-8", newline="") as file:
-            shutil.copyfileobj(draft, file)
+    with whole(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        write_csv(tables, file)

@@ -9,6 +9,7 @@ from .task import Task
 from .votes import Votes
 
 FORMAT = 1
+PREDICTIONS = "predictions.npz"  # a candidate has them at the top of its model's folder
 NO_WEIGHTS = (
     "This candidate was rejected, and its weights were dropped to keep the disk budget or to free "
     "space. Its genome, metrics and predictions remain. A larger --disk-budget keeps more."
@@ -17,6 +18,11 @@ NO_WEIGHTS = (
 
 def weights_file(member: int) -> str:
     return f"member-{member}.safetensors"
+
+
+def lost_its_weights(folder: Path) -> bool:
+    """Whether this is the bundle of a candidate whose weights were dropped."""
+    return (folder / "../.." / PREDICTIONS).exists() and not (folder / weights_file(0)).exists()
 
 
 @dataclass(frozen=True)

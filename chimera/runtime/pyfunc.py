@@ -1,4 +1,4 @@
-"""The MLflow pyfunc loader: raw images in, a table of predictions out."""
+"""A stored model at work: raw images in, a table of predictions out."""
 
 import base64
 import math
@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from safetensors.torch import load_file
 
-from .bundle import NO_WEIGHTS, Bundle, weights_file
+from .bundle import NO_WEIGHTS, Bundle, lost_its_weights, weights_file
 from .images import Array, as_batch, conform, decode
 from .network import Network
 from .shapes import cost
@@ -25,7 +25,7 @@ class Predictor:
 
     def __init__(self, folder: Path) -> None:
         self.bundle = Bundle.load(folder)
-        if not (folder / weights_file(0)).exists():
+        if lost_its_weights(folder):
             raise FileNotFoundError(NO_WEIGHTS)
         self.networks = [Network(genome).eval() for genome in self.bundle.genomes]
         for member, network in enumerate(self.networks):
@@ -86,13 +86,7 @@ class Predictor:
             given = as_batch(given, shape)
         for row, cell in enumerate(given):
             try:
-                if isinstance(cell, str | bytes | bytearray):
-                    pixels = decode(
-                        base64.b64decode(cell) if isinstance(cell, str) else bytes(cell)
-                    )
-                else:
-                    pixels = as_batch(np.asarray(cell)[None], shape)
-                yield self.conformed(pixels)
+                yield self.conformed(_pixels(cell, shape))  # no name keeps the full-size image
             except ValueError as error:
                 raise ValueError(
                     f"row {row} must be pixels, an image file's bytes or those in base64: {error}"
@@ -104,6 +98,7 @@ class Predictor:
         return pd.DataFrame(target.columns(votes.combine(predictions), uncertainty))
 
 
-def _load_pyfunc(path: str) -> Predictor:
-    """MLflow calls this by name."""
-    return Predictor(Path(path))
+def _pixels(cell: Any, shape: tuple[int, int, int]) -> Array:
+    if isinstance(cell, str | bytes | bytearray):
+        return decode(base64.b64decode(cell) if isinstance(cell, str) else bytes(cell))
+    return as_batch(np.asarray(cell)[None], shape)

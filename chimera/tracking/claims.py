@@ -16,8 +16,9 @@ from filelock import FileLock, Timeout
 
 from chimera.data.cache import cache_folder
 from chimera.errors import InputError
+from chimera.tracking.failures import STORE_ERRORS
 from chimera.tracking.runs import HIDDEN, Run
-from chimera.tracking.store import STORE_ERRORS, database_file
+from chimera.tracking.store import database_file
 
 _LOCK, _OWNER, _BEAT = (f"{HIDDEN}{name}" for name in ("lock", "owner", "heartbeat"))
 _BEAT_SECONDS, SILENT_SECONDS = 15, 60

@@ -5,7 +5,12 @@ tests/tracking/test_compat.py says when a release has moved one.
 
 import importlib
 import io
+import os
+import shutil
+from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import mlflow.artifacts
 from mlflow import MlflowClient
@@ -59,13 +64,30 @@ def set_version_tag(client: MlflowClient, name: str, version: str, key: str, val
 
 
 def download(location: str, path: str, folder: str) -> str:
-    """One file of a logged model. The public function opens a store of its own each time."""
+    """One file of a logged model or a run. The public function opens a store of its own each time."""
     if repository := private("repository"):
         return repository(location).download_artifacts(path, folder)
     return mlflow.artifacts.download_artifacts(f"{location}/{path}", dst_path=folder)
 
 
 def delete_files(location: str, path: str | None = None) -> None:
-    """MLflow has no public way. Without this one, the files stay."""
-    if repository := private("repository"):
+    """MLflow has no public way. Without its private one, files that are not local stay."""
+    if folder := local_path(location):  # MLflow would undo this folder's percent escapes twice
+        if path:
+            (folder / path).unlink(missing_ok=True)
+        elif folder.exists():
+            shutil.rmtree(folder)
+    elif repository := private("repository"):
         repository(location).delete_artifacts(path)
+
+
+def local_path(location: str) -> Path | None:
+    """As MLflow reads a location: it undoes percent escapes even in a plain path."""
+    if (parts := urlsplit(location)).scheme == "file":
+        location = (
+            f"//{parts.netloc}{parts.path}" if parts.netloc and os.name == "nt" else parts.path
+        )
+    elif len(parts.scheme) > 1:  # one letter is a drive
+        return None
+    path = Path(url2pathname(location))
+    return path if path.is_absolute() else None

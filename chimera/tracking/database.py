@@ -6,11 +6,12 @@ import time
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from filelock import FileLock
 from mlflow import MlflowClient
+from sqlalchemy import URL, Connection, Engine, event
+
+from chimera.tracking.compat import local_path
 
 _PATHS = (
     ("experiments", "artifact_location"),
@@ -28,6 +29,11 @@ class Move:
     old: str
     new: Path
     stranded: bool  # it has files, and the old folder is gone
+
+    @property
+    def origin(self) -> Path:
+        """Where the store was."""
+        return (local_path(self.old) or self.new).parents[1]
 
 
 def _connect(path: Path) -> closing[sqlite3.Connection]:
@@ -48,9 +54,31 @@ def create(path: Path) -> None:
             # MLflow remembers a database by its name, so each draft has its own.
             draft = scratch / f"{time.time_ns()}.db"
             scratch.mkdir()
-            MlflowClient(f"sqlite:///{draft}").search_experiments()
+            _initialise(draft)
             draft.replace(path)
             shutil.rmtree(scratch)
+
+
+def _initialise(path: Path) -> None:
+    """MLflow would keep the file open, and Windows cannot rename an open file."""
+    engines = set[Engine]()
+
+    def note(connection: Connection) -> None:
+        if connection.engine.url.database == str(path):
+            engines.add(connection.engine)
+
+    event.listen(Engine, "engine_connect", note)
+    try:
+        MlflowClient(address(path)).search_experiments()
+    finally:
+        event.remove(Engine, "engine_connect", note)
+        for engine in engines:
+            engine.dispose()
+
+
+def address(path: Path) -> str:
+    """Escaped as the installed SQLAlchemy expects."""
+    return URL.create("sqlite", database=str(path)).render_as_string()
 
 
 def backup(path: Path) -> Path:
@@ -79,12 +107,6 @@ def is_half_made(path: Path) -> bool:
         )
 
 
-def _local(location: str) -> Path | None:
-    """As MLflow reads a location: it undoes percent escapes even in a plain path."""
-    path = Path(url2pathname(urlsplit(location).path if location.startswith("file:") else location))
-    return path if path.is_absolute() else None
-
-
 def moves(path: Path) -> list[Move]:
     """By default an experiment's files are in `mlruns/ID`, beside the database."""
     found: list[Move] = []
@@ -98,13 +120,13 @@ def moves(path: Path) -> list[Move]:
 
         rows = database.execute("SELECT experiment_id, artifact_location FROM experiments")
         for number, location in rows.fetchall():
-            old, new = _local(location), path.absolute().parent / "mlruns" / str(number)
+            old, new = local_path(location), path.absolute().parent / "mlruns" / str(number)
             if not old or old.parts[-2:] != new.parts[-2:] or old.resolve() == new.resolve():
                 continue
             if any(any_row("runs", number, "run_uuid", run.name) for run in new.glob("*")):
                 found.append(Move(str(number), location, new, not old.exists()))
                 roots.add(old.parents[1])
-            elif not any_row("logged_models", number):
+            elif not (any_row("logged_models", number) or _misread(path, str(number), location)):
                 unused.append((Move(str(number), location, new, False), old.parents[1]))
     return found + [move for move, root in unused if root in roots or not root.exists()]
 
@@ -117,16 +139,31 @@ def relocate(path: Path, moved: list[Move]) -> None:
                 database.execute(
                     f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
                     f"WHERE substr({column} || '/', 1, length(:old) + 1) = :old || '/'",
-                    {"old": move.old, "new": str(move.new)},
+                    {"old": move.old, "new": move.new.as_uri()},
                 )
 
 
-def versions_without_files(path: Path) -> list[str]:
-    query = (
-        "SELECT name, version, storage_location FROM model_versions "
-        "WHERE current_stage != 'Deleted_Internal' AND storage_location IS NOT NULL"
-    )
+def escape_location(path: Path, experiment_id: str) -> None:
+    """MLflow records a new experiment's folder as it is, but undoes percent escapes to use it.
+
+    Files for `a%20b/` would go to `a b/`.
+    """
     with _connect(path) as database:
-        rows = database.execute(query).fetchall()
-    folders = ((f"{name}/{version}", _local(location)) for name, version, location in rows)
-    return [label for label, folder in folders if folder and not folder.exists()]
+        [location] = database.execute(
+            "SELECT artifact_location FROM experiments WHERE experiment_id = ?", (experiment_id,)
+        ).fetchone()
+        if not (meant := _misread(path, experiment_id, location)):
+            return
+        query = "SELECT 1 FROM logged_models WHERE experiment_id = ?"
+        used = database.execute(query, (experiment_id,)).fetchone()
+    if not used:
+        relocate(path, [Move(experiment_id, location, meant, False)])
+
+
+def _misread(path: Path, experiment_id: str, location: str) -> Path | None:
+    """The folder that MLflow meant by this location, if it would use another."""
+    for home in (path.absolute().parent, Path.cwd()):
+        meant = home / "mlruns" / experiment_id
+        if location.endswith(meant.as_posix()) and local_path(location) != meant:
+            return meant
+    return None

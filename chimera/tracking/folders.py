@@ -1,6 +1,7 @@
 """A model as a folder on this machine: to predict with, or to hand on."""
 
 import logging
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -10,49 +11,74 @@ from typing import Any
 
 import mlflow
 from mlflow.exceptions import MlflowException
-from mlflow.models import Model, ModelSignature
+from mlflow.models import ModelSignature
 from mlflow.types import Schema, TensorSpec
 
-from chimera.errors import InputError
+from chimera.errors import InputError, disk_is_full
+from chimera.runtime.bundle import NO_WEIGHTS, lost_its_weights
 from chimera.runtime.pyfunc import Predictor
 from chimera.runtime.votes import Array
+from chimera.tracking.failures import is_lost, lost_files
+from chimera.tracking.models import BUNDLE, read_mlmodel
 from chimera.tracking.store import open_store
-
-_BUNDLE = "data/bundle"
 
 
 @contextmanager
 def model_folder(reference: str) -> Iterator[Path]:
     """That of a model URI, a folder, or a name, which means its champion."""
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(reference).expanduser()
-        if not (folder / "MLmodel").is_file():
-            open_store(create=False)
-            alias = "" if "@" in reference else "@champion"
-            uri = reference if ":/" in reference else f"models:/{reference}{alias}"
-            try:
-                folder = Path(mlflow.artifacts.download_artifacts(uri, dst_path=scratch))
-            except (MlflowException, OSError) as error:
-                raise InputError(
-                    f"{uri} cannot be loaded ({error}). "
-                    "Give a registered name, a model URI or a folder."
-                ) from error
-        if not (folder / _BUNDLE / "model.json").is_file():
-            raise InputError(f"{reference} is not a model of Chimera's.")
+        folder = Path(os.path.expanduser(reference))  # noqa: PTH111 - pathlib's raises for ~nouser
+        if not any((folder / name).exists() for name in ("MLmodel", BUNDLE, "python_env.yaml")):
+            folder = _download(reference, scratch)
+        with _complete(reference):
+            flavor = read_mlmodel(folder).flavors.get("python_function", {})
+        if not flavor.get("loader_module", "").startswith("chimera_runtime"):
+            raise InputError(f"{reference} is not a model of Chimera's, or not a whole one.")
         yield folder
 
 
-def open_predictor(folder: Path) -> Predictor:
-    """With this release's loader, so no code in the folder runs."""
+def _download(reference: str, scratch: str) -> Path:
+    open_store(create=False)
+    alias = "" if "@" in reference else "@champion"
+    uri = reference if ":/" in reference else f"models:/{reference}{alias}"
     try:
-        return Predictor(folder / _BUNDLE)
-    except FileNotFoundError as error:
-        raise InputError(str(error)) from error
+        return Path(mlflow.artifacts.download_artifacts(uri, dst_path=scratch))
+    except (MlflowException, OSError) as error:
+        if disk_is_full(error):
+            raise
+        if is_lost(error):
+            raise lost_files(f"those of {uri} are gone.") from error
+        raise InputError(
+            f"{uri} cannot be loaded ({error}). Give a registered name, a model URI or a folder."
+        ) from error
+
+
+@contextmanager
+def _complete(model: object) -> Iterator[None]:
+    """A file that was cut short can fail its parser in any way."""
+    try:
+        yield
+    except (MemoryError, RuntimeError):
+        raise
+    except Exception as error:
+        reason = str(error).partition("\n")[0][:200].rstrip(".")
+        raise InputError(
+            f"{model} is incomplete, damaged or of a later Chimera ({reason}). Copy or export it "
+            "again. If it is in the store, run: chimera doctor"
+        ) from error
+
+
+def open_predictor(folder: Path, reference: str) -> Predictor:
+    """With this release's loader, so no code in the folder runs."""
+    if lost_its_weights(folder / BUNDLE):
+        raise InputError(NO_WEIGHTS)
+    with _complete(reference):
+        return Predictor(folder / BUNDLE)
 
 
 def load_model(reference: str) -> Predictor:
     with model_folder(reference) as folder:
-        return open_predictor(folder)
+        return open_predictor(folder, reference)
 
 
 def add_torch_flavor(folder: Path, module: Any, example: Array) -> None:
@@ -72,5 +98,5 @@ def add_torch_flavor(folder: Path, module: Any, example: Array) -> None:
             serialization_format="pt2",
         )
         shutil.copytree(traced / "data", folder / "data", dirs_exist_ok=True)
-        flavor = Model.load(str(traced)).flavors["pytorch"]
-    Model.load(str(folder)).add_flavor("pytorch", **flavor).save(folder / "MLmodel")
+        flavor = read_mlmodel(traced).flavors["pytorch"]
+    read_mlmodel(folder).add_flavor("pytorch", **flavor).save(folder / "MLmodel")

@@ -16,8 +16,12 @@ from chimera.errors import InputError
 from chimera.metrics.scores import blind_guess
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
+from chimera.tracking.compat import download
+from chimera.tracking.failures import intact
 from chimera.tracking.runs import Run
 from chimera.tracking.store import upsert
+
+TRUTH = "truth.npz"
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,7 @@ def log_truth(run: Run, truth: GroundTruth) -> None:
     arrays: dict[str, Any] = {k: v for k, v in vars(truth).items() if isinstance(v, np.ndarray)}
     about = {k: v for k, v in vars(truth).items() if k not in arrays} | {"task": vars(truth.task)}
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "truth.npz")
+        path = Path(folder, TRUTH)
         np.savez(path, format=1, about=json.dumps(about), **arrays)
         run.client.log_artifact(run.run_id, str(path))
 
@@ -95,9 +99,12 @@ def log_input(run: Run, truth: GroundTruth, data: str) -> None:
 
 
 def read_truth(client: MlflowClient, run_id: str) -> GroundTruth:
+    """By its location: asked by the run, MLflow reports every failure as a missing file."""
+    location = client.get_run(run_id).info.artifact_uri
     with (
         tempfile.TemporaryDirectory() as folder,
-        np.load(client.download_artifacts(run_id, "truth.npz", folder)) as stored,
+        intact(f"{TRUTH} of the run {run_id}"),
+        np.load(download(location, TRUTH, folder)) as stored,
     ):
         about = json.loads(stored["about"].item())
         about |= {key: stored[key] for key in stored.files if key not in ("format", "about")}

@@ -13,10 +13,10 @@ from mlflow.entities import Run as RunEntity
 from chimera import __version__
 from chimera.errors import InputError, Interrupted
 from chimera.tracking import claims, database
+from chimera.tracking.failures import STORE_ERRORS
 from chimera.tracking.runs import HIDDEN, Run
 from chimera.tracking.store import (
     MOVED,
-    STORE_ERRORS,
     all_pages,
     database_file,
     few_retries,
@@ -119,7 +119,7 @@ def job_run(
     wanted = (
         info.experiment_id if info and not experiment else _experiment(client, experiment or name)
     )
-    _check_not_moved(wanted)
+    _check_location(wanted)
     # Without this tag, the UI opens on its GenAI view.
     upsert(client.set_experiment_tag, wanted, "mlflow.experimentKind", "custom_model_development")
     with claims.claim({}) as tags:
@@ -139,7 +139,7 @@ def job_run(
 @contextmanager
 def reopened(job: StoredJob) -> Iterator[Run]:
     run = job.run
-    _check_not_moved(run.experiment_id)
+    _check_location(run.experiment_id)
     with claims.claim(job.tags) as tags:
         run.log(tags=tags)
         run.client.update_run(run.run_id, "RUNNING")
@@ -167,9 +167,11 @@ def _closing(run: Run) -> Iterator[None]:
     run.close()
 
 
-def _check_not_moved(experiment_id: str) -> None:
-    path = database_file()
-    if path and any(move.experiment_id == experiment_id for move in database.moves(path)):
+def _check_location(experiment_id: str) -> None:
+    if not (path := database_file()):
+        return
+    database.escape_location(path, experiment_id)
+    if any(move.experiment_id == experiment_id for move in database.moves(path)):
         raise InputError(MOVED)
 
 

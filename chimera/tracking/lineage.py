@@ -6,10 +6,11 @@ from pathlib import Path
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
-from mlflow.models import Model
 
 from chimera.errors import InputError
 from chimera.tracking.candidates import Candidate, from_version, read_candidates
+from chimera.tracking.folders import model_folder
+from chimera.tracking.models import read_mlmodel
 from chimera.tracking.registry import CHAMPION, members
 from chimera.tracking.store import open_store, store_exists, unless_error
 
@@ -39,7 +40,8 @@ def networks_of(client: MlflowClient, reference: str) -> list[Candidate]:
 
 def _version(client: MlflowClient, reference: str) -> ModelVersion:
     if Path(reference, "MLmodel").is_file():
-        reference = f"models:/{Model.load(reference).model_id}"
+        with model_folder(reference) as folder:  # refuses one that is incomplete
+            reference = f"models:/{read_mlmodel(folder).model_id}"
     name, _, number = reference.removeprefix("models:/").partition("/")
     if re.fullmatch(r"m-[0-9a-f]{32}", name):
         run = client.get_logged_model(name).source_run_id

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import json
 import shutil
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -12,6 +13,7 @@ from typing import Any
 
 import mlflow.pyfunc
 import numpy as np
+import yaml
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput
 from mlflow.exceptions import MlflowException
@@ -19,14 +21,16 @@ from mlflow.models import Model
 
 from chimera import runtime
 from chimera.data.dataset import Split
-from chimera.runtime.bundle import Bundle, weights_file
+from chimera.runtime.bundle import PREDICTIONS, Bundle, weights_file
 from chimera.runtime.votes import Array
 from chimera.tracking import compat
+from chimera.tracking.failures import intact
 from chimera.tracking.runs import Run, as_text
 from chimera.tracking.store import unless_error
 
 _REQUIREMENTS = ("mlflow", "torch", "numpy", "pandas", "opencv-python-headless", "safetensors")
-_PREDICTIONS, _WEIGHTS = "predictions.npz", f"data/bundle/{weights_file(0)}"
+BUNDLE = "data/bundle"
+_WEIGHTS = f"{BUNDLE}/{weights_file(0)}"
 
 
 @cache
@@ -47,13 +51,18 @@ def _template() -> tempfile.TemporaryDirectory[str]:
         shutil.copyfile(source, copy)
     mlflow.pyfunc.save_model(
         str(Path(scratch.name, "model")),
-        loader_module=f"{code.name}.pyfunc",
+        loader_module=f"{code.name}.loader",
         data_path=str(data),
         code_paths=[str(code)],
         # A local version such as +cpu cannot be installed from PyPI.
         pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in _REQUIREMENTS],
     )
     return scratch
+
+
+def read_mlmodel(folder: Path) -> Model:
+    """`Model.load` would undo percent escapes in the folder's name."""
+    return Model.from_dict(yaml.safe_load((folder / "MLmodel").read_bytes()))
 
 
 def log_model(
@@ -73,13 +82,13 @@ def log_model(
     logged = client.create_logged_model(run.experiment_id, name, run.run_id, params=texts)
     with tempfile.TemporaryDirectory() as scratch:
         folder = shutil.copytree(template, Path(scratch, "model"))
-        flavors = Model.load(str(template)).flavors
+        flavors = read_mlmodel(template).flavors
         Model(run_id=run.run_id, model_id=logged.model_id, flavors=flavors).save(folder / "MLmodel")
-        bundle.save(folder / "data/bundle")
+        bundle.save(folder / BUNDLE)
         for member, content in enumerate(weights):
-            (folder / "data/bundle" / weights_file(member)).write_bytes(content)
+            (folder / BUNDLE / weights_file(member)).write_bytes(content)
         if predictions:
-            np.savez(folder / _PREDICTIONS, val=predictions["val"], test=predictions["test"])
+            np.savez(folder / PREDICTIONS, val=predictions["val"], test=predictions["test"])
         client.log_model_artifacts(logged.model_id, str(folder))
     client.finalize_logged_model(logged.model_id, "READY")
     _link(run, logged.model_id)
@@ -110,8 +119,8 @@ def _read(client: MlflowClient, model_id: str, path: str) -> bytes:
 
 
 def read_bundle(client: MlflowClient, model_id: str) -> Bundle:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "model.json").write_bytes(_read(client, model_id, "data/bundle/model.json"))
+    with tempfile.TemporaryDirectory() as folder, intact(f"model.json of models:/{model_id}"):
+        Path(folder, "model.json").write_bytes(_read(client, model_id, f"{BUNDLE}/model.json"))
         return Bundle.load(Path(folder))
 
 
@@ -128,9 +137,23 @@ def delete_model(client: MlflowClient, model_id: str) -> None:
 
 def read_weights(client: MlflowClient, model_id: str) -> bytes:
     """A candidate's weights, in the safetensors format."""
-    return _read(client, model_id, _WEIGHTS)
+    with intact(f"the weights file of models:/{model_id}"):
+        content = _read(client, model_id, _WEIGHTS)
+        if len(content) < _stated_size(content):
+            raise EOFError
+        return content
+
+
+def _stated_size(weights: bytes) -> int:
+    """By its header, which is its length in eight bytes, and then JSON."""
+    start = 8 + int.from_bytes(weights[:8], "little")
+    tensors = (entry for entry in json.loads(weights[8:start]).values() if "data_offsets" in entry)
+    return start + max((tensor["data_offsets"][1] for tensor in tensors), default=0)
 
 
 def read_predictions(client: MlflowClient, model_id: str) -> dict[Split, Array]:
-    with np.load(io.BytesIO(_read(client, model_id, _PREDICTIONS))) as stored:
+    with (
+        intact(f"{PREDICTIONS} of models:/{model_id}"),
+        np.load(io.BytesIO(_read(client, model_id, PREDICTIONS))) as stored,
+    ):
         return {"val": stored["val"], "test": stored["test"]}

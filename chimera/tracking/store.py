@@ -2,8 +2,6 @@
 
 import logging
 import os
-import re
-import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,19 +11,17 @@ import mlflow
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from sqlalchemy.engine import make_url
-from sqlalchemy.exc import SQLAlchemyError
 
-from chimera.errors import ChimeraError, InputError
+from chimera.errors import InputError
 from chimera.tracking import database
 from chimera.tracking.compat import retry_broken_answers
+from chimera.tracking.failures import STORE_ERRORS, store_errors
 
 Client = MlflowClient  # for the layers above, which pass it on but never call it
-STORE_ERRORS = (OSError, MlflowException, SQLAlchemyError, sqlite3.Error)
 MOVED = (
     "The store was moved or copied, and MLflow records absolute paths. Run: chimera doctor --fix"
 )
 _MISSING = "RESOURCE_DOES_NOT_EXIST"
-_FULL = re.compile("No space left|disk is full|quota exceeded|File too large")
 
 
 def tracking_uri() -> str:
@@ -51,12 +47,18 @@ def require_store() -> None:
         )
 
 
+def _has_no_traceback(record: logging.LogRecord) -> bool:
+    """MLflow logs a database's error in full, and then raises it."""
+    return not record.exc_info
+
+
 def open_store(create: bool = True) -> MlflowClient:
     logging.getLogger("mlflow").setLevel(logging.WARNING)
+    logging.getLogger("mlflow.store.db.utils").addFilter(_has_no_traceback)
     retry_broken_answers()
     if not create:
         require_store()
-    with store_errors("Check MLFLOW_TRACKING_URI, or run: chimera doctor"), few_retries():
+    with store_errors("MLFLOW_TRACKING_URI says where it is."), few_retries():
         if path := database_file():
             if not database.exists(path):
                 database.create(path)
@@ -67,21 +69,6 @@ def open_store(create: bool = True) -> MlflowClient:
         client = MlflowClient()
         client.search_experiments(max_results=1)
         return client
-
-
-@contextmanager
-def store_errors(advice: str) -> Iterator[None]:
-    """Turn a failure of the disk, the database or the server into one message."""
-    try:
-        yield
-    except STORE_ERRORS as error:
-        if full := _FULL.search(str(error)):
-            raise ChimeraError(
-                f"The disk is full ({full[0]}). Free some space, for which "
-                f"`chimera doctor --free-space` may help. {advice}"
-            ) from error
-        reason = str(error).partition("\n")[0][:300]
-        raise ChimeraError(f"The MLflow store cannot be used: {reason}\n{advice}") from error
 
 
 @contextmanager

@@ -21,6 +21,8 @@ from chimera.runtime.pyfunc import Predictor
 from chimera.runtime.shapes import head_input, shapes
 from chimera.runtime.votes import Array
 
+log = logging.getLogger(__name__)
+_MOST_INLINE = 1.5e9  # bytes of weights; a protobuf holds 2 GB in all
 _TOLERANCE = 1e-3  # in probability, or in standard deviations of the target
 
 
@@ -106,6 +108,12 @@ def example_images(predictor: Predictor, count: int) -> Array:
     return noise * network.std[: shape[0]].numpy() + network.mean[: shape[0]].numpy()
 
 
+def onnx_weights(predictor: Predictor, path: Path) -> Path | None:
+    """The second file of an ONNX model that is too large for one, as torch names it."""
+    size = sum(value.nbytes for n in predictor.networks for value in n.state_dict().values())
+    return path.with_name(f"{path.name}.data") if size > _MOST_INLINE else None
+
+
 def write_onnx(predictor: Predictor, path: Path) -> None:
     """Then run the file, at another batch size, and compare it with the model itself."""
     runtime = import_extra("onnxruntime", "onnx")
@@ -124,10 +132,14 @@ def write_onnx(predictor: Predictor, path: Path) -> None:
         )
     assert program is not None
     program.model.metadata_props["names"] = json.dumps(task.names)
-    program.save(path, external_data=False)
+    if weights := onnx_weights(predictor, path):
+        log.info("The weights go in %s. Keep it beside %s.", weights.name, path.name)
+    program.save(path, external_data=weights is not None)
+    del program
     images = example_images(predictor, 3)
     session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
     [found] = session.run(None, {"images": images})
+    del session  # Windows cannot move a file that is mapped
     wanted = predictor.bundle.votes.combine(
         predictor.opinions(images.transpose(0, 2, 3, 1)[:, None])
     )

@@ -1,6 +1,7 @@
 import ast
 import base64
 import io
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -97,7 +98,7 @@ def test_a_newer_format_is_refused():
 def test_the_runtime_imports_only_itself_and_its_logged_requirements():
     import sys
 
-    allowed = {*sys.stdlib_module_names, "numpy", "pandas", "torch", "cv2", "safetensors"}
+    allowed = {*sys.stdlib_module_names, "numpy", "pandas", "torch", "cv2", "safetensors", "mlflow"}
     for source in (root := ROOT / "chimera/runtime").rglob("*.py"):
         for node in ast.walk(ast.parse(source.read_text())):
             if isinstance(node, ast.ImportFrom):
@@ -105,3 +106,17 @@ def test_the_runtime_imports_only_itself_and_its_logged_requirements():
                 assert node.level or node.module.split(".")[0] in allowed
             elif isinstance(node, ast.Import):
                 assert {alias.name.split(".")[0] for alias in node.names} <= allowed
+
+
+def test_a_request_holds_one_large_image_at_a_time(tmp_path):
+    model, large = predictor(tmp_path), png(np.zeros((1024, 1024, 3), np.uint8))
+
+    def peak(count):
+        tracemalloc.start()
+        try:
+            assert len(model.predict([large] * count)) == count
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert 3 * 2**20 < peak(12) < peak(1) + 2**20

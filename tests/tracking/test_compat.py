@@ -4,7 +4,7 @@ import pytest
 
 from chimera.tracking import compat
 from chimera.tracking.candidates import read_candidates
-from tests.helpers import PAPER, ROOT, run_json
+from tests.helpers import ROOT, run_json
 
 DOCUMENTED = ("artifacts", "entities", "exceptions", "models", "pyfunc", "pytorch", "types")
 
@@ -25,6 +25,6 @@ def test_a_job_runs_without_the_private_names(client, bands_file, monkeypatch):
     for key, name in compat.PRIVATE.items():
         monkeypatch.setitem(compat.PRIVATE, key, f"{name}_is_gone")
     assert not any(map(compat.private, compat.PRIVATE))
-    options = ("--data", bands_file, *PAPER, "--batches", 1, "--disk-budget", 0)
-    assert run_json("gaggle", *options)["champion"]
-    assert "population" in {candidate.role for candidate in read_candidates(client, "bands")}
+    job = ("baseline", "--data", bands_file, "--recipe", "paper", "--max-epochs", 1, "--no-figures")
+    assert run_json(*job)["champion"]
+    assert [candidate.role for candidate in read_candidates(client, "bands")] == ["population"]
