@@ -82,15 +82,21 @@ def run_job(
         origins = [origin.key for origin in starts.origins]
         record = JobRecord(settings.stored(), str(Path.cwd()), truth.digest, origins, series)
         client, name = open_store(), str(settings.name)
-        stack.enter_context(store_errors(f"Then run: {resume_command(record)}"))
+        go_on = f"Then run: {resume_command(record)}"
+        stack.enter_context(store_errors(go_on if series else "Then run the command again."))
         run = stack.enter_context(
             reopened(earlier)
             if earlier
             else job_run(client, workflow.command, name, settings.experiment, record)
         )
+        stack.enter_context(store_errors(go_on))  # now there is a run to resume
         if earlier:
             clear_up(run, name)
-        return _Job(workflow, run, starts, settings, truth, executor, signals).finish(started)
+        result = _Job(workflow, run, starts, settings, truth, executor, signals).finish(started)
+    if signals.received:  # too late to stop this job, but a script or further repeats must stop
+        hint = f" For the other repeats, run: {resume_command(record)}" * bool(series)
+        raise Interrupted(f"Interrupted, but the job had finished.{hint}", signals.received, result)
+    return result
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import json
 import os
 import resource
 import shutil
+import signal
 import stat
 import sys
 import threading
@@ -22,6 +23,7 @@ from sqlalchemy import Engine, event
 
 from chimera.commands import ui
 from chimera.runtime.pyfunc import Predictor
+from chimera.tracking import registry
 from chimera.tracking.folders import load_model
 from chimera.tracking.models import delete_weights
 from chimera.tracking.registry import model_id_of
@@ -70,6 +72,15 @@ def disk_full_past(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
+@contextmanager
+def on_every_connection(change):
+    event.listen(Engine, "engine_connect", change)
+    try:
+        yield
+    finally:
+        event.remove(Engine, "engine_connect", change)
+
+
 def refused(code, *arguments):
     result = invoke(*arguments)
     assert result.exit_code == code and "Traceback" not in result.stderr, result.stderr
@@ -109,18 +120,17 @@ def test_a_read_only_store(store, command):
     def forbid_writes(connection):  # a file's rights would not hold back root
         connection.connection.execute("PRAGMA query_only = ON")
 
-    event.listen(Engine, "engine_connect", forbid_writes)
-    try:
+    with on_every_connection(forbid_writes):
         assert "cannot be written to" in refused(1, *command)
         assert invoke("predict", "bands", "bands.npz").exit_code == 0
-    finally:
-        event.remove(Engine, "engine_connect", forbid_writes)
 
 
 def test_a_full_store(store):
-    with disk_full_past(100_000):  # the weights are larger, and so is the database
-        said = refused(1, "prune", "bands")
-    assert "disk is full" in said or "disk I/O error" in said
+    def cap_pages(connection):  # SQLite then fails as it does on a full disk
+        connection.connection.execute("PRAGMA max_page_count = 1")
+
+    with on_every_connection(cap_pages):
+        assert "--free-space" in refused(1, *JOB, "--name", "more")
 
 
 @pytest.mark.parametrize("lost", ["predictions.npz", "member-0.safetensors", "truth.npz"])
@@ -181,6 +191,13 @@ def test_running_out_of_memory_names_what_helps(store, monkeypatch, text):
     monkeypatch.setattr(torch.nn.Conv2d, "_conv_forward", fail)
     assert "--image-size" in refused(1, *JOB)
     assert "memory ran out" in refused(1, "predict", "bands", "bands.npz")
+
+
+def test_ctrl_c_after_the_training_keeps_the_result_and_exits_with_130(store, monkeypatch):
+    monkeypatch.setattr(registry, "crown", lambda *_: signal.raise_signal(signal.SIGINT))
+    done = invoke(*JOB, "--promote", "--json")
+    assert done.exit_code == 130 and json.loads(done.stdout)["model_uri"] == "models:/bands/2"
+    assert invoke("doctor").stdout == "The store is sound.\n"
 
 
 def test_a_bug_keeps_its_traceback(store, monkeypatch):
