@@ -64,7 +64,7 @@ def set_version_tag(client: MlflowClient, name: str, version: str, key: str, val
 
 
 def download(location: str, path: str, folder: str) -> str:
-    """One file of a logged model or a run. The public function opens a store of its own each time."""
+    """One stored file. The public function takes only a URI, which it must parse again."""
     if repository := private("repository"):
         return repository(location).download_artifacts(path, folder)
     return mlflow.artifacts.download_artifacts(f"{location}/{path}", dst_path=folder)
