@@ -4,6 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from chimera.ensemble.voting import VOTES
+from chimera.jobs.figures import adding_and_pruning, report_contents
+from chimera.jobs.result import Published
 from chimera.jobs.uncertain import read_uncertain
 from chimera.reports.architecture import side_by_side
 from chimera.runtime.genome import Conv
@@ -52,3 +55,11 @@ def test_the_uncertain_images_are_those_that_the_model_doubts(client):
     assert [doubt.uncertainty for doubt in doubts] == pytest.approx(expected, abs=0.02)
     [given] = client.get_run(result["run_id"]).inputs.dataset_inputs
     assert given.dataset.name == "b.npz"
+    published = Published.of(training_jobs(client, "b")[0])
+    pool, steps = adding_and_pruning(published)
+    for stage, members in zip(
+        report_contents(published).stages, map(pool.take, steps), strict=True
+    ):
+        votes = VOTES["accuracy"](published.truth.task, members.val, published.truth.val)
+        right = votes.combine(members.test).argmax(1) == published.truth.test
+        assert (stage.members, stage.test) == pytest.approx((len(members.val), right.mean()))
