@@ -8,7 +8,7 @@ from mlflow import MlflowClient
 
 from chimera.errors import ChimeraError
 from chimera.runtime.bundle import PREDICTIONS, weights_file
-from chimera.tracking.compat import local_path
+from chimera.tracking.compat import list_files, local_path
 from chimera.tracking.ground_truth import TRUTH, read_truth
 from chimera.tracking.models import BUNDLE
 from chimera.tracking.registry import PAGE_SIZE, Version, model_id_of
@@ -33,12 +33,16 @@ def find_losses(client: MlflowClient) -> Iterator[tuple[str, str]]:
 
 
 def _lost(client: MlflowClient, version: Version) -> Iterator[str]:
-    sizes = _sizes(client, model_id := model_id_of(version))
+    files, local = [], None
+    with unless_error():  # as after `mlflow gc`
+        model = client.get_logged_model(model_id_of(version))
+        files = [*list_files(client, model, None), *list_files(client, model, BUNDLE)]
+        local = local_path(model.artifact_location)
+    sizes = {file.path: file.file_size or 0 for file in files}
     yield from (path for path, least in _needs(version) if sizes.get(path, 0) < least)
-    if PREDICTIONS in sizes:  # nothing records their size, so a local file is looked at
-        folder = local_path(client.get_logged_model(model_id).artifact_location)
-        if folder and not zipfile.is_zipfile(folder / PREDICTIONS):
-            yield PREDICTIONS
+    # Nothing records the predictions' size, so a local file is looked at.
+    if local and PREDICTIONS in sizes and not zipfile.is_zipfile(local / PREDICTIONS):
+        yield PREDICTIONS
 
 
 def _needs(version: Version) -> Iterator[tuple[str, int]]:
@@ -49,11 +53,3 @@ def _needs(version: Version) -> Iterator[tuple[str, int]]:
         yield f"{BUNDLE}/{weights_file(0)}", int(version.tags["weight_bytes"])
     for member in range(len(json.loads(version.tags.get("members", "[]")))):
         yield f"{BUNDLE}/{weights_file(member)}", 1
-
-
-def _sizes(client: MlflowClient, model_id: str) -> dict[str, int]:
-    files = []
-    with unless_error():  # as after `mlflow gc`
-        for folder in (None, BUNDLE):
-            files += client.list_logged_model_artifacts(model_id, folder)
-    return {file.path: file.file_size or 0 for file in files}

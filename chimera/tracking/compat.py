@@ -14,6 +14,7 @@ from urllib.request import url2pathname
 
 import mlflow.artifacts
 from mlflow import MlflowClient
+from mlflow.entities import FileInfo, LoggedModel
 from requests import Response
 from requests.exceptions import ChunkedEncodingError
 
@@ -68,6 +69,13 @@ def download(location: str, path: str, folder: str) -> str:
     if repository := private("repository"):
         return repository(location).download_artifacts(path, folder)
     return mlflow.artifacts.download_artifacts(f"{location}/{path}", dst_path=folder)
+
+
+def list_files(client: MlflowClient, model: LoggedModel, folder: str | None) -> list[FileInfo]:
+    """The public method remembers where a model was, even once `doctor` has moved it."""
+    if repository := private("repository"):
+        return repository(model.artifact_location).list_artifacts(folder)
+    return client.list_logged_model_artifacts(model.model_id, folder)
 
 
 def delete_files(location: str, path: str | None = None) -> None:

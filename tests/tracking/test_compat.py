@@ -4,7 +4,7 @@ import pytest
 
 from chimera.tracking import compat
 from chimera.tracking.candidates import read_candidates
-from tests.helpers import ROOT, run_json
+from tests.helpers import ROOT, invoke, run_json
 
 DOCUMENTED = ("artifacts", "entities", "exceptions", "models", "pyfunc", "pytorch", "types")
 
@@ -28,3 +28,4 @@ def test_a_job_runs_without_the_private_names(client, bands_file, monkeypatch):
     job = ("baseline", "--data", bands_file, "--recipe", "paper", "--max-epochs", 1, "--no-figures")
     assert run_json(*job)["champion"]
     assert [candidate.role for candidate in read_candidates(client, "bands")] == ["population"]
+    assert invoke("doctor").exit_code == 0
