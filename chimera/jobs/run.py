@@ -23,6 +23,7 @@ from chimera.ensemble.voting import check_vote
 from chimera.errors import ChimeraError, InputError, Interrupted
 from chimera.execution.engines import Resources, open_executor
 from chimera.execution.executor import Executor
+from chimera.execution.memory import advice_for
 from chimera.jobs.checkpoints import Starts, resolve_starts
 from chimera.jobs.defaults import announce, fitted_to
 from chimera.jobs.figures import log_figures
@@ -33,6 +34,7 @@ from chimera.reports.summary import Result
 from chimera.runtime.votes import Votes
 from chimera.tracking import registry
 from chimera.tracking.cleanup import clear_up
+from chimera.tracking.failures import store_errors
 from chimera.tracking.ground_truth import GroundTruth, log_input, log_truth
 from chimera.tracking.jobs import (
     CLOCK,
@@ -45,7 +47,7 @@ from chimera.tracking.jobs import (
     resume_command,
 )
 from chimera.tracking.runs import Run
-from chimera.tracking.store import database_file, open_store, store_errors
+from chimera.tracking.store import database_file, open_store
 from chimera.training.options import Training
 
 log = logging.getLogger(__name__)
@@ -84,15 +86,21 @@ def run_job(
         origins = [checkpoint.key for checkpoint in starts.checkpoints]
         record = JobRecord(settings.stored(), str(Path.cwd()), truth.digest, origins, series)
         client, name = open_store(), str(settings.name)
-        stack.enter_context(store_errors(f"Then run: {resume_command(record)}"))
+        go_on = f"Then run: {resume_command(record)}"
+        stack.enter_context(store_errors(go_on if series else "Then run the command again."))
         run = stack.enter_context(
             reopened(earlier)
             if earlier
             else job_run(client, workflow.command, name, settings.experiment, record)
         )
+        stack.enter_context(store_errors(go_on))  # now there is a run to resume
         if earlier:
             clear_up(run, name)
-        return _Job(workflow, run, starts, settings, truth, executor, signals).finish(started)
+        result = _Job(workflow, run, starts, settings, truth, executor, signals).finish(started)
+    if signals.received:  # too late to stop this job, but a script or further repeats must stop
+        hint = f" For the other repeats, run: {resume_command(record)}" * bool(series)
+        raise Interrupted(f"Interrupted, but the job had finished.{hint}", signals.received, result)
+    return result
 
 
 @dataclass(frozen=True)
@@ -204,7 +212,7 @@ class _Job:
             mark_finished(self.run)
             raise ChimeraError(
                 f"All {len(journal)} candidates failed ({', '.join(sorted(journal.failures))}). "
-                "Lower the learning rate or the networks' size, or check the data's values."
+                + advice_for(journal.failures)
             )
         chosen = self._choose(journal, ensemble)
         count = len(journal.candidates)
