@@ -3,17 +3,14 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export MLFLOW_DISABLE_TELEMETRY ?= true
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow lint
+.PHONY: run test lint
 
 run: .venv/installed
 	.venv/bin/chimera init
 	.venv/bin/mlflow run . -e gaggle
 
 test: .venv/installed-dev
-	.venv/bin/pytest -n 2 -m "not slow"
-
-test-slow: .venv/installed-dev
-	.venv/bin/pytest -n 2 -m slow
+	.venv/bin/pytest -n 2
 
 lint: .venv/installed-dev
 	.venv/bin/ruff check .

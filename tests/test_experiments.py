@@ -59,7 +59,6 @@ def test_the_papers_jobs_have_valid_options(result, scale):
         load_settings(given(values | {"as_json": None}))
 
 
-@pytest.mark.slow
 def test_the_papers_table_comes_from_mlflow_and_resumes(client):
     (images, labels), (test_images, test_labels) = bands(), bands(60, seed=1)
     np.savez("b.npz", x_train=images, y_train=labels, x_test=test_images, y_test=test_labels)

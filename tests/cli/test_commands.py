@@ -47,7 +47,6 @@ def test_help_imports_nothing_heavy(tmp_path):
     assert "--time-limit" in printed and not {"torch", "mlflow", "numpy", "pydantic"} & set(printed)
 
 
-@pytest.mark.slow
 def test_an_accented_name_prints_in_an_ascii_locale(client, bands_file, tmp_path):
     command = (
         "chimera",

@@ -4,8 +4,6 @@ import json
 import shutil
 import sys
 
-import pytest
-
 from tests.helpers import ROOT, run_process
 from tests.servers import server
 
@@ -40,7 +38,6 @@ def test_the_bare_main_job_and_what_follows_it(tmp_path):
     assert metrics["test_accuracy"] >= 0.97  # a timed job varies; docs/benchmarks.md has the figure
 
 
-@pytest.mark.slow
 def test_entry_points_take_parameters_and_chimera_ui_shows_the_runs(tmp_path):
     shutil.copy(ROOT / "MLproject", tmp_path)
 

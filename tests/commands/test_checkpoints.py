@@ -60,7 +60,6 @@ def test_a_fine_tuned_finalist_is_refitted_and_searches_go_on_from_before_that(c
     assert len(read_predictions(client, before.model_id)["val"]) == 21
 
 
-@pytest.mark.slow
 def test_by_default_scratch_and_resnet18_compete_but_offline_it_is_scratch(
     client, medical, tmp_path
 ):
@@ -145,7 +144,10 @@ def test_a_logged_model_moves_to_other_images_and_another_task(client, bands_fil
     images, levels = brightness(300)
     np.savez("r.npz", x=images.repeat(2, 1)[..., None].repeat(3, 3), y=levels)
     [member] = networks_of(client, "models:/bands@champion")
-    result = run_json("gaggle", "--data", "r.npz", *FAST, "--from", f"models:/{member.model_id}")
+    longer = ("--max-epochs", 16, "--members", 1)
+    result = run_json(
+        "gaggle", "--data", "r.npz", *FAST, *longer, "--from", f"models:/{member.model_id}"
+    )
     assert result["metrics"]["test_mae"] < 15  # guessing gives 37
     result = invoke("search", "--data", "r.npz", "--from", "models:/bands/9")
     assert result.exit_code == 2 and "models:/bands/9 is no candidate" in result.stderr

@@ -80,7 +80,6 @@ def test_best_finds_the_validation_pick_and_the_oracle_and_registers_neither(cli
     assert "oracle" in invoke("best", "bands").stdout
 
 
-@pytest.mark.slow
 def test_best_says_what_it_does_beyond_twenty(client, bands_file):
     boost(bands_file, 22)
     result = invoke("best", "bands", "--json")

@@ -125,7 +125,6 @@ def test_repeats_resume_together(client, bands_file, trained):
     assert len(trained) == 10 and all(job.finished for job in training_jobs(client))
 
 
-@pytest.mark.slow
 def test_a_start_stays_the_same_when_its_alias_moves(client, bands_file):
     run_json(*BOOST, "--data", bands_file, "--name", "old")
     job = ("search", "--data", bands_file, *PAPER, "--from", "old")
@@ -137,7 +136,6 @@ def test_a_start_stays_the_same_when_its_alias_moves(client, bands_file):
     assert fingerprint(client, "bands") == fingerprint(client, "calm")
 
 
-@pytest.mark.slow
 def test_a_full_disk_leaves_a_job_that_resumes(client, bands_file):
     job = ("baseline", "--model", "vgg11", "--recipe", "paper", "--max-epochs", 1, "--no-figures")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)

@@ -165,7 +165,6 @@ def home(tmp_path, empty_database):
     return folder
 
 
-@pytest.mark.slow
 def test_a_search_outlives_a_restart_of_its_server(client, calm_job, home, tmp_path):
     job, port = calm_job, free_port()
     uri, ready = f"http://127.0.0.1:{port}", "api/2.0/mlflow/experiments/search"
@@ -180,7 +179,6 @@ def test_a_search_outlives_a_restart_of_its_server(client, calm_job, home, tmp_p
                 assert fingerprint(MlflowClient(uri), "bands") == fingerprint(client, "calm")
 
 
-@pytest.mark.slow
 def test_a_search_outlives_answers_that_break_off(client, calm_job, home, tmp_path):
     job, port = calm_job, free_port()
     with server(*SERVER, cwd=home, port=port) as post, breaking_proxy(port) as (uri, broken):

@@ -180,7 +180,6 @@ def test_a_failed_download_says_what_to_do(name, monkeypatch):
 
 
 @pytest.mark.skipif(not SHARED.exists(), reason="needs the real data in ../shared/data")
-@pytest.mark.slow
 def test_real_cifar10_is_the_same_as_parquet_class_folders_and_a_table(tmp_path):
     source = read(str(SHARED / "cifar10"))
     means = source.images[source.listing.splits == 0].mean((0, 1, 2))

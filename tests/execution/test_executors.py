@@ -113,7 +113,6 @@ class Fatal(Sample):
         return eval, (f"exec({script!r})",)
 
 
-@pytest.mark.slow
 def test_a_lost_job_runs_once_more(tmp_path):
     once = replace(job("once"), sample=Fatal(SAMPLE.rows, tmp_path / "mark"))
     always = replace(job("always"), sample=Fatal(SAMPLE.rows, tmp_path))
@@ -125,7 +124,6 @@ def test_a_lost_job_runs_once_more(tmp_path):
     assert found["always"].trial.failure == LOST
 
 
-@pytest.mark.slow
 def test_a_search_outlives_one_of_two_nodes(client, bands_file, tmp_path):
     from ray.cluster_utils import Cluster
 
