@@ -29,20 +29,30 @@ def _mean(values: pd.Series, digits: int) -> str:
     return "" if values.isna().any() else f"{values.mean():.{digits}f}"
 
 
-def table(rows: pd.DataFrame, auc: bool = False) -> str:
+def table(rows: pd.DataFrame) -> str:
     """A line for each task and method, with the mean of its runs."""
 
-    def line(task: str, seconds: float, machine: str, method: str, runs: pd.DataFrame) -> list[str]:
+    def line(runs: pd.DataFrame) -> list[str]:
+        task, seconds, machine, method = runs.iloc[0][[*_SETTING, "method"]]
         errors = 100 * runs.error
         spread = f" ({errors.min():.2f} to {errors.max():.2f})" * (len(runs) > 1)
-        last = _mean(runs.auc, 3) if auc else _mean(runs.ratio, 2)
+        ratio, auc = _mean(runs.ratio, 2), _mean(runs.auc, 3)
         where = f"{machine}, {', '.join(runs.commit.unique())}"
-        error = f"{_mean(errors, 2)}{spread}" if errors.notna().all() else ""
-        return [f"`{task}`", f"{seconds:g}", f"`{method}`", str(len(runs)), error, last, where]
+        error = f"{errors.mean():.2f}{spread}"
+        return [
+            f"`{task}`",
+            f"{seconds:g}",
+            f"`{method}`",
+            str(len(runs)),
+            error,
+            ratio,
+            auc,
+            where,
+        ]
 
-    header = ("Task", "Seconds", "Method", "Runs", "Test error (%)", "AUC" if auc else "Ratio")
+    header = ("Task", "Seconds", "Method", "Runs", "Test error (%)", "Ratio", "AUC")
     groups = with_ratios(rows).groupby([*_SETTING, "method"])
-    return markdown((*header, "Machine, commit"), (line(*key, runs) for key, runs in groups))
+    return markdown((*header, "Machine, commit"), (line(runs) for _, runs in groups))
 
 
 def summary(rows: pd.DataFrame) -> str:

@@ -9,7 +9,7 @@ import pytest
 from tests.helpers import FAST, ROOT, run_process
 
 
-@pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("way", ["wheel", "git"])
 def test_the_main_job_runs_from_an_installed_copy(client, tmp_path, way):
     source, site, pip = tmp_path / "source", tmp_path / "site", (sys.executable, "-m", "pip")
     shutil.copytree(ROOT / "chimera", source / "chimera", ignore=shutil.ignore_patterns("*.pyc"))

@@ -1,11 +1,16 @@
 """The training commands, with a real store."""
 
 import json
+import threading
 
 import mlflow
 import numpy as np
 import pytest
 
+from chimera.engine import evaluator
+from chimera.engine.journal import Journal
+from chimera.execution.worker import Worker
+from chimera.tracking.models import read_weights
 from chimera.training.feed import Feed
 from tests.helpers import FAST, PAPER, RANGE_TESTED, bands, brightness, invoke, run_json
 
@@ -217,3 +222,34 @@ def test_with_many_test_rows_trials_score_a_subset_and_the_result_scores_all(cli
     assert (leader["test_rows"], tags[leader["parent"]]["test_rows"]) == ("1500", "200")
     assert float(leader["val_loss"]) == pytest.approx(float(tags[leader["parent"]]["val_loss"]))
     assert (leader["role"], tags["batch1/final1"]["role"]) == ("archive", "population")
+
+
+def test_a_candidate_is_logged_while_the_next_trains_from_cached_weights(
+    client, bands_file, monkeypatch
+):
+    second_began, run, write, read = threading.Event(), Worker.run, Journal.write, []
+
+    def running(worker, task, *rest):
+        if task.key == "batch1/start2":
+            second_began.set()
+        return run(worker, task, *rest)
+
+    def writing(journal, *given):
+        assert second_began.wait(60)
+        return write(journal, *given)
+
+    monkeypatch.setattr(Worker, "run", running)
+    monkeypatch.setattr(Journal, "write", writing)
+    monkeypatch.setattr(evaluator, "read_weights", lambda *at: read.append(at) or read_weights(*at))
+    cached = run_json("search", "--data", bands_file, *PAPER)
+    assert not read
+    monkeypatch.setattr(evaluator, "_CACHED_WEIGHTS", 1)
+    stored = run_json("search", "--data", bands_file, *PAPER)
+    assert len(read) == 4 and stored["metrics"]["val_loss"] == cached["metrics"]["val_loss"]
+
+
+def test_a_job_that_reaches_its_counts_says_why_it_ends_early(client, bands_file):
+    result = invoke(
+        "baseline", "--data", bands_file, "--time-limit", "1h", "--max-epochs", 1, "--no-figures"
+    )
+    assert "nothing left to gain" in result.stderr

@@ -14,7 +14,7 @@ from chimera.tracking.candidates import read_candidates
 from tests.helpers import FAST, invoke, run_json
 
 
-@pytest.fixture(params=[1])
+@pytest.fixture(params=[1, 2])
 def stored(request, tmp_path, monkeypatch):
     """A finished job, two killed ones and an export. Unpacked, the store has moved."""
     with tarfile.open(Path(__file__).with_name(f"format-{request.param}.tar.xz")) as archive:
@@ -55,3 +55,4 @@ def test_a_killed_job_resumes(stored, name):
     after = read_candidates(stored, name)
     assert [candidate.model_id for candidate in after[: len(before)]] == before
     assert len({candidate.key for candidate in after}) == len(after) > len(before) >= 4
+    assert after[-1].metrics["job_seconds"] > after[len(before) - 1].metrics["job_seconds"]
