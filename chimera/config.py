@@ -21,7 +21,7 @@ from pydantic import (
 )
 
 from chimera.core.tuning import Tuning
-from chimera.runtime.task import Kind
+from chimera.runtime.task import READING_VERSION, Kind
 from chimera.spaces.space import AUGMENTATIONS
 from chimera.validation import Seed, lowered, read_toml, validated
 
@@ -110,6 +110,11 @@ class Settings(BaseModel):
     target_column: tuple[str, ...] | None = None
     group_column: str | None = None
     split_column: str | None = None
+    label_by: str | None = None
+    include: tuple[str, ...] | None = None
+    exclude: tuple[str, ...] | None = None
+    image_root: str | None = None
+    reading_version: Annotated[int, Field(ge=1, le=READING_VERSION)] = READING_VERSION
 
     # The search
     population: PositiveInt | None = None
@@ -223,12 +228,30 @@ class Settings(BaseModel):
             raise ValueError("write a side such as 224, or height and width such as 128x512")
         return int(found[1]), int(found[2] or found[1])
 
-    @field_validator("group_by")
+    @field_validator("include", "exclude", mode="before")
+    @classmethod
+    def _parse_globs(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value  # a name may hold a comma
+
+    @field_validator("label_column", mode="before")
+    @classmethod
+    def _one_label_column(cls, value: Any) -> Any:
+        if not isinstance(value, list | tuple):
+            return value
+        if any(name != value[0] for name in value):
+            raise ValueError(
+                "several columns of classes make a multi-label task, which is not supported. "
+                "Give one. For a 0/1 column for each class, repeat --target-column and give "
+                "--task classification"
+            )
+        return value[0] if value else None
+
+    @field_validator("group_by", "label_by")
     @classmethod
     def _check_pattern(cls, value: str | None) -> str | None:
         try:
             re.compile(value or "")
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise ValueError(f"it is no regular expression ({error})") from error
         return value
 

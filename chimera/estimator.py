@@ -3,10 +3,12 @@
 import math
 import time
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
@@ -19,6 +21,7 @@ from chimera.errors import InputError, Interrupted
 from chimera.jobs.run import run_job
 from chimera.recipes.gaggle import GAGGLE
 from chimera.runtime.images import Array, conform
+from chimera.runtime.ranges import RangeWatch
 from chimera.tracking.folders import load_model
 
 
@@ -31,7 +34,7 @@ class _Gaggle(BaseEstimator):
         metric: str | None = None,
         image_shape: tuple[int, ...] | None = None,
         name: str = "estimator",
-        random_state: int | None = 0,
+        random_state: int | np.random.RandomState | None = 0,
         settings: dict[str, Any] | None = None,
     ) -> None:
         self.time_limit = time_limit
@@ -43,6 +46,13 @@ class _Gaggle(BaseEstimator):
         self.settings = settings
 
     def _images(self, X: Any) -> Array:
+        if isinstance(X, list | tuple) or getattr(X, "dtype", None) == np.dtype(object):
+            X = list(X)
+            if len(shapes := list(dict.fromkeys(map(np.shape, X)))) > 1:
+                raise InputError(
+                    f"The images in X differ in size, such as {shapes[0]} and {shapes[1]}. Resize "
+                    "them to one size, or save them as files for `chimera gaggle`, which does."
+                )
         images = np.asarray(X)
         if images.dtype.kind not in "buif":
             raise InputError("X must be an array of numbers, with one image in each row.")
@@ -56,9 +66,17 @@ class _Gaggle(BaseEstimator):
     def _fit(self, X: Any, labels: Array, groups: Any, task: str) -> Self:
         started = time.monotonic()
         check_consistent_length(X, labels, groups)
-        seed = np.random.randint(2**31) if self.random_state is None else self.random_state
+        seed = self.random_state
+        if not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31)
         given = {"time_limit": self.time_limit, "from": self.start, "metric": self.metric}
-        given |= {"name": self.name, "seed": seed, "data": "arrays", "task": task, "test_share": 0}
+        given |= {
+            "name": self.name,
+            "seed": int(seed),
+            "data": "arrays",
+            "task": task,
+            "test_share": 0,
+        }
         given |= {"figures": False}
         settings = load_settings(given | (self.settings or {}))
         listing = list_parts([Part("X", "train", self._images(X), labels)])
@@ -76,7 +94,10 @@ class _Gaggle(BaseEstimator):
         check_is_fitted(self, "model_uri_")
         bundle = self._predictor.bundle
         images = (conform(one_image(image), bundle.task.shape) for image in self._images(X))
-        return bundle.votes.combine(self._predictor.opinions(images))
+        watch = RangeWatch(bundle.task.value_range)
+        opinions = self._predictor.opinions(watch.passing(images))
+        watch.warn()
+        return bundle.votes.combine(opinions)
 
 
 class GaggleClassifier(ClassifierMixin, _Gaggle):

@@ -9,6 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from chimera import GaggleClassifier, GaggleRegressor
+from chimera.errors import InputError
 from chimera.tracking.ground_truth import read_truth
 from tests.helpers import bands, brightness
 
@@ -48,3 +49,19 @@ def test_bad_input_names_the_cause():
         GaggleClassifier().fit(np.zeros((9, 7)), np.arange(9) % 2)
     with pytest.raises(ValueError, match="inconsistent"):
         GaggleRegressor().fit(*brightness(9), groups=[1, 2])
+    with pytest.raises(ValueError, match=r"differ in size, such as \(8, 8\) and \(8, 9\)"):
+        GaggleClassifier().fit([np.zeros((8, 8)), np.zeros((8, 9))], [0, 1])
+
+
+def test_a_random_state_gives_the_seed(monkeypatch):
+    seeds = []
+
+    def stop(workflow, source, settings, started):
+        seeds.append(settings.seed)
+        raise InputError("enough")
+
+    monkeypatch.setattr("chimera.estimator.run_job", stop)
+    for state in (np.random.RandomState(1), np.random.RandomState(1), np.int64(7)):
+        with pytest.raises(InputError, match="enough"):
+            GaggleClassifier(random_state=state).fit(*bands(9))
+    assert seeds[0] == seeds[1] != seeds[2] == 7

@@ -77,9 +77,16 @@ _metric = _option(
 reading = combine(
     click.option("--skip-bad", is_flag=True, default=None, help="Leave out unreadable images."),
     _option("--path-column", "NAME", "A table's column of paths."),
+    _option("--image-root", "DIR", "Where a table's images are.  [default: beside the table]"),
+    click.option("--include", multiple=True, metavar="GLOB", help="Read only such files; repeats."),
+    click.option("--exclude", multiple=True, metavar="GLOB", help="Leave such files out; repeats."),
 )
 labels = combine(
-    _option("--label-column", "NAME", "A table's column of classes."),
+    _option("--label-by", "REGEX", "Take each file's label from its path."),
+    # It takes several so that the settings can refuse them. Click would keep the last.
+    click.option(
+        "--label-column", multiple=True, metavar="NAME", help="A table's column of classes."
+    ),
     click.option("--target-column", multiple=True, metavar="NAME", help="Or of numbers; repeats."),
     _option("--group-column", "NAME", "A table's column of subjects."),
     _option("--group-by", "REGEX", "Take each file's subject from its path."),

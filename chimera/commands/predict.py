@@ -11,18 +11,21 @@ import numpy as np
 import pandas as pd
 
 from chimera.config import Settings
-from chimera.data.decoding import each, report, with_progress
-from chimera.data.files import list_files, walk
+from chimera.data.decoding import as_stored, each, with_progress
 from chimera.data.labels import as_classes, as_numbers
 from chimera.data.listing import Listing
-from chimera.data.load import list_data, reader_for
+from chimera.data.load import list_data
+from chimera.data.names import printable, some
 from chimera.data.options import Reading
+from chimera.data.problems import report
+from chimera.data.unlabelled import list_inputs, needs_reader
 from chimera.errors import InputError
 from chimera.jobs.comparison import entry
 from chimera.metrics.intervals import intervals
 from chimera.reports.summary import Evaluation
 from chimera.runtime.images import Array
 from chimera.runtime.pyfunc import Predictor
+from chimera.runtime.ranges import RangeWatch
 from chimera.runtime.task import Task
 from chimera.tracking.folders import load_model
 
@@ -31,99 +34,133 @@ _ITEMS_PER_TABLE = 1024
 _MOST_GROUPS = 100  # that get scores of their own
 
 
+class _Stream:
+    """Takes listings through a model, and keeps what there is to say about their items."""
+
+    def __init__(self, predictor: Predictor, scoring: bool) -> None:
+        self.predictor, self.scoring = predictor, scoring
+        self.watch = RangeWatch(predictor.bundle.task.value_range)
+        self.problems: list[str] = []
+        self.hashes: list[int] = []  # of the readable items, when scoring
+
+    def opinions(self, listing: Listing) -> Iterator[tuple[list[int], Array]]:
+        """The readable items, decoded as in the model's training, and the members' predictions."""
+        predictor, task = self.predictor, self.predictor.bundle.task
+        found = each(
+            lambda content: predictor.conformed(listing.decode(content, task.reading_version)),
+            listing.contents(),
+            math.prod(task.shape) * (256 if task.volumes else 1),
+        )
+        results = enumerate(
+            with_progress(found, listing.count, "Scoring") if self.scoring else found
+        )
+
+        def readable(items: list[int]) -> Iterator[Array]:
+            for item, result in itertools.islice(results, _ITEMS_PER_TABLE):
+                if isinstance(result, str):
+                    self.problems.append(f"{listing.name(item)}: {printable(result)}")
+                    continue
+                items.append(item)
+                if self.scoring and task.dtype:
+                    with np.errstate(invalid="ignore"):  # values past the type match nothing
+                        self.hashes.append(as_stored(result, task.dtype)[1])
+                yield result
+
+        for _ in range(0, listing.count, _ITEMS_PER_TABLE):
+            items: list[int] = []
+            yield items, predictor.opinions(self.watch.passing(readable(items)))
+
+
 def predict(model: str, inputs: Sequence[Path], settings: Settings) -> Iterator[pd.DataFrame]:
     """Tables whose first column, `input`, names each image. They keep the inputs' order."""
+    reading = settings.part(Reading)
     for path in inputs:
-        if path.is_dir() and not reader_for(path) and next(walk(path, True), None) is None:
-            raise InputError(f"There are no image files in {path}.")
-    predictor, problems = load_model(model), list[str]()
-    for listing in _listings(inputs, settings, predictor.bundle.task):
-        for items, opinions in _opinions(predictor, listing, problems):
-            if settings.skip_bad or not problems:
+        needs_reader(path, reading)  # an empty folder is refused before any output
+    predictor = load_model(model)
+    stream = _Stream(predictor, scoring=False)
+    for listing in list_inputs(inputs, reading, predictor.bundle.task.volumes):
+        for note in listing.notes:
+            log.warning(note)
+        for items, opinions in stream.opinions(listing):
+            if settings.skip_bad or not stream.problems:
                 table = predictor.table(opinions)
                 table.insert(0, "input", [listing.name(item) for item in items])
                 yield table
-    report(problems, settings.skip_bad)
-
-
-def _listings(inputs: Sequence[Path], settings: Settings, task: Task) -> Iterator[Listing]:
-    """Folders are walked as they are needed, so no list of all their files is ever held."""
-    for reader, paths in itertools.groupby(inputs, reader_for):
-        if reader:
-            yield from (reader(path, settings.part(Reading), False) for path in paths)
-            continue
-        files = (
-            str(path / file)
-            for path in paths
-            for file in (walk(path, task.volumes) if path.is_dir() else [""])
-        )
-        while some := list(itertools.islice(files, _ITEMS_PER_TABLE)):
-            yield list_files(Path(), some)
-
-
-def _opinions(
-    predictor: Predictor, listing: Listing, problems: list[str], progress: bool = False
-) -> Iterator[tuple[list[int], Array]]:
-    """The readable items and the members' predictions for them. The others go to `problems`."""
-    task = predictor.bundle.task
-    values = math.prod(task.shape) * (256 if task.volumes else 1)
-    found = each(lambda raw: predictor.conformed(listing.decode(raw)), listing.contents(), values)
-    results = enumerate(with_progress(found, listing.count, "Scoring") if progress else found)
-
-    def readable(items: list[int]) -> Iterator[Array]:
-        for item, result in itertools.islice(results, _ITEMS_PER_TABLE):
-            if isinstance(result, str):
-                problems.append(f"{listing.name(item)}: {result}")
-            else:
-                items.append(item)
-                yield result
-
-    for _ in range(0, listing.count, _ITEMS_PER_TABLE):
-        items: list[int] = []
-        yield items, predictor.opinions(readable(items))
+    report(stream.problems, settings.skip_bad)
+    stream.watch.warn()
 
 
 def evaluate(model: str, settings: Settings) -> Evaluation:
     """Score a model on every row of labelled data, whatever its splits."""
     predictor = load_model(model)
-    task, votes = predictor.bundle.task, predictor.bundle.votes
-    listing = list_data(settings.data, replace(settings.part(Reading), task=task.kind))
-    if task.scanner and listing.scanner and task.scanner["geometry"] != listing.scanner["geometry"]:
-        log.warning("The data was simulated with another geometry than the model's.")
-    targets, groups = _targets(task, listing), listing.groups_by(settings.group_by)
-    problems: list[str] = []
-    parts = [(i, votes.combine(o)) for i, o in _opinions(predictor, listing, problems, True)]
-    report(problems, settings.skip_bad)
+    bundle, own = predictor.bundle, predictor.bundle.task
+    reading = replace(settings.part(Reading), task=own.kind)
+    listing = list_data(settings.data, reading, own.names if own.target.exact else ())
+    log.info(listing.understood)
+    task, targets = (_classes if own.target.exact else _numbers)(own, listing)
+    groups, stream = listing.groups_by(settings.group_by), _Stream(predictor, scoring=True)
+    parts = [(items, bundle.votes.combine(found)) for items, found in stream.opinions(listing)]
+    report(stream.problems, settings.skip_bad)
     if not (items := [item for found, _ in parts for item in found]):
         raise InputError(f"None of the images in {settings.data} can be read.")
     predictions, targets = np.concatenate([found for _, found in parts]), targets[items]
+    predictions = np.pad(predictions, ((0, 0), (0, len(task.names) - len(own.names))))
+    notes = [*listing.notes, *_unknown_note(own, task, targets), *_trained_note(stream)]
+    if own.scanner and listing.scanner and own.scanner["geometry"] != listing.scanner["geometry"]:
+        notes.append("The data was simulated with another geometry than the model's.")
+    for note in notes:
+        log.warning(note)
+    notes = [listing.understood, *notes, *stream.watch.warn()]
     groups = np.array(items) if groups is None else groups[items]
     scored = entry(task, predictions, targets, settings)
     metrics = scored.metrics | intervals(task, predictions, targets, groups)
     names = np.unique(groups)
     by_group = {
-        str(name): entry(
+        printable(str(name)): entry(
             task, predictions[groups == name], targets[groups == name], settings
         ).metrics
         for name in (names if len(names) < min(len(groups), _MOST_GROUPS + 1) else ())
     }
-    return Evaluation(len(items), metrics, scored.recall, problems, by_group)
+    return Evaluation(len(items), metrics, scored.recall, stream.problems, by_group, notes)
 
 
-def _targets(task: Task, listing: Listing) -> Array:
+def _classes(task: Task, listing: Listing) -> tuple[Task, Array]:
+    """The task with the data's other classes after its own, and the targets matched by name."""
+    assert listing.labels is not None
+    names, positions = as_classes(listing.labels, listing.classes)
+    if set(names).isdisjoint(task.names):
+        raise InputError(
+            f"The model does not know the classes {some(list(map(repr, names)), 10)}. "
+            f"Its own are {some(list(map(repr, task.names)), 20)}."
+        )
+    places = {name: at for at, name in enumerate(dict.fromkeys((*task.names, *names)))}
+    return replace(task, names=tuple(places)), np.array([places[n] for n in names])[positions]
+
+
+def _numbers(task: Task, listing: Listing) -> tuple[Task, Array]:
     """In the model's own order, matched by name."""
     assert listing.labels is not None
-    if task.classifies:
-        names, positions = as_classes(listing.labels, listing.classes)
-        if unknown := [name for name in names if name not in task.names]:
-            raise InputError(
-                f"The model does not know the classes {', '.join(map(repr, unknown[:10]))}. "
-                f"Its own are {', '.join(map(repr, task.names[:20]))}."
-            )
-        return np.array([task.names.index(name) for name in names])[positions]
     values = as_numbers(listing.labels)
     if values.shape[1] != len(task.names):
         raise InputError(f"The data has {values.shape[1]} targets, the model {len(task.names)}.")
     if set(listing.targets) == set(task.names):
-        return values[:, [listing.targets.index(name) for name in task.names]]
-    return values
+        return task, values[:, [listing.targets.index(name) for name in task.names]]
+    return task, values
+
+
+def _unknown_note(own: Task, task: Task, targets: Array) -> list[str]:
+    if not (unknown := task.names[len(own.names) :]):
+        return []
+    return [
+        f"The model does not know the classes {some(list(map(repr, unknown)), 10)}, so it cannot "
+        f"get {(targets >= len(own.names)).sum():,} of the {len(targets):,} rows right. They "
+        "count as mistakes."
+    ]
+
+
+def _trained_note(stream: _Stream) -> list[str]:
+    trained, hashes = stream.predictor.bundle.trained, np.array(stream.hashes, np.uint64)
+    if trained is None or not (count := np.isin(hashes, trained).sum()):
+        return []
+    seen = f"{count:,} of these {len(hashes):,} images"
+    return [f"The model trained on {seen}, which inflates the scores."]

@@ -8,19 +8,21 @@ import os
 import shutil
 import stat
 import time
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from filelock import FileLock
 
 from chimera.data.decoding import Index, Layout, choose_layout, write_pixels
 from chimera.data.listing import Listing
+from chimera.data.names import expanded
 from chimera.data.options import Reading
+from chimera.data.volumes import read_subjects
 from chimera.errors import ChimeraError
 from chimera.runtime.images import Array
 
-FORMAT = 1
 _KEPT_DAYS = 30
 
 
@@ -29,13 +31,20 @@ def cache_folder() -> Path:
     return Path(os.environ.get("CHIMERA_CACHE") or shared / "chimera")
 
 
+def clear_unused(folder: Path) -> None:
+    for entry in folder.iterdir():
+        with contextlib.suppress(OSError):  # another job may be clearing up too
+            if entry.stat().st_mtime < time.time() - _KEPT_DAYS * 86_400:
+                shutil.rmtree(entry)
+
+
 def decoded(listing: Listing, data: str, reading: Reading) -> tuple[Array, Index]:
     """The rows' pixels. They are mapped from the cache, unless the listing was in memory."""
     size = reading.image_size
     if not listing.files:
         whole = write_pixels(listing, choose_layout(listing, size), buffer := io.BytesIO())
         return np.frombuffer(buffer.getbuffer(), whole.layout.dtype).reshape(_shape(whole)), whole
-    key = hashlib.sha256(repr((FORMAT, Path(data).expanduser().resolve(), size)).encode())
+    key = hashlib.sha256(repr((listing.version, expanded(data).resolve(), size)).encode())
     folder, state = cache_folder() / "decoded" / key.hexdigest()[:16], _fingerprint(listing)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -61,7 +70,7 @@ def _shape(index: Index) -> tuple[int, ...]:
 
 def _fingerprint(listing: Listing) -> str:
     """The change time is part of it, since copying tools restore the modification time."""
-    digest, root = hashlib.sha256(), str(listing.root)
+    digest, root = hashlib.sha256(listing.chosen), str(listing.root)
 
     def add(path: str) -> None:
         try:
@@ -85,9 +94,10 @@ def _stored(folder: Path, state: str) -> Index | None:
         return None
     with np.load(folder / "index.npz") as stored:
         about, sizes, hashes = json.loads(stored["about"].item()), stored["sizes"], stored["hashes"]
+        subjects = stored.get("subjects")
     shape, dtype, slices = about["layout"]
     layout = Layout(tuple(shape), dtype, slices)
-    index = Index(layout, sizes, hashes, dict(about["problems"]), about["depths"])
+    index = Index(layout, sizes, hashes, dict(about["problems"]), about["depths"], subjects)
     whole = (folder / "pixels").stat().st_size == np.prod(_shape(index)) * np.dtype(dtype).itemsize
     return index if about["state"] == state and whole else None
 
@@ -95,10 +105,7 @@ def _stored(folder: Path, state: str) -> Index | None:
 def _build(folder: Path, state: str, listing: Listing, size: tuple[int, int] | None) -> Index:
     """The index is written last. A job that has the old pixels mapped keeps them."""
     folder.touch()
-    for other in folder.parent.iterdir():
-        with contextlib.suppress(OSError):  # another job may be clearing up too
-            if other.stat().st_mtime < time.time() - _KEPT_DAYS * 86_400:
-                shutil.rmtree(other)
+    clear_unused(folder.parent)
     for name in ("index.npz", "pixels"):
         (folder / name).unlink(missing_ok=True)
     try:
@@ -113,6 +120,10 @@ def _build(folder: Path, state: str, listing: Listing, size: tuple[int, int] | N
         "problems": list(index.problems.items()),
         "depths": index.depths,
     }
-    np.savez(folder / "draft.npz", about=json.dumps(about), sizes=index.sizes, hashes=index.hashes)
+    arrays: dict[str, Any] = {"sizes": index.sizes, "hashes": index.hashes}
+    if listing.loose and listing.version > 1:
+        index = replace(index, subjects=read_subjects(listing.root, listing.files, index.problems))
+        arrays |= {} if index.subjects is None else {"subjects": index.subjects}
+    np.savez(folder / "draft.npz", about=json.dumps(about), **arrays)
     (folder / "draft.npz").replace(folder / "index.npz")
     return index

@@ -30,6 +30,7 @@ class Dataset:
     groups: Array  # each item's group, as a number
     notes: tuple[str, ...] = ()  # what a reader of the scores should know
     held_back: int = 0  # so many of the last validation rows are kept from the search
+    understood: str = ""  # how the data was read, in one line
 
     def targets_of(self, split: Split) -> Array:
         return self.targets[self.rows[split]]

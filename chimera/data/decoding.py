@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-import logging
 import math
 import os
 import time
@@ -19,7 +18,7 @@ from chimera.data.listing import Listing, check_count
 from chimera.errors import InputError
 from chimera.runtime.images import Array, conform
 
-log = logging.getLogger(__name__)
+MISSING = "there is no such file"
 T = TypeVar("T")
 _THREADS = min(os.cpu_count() or 1, 16)
 _SAMPLED = 64
@@ -53,6 +52,7 @@ class Index:
     hashes: Array
     problems: dict[int, str]
     depths: list[str]  # the types that the files have
+    subjects: Array | None = None  # of loose DICOM files: items x (patient, series)
 
 
 def each(work: Callable[[Any], T], contents: Iterable[Any], values: int) -> Iterator[T | str]:
@@ -64,7 +64,7 @@ def each(work: Callable[[Any], T], contents: Iterable[Any], values: int) -> Iter
         except InputError:  # a missing extra is no fault of the file's
             raise
         except FileNotFoundError:
-            return "there is no such file"
+            return MISSING
         except (ValueError, OSError) as error:
             return " ".join(str(error).split())
 
@@ -93,7 +93,7 @@ def choose_layout(listing: Listing, size: tuple[int, int] | None) -> Layout:
     """From a sample of the items: their median size, unless that would be too much to keep."""
 
     def outline(content: Any) -> tuple[tuple[int, ...], Array]:
-        pixels = listing.decode(content)
+        pixels = listing.pixels(content)
         return pixels.shape, pixels[:1, :1, :1].copy()
 
     step = max(1, listing.count // _SAMPLED)
@@ -111,21 +111,25 @@ def choose_layout(listing: Listing, size: tuple[int, int] | None) -> Layout:
     return replace(layout, shape=(layout.shape[0], *size))
 
 
+def as_stored(rows: Array, dtype: str) -> tuple[Array, int]:
+    """An item's conformed pixels in the data's type, and the hash that identifies them."""
+    if rows.dtype.kind == "f" and dtype != "float32":
+        rows = rows.round()
+    rows = np.ascontiguousarray(rows, dtype)
+    return rows, int.from_bytes(hashlib.sha256(rows.data).digest()[:8])
+
+
 def write_pixels(listing: Listing, layout: Layout, file: IO[bytes]) -> Index:
     """Write every item's rows. One that needs more channels or depth starts the pass again."""
     known: dict[tuple[Any, int], Layout] = {}
 
     def convert(content: Any) -> tuple[Array, int, np.dtype[Any]] | Layout:
-        pixels = listing.decode(content)
+        pixels = listing.pixels(content)
         if (kind := (pixels.dtype, pixels.shape[3])) not in known:
             known[kind] = layout.holding(pixels)
         if known[kind] != layout:
             return known[kind]
-        rows = conform(pixels, layout.shape)
-        if rows.dtype.kind == "f" and layout.dtype != "float32":
-            rows = rows.round()
-        rows = np.ascontiguousarray(rows, layout.dtype)
-        return rows, int.from_bytes(hashlib.sha256(rows.data).digest()[:8]), pixels.dtype
+        return *as_stored(conform(pixels, layout.shape), layout.dtype), pixels.dtype
 
     file.seek(0)
     file.truncate()
@@ -144,15 +148,3 @@ def write_pixels(listing: Listing, layout: Layout, file: IO[bytes]) -> Index:
         depths.add(depth)
         file.write(rows.data)
     return Index(layout, sizes, hashes, problems, sorted({depth.name for depth in depths}))
-
-
-def report(problems: list[str], skip_bad: bool) -> None:
-    """Refuse the data, or warn, with every bad item named."""
-    lines = "".join(f"\n  {problem}" for problem in problems)
-    if problems and not skip_bad:
-        raise InputError(
-            f"{len(problems):,} of the images cannot be read. "
-            f"Mend them, or leave them out with --skip-bad.{lines}"
-        )
-    if problems:
-        log.warning("%s of the images cannot be read, and are left out:%s", len(problems), lines)

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from chimera.data import volumes
 from chimera.data.listing import Listing
+from chimera.data.names import printable
 from chimera.runtime.images import Array, decode
+from chimera.runtime.task import READING_VERSION
 
 MOST_BYTES = 2**30
 # The last three cannot be decoded. They are listed so that they are refused and not passed over.
@@ -22,8 +24,19 @@ def is_litter(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini")
 
 
-def walk(root: Path, whole_series: bool = False) -> Iterator[str]:
-    """The images under a folder, relative to it and in order.
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
+
+
+def stem_of(file: str) -> str:
+    """Without the extension, if that is an image's."""
+    if not is_image_name(file):
+        return file
+    return file[:-7] if file[-3:].lower() == ".gz" else file.rpartition(".")[0]
+
+
+def walk(root: Path, whole_series: bool = False, others: list[str] | None = None) -> Iterator[str]:
+    """The images under a folder, relative to it and in order. Other files go to `others`.
 
     With `whole_series`, a folder of DICOM files is one entry.
     """
@@ -32,38 +45,52 @@ def walk(root: Path, whole_series: bool = False) -> Iterator[str]:
         if (real := os.path.realpath(folder)) in above:  # a link that leads in a circle
             return
         with os.scandir(folder) as entries:
-            found = sorted((e.name, e.is_dir()) for e in entries if not is_litter(e.name))
+            found = sorted((e.name, _is_folder(e)) for e in entries if not is_litter(e.name))
         names = [name for name, is_folder in found if not is_folder]
         if whole_series and any(volumes.is_dicom(Path(folder, name)) for name in names[:8]):
             yield prefix
             return
-        yield from (prefix + name for name in names if name.lower().endswith(SUFFIXES))
+        for name in names:
+            if is_image_name(name) or (
+                volumes.may_be_dicom(name) and volumes.is_dicom(Path(folder, name))
+            ):
+                yield prefix + name
+            elif others is not None:
+                others.append(prefix + name)
         for name in (name for name, is_folder in found if is_folder):
             yield from visit(f"{folder}/{name}", f"{prefix}{name}/", (*above, real))
 
     return visit(str(root), "", ())
 
 
-def read_file(path: Path) -> Array:
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link to itself
+        return False
+
+
+def read_file(path: Path, version: int = READING_VERSION) -> Array:
     """An image, a volume or a folder of DICOM slices, as slices x H x W x C."""
     name = path.name.lower()
     if name.endswith(volumes.NIFTI):
         return volumes.read_nifti(path)
     if path.is_dir():
-        return volumes.read_dicom([p for p in sorted(path.iterdir()) if not is_litter(p.name)])
-    if name.endswith(volumes.DICOM):
-        return volumes.read_dicom([path])
+        inside = [file for file in sorted(path.iterdir()) if not is_litter(file.name)]
+        return volumes.read_series(inside, version)
     if path.stat().st_size > MOST_BYTES:
         raise ValueError("it is past the limit of 1 GiB for an image file")
-    return decode(path.read_bytes())
+    if name.endswith(volumes.DICOM) or (volumes.may_be_dicom(name) and volumes.is_dicom(path)):
+        return volumes.read_dicom(path, version)
+    return decode(path.read_bytes(), version)
 
 
 def list_files(root: Path, files: Sequence[str]) -> Listing:
     return Listing(
         len(files),
-        lambda item: str(root / files[item]),
+        lambda item: printable(str(root / files[item])),
         lambda: files,
-        lambda file: read_file(root / file),
+        lambda file, version: read_file(root / file, version),
         root=root,
         files=files,
         loose=True,

@@ -1,12 +1,16 @@
 """Turn a listing's labels into class positions or into numbers."""
 
 import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from chimera.errors import InputError
 from chimera.runtime.images import Array
+
+MULTI_LABEL = "That is a multi-label task, which is not supported. Give each image one class."
+_FLAG = re.compile(r"true|false|[01]([.,]0*)?(e[+-]?0+)?", re.I)
 
 
 def as_columns(labels: Array) -> Array:
@@ -18,9 +22,35 @@ def as_columns(labels: Array) -> Array:
 
 def as_numbers(labels: Array) -> Array:
     try:
-        return as_columns(labels.astype(np.float64))
+        numbers = as_columns(labels.astype(np.float64))
     except (ValueError, TypeError) as error:
         raise InputError(f"Regression needs numbers as targets ({error}).") from error
+    if (largest := np.abs(numbers).max(initial=0)) > np.finfo(np.float32).max:
+        raise InputError(f"The target {largest:g} is past what float32 can hold. Rescale them.")
+    return numbers
+
+
+def are_flags(columns: Sequence[Sequence[object]]) -> bool:
+    """Whether every cell is 0 or 1."""
+    return all(_FLAG.fullmatch(str(cell)) for column in columns for cell in set(column))
+
+
+def from_flags(
+    columns: Sequence[Sequence[object]], names: Sequence[str], place: Callable[[int], str]
+) -> Array:
+    """Each row's class, from a column of 0 or 1 for each. `place` names a row."""
+    if not are_flags(columns):
+        raise InputError(
+            f"{', '.join(names)} are several labels for each image, and not only 0 and 1. "
+            f"{MULTI_LABEL} For numbers, give --task regression."
+        )
+    flags = np.array([[str(cell)[0] in "1tT" for cell in column] for column in columns])
+    if len(odd := np.flatnonzero(flags.sum(0) != 1)):
+        raise InputError(
+            f"{place(int(odd[0]))} has {flags[:, odd[0]].sum()} of the classes set, and "
+            f"{len(odd):,} rows have other than one. {MULTI_LABEL}"
+        )
+    return np.array(names, object)[flags.argmax(0)]
 
 
 def as_classes(labels: Array, known: tuple[str, ...]) -> tuple[tuple[str, ...], Array]:
@@ -28,8 +58,8 @@ def as_classes(labels: Array, known: tuple[str, ...]) -> tuple[tuple[str, ...], 
     labels = as_columns(labels)
     if labels.shape[1] > 1:
         raise InputError(
-            f"Each image has {labels.shape[1]} labels. Give one class for each image "
-            "(y.argmax(1), if they are one-hot), or use --task regression."
+            f"Each image has {labels.shape[1]} labels. {MULTI_LABEL} Use y.argmax(1) if they "
+            "are one-hot, or --task regression if they are numbers."
         )
     if labels.dtype.kind == "f" and (labels == labels.round()).all():
         labels = labels.astype(np.int64)

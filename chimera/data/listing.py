@@ -1,27 +1,21 @@
 """What a reader finds, before any image is decoded."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from chimera.data.dataset import SPLITS, Split
+from chimera.data.names import printable
 from chimera.errors import InputError
 from chimera.runtime.images import Array
+from chimera.runtime.task import READING_VERSION
 
 MOST_ROWS = 2_000_000
-SPLIT_NAMES: dict[str, Split] = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-    "testing": "test",
-}
 
 
 @dataclass(frozen=True)
@@ -34,7 +28,7 @@ class Listing:
     count: int
     name: Callable[[int], str]
     contents: Callable[[], Iterable[Any]]  # the items in order, still encoded
-    decode: Callable[[Any], Array]  # one of those to slices x H x W x C
+    decode: Callable[[Any, int], Array]  # one of those, by a version, to slices x H x W x C
     labels: Array | None = None
     splits: Array | None = None  # positions in SPLITS
     groups: Array | None = None
@@ -45,6 +39,35 @@ class Listing:
     loose: bool = False  # each item is one of `files`
     uniform: bool = False  # all items have one shape and type
     scanner: dict[str, Any] | None = None  # the description of simulated CT data
+    chosen: bytes = b""  # tells apart choices of items from the same files
+    version: int = READING_VERSION
+    understood: str = ""  # the layout, in one line
+    notes: tuple[str, ...] = ()  # what was left out, or is in doubt
+
+    def pixels(self, content: Any) -> Array:
+        return self.decode(content, self.version)
+
+    def noting(self, *notes: str) -> "Listing":
+        return replace(self, notes=(*self.notes, *notes))
+
+    def only(self, keep: Array) -> "Listing":
+        """The items at which `keep` is true."""
+        items = np.flatnonzero(keep)
+        labels, splits, groups = (
+            None if column is None else column[items]
+            for column in (self.labels, self.splits, self.groups)
+        )
+        return replace(
+            self,
+            count=len(items),
+            name=lambda item: self.name(int(items[item])),
+            contents=lambda: itertools.compress(self.contents(), keep),
+            labels=labels,
+            splits=splits,
+            groups=groups,
+            files=list(itertools.compress(self.files, keep)) if self.loose else self.files,
+            chosen=b"" if self.loose else self.chosen + np.packbits(keep).tobytes(),
+        )
 
     def groups_by(self, pattern: str | None) -> Array | None:
         """From the files' paths, or with no pattern the data's own."""
@@ -52,14 +75,17 @@ class Listing:
             return self.groups
         if not self.loose:
             raise InputError("--group-by reads file paths, and this data has none. Add groups.")
-        groups = []
-        for file in self.files:
-            if not (found := re.search(pattern, file)):
-                raise InputError(
-                    f"--group-by '{pattern}' does not match {file}. It must match all."
-                )
-            groups.append("/".join(found.groups("")) or found[0])
+        groups = captured(pattern, self.files)
+        if None in groups:
+            file = printable(self.files[groups.index(None)])
+            raise InputError(f"--group-by '{pattern}' does not match {file}. It must match all.")
         return np.array(groups, object)
+
+
+def captured(pattern: str, texts: Iterable[str]) -> list[str | None]:
+    """In each text, what the pattern's parentheses capture, or else its first match."""
+    matches = map(re.compile(pattern).search, texts)
+    return [found and ("/".join(found.groups("")) or found[0]) for found in matches]
 
 
 def check_count(count: int, source: object) -> None:
@@ -69,7 +95,7 @@ def check_count(count: int, source: object) -> None:
         )
 
 
-def split_column(splits: Iterable[Split], sizes: Sequence[int]) -> Array:
+def split_column(splits: Iterable[Split], sizes: Sequence[int] | int = 1) -> Array:
     """For parts that follow one another."""
     return np.repeat(np.array([SPLITS.index(split) for split in splits], np.int8), sizes)
 
@@ -80,6 +106,6 @@ def part_names(prefixes: Sequence[str], sizes: Sequence[int]) -> Callable[[int],
 
     def name(item: int) -> str:
         part = int(starts.searchsorted(item, "right")) - 1
-        return f"{prefixes[part]}[{item - starts[part]}]"
+        return printable(f"{prefixes[part]}[{item - starts[part]}]")
 
     return name

@@ -1,35 +1,24 @@
 """Turn `--data` into decoded rows."""
 
 import logging
-from collections.abc import Callable
+import os
 from dataclasses import dataclass
-from pathlib import Path
+
+import numpy as np
 
 from chimera.data.cache import decoded
-from chimera.data.decoding import Index, report
+from chimera.data.dataset import SPLITS
+from chimera.data.decoding import Index
+from chimera.data.layouts import list_path
 from chimera.data.listing import Listing
+from chimera.data.names import expanded, printable
 from chimera.data.options import Reading
-from chimera.data.readers import table
-from chimera.data.readers.arrays import read_npz
-from chimera.data.readers.folders import read_folders
-from chimera.data.readers.idx import idx_files, read_idx
+from chimera.data.problems import report
 from chimera.data.readers.named import NAMED
-from chimera.data.readers.parquet import parquet_files, read_parquet
-from chimera.data.readers.simulated import is_simulated, read_simulated
 from chimera.errors import InputError
 from chimera.runtime.images import Array
 
 log = logging.getLogger(__name__)
-Reader = Callable[[Path, Reading, bool], Listing]  # the flag says whether labels are needed
-
-# Each reader comes with the test that recognises its format. Any other folder holds class folders.
-READERS: list[tuple[Callable[[Path], object], Reader]] = [
-    (is_simulated, read_simulated),
-    (lambda path: path.is_file() and path.suffix.lower() in (".npz", ".npy"), read_npz),
-    (lambda path: path.is_file() and path.suffix.lower() in table.SUFFIXES, table.read_table),
-    (parquet_files, read_parquet),
-    (idx_files, read_idx),
-]
 
 
 @dataclass(frozen=True)
@@ -42,34 +31,42 @@ class Source:
 
     @property
     def skipped(self) -> list[str]:
-        return [f"{self.listing.name(item)}: {why}" for item, why in self.index.problems.items()]
+        problems = self.index.problems.items()
+        return [f"{self.listing.name(item)}: {printable(why)}" for item, why in problems]
 
 
-def reader_for(path: Path) -> Reader | None:
-    return next((reader for recognises, reader in READERS if recognises(path)), None)
-
-
-def list_data(data: str, reading: Reading) -> Listing:
-    """The labelled items of a named data set or a path."""
-    path = Path(data).expanduser()
+def list_data(data: str, reading: Reading, known: tuple[str, ...] = ()) -> Listing:
+    """The labelled items of a named data set or a path. `known` are a model's classes."""
     if data in NAMED:
         listing = NAMED[data]()
-    elif not path.exists():
-        raise InputError(f"No data at {path.resolve()}. Give a path, or one of {', '.join(NAMED)}.")
-    elif reader := reader_for(path) or (read_folders if path.is_dir() else None):
-        try:
-            listing = reader(path, reading, True)
-        except PermissionError as error:
-            raise InputError(f"{error.filename} cannot be read: permission denied.") from error
+    elif os.path.exists(path := expanded(data)):  # noqa: PTH110 - unlike pathlib, it takes any text
+        listing = list_path(path, reading, True, known)
     else:
-        raise InputError(
-            f"{path} is no folder, table ({', '.join(table.SUFFIXES)}), .npz or Parquet file."
-        )
+        place = printable(os.path.abspath(path))  # noqa: PTH100
+        raise InputError(f"No data at {place}. Give a path, or one of {', '.join(NAMED)}.")
+    if listing.count and reading.reading_version > 1:
+        listing = _without_unlabelled(listing)
     if not listing.count:
-        raise InputError(f"{data} has no images.")
+        raise InputError(" ".join((f"{printable(data)} has no images.", *listing.notes)))
     if reading.partition > 1 and not listing.scanner:
         raise InputError("Only `ct simulate` makes partitions. For other data, use --split-seed.")
+    if reading.label_by and (listing.targets or not listing.loose):
+        raise InputError("--label-by is for a folder of images, and this data has its own labels.")
     return listing
+
+
+def _without_unlabelled(listing: Listing) -> Listing:
+    """-1 is no label where the classes have names, or if it fills the test split and no other."""
+    assert listing.labels is not None and listing.splits is not None
+    test = listing.splits == SPLITS.index("test")
+    if not listing.classes and not test.any():
+        return listing
+    labels = listing.labels.reshape(listing.count, -1)
+    none = (labels == ("-1" if labels.dtype.kind in "OU" else -1)).all(1)
+    if not none.any() or not (listing.classes or np.array_equal(none, test)):
+        return listing
+    note = f"{none.sum():,} rows have the label -1, and are left out as unlabelled."
+    return listing.only(~none).noting(note)
 
 
 def decode_all(listing: Listing, reading: Reading, data: str = "") -> Source:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from chimera.runtime.task import Kind
+from chimera.runtime.task import READING_VERSION, Kind
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,11 @@ class Reading:
     target_column: tuple[str, ...] | None = None
     group_column: str | None = None
     split_column: str | None = None
+    label_by: str | None = None
+    include: tuple[str, ...] | None = None
+    exclude: tuple[str, ...] | None = None
+    image_root: str | None = None
+    reading_version: int = READING_VERSION
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,26 @@
 """Check decoded rows, settle their task, and split them."""
 
 import logging
+import math
 from dataclasses import replace
 
 import numpy as np
 
+from chimera.data.checks import Classes, check_classes, check_numbers
 from chimera.data.dataset import SPLITS, Dataset, Split
 from chimera.data.labels import as_classes, as_numbers
 from chimera.data.load import Source
+from chimera.data.names import printable, some
 from chimera.data.options import Splitting
 from chimera.data.splits import draw_splits, hold_back
 from chimera.errors import InputError
 from chimera.runtime.images import Array
+from chimera.runtime.ranges import value_range
 from chimera.runtime.task import Task
 
 log = logging.getLogger(__name__)
 _IMBALANCE = 5  # the largest class over the smallest
+_SAMPLED_VALUES = 2**26  # that show the range
 
 
 def prepare(source: Source, splitting: Splitting | None = None) -> Dataset:
@@ -29,17 +34,32 @@ def prepare(source: Source, splitting: Splitting | None = None) -> Dataset:
         raise InputError("The data has no training images.")
     named = listing.groups_by(splitting.group_by)
     groups = None if named is None else _numbered(named[kept], given)
-    shape, volumes = index.layout.shape, bool(sizes.max() > 1)
+    shape, volumes, notes = index.layout.shape, bool(sizes.max() > 1), list(listing.notes)
+
+    def name(item: int) -> str:
+        return listing.name(int(np.flatnonzero(kept)[item]))
+
+    def draw(strata: Array) -> tuple[dict[Split, Array], Array | None]:
+        if groups is not None or index.subjects is None:
+            return draw_splits(given, strata, groups, splitting), groups
+        return _by_subject(given, strata, index.subjects[kept], splitting, notes)
+
     if splitting.task == "regression" or (not splitting.task and labels.dtype.kind == "f"):
         targets = as_numbers(labels)
-        items = draw_splits(given, np.zeros(len(targets), int), groups, splitting)
+        notes += [] if splitting.task else check_numbers(targets)
+        items, groups = draw(np.zeros(len(targets), int))
         task = _regression(shape, listing.targets, targets[items["train"]])
         own = listing.scanner["protocol"]["tolerance"] if listing.scanner else None
         task = replace(task, tolerance=splitting.tolerance or own, scanner=listing.scanner)
     else:
         names, targets = as_classes(labels, listing.classes)
         task = _classification(shape, names, targets[given["train"]])
-        items = draw_splits(given, targets, groups, splitting)
+        if listing.version > 1:
+            notes += check_classes(
+                Classes(names, targets, given, hashes, name, bool(splitting.task))
+            )
+        items, groups = draw(targets)
+        notes += _absent_from_validation(names, targets, items)
     if len(hashes) > 3 and len(np.unique(hashes)) == 1:
         raise InputError(
             "All images have the same pixels. If they differ only in transparency, which is "
@@ -49,8 +69,8 @@ def prepare(source: Source, splitting: Splitting | None = None) -> Dataset:
     if volumes:
         rng = np.random.default_rng(splitting.split_seed)
         rows = {s: rng.permutation(np.flatnonzero(np.isin(owners, items[s]))) for s in SPLITS}
-    notes = _shared_images(hashes, items)
-    if listing.loose and groups is None:
+    notes += _shared_images(hashes, items)
+    if listing.loose and groups is None and index.subjects is None:
         notes.append(
             "The files have no groups. If several show one subject, the scores are inflated: "
             "give --group-by or a group column."
@@ -62,16 +82,25 @@ def prepare(source: Source, splitting: Splitting | None = None) -> Dataset:
     rows["val"], held = hold_back(rows["val"], groups[owners[rows["val"]]], share)
     if splitting.hold_back and not held:
         raise InputError("--hold-back needs two validation groups or more. Raise --val-share.")
+    sample = np.sort(rows["train"][: min(max(_SAMPLED_VALUES // math.prod(shape), 16), 2048)])
+    task = replace(
+        task,
+        volumes=volumes,
+        reading_version=listing.version,
+        dtype=index.layout.dtype,
+        value_range=value_range(source.images[row] for row in sample),
+    )
     return Dataset(
-        task=with_metric(replace(task, volumes=volumes), splitting.metric),
+        task=with_metric(task, splitting.metric),
         images=source.images,
         targets=targets[owners],
         rows=rows,
         items=owners,
         hashes=hashes,
         groups=groups,
-        notes=tuple(notes),
+        notes=tuple(map(printable, notes)),
         held_back=held,
+        understood=listing.understood,
     )
 
 
@@ -79,8 +108,8 @@ def with_metric(task: Task, metric: str | None) -> Task:
     """Classes are weighted for balanced accuracy, and never for plain accuracy or the loss."""
     if metric is None:
         return task
-    if (metric == "mae") == task.classifies:
-        usable = "accuracy, balanced_accuracy, auc or loss" if task.classifies else "mae"
+    if metric not in (goals := task.target.goals):
+        usable = " or ".join(filter(None, (", ".join(goals[:-1]), goals[-1])))
         raise InputError(f"The metric {metric} does not suit {task.kind}. Use {usable}.")
     balanced = task.balanced if metric == "auc" else metric == "balanced_accuracy"
     return replace(task, metric=metric, balanced=balanced)
@@ -110,13 +139,58 @@ def _regression(shape: tuple[int, int, int], names: tuple[str, ...], train: Arra
 
 def _numbered(groups: Array, given: dict[Split, Array]) -> Array:
     names, numbers = np.unique(groups, return_inverse=True)
-    homes = sum(np.bincount(numbers[items], minlength=len(names)) > 0 for items in given.values())
-    if len(torn := names[np.asarray(homes) > 1]):
+    if len(torn := names[_torn(numbers, given)]):
         raise InputError(
             f"{len(torn)} groups are in more than one of the data's splits, such as "
-            f"{', '.join(map(str, torn[:5]))}. Move each into one, or let Chimera draw the splits."
+            f"{printable(', '.join(map(str, torn[:5])))}. Move each into one, or let Chimera "
+            "draw the splits."
         )
     return numbers
+
+
+def _torn(groups: Array, given: dict[Split, Array]) -> Array:
+    """For each group's number, whether it is in several splits."""
+    counts = (np.bincount(groups[items], minlength=groups.max() + 1) for items in given.values())
+    return np.sum([count > 0 for count in counts], 0) > 1
+
+
+def _by_subject(
+    given: dict[Split, Array],
+    strata: Array,
+    subjects: Array,
+    splitting: Splitting,
+    notes: list[str],
+) -> tuple[dict[Split, Array], Array | None]:
+    """Splits and groups for DICOM files. Anonymising may give all of them one patient."""
+    for unit, column in zip(("patients", "series"), subjects.T, strict=True):
+        names, groups = np.unique(column, return_inverse=True)
+        if len(names) == len(groups):
+            break
+        try:
+            items = draw_splits(given, strata, groups, splitting)
+        except InputError:
+            notes.append(f"The DICOM files are of {len(names)} {unit}, too few to keep apart.")
+            continue
+        notes.append(f"The DICOM files are grouped by their {len(names):,} {unit}.")
+        if torn := _torn(groups, given).sum():
+            notes.append(
+                f"{torn:,} {unit} are in more than one of the data's own splits, which inflates "
+                "the scores."
+            )
+        return items, groups
+    return draw_splits(given, strata, None, splitting), None
+
+
+def _absent_from_validation(
+    names: tuple[str, ...], targets: Array, items: dict[Split, Array]
+) -> list[str]:
+    absent = [
+        repr(names[at]) for at in np.setdiff1d(targets[items["train"]], targets[items["val"]])
+    ]
+    return [
+        f"Validation has no image of {some(absent)}, so nothing checks how well those classes are "
+        "learnt. Add images, or raise --val-share."
+    ] * bool(absent)
 
 
 def _shared_images(hashes: Array, items: dict[Split, Array]) -> list[str]:

@@ -4,17 +4,17 @@ import logging
 import math
 import re
 import unicodedata
-from pathlib import Path
 from typing import Any
 
 from chimera.config import Settings
 from chimera.data.dataset import SPLITS, Dataset
+from chimera.data.names import expanded
 
 log = logging.getLogger(__name__)
 
 
 def model_name(settings: Settings) -> str:
-    stem = Path(settings.data).expanduser().resolve().name.partition(".")[0]
+    stem = expanded(settings.data).resolve().name.partition(".")[0]
     stem = unicodedata.normalize("NFC", stem)
     name = re.sub(r"[^\w-]+", "-", stem).removesuffix("-candidates").strip("-")[:100] or "model"
     return settings.name or name
@@ -40,6 +40,8 @@ def fitted_to(settings: Settings, data: Dataset) -> Settings:
 def announce(data: Dataset, settings: Settings) -> None:
     limit = settings.limit_seconds
     channels, height, width = data.task.shape
+    if data.understood:
+        log.info(data.understood)
     log.info(
         "%s: %s training, %s validation and %s test images of %d x %d x %d; %s. Time limit: %s.",
         settings.name,
@@ -47,7 +49,7 @@ def announce(data: Dataset, settings: Settings) -> None:
         height,
         width,
         channels,
-        f"{len(data.task.names)} classes" if data.task.classifies else "regression",
+        f"{len(data.task.names)} classes" if data.task.target.exact else "regression",
         f"{limit:g} s" if limit else "none",
     )
     if data.task.balanced:

@@ -45,7 +45,7 @@ def register(
         scored = (predictions["test"], truth.test[:count], truth.test_groups[:count])
         metrics |= {f"test_{k}": v for k, v in intervals(truth.task, *scored).items()}
     _warn(members, truth, settings, interim)
-    bundle = Bundle(truth.task, tuple(member.genome for member in chosen), votes)
+    bundle = Bundle(truth.task, tuple(member.genome for member in chosen), votes, truth.trained)
     weights = (read_weights(run.client, member.model_id) for member in chosen)
     model_id = log_model(run, "ensemble", bundle, weights, {"members": len(chosen)})
     description = describe_members(name, chosen, votes.shares)

@@ -6,6 +6,7 @@ import numpy as np
 
 from chimera.data.dataset import SPLITS, Dataset
 from chimera.data.load import Source
+from chimera.data.problems import MOST_SHOWN
 from chimera.reports.tables import console, plain_table
 
 
@@ -15,7 +16,7 @@ def describe(source: Source, data: Dataset) -> dict[str, Any]:
     found: dict[str, Any] = {
         "task": task.kind,
         "metric": task.goal,
-        "classes" if task.classifies else "targets": task.names,
+        "classes" if task.target.exact else "targets": task.names,
         "shape": dict(zip(("channels", "height", "width"), task.shape, strict=True)),
         "dtype": data.images.dtype.name,
         "splits": {split: len(rows) for split, rows in leads.items()},
@@ -24,7 +25,7 @@ def describe(source: Source, data: Dataset) -> dict[str, Any]:
         found["slices"] = {split: len(data.rows[split]) for split in SPLITS}
     if data.groups.max() + 1 < len(data.groups):
         found["groups"] = {s: len(np.unique(data.groups[data.items[r]])) for s, r in leads.items()}
-    if task.classifies:
+    if task.target.exact:
         counts = {
             s: np.bincount(data.targets[r], minlength=len(task.names)) for s, r in leads.items()
         }
@@ -35,7 +36,7 @@ def describe(source: Source, data: Dataset) -> dict[str, Any]:
     else:
         ends = zip(data.targets.min(0).tolist(), data.targets.max(0).tolist(), strict=True)
         found["ranges"] = dict(zip(task.names, ends, strict=True))
-    return found | {"skipped": source.skipped, "notes": data.notes}
+    return found | {"skipped": source.skipped, "notes": [data.understood, *data.notes]}
 
 
 def print_description(found: dict[str, Any]) -> None:
@@ -54,5 +55,8 @@ def print_description(found: dict[str, Any]) -> None:
             table.add_row(label, *(f"{counts[split]:,}" for split in SPLITS))
         table.add_section()
     out.print("", table, sep="\n")
-    for line in (*(f"Skipped {problem}" for problem in found["skipped"]), *found["notes"]):
+    skipped = [f"Skipped {problem}" for problem in found["skipped"]]
+    if len(skipped) > MOST_SHOWN:
+        skipped = [f"Skipped {len(skipped):,} images that cannot be read. --json names all."]
+    for line in (*skipped, *found["notes"]):
         out.print(line, soft_wrap=True)

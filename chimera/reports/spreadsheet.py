@@ -1,5 +1,6 @@
 """Write tables as CSV that is safe to open in a spreadsheet."""
 
+import csv
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -21,7 +22,12 @@ def _as_text(cell: Any) -> Any:
 
 def write_csv(tables: Iterable[pd.DataFrame], file: TextIO) -> None:
     for number, table in enumerate(tables):
-        table.map(_as_text).to_csv(file, index=False, header=number == 0, lineterminator="\n")
+        # Before Python 3.13, csv quotes a carriage return only if lines end with one.
+        texts = (*table.columns, *table.select_dtypes(exclude="number").to_numpy().flat)
+        quoting = csv.QUOTE_NONNUMERIC if any("\r" in str(t) for t in texts) else csv.QUOTE_MINIMAL
+        table.map(_as_text).to_csv(
+            file, index=False, header=number == 0, lineterminator="\n", quoting=quoting
+        )
 
 
 def save_csv(tables: Iterable[pd.DataFrame], path: Path) -> None:

@@ -48,6 +48,7 @@ class Evaluation:
     recall: dict[str, float]
     skipped: list[str]
     groups: dict[str, dict[str, float]]  # each group's metrics
+    notes: list[str]
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,16 @@
 """The stored form of a model: one JSON file, and one safetensors file for each member."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+import numpy as np
 
 from .genome import Genome
 from .task import Task
-from .votes import Votes
+from .votes import Array, Votes
 
-FORMAT = 1
+FORMAT = 2
 PREDICTIONS = "predictions.npz"  # a candidate has them at the top of its model's folder
 NO_WEIGHTS = (
     "This candidate was rejected, and its weights were dropped to keep the disk budget or to free "
@@ -32,6 +34,7 @@ class Bundle:
     task: Task
     genomes: tuple[Genome, ...]
     votes: Votes
+    trained: Array | None = field(default=None, compare=False)  # the training images' hashes
 
     def save(self, folder: Path) -> None:
         stored = {
@@ -41,6 +44,8 @@ class Bundle:
             "votes": self.votes.to_dict(),
         }
         (folder / "model.json").write_text(json.dumps(stored), encoding="utf-8")
+        if self.trained is not None:
+            np.save(folder / "trained.npy", self.trained)
 
     @classmethod
     def load(cls, folder: Path) -> "Bundle":
@@ -48,4 +53,6 @@ class Bundle:
         if stored["format"] > FORMAT:
             raise ValueError(f"this model has format {stored['format']}; upgrade Chimera")
         genomes = tuple(map(Genome.from_dict, stored["genomes"]))
-        return cls(Task.from_dict(stored["task"]), genomes, Votes.from_dict(stored["votes"]))
+        trained = np.load(file) if (file := folder / "trained.npy").exists() else None
+        task, votes = Task.from_dict(stored["task"]), Votes.from_dict(stored["votes"])
+        return cls(task, genomes, votes, trained)

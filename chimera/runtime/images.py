@@ -1,38 +1,40 @@
 """Decode image files, and bring pixels to the layout that a model was trained on."""
 
 import os
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-MOST_PIXELS = 8192**2  # in one image
-MOST_VOXELS = 2**28  # in one volume
+from .dicom import has_dicom_mark, read_frames
+from .limits import MOST_PIXELS, MOST_VOXELS, TOO_MANY_PIXELS, Array, TooLarge, check_size
+from .task import READING_VERSION
+from .tiff import read_measurements
+
 # OpenCV reads these when it is imported. It then refuses a larger image by its header.
 os.environ.setdefault("OPENCV_IO_MAX_IMAGE_PIXELS", str(MOST_PIXELS))
 os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
 
-import cv2  # noqa: E402 - Pillow would cut 16-bit colour to 8 bits
-
-Array = NDArray[Any]
+import cv2  # Pillow would cut 16-bit colour to 8 bits
 
 _AS_STORED = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
-_TOO_LARGE = f"it is past the limit of {MOST_PIXELS:,} pixels in an image (8192 x 8192)"
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601
+_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_HEIC = (b"ftyphei", b"ftyphev", b"ftypmif", b"ftypmsf")
+_LARGEST = float(np.finfo(np.float32).max)
 
 
-def check_size(slices: int, height: int, width: int) -> None:
-    if height * width > MOST_PIXELS:
-        raise ValueError(_TOO_LARGE)
-    if slices * height * width > MOST_VOXELS:
-        raise ValueError(f"it is past the limit of {MOST_VOXELS:,} voxels in a volume")
+def decode(encoded: bytes, version: int = READING_VERSION) -> Array:
+    """One file as upright S x H x W x C pixels. Alpha is dropped and depth is kept.
 
-
-def decode(encoded: bytes) -> Array:
-    """One file as upright S x H x W x C pixels, grey or RGB. Alpha is dropped and depth is kept.
-
-    S is 1, except for a TIFF with several pages of one size.
+    S is 1, except for a TIFF or DICOM file with several slices. Version 1 renders every TIFF.
     """
+    if has_dicom_mark(encoded):
+        return read_frames(encoded, version)
+    measured = read_measurements(encoded) if version > 1 and encoded.startswith(_TIFF) else None
+    return _rendered(encoded) if measured is None else measured
+
+
+def _rendered(encoded: bytes) -> Array:
+    """In grey or RGB."""
     pages = _pages(encoded, 2 if encoded[:2] in (b"II", b"MM") else 1)
     height, width = pages[0].shape[:2]
     if len(pages) > 1:
@@ -47,8 +49,10 @@ def _pages(encoded: bytes, most: int) -> list[Array]:
         read, pages = cv2.imdecodemulti(np.frombuffer(encoded, np.uint8), _AS_STORED, (), (0, most))
     except cv2.error as error:
         if "MAX_IMAGE" in str(error):
-            raise ValueError(_TOO_LARGE) from error
+            raise TooLarge(TOO_MANY_PIXELS) from error
         read = False
+    if not read and encoded[4:11] in _HEIC:
+        raise ValueError("it is a HEIC photo, which cannot be decoded; convert it to JPEG or PNG")
     if not read:
         raise ValueError("it is damaged, or is no PNG, JPEG, WebP, TIFF, BMP, GIF or PNM image")
     return [page for page in pages if page.shape == pages[0].shape]  # the others are previews
@@ -59,6 +63,12 @@ def conform(images: Array, shape: tuple[int, int, int]) -> Array:
     channels, height, width = shape
     if images.dtype.kind == "f" and not np.isfinite(images).all():
         raise ValueError("it holds NaN or infinite values")
+    if (
+        images.dtype.kind == "f"
+        and images.itemsize > 4
+        and np.abs(images).max(initial=0) > _LARGEST
+    ):
+        raise ValueError(f"it holds values past {_LARGEST:.1e}, the most that float32 can hold")
     found = images.shape[3]
     if found == 4 and channels in (1, 3):
         images, found = images[..., :3], 3

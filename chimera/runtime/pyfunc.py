@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 from .bundle import NO_WEIGHTS, Bundle, lost_its_weights, weights_file
 from .images import Array, as_batch, conform, decode
 from .network import Network
+from .ranges import RangeWatch
 from .shapes import cost
 
 MOST_INPUTS = 100_000  # in one call
@@ -33,7 +34,10 @@ class Predictor:
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """Takes an array of images, or a DataFrame whose `image` column holds encoded files."""
-        return self.table(self.opinions(self._inputs(model_input)))
+        watch = RangeWatch(self.bundle.task.value_range)
+        opinions = self.opinions(watch.passing(self._inputs(model_input)))
+        watch.warn()
+        return self.table(opinions)
 
     def conformed(self, pixels: Array) -> Array:
         """One image or volume, in the model's layout."""
@@ -86,7 +90,8 @@ class Predictor:
             given = as_batch(given, shape)
         for row, cell in enumerate(given):
             try:
-                yield self.conformed(_pixels(cell, shape))  # no name keeps the full-size image
+                # No name keeps the full-size image.
+                yield self.conformed(_pixels(cell, shape, self.bundle.task.reading_version))
             except ValueError as error:
                 raise ValueError(
                     f"row {row} must be pixels, an image file's bytes or those in base64: {error}"
@@ -98,7 +103,7 @@ class Predictor:
         return pd.DataFrame(target.columns(votes.combine(predictions), uncertainty))
 
 
-def _pixels(cell: Any, shape: tuple[int, int, int]) -> Array:
+def _pixels(cell: Any, shape: tuple[int, int, int], version: int) -> Array:
     if isinstance(cell, str | bytes | bytearray):
-        return decode(base64.b64decode(cell) if isinstance(cell, str) else bytes(cell))
+        return decode(base64.b64decode(cell) if isinstance(cell, str) else bytes(cell), version)
     return as_batch(np.asarray(cell)[None], shape)

@@ -3,9 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from .ranges import ValueRange
 from .targets import TARGETS, Target
 
 Kind = Literal["classification", "regression"]
+# How files become labelled pixels. A job and its model keep the version that they began with.
+READING_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,9 @@ class Task:
     volumes: bool = False  # several rows share one label and one prediction
     tolerance: float | None = None  # an error up to this counts as within tolerance
     scanner: dict[str, Any] | None = field(default=None, hash=False)  # of simulated CT data
+    reading_version: int = READING_VERSION  # how the training files were decoded
+    dtype: str | None = None  # of the training images
+    value_range: ValueRange | None = None
 
     @property
     def target(self) -> Target:
@@ -41,4 +47,5 @@ class Task:
         fields: dict[str, Any] = {
             key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()
         }
+        fields.setdefault("reading_version", 1)
         return cls(**fields)

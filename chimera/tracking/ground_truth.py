@@ -82,7 +82,7 @@ def log_truth(run: Run, truth: GroundTruth) -> None:
     about = {k: v for k, v in vars(truth).items() if k not in arrays} | {"task": vars(truth.task)}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, TRUTH)
-        np.savez(path, format=1, about=json.dumps(about), **arrays)
+        np.savez(path, format=2, about=json.dumps(about), **arrays)
         run.client.log_artifact(run.run_id, str(path))
 
 

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,12 @@ BUNDLE = "data/bundle"
 _WEIGHTS = f"{BUNDLE}/{weights_file(0)}"
 
 
+def _requirements() -> list[str]:
+    """A model reads DICOM if the installation that made it could."""
+    medical = ("pydicom", "pillow") if find_spec("pydicom") else ()
+    return [*_REQUIREMENTS, "tifffile", "imagecodecs", *medical]
+
+
 @cache
 def _template() -> tempfile.TemporaryDirectory[str]:
     """What all models of this release share: the loader and the environment files.
@@ -55,7 +62,7 @@ def _template() -> tempfile.TemporaryDirectory[str]:
         data_path=str(data),
         code_paths=[str(code)],
         # A local version such as +cpu cannot be installed from PyPI.
-        pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in _REQUIREMENTS],
+        pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in _requirements()],
     )
     return scratch
 

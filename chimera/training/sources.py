@@ -8,6 +8,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from chimera.data.names import expanded
 from chimera.errors import InputError
 from chimera.runtime.genome import Genome
 from chimera.spaces.models import ARCHITECTURES
@@ -38,7 +39,7 @@ class Pretrained:
 
 def load_pretrained(reference: str) -> Pretrained:
     """`resnet18`, `timm/resnet18.a2_in1k`, `torchvision/vgg16_bn`, or a file's path."""
-    name, path = reference.lower(), Path(reference).expanduser()
+    name, path = reference.lower(), expanded(reference)
     if name in ARCHITECTURES:
         name = f"timm/{name}.a1_in1k" if "resnet" in name else f"torchvision/{name}"
     elif path.is_file():

@@ -69,7 +69,7 @@ def test_images_in_both_training_and_test_are_counted(tmp_path):
         "1",
         "2",
     ]
-    shared, ungrouped = found["notes"]
+    _, shared, ungrouped = found["notes"]
     assert shared.startswith("3 of the test images") and "--group-by" in ungrouped
 
 

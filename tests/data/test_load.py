@@ -160,8 +160,8 @@ def test_parquet_with_class_names_and_splits(tmp_path):
     assert data.task.names == ("zebra", "ant", "moth") and sizes(data) == [50, 10, 0]
     assert (data.images[..., 0] == IMAGES).all() and (data.targets == LABELS).all()
     write_parquet(tmp_path / "test-0.parquet", IMAGES[:2], [-1, -1])
-    with pytest.raises(InputError, match="unlabelled"):
-        prepare(read(str(tmp_path)))
+    data = prepare(read(str(tmp_path)))
+    assert "unlabelled" in data.notes[0] and (data.images[..., 0] == IMAGES).all()
 
 
 @pytest.mark.parametrize("name", ["cifar10", "fashion-mnist"])
@@ -197,3 +197,16 @@ def test_real_cifar10_is_the_same_as_parquet_class_folders_and_a_table(tmp_path)
         again = prepare(read(str(path)))
         assert np.array_equal(again.images, data.images[order]) and sizes(again) == sizes(data)
         assert labels_of(again) == [labels[row] for row in order]
+
+
+def test_a_download_keeps_standard_output_clean(monkeypatch, capsys):
+    class Download:
+        data, targets, classes = IMAGES, LABELS, ("a", "b", "c")
+
+        def __init__(self, *args, **options):
+            print("Files already downloaded and verified")
+
+    monkeypatch.setattr("torchvision.datasets.CIFAR10", Download)
+    assert len(read("cifar10").images) == 120
+    said = capsys.readouterr()
+    assert not said.out and "already downloaded" in said.err

@@ -7,7 +7,8 @@ import pytest
 from chimera.data.dataset import SPLITS
 from chimera.data.readers.cells import parse_numbers
 from chimera.errors import InputError
-from tests.helpers import bands, labels_of, load, write, write_folders
+from tests.data.trees import listed, make, rows
+from tests.helpers import bands, invoke, labels_of, load, run_json, write, write_folders
 
 VALUES = [1.5, -2.25, 1234.5, 0.125, 7.0, 8.5] * 2
 
@@ -18,8 +19,8 @@ def files(tmp_path):
 
 
 def table(path, header, *columns, delimiter=","):
-    rows = [header.split(","), *zip(*columns, strict=True)]
-    write(path, "".join(delimiter.join(map(str, row)) + "\n" for row in rows))
+    lines = [header.split(","), *zip(*columns, strict=True)]
+    write(path, "".join(delimiter.join(map(str, row)) + "\n" for row in lines))
     return path
 
 
@@ -97,7 +98,8 @@ def test_options_name_columns_and_the_task(tmp_path, files):
         ("path,label,label\n{0},a,b\n", "Two columns"),
         ("path,label,split\n{0},a,later\n", "'later' is not train"),
         ("path,size\n{0},1\n", "no 'label' or 'target' column"),
-        ("{0},a\n", "no header"),
+        ("{0},a,b\n", "no header, and 3 columns"),
+        ("size,label\n1,a\n", "no header with a column 'path'"),
         ("path,label\n", "no images"),
     ],
 )
@@ -122,3 +124,88 @@ def test_numbers_read_back_in_either_convention(seed):
         points = [form.format(value) for value in values]
         commas = [text.translate(str.maketrans(",.", ".,")) for text in points]
         assert parse_numbers(points, ",", str) == parse_numbers(commas, ";", str) == list(values)
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "line"),
+    [
+        ("t.csv", "image_id,label", "{n},{c}"),
+        ("t.csv", "image path,class label", "my photos/deep/{n}.png,{c}"),
+        ("t.csv", "Bild;label", "deep\\{n}.png;{c}"),
+        ("t.csv", "path,label", "/kaggle/input/my photos/deep/{n}.png,{c}"),
+        ("t.csv", "id,cat,dog", "{n}.png,{a}.0,{b}.0"),
+        ("t.csv", "id,label", "{n}.0,{c}"),
+        ("t.csv", "", "{n}.png,{c}"),
+        ("t.csv", "My list,", "{n}.png,{c}"),
+        ("t.txt", "# My list", "my photos/deep/{n}.png {c}"),
+        ("t.jsonl", "", '{{"label": ["{c}"], "boxes": {{}}, "image_id": {n}}}'),
+    ],
+)
+def test_files_are_found_however_a_table_names_them(tmp_path, name, header, line):
+    make(tmp_path, "my photos/deep/#.png", tables={name: rows(header, line)})
+    listing = listed(tmp_path / name)
+    assert listing.files == [f"my photos/deep/{n}.png" for n in range(6)]
+    assert listing.labels[:, 0].tolist() == ["cat", "dog"] * 3
+
+
+def test_the_image_root_decides_between_namesakes(tmp_path):
+    make(tmp_path, "{small,large}/#.png", tables={"t.csv": rows("id,label", "{n},{c}")})
+    with pytest.raises(InputError, match=r"line 2: 0 may be any of.*--image-root"):
+        listed(tmp_path / "t.csv")
+    for data in (tmp_path, tmp_path / "t.csv"):
+        for root in ("large", str(tmp_path / "large")):
+            assert listed(data, image_root=root).name(5) == str(tmp_path / "large/5.png")
+    assert listed(tmp_path / "t.csv", exclude=("large",)).files[0] == "small/0.png"
+
+
+def test_a_missing_file_is_not_replaced_by_its_namesake(tmp_path):
+    make(tmp_path, "{0,1,2,3,4}.png", "old/#.png", tables={"t.csv": rows("", "{n}.png,{c}")})
+    with pytest.raises(InputError, match=r"5\.png: there is no such file"):
+        load(tmp_path / "t.csv")
+
+
+def test_one_hot_columns_and_a_repeated_label_column(tmp_path):
+    make(tmp_path, "#.png", tables={"t.csv": rows("path,cat,dog,age", "{n}.png,{a},{b},{n}")})
+    data = ("inspect", "--data", tmp_path / "t.csv")
+    flags = ("--target-column", "dog", "--target-column", "cat")
+    assert run_json(*data, *flags, "--task", "classification")["classes"] == ["cat", "dog"]
+    assert run_json(*data, *flags)["targets"] == ["dog", "cat"]
+    assert run_json(*data, "--label-column", "cat")["classes"] == ["0", "1"]
+    refusal = invoke(*data, "--label-column", "cat", "--label-column", "dog")
+    assert refusal.exit_code == 2 and "multi-label" in refusal.stderr
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "note"),
+    [
+        ("target", [0, 1] * 6, "--task classification"),
+        ("label", ["1", "1.0", "2"] * 4, "'1' and '1.0'"),
+        ("label", ["a b", "a\xa0b", "c"] * 4, "look like one"),
+        ("label", ["train", "test"] * 6, "look like splits"),
+        ("label", ["a", "b", "a|b"] * 4, "Multi-label"),
+        ("label", ["007", "7"] * 6, "no groups"),
+    ],
+)
+def test_doubtful_labels_get_a_note(tmp_path, files, column, values, note):
+    assert note in load(table(tmp_path / "t.csv", f"path,{column}", files, values)).notes[0]
+
+
+def test_measurements_are_not_classes(tmp_path, files):
+    path = table(tmp_path / "t.csv", "path,label", files, np.arange(12) / 8)
+    with pytest.raises(InputError, match="--task regression"):
+        load(path)
+    assert load(path, task="regression").targets[3] == 0.375
+
+
+def test_blank_labels_can_be_skipped(tmp_path, files):
+    data = load(table(tmp_path / "t.csv", "path,label", files, ["a", "", "b"] * 4), skip_bad=True)
+    assert labels_of(data) == ["a", "b"] * 4 and data.notes[0].startswith("4 rows")
+
+
+def test_thousands_of_missing_files_make_a_short_message(tmp_path, cache):
+    path = table(tmp_path / "t.csv", "path,label", range(2000), "ab" * 1000)
+    with pytest.raises(InputError, match=r"(?s)2,000 of.*--image-root") as refusal:
+        load(path)
+    [whole] = cache.rglob("unreadable.txt")
+    assert str(whole) in str(refusal.value) and len(str(refusal.value).splitlines()) < 10
+    assert len(whole.read_text().splitlines()) == 2000

@@ -13,10 +13,12 @@ from typing import IO, Any
 import numpy as np
 
 from chimera.data.dataset import Split
-from chimera.data.listing import SPLIT_NAMES, Listing, check_count, part_names, split_column
+from chimera.data.listing import Listing, check_count, part_names, split_column
+from chimera.data.names import SPLIT_NAMES, some
 from chimera.data.options import Reading
 from chimera.errors import InputError
-from chimera.runtime.images import Array, check_size
+from chimera.runtime.images import Array
+from chimera.runtime.limits import check_size
 
 _BYTES_PER_READ, _MOST_BYTES_AT_ONCE = 2**22, 2**30
 # A split, and the names of its images, labels and groups.
@@ -101,12 +103,13 @@ def list_parts(parts: Sequence[Part], files: Sequence[Path] = ()) -> Listing:
         sum(sizes),
         part_names([part.name for part in parts], sizes),
         lambda: (image for part in parts for image in part.images),
-        one_image,
+        lambda image, version: one_image(image),
         column([part.labels for part in parts], "labels"),
         split_column([part.split for part in parts], sizes),
         None if groups is None else groups[:, 0],
         files=[str(file) for file in files],
         uniform=True,
+        understood=f"Read as arrays: {some([f'{Path(p.name).name} is {p.split}' for p in parts])}.",
     )
 
 

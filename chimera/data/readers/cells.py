@@ -1,37 +1,51 @@
-"""The text of a table's cells, from CSV, TSV, TXT or xlsx, and the numbers in them."""
+"""The text of a table's cells, in any format, and the numbers in them."""
 
 import csv
 import io
 import itertools
+import json
 import math
 import re
 import unicodedata
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from chimera.data.listing import check_count
+from chimera.data.names import printable
+from chimera.data.readers.parquet import opened
 from chimera.errors import InputError
 
 MOST_BYTES = 256 * 2**20
+TYPED = (".jsonl", ".ndjson", ".parquet")  # their cells may hold lists, which become JSON text
+SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", *TYPED)
 _HEADER_WITHIN = 50  # lines
 Line = tuple[int, list[str]]  # a line's number, and its cells
 
 
-def read_cells(path: Path, is_header: Callable[[list[str]], int]) -> tuple[str, Iterator[Line]]:
-    """The delimiter, and the lines that are not empty, from the header on.
+def read_cells(
+    path: Path, score: Callable[[list[str], str], float]
+) -> tuple[str, list[str], Iterator[Line]]:
+    """The delimiter, the cells above the best line, and the filled lines from that one on.
 
-    The header is the line near the top, with any delimiter or on any sheet, that scores highest.
+    It is the line near the top, with any delimiter or on any sheet, that scores highest.
     """
     _check_bytes(path.stat().st_size, path)
-    readings = _sheets(path) if path.suffix.lower() == ".xlsx" else _delimited(path)
-    best: tuple[int, str, Iterator[Line]] = (0, "", iter(()))
-    for delimiter, lines in readings:
+    formats = {
+        ".xlsx": _sheets,
+        ".jsonl": _json_lines,
+        ".ndjson": _json_lines,
+        ".parquet": _parquet,
+    }
+    best: tuple[float, str, list[str], Iterator[Line]] = (0, "", [], iter(()))
+    for delimiter, lines in formats.get(path.suffix.lower(), _delimited)(path):
         top = list(itertools.islice(lines, _HEADER_WITHIN))
         for at, (_, cells) in enumerate(top):
-            if (score := is_header(cells)) > best[0]:
-                best = score, delimiter, itertools.chain(top[at:], lines)
+            if (found := score(cells, delimiter)) > best[0]:
+                above = top[at - 1][1] if at else []
+                best = found, delimiter, above, itertools.chain(top[at:], lines)
     return best[1:]
 
 
@@ -62,6 +76,16 @@ def _delimited(path: Path) -> Iterator[tuple[str, Iterator[Line]]]:
     return ((delimiter, _filled(lines(delimiter))) for delimiter in ",;\t| ")
 
 
+@contextmanager
+def _workbook_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # a damaged part can raise nearly anything
+        raise InputError(f"{path} is not a readable workbook. Save it as xlsx or CSV.") from error
+
+
 def _sheets(path: Path) -> Iterator[tuple[str, Iterator[Line]]]:
     import openpyxl  # slow to import
 
@@ -69,15 +93,64 @@ def _sheets(path: Path) -> Iterator[tuple[str, Iterator[Line]]]:
         whole = isinstance(value, float) and value.is_integer()
         return "" if value is None else str(int(value) if whole else value)
 
-    try:
+    def rows(sheet: Any) -> Iterator[list[str]]:
+        with _workbook_errors(path):
+            yield from ([text(value) for value in row] for row in sheet.values)
+
+    with _workbook_errors(path):
         with zipfile.ZipFile(path) as archive:
             _check_bytes(sum(member.file_size for member in archive.infolist()), path)
         book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
-    except (zipfile.BadZipFile, KeyError, OSError, SyntaxError) as error:
-        raise InputError(f"{path} is not a readable workbook. Save it as xlsx or CSV.") from error
     for sheet in book.worksheets:
         sheet.reset_dimensions()  # some programs record a wrong size
-        yield "", _filled(enumerate(([text(v) for v in row] for row in sheet.values), 1))
+        yield "", _filled(enumerate(rows(sheet), 1))
+
+
+def _json_lines(path: Path) -> Iterator[tuple[str, Iterator[Line]]]:
+    content, records = path.read_bytes(), []
+    check_count(content.count(b"\n") - _HEADER_WITHIN, path)
+    try:
+        lines = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").readlines()
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    parse = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None).decode
+    for number, line in enumerate(lines, 1):
+        try:
+            if not isinstance(record := parse(line.strip() or "{}"), dict):
+                raise ValueError("it is not in braces")
+            records.append((number, {printable(k): _text(v) for k, v in record.items()}))
+        except (ValueError, RecursionError) as error:
+            raise InputError(
+                f"{path}, line {number} is no JSON object ({getattr(error, 'msg', error)}). Write "
+                'one on each line, such as {"file_name": "1.png", "label": "cat"}, in UTF-8.'
+            ) from error
+    yield "", _under_header(records)
+
+
+def _parquet(path: Path) -> Iterator[tuple[str, Iterator[Line]]]:
+    with opened(path) as content:
+        about = content.metadata
+        check_count(about.num_rows, path)
+        groups = map(about.row_group, range(about.num_row_groups))
+        _check_bytes(sum(group.total_byte_size for group in groups), path)
+        rows = enumerate(content.read().to_pylist(), 1)
+    yield "", _under_header([(n, {k: _text(v) for k, v in row.items()}) for n, row in rows])
+
+
+def _under_header(records: list[tuple[int, dict[str, str]]]) -> Iterator[Line]:
+    header = list(dict.fromkeys(key for _, record in records for key in record))
+    rows = ((number, [record.get(key, "") for key in header]) for number, record in records)
+    return _filled(itertools.chain([(0, header)], rows))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list) and len(value) == 1:
+        return _text(value[0])
+    if isinstance(value, list):
+        return json.dumps(list(map(_text, value)))
+    if isinstance(value, dict | bool):
+        return json.dumps(value, default=str)
+    return "" if value is None else printable(str(value))
 
 
 def parse_numbers(cells: Sequence[str], delimiter: str, place: Callable[[int], str]) -> list[float]:

@@ -15,17 +15,27 @@ _SYNONYMS = {
     "target": "target targets",
     "group": "group groupid subject subjectid patient patientid animal animalid",
     "split": "split set subset partition",
+    # These count only in a table that has none of the above.
+    "id": "paths filepaths filenames files images imagefilename imgname imgfile fname relativepath "
+    "relpath imageid imgid fileid imageindex photo picture idcode id name",
+    "kind": "classlabel labelname categoryname classes classid labelid categoryid diagnosis dx "
+    "species breed",
 }
+
+
+class NoLabels(InputError):
+    """The table has no column of labels, or none that is known as such."""
 
 
 @dataclass(frozen=True)
 class Columns:
-    """Positions in the header. `labels` hold one class, or with `numbers` some targets."""
+    """Positions in the header. `labels` hold a class, or 0 or 1 for each, or else `numbers`."""
 
     labels: list[int]
     numbers: bool
     group: int | None
     split: int | None
+    guessed: bool = False  # no column is named as labels, so `labels` are all that remain
 
 
 def _plain(name: str) -> str:
@@ -43,10 +53,40 @@ def find(header: Sequence[str], role: str, given: str | None) -> int | None:
     return None
 
 
-def find_columns(header: Sequence[str], reading: Reading, source: object) -> Columns:
+def find_path(header: Sequence[str], reading: Reading) -> int | None:
+    found = find(header, "path", reading.path_column)
+    return find(header, "id", reading.path_column) if found is None else found
+
+
+def header_score(cells: Sequence[str], reading: Reading) -> int:
+    """How much a line looks like the header. It needs a column of paths."""
+    names = set(map(_plain, cells))
+
+    def has(role: str, given: str | None = None) -> bool:
+        return not names.isdisjoint([_plain(given)] if given else _SYNONYMS[role].split())
+
+    target = reading.target_column[0] if reading.target_column else None
+    path = 2 if has("path", reading.path_column) else int(has("id", reading.path_column))
+    label = 2 if has("label", reading.label_column) or has("target", target) else int(has("kind"))
+    return path and path + 2 * label
+
+
+def no_labels(header: Sequence[str], source: object) -> NoLabels:
+    return NoLabels(
+        f"{source} has no 'label' or 'target' column, only {', '.join(header)}. "
+        "Name one with --label-column (classes) or --target-column (numbers). For a column of "
+        "only 0 and 1 for each class, repeat --target-column and give --task classification."
+    )
+
+
+def find_columns(
+    header: Sequence[str], reading: Reading, source: object, path: int | None = None
+) -> Columns:
+    """Given the position of the paths, the columns that remain may be one for each class."""
+
     def need(role: str, given: str | None) -> int | None:
         if (found := find(header, role, given)) is None and given:
-            raise InputError(f"{source} has no column {given!r}, only {', '.join(header)}.")
+            raise NoLabels(f"{source} has no column {given!r}, only {', '.join(header)}.")
         return found
 
     label = need("label", reading.label_column)
@@ -54,11 +94,12 @@ def find_columns(header: Sequence[str], reading: Reading, source: object) -> Col
     targets = [at for at in found if at is not None] or [
         at for at, name in enumerate(header) if re.match(r"target[\W_\d]", name.strip(), re.I)
     ]
-    if label is None and not targets:
-        raise InputError(
-            f"{source} has no 'label' or 'target' column, only {', '.join(header)}. "
-            "Name one with --label-column (classes) or --target-column (numbers)."
-        )
+    group, split = need("group", reading.group_column), need("split", reading.split_column)
+    if label is None and not targets and (label := find(header, "kind", None)) is None:
+        rest = [at for at, name in enumerate(header) if name and at not in (path, group, split)]
+        if path is None or len(rest) < 2:
+            raise no_labels(header, source)
+        return Columns(rest, reading.task == "regression", group, split, guessed=True)
     if label is not None and targets:
         if not (reading.label_column or reading.target_column or reading.task):
             raise InputError(
@@ -68,5 +109,4 @@ def find_columns(header: Sequence[str], reading: Reading, source: object) -> Col
         if reading.target_column or (reading.task == "regression" and not reading.label_column):
             label = None
     numbers = reading.task == "regression" if reading.task else label is None
-    group, split = need("group", reading.group_column), need("split", reading.split_column)
     return Columns(targets if label is None else [label], numbers, group, split)

@@ -1,53 +1,204 @@
-"""Read class folders, which may be inside folders for the splits."""
+"""Read class folders, which may be inside folders for the splits, or hold such folders."""
 
-import logging
-import sys
 import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from chimera.data.dataset import SPLITS
-from chimera.data.files import list_files, walk
-from chimera.data.listing import SPLIT_NAMES, Listing, check_count
-from chimera.data.options import Reading
+from chimera.data.dataset import Split
+from chimera.data.files import list_files
+from chimera.data.listing import Listing, split_column
+from chimera.data.names import (
+    SPLIT_NAMES,
+    are_containers,
+    awaits_labels,
+    beside_split,
+    printable,
+    some,
+    split_in,
+    split_of,
+)
+from chimera.data.readers.patterns import suggestion
+from chimera.data.tree import Tree
 from chimera.errors import InputError
 
-log = logging.getLogger(__name__)
+Parts = tuple[str, ...]  # of a folder's path
+Placed = dict[Parts, tuple[Split, str]]  # the split and the class of each folder that has them
 
 
-def read_folders(root: Path, reading: Reading, labelled: bool) -> Listing:
-    """`CLASS/**/image`, or `SPLIT/CLASS/**/image`."""
-    found: list[str] = []
-    for file in walk(root):
-        found.append(file)
-        check_count(len(found), root)
-    if not found:
-        raise InputError(
-            f"{root} holds no images, and no Parquet or IDX files. "
-            "Put each class's images in a folder of their own, inside it."
-        )
-    tops = {file.partition("/")[0].lower() for file in found if file.count("/") > 1}
-    by_split = any(SPLIT_NAMES.get(top) == "train" for top in tops) or (
-        bool(tops) and tops <= set(SPLIT_NAMES)
+def read_folders(tree: Tree) -> Listing | None:
+    if not tree.images:
+        return None
+    folders = list(tree.folders)
+    depth = _wrapped(tree, folders, 0, tree.known)
+    tops = _by_name(folders, depth)
+    if placed := _split_then_class(tree, tops, depth):
+        layout = "SPLIT/CLASS"
+    elif placed := _class_then_split(tree, tops, depth):
+        layout = "CLASS/SPLIT"
+    else:
+        layout, placed = "CLASS", _classes(tree, tops)
+    _check_names(tree, {name for _, name in placed.values()})
+    kept = [folder for folder in folders if folder in placed]
+    sizes = [len(tree.folders[folder]) for folder in kept]
+    names = [printable(unicodedata.normalize("NFC", placed[folder][1])) for folder in kept]
+    understood = f"Read as class folders, {'/'.join((*kept[0][:depth], layout))}"
+    if layout == "SPLIT/CLASS":
+        homes = {f"{f[depth]}/ is {placed[f][0]}": 0 for f in kept if split_in(f[depth])}
+        understood += f": {some(list(homes))}"
+    notes = [*tree.notes, *_left_out(tree, [f for f in folders if f not in placed], depth)]
+    return replace(
+        list_files(tree.root, [file for folder in kept for file in tree.folders[folder]]),
+        labels=np.repeat(np.array(names, object), sizes),
+        splits=split_column((placed[folder][0] for folder in kept), sizes),
+        understood=f"{understood}.",
+        notes=(*notes, *(_repeated_inside(tops, depth) if layout == "CLASS" else ())),
     )
-    files, labels, splits, strays = [], [], [], []
-    for file in found:
-        folders = file.split("/")[:-1]
-        split = SPLIT_NAMES.get(folders.pop(0).lower()) if by_split and folders else "train"
-        if split and folders:
-            files.append(file)
-            labels.append(sys.intern(unicodedata.normalize("NFC", folders[0])))
-            splits.append(SPLITS.index(split))
-        else:
-            strays.append(file)
-    if not files:
+
+
+def _by_name(folders: Iterable[Parts], depth: int) -> dict[str, list[Parts]]:
+    found = defaultdict(list)
+    for folder in folders:
+        if len(folder) > depth:
+            found[folder[depth]].append(folder)
+    return dict(found)
+
+
+def _count(tree: Tree, folders: Iterable[Parts]) -> int:
+    return sum(len(tree.folders[folder]) for folder in folders)
+
+
+def _wrapped(tree: Tree, folders: list[Parts], depth: int, classes: Iterable[str]) -> int:
+    """The depth past any folders that only hold the others, as unzipping adds them."""
+    while len(tops := _by_name(folders, depth)) == 1:
+        [(name, folders)] = tops.items()
+        direct = _count(tree, (folder for folder in folders if len(folder) == depth + 1))
+        if unicodedata.normalize("NFC", name) in classes or 2 * direct >= _count(tree, folders):
+            break
+        depth += 1
+    return depth
+
+
+def _split_then_class(tree: Tree, tops: dict[str, list[Parts]], depth: int) -> Placed:
+    """`freight_train` and `test_tube` may be classes, so a split has to look like one inside."""
+    named = {
+        top: split
+        for top, folders in tops.items()
+        if (split := split_in(top)) and top not in tree.known and _by_name(folders, depth + 1)
+    }
+    exact = {split for top, split in named.items() if top.lower() in SPLIT_NAMES}
+    named = {t: s for t, s in named.items() if t.lower() in SPLIT_NAMES or s not in exact}
+    trains, plain = [top for top in named if named[top] == "train"], tops.keys() - named.keys()
+    inside: dict[str, dict[str, list[Parts]]] = {}
+    classes = set(tree.known) | (set() if trains else plain)
+    for top in sorted(named, key=lambda top: top not in trains):
+        inside[top] = _by_name(tops[top], _wrapped(tree, tops[top], depth + 1, classes))
+        classes |= inside[top].keys() if top in trains else set()
+    others = [top for top in named if top not in trains]
+    alike = [
+        top
+        for top in others
+        if classes & inside[top].keys()
+        or any(beside_split(top) == beside_split(train) for train in trains)
+    ]
+    if trains and not (alike or any(map(split_of, trains))):
+        return {}
+    if not trains and not alike and (plain or not all(map(split_of, others))):
+        return {}
+    if trains and not others:
+        _check_train_is_a_split(tree, tops, trains, depth)
+    placed = {} if trains else _classes(tree, {top: tops[top] for top in plain})
+    for top in (top for top in named if top in trains or top in alike or split_of(top)):
+        if top not in trains and not classes & (own := set(inside[top])) and _is_heap(own):
+            continue
+        placed |= {f: (named[top], name) for name, found in inside[top].items() for f in found}
+    return placed
+
+
+def _is_heap(names: set[str]) -> bool:
+    """Such as the `test/unknown` that people make for a loader which needs class folders."""
+    return len(names) == 1 and (are_containers(names) or min(names).lower() == "unknown")
+
+
+def _check_train_is_a_split(
+    tree: Tree, tops: dict[str, list[Parts]], trains: list[str], depth: int
+) -> None:
+    rivals = [
+        top
+        for top, folders in tops.items()
+        if top not in trains and not awaits_labels(top) and _by_name(folders, depth + 1)
+    ]
+    sizes = [_count(tree, (f for top in part for f in tops[top])) for part in (trains, rivals)]
+    if 2 * sizes[1] >= sizes[0]:
+        above = "[^/]+/" * depth
         raise InputError(
-            f"The images in {root} are not in class folders. Put each class's images in a "
-            "folder of their own, or give --data a table of paths and labels."
+            f"In {tree.root}, {trains[0]} may be a split, or a class like {some(rivals)}. For a "
+            f"split, give --include '{trains[0]}'. For a class, give --label-by '^{above}([^/]+)/'."
         )
-    if strays:
-        log.warning("%d images are in no class folder, such as %s.", len(strays), root / strays[0])
-    listing = list_files(root, files)
-    return replace(listing, labels=np.array(labels, object), splits=np.array(splits, np.int8))
+
+
+def _class_then_split(tree: Tree, tops: dict[str, list[Parts]], depth: int) -> Placed:
+    folders = [folder for found in tops.values() for folder in found]
+    splits = [split_of(folder[depth + 1]) if folder[depth + 1 :] else None for folder in folders]
+    if None in splits or "train" not in splits or len(set(splits)) < 2:
+        return {}
+    inner = [set(_by_name(found, depth + 2)) for found in tops.values()]
+    if len(tops) > 1 and len(set.intersection(*inner)) > 1:
+        raise InputError(
+            f"{tree.root} holds several data sets, each with splits and classes of its own: "
+            f"{some(list(tops))}. Give --data one of them, or choose it with --include."
+        )
+    return {f: (split, f[depth]) for f, split in zip(folders, splits, strict=True) if split}
+
+
+def _classes(tree: Tree, tops: dict[str, list[Parts]]) -> Placed:
+    """Beside two classes or more, a folder such as `test` is not a third."""
+    classes = [top for top in tops if top in tree.known or not awaits_labels(top)]
+    if len(classes) < 2 or tree.reading.include:
+        classes = list(tops)
+    return {folder: ("train", top) for top in classes for folder in tops[top]}
+
+
+def _check_names(tree: Tree, names: set[str]) -> None:
+    if names and names <= set(tree.known):
+        return
+    splits = {split_in(name) for name in names}
+    paired = len(set(map(beside_split, names))) < len(names) and None not in splits
+    empty = are_containers(names) and (len(names) == 1 or splits != {None})
+    if names and not empty and not (paired and len(splits) > 1):
+        return
+    found = f": {some(sorted(names))} can only be splits or containers" if names else ""
+    raise InputError(
+        " ".join(
+            (
+                f"The images in {tree.root} are not in class folders{found}.",
+                *tree.notes,
+                f"If the files' names hold the classes, give --label-by {suggestion(tree.images)}.",
+                "Otherwise put each class's images in a folder of their own, or give --data a "
+                "table of paths and labels.",
+            )
+        )
+    )
+
+
+def _left_out(tree: Tree, folders: list[Parts], depth: int) -> list[str]:
+    if not folders:
+        return []
+    places = list(dict.fromkeys(f"{'/'.join(folder[: depth + 1]) or '.'}/" for folder in folders))
+    return [
+        f"{_count(tree, folders):,} images in {some(places)} are in no class folder, and are left "
+        "out as unlabelled. Choose otherwise with --include and --exclude."
+    ]
+
+
+def _repeated_inside(tops: dict[str, list[Parts]], depth: int) -> list[str]:
+    """As in `site_a/cat`, `site_a/dog`, `site_b/cat` and `site_b/dog`."""
+    inner = [set(_by_name(folders, depth + 1)) for folders in tops.values()]
+    if len(inner) < 2 or len(inner[0]) < 2 or any(names != inner[0] for names in inner):
+        return []
+    return [
+        f"The classes are {some(list(tops))}, and each holds the folders {some(sorted(inner[0]))}. "
+        f"If those are the classes, give --label-by '^{'[^/]+/' * (depth + 1)}([^/]+)/'."
+    ]

@@ -19,7 +19,8 @@ def _digits() -> Listing:
     from sklearn.datasets import load_digits  # slow to import, and needed only here
 
     digits = load_digits()
-    return list_parts([Part("digits", "train", digits.images.astype(np.uint8), digits.target)])
+    part = Part("digits", "train", digits.images.astype(np.uint8), digits.target)
+    return replace(list_parts([part]), understood="Read scikit-learn's digits.")
 
 
 def _download(name: str) -> Listing:
@@ -36,7 +37,8 @@ def _download(name: str) -> Listing:
                 "Connect once, or give --data a local copy as Parquet, IDX files or .npz."
             ) from error
         parts.append(Part(split, split, np.asarray(found.data), np.asarray(found.targets)))
-    return replace(list_parts(parts), classes=tuple(found.classes))
+    understood = f"Read torchvision's {name}, with its own test split."
+    return replace(list_parts(parts), classes=tuple(found.classes), understood=understood)
 
 
 NAMED: dict[str, Callable[[], Listing]] = {

@@ -1,85 +1,168 @@
 """Read a table of paths, with labels or targets and perhaps groups and splits."""
 
+import random
 import unicodedata
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from chimera.data.dataset import SPLITS
+from chimera.data.dataset import Split
 from chimera.data.files import list_files
-from chimera.data.listing import SPLIT_NAMES, Listing, check_count
+from chimera.data.filters import filter_note, wanted
+from chimera.data.labels import MULTI_LABEL, are_flags, from_flags
+from chimera.data.listing import Listing, check_count, split_column
+from chimera.data.names import expanded, some, split_of
 from chimera.data.options import Reading
-from chimera.data.readers.cells import parse_numbers, read_cells
-from chimera.data.readers.columns import find, find_columns
+from chimera.data.readers.cells import TYPED, parse_numbers
+from chimera.data.readers.columns import Columns, NoLabels, find_columns, no_labels
+from chimera.data.readers.header import Table, open_table
+from chimera.data.readers.paths import Finder, as_written
+from chimera.data.tree import Tree
 from chimera.errors import InputError
+from chimera.runtime.images import Array
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
-
-
-def _located(root: Path, cell: str) -> str:
-    """macOS splits accents off in file names, and a table may or may not."""
-    file = cell.replace("\\", "/")
-    forms = () if file.isascii() else (unicodedata.normalize(f, file) for f in ("NFC", "NFD"))
-    return next((form for form in forms if (root / form).exists()), file)
+Cells = dict[int, list[str]]  # by column
+Place = Callable[[int], str]  # of a row, for a message
 
 
 def read_table(path: Path, reading: Reading, labelled: bool) -> Listing:
-    """Paths are relative to the table."""
+    """Paths are relative to the table, or to --image-root."""
+    finder = Finder(Tree(image_root(path.parent, reading), reading), listed=False)
+    return filtered(read_rows(path, reading, finder, labelled), reading)
 
-    def is_header(cells: list[str]) -> int:
-        target = reading.target_column[0] if reading.target_column else None
-        others = (("label", reading.label_column), ("target", target))
-        has_path = find(cells, "path", reading.path_column) is not None
-        return has_path and 1 + any(find(cells, *other) is not None for other in others)
 
-    delimiter, lines = read_cells(path, is_header)
-    _, header = next(lines, (0, []))
-    if (at_path := find(header, "path", reading.path_column)) is None:
-        raise InputError(
-            f"{path} has no header with a column {reading.path_column or 'path'!r}. "
-            "Add one, name the column with --path-column, and save the table as UTF-8."
-        )
-    columns = find_columns(header, reading, path) if labelled else None
-    wanted = [at_path, *((*columns.labels, columns.group, columns.split) if columns else ())]
-    cells: dict[int, list[str]] = {at: [] for at in wanted if at is not None}
-    numbers: list[int] = []
-    for number, row in lines:
-        numbers.append(number)
-        check_count(len(numbers), path)
-        if any(row[len(header) :]):
-            raise InputError(
-                f"{path}, line {number} has more cells than the header. Put quotes around "
-                f"any value that holds a {delimiter!r}."
-            )
-        for at, column in cells.items():
-            if at >= len(row) or not row[at]:
-                raise InputError(f"{path}, line {number} has no {header[at]}. Fill it in.")
-            column.append(row[at] if at == at_path else unicodedata.normalize("NFC", row[at]))
+def image_root(folder: Path, reading: Reading) -> Path:
+    """--image-root starts at the working folder, or else at the data's."""
+    if not reading.image_root:
+        return folder
+    given = expanded(reading.image_root)
+    if not (found := next(filter(Path.is_dir, (given, folder / given)), None)):
+        raise InputError(f"--image-root {given} is no folder, here or in {folder}.")
+    return found
+
+
+def filtered(listing: Listing, reading: Reading) -> Listing:
+    if not (reading.include or reading.exclude):
+        return listing
+    kept = listing.only(np.fromiter(map(wanted(reading), listing.files), bool))
+    return kept.noting(*filter_note(listing.count, kept.count, reading))
+
+
+def read_rows(
+    path: Path,
+    reading: Reading,
+    finder: Finder,
+    labelled: bool,
+    folder: str = "",
+    split: Split | None = None,
+    share: float = 1,
+) -> Listing:
+    """Paths start at `folder` in the finder's tree. Rows that name no split get `split`.
+
+    With a `share` below 1, only a sample of the rows is read.
+    """
+    root, table = finder.tree.root, open_table(path, reading)
+    if share < 1:
+        draw = random.Random(0).random
+        table = replace(table, lines=(line for line in table.lines if draw() < share))
+    columns = find_columns(table.header, reading, path, table.path) if labelled else None
+    cells, numbers, notes = _cells(path, table, columns, reading.skip_bad)
 
     def place(row: int) -> str:
         return f"{path}, line {numbers[row]}"
 
-    for row_number, cell in enumerate(cells[at_path]):
-        if (cell[1:2] == ":" or cell[0] == "\\") and PureWindowsPath(cell).drive != Path(
-            cell
-        ).drive:
-            raise InputError(
-                f"{place(row_number)}: {cell} is on a Windows drive. "
-                "Write paths relative to the table."
-            )
-    listing = list_files(path.parent, [_located(path.parent, cell) for cell in cells[at_path]])
+    splits = [split] * len(numbers)
+    if columns and columns.split is not None:
+        splits = [_split(cell, row, place) for row, cell in enumerate(cells[columns.split])]
+    labels = _labels(path, table, columns, cells, place) if columns else None
+    if reading.reading_version == 1:
+        files, found = [as_written(root, cell) for cell in cells[table.path]], list[int]()
+    else:
+        files, found = finder.locate(folder, cells[table.path], splits, place)
+    _check_drives(cells[table.path], set(found), place)
+    understood = f"paths in {table.header[table.path]!r}"
+    if found:
+        understood += f" ({len(found):,} found by name, such as {files[found[0]]})"
+    listing = replace(list_files(root, files), notes=notes)
     if columns is None:
         return listing
+    targets = tuple(table.header[at] for at in columns.labels)
+    kind = "targets" if columns.numbers else "one-hot classes" if targets[1:] else "classes"
+    understood += f", {kind} in {some(list(map(repr, targets)))}"
+    for role, at in (("groups", columns.group), ("splits", columns.split)):
+        understood += "" if at is None else f", {role} in {table.header[at]!r}"
+    return replace(
+        listing,
+        labels=labels,
+        splits=split_column(own or "train" for own in splits),
+        groups=None if columns.group is None else np.array(cells[columns.group], object),
+        targets=targets,
+        understood=f"Read the table {path.name}: {understood}.",
+    )
+
+
+def _cells(
+    path: Path, table: Table, columns: Columns | None, skip_bad: bool
+) -> tuple[Cells, list[int], tuple[str, ...]]:
+    """The columns that are needed, each row's line, and a note of the rows that are left out."""
+    header, labels = table.header, columns.labels if columns else []
+    needed = [table.path, *labels, *((columns.group, columns.split) if columns else ())]
+    cells: Cells = {at: [] for at in needed if at is not None}
+    numbers: list[int] = []
+    blank: list[tuple[int, int]] = []  # lines and columns
+    for number, row in table.lines:
+        check_count(len(numbers) + len(blank) + 1, path)
+        if any(row[len(header) :]):
+            raise InputError(
+                f"{path}, line {number} has more cells than the header. Put quotes around "
+                f"any value that holds a {table.delimiter!r}."
+            )
+        if empty := [at for at in cells if at >= len(row) or not row[at]]:
+            blank.append((number, empty[0]))
+            continue
+        numbers.append(number)
+        for at, column in cells.items():
+            column.append(row[at] if at == table.path else unicodedata.normalize("NFC", row[at]))
+    if columns and columns.guessed and not (numbers and are_flags([cells[at] for at in labels])):
+        raise no_labels(header, path)
+    if not blank:
+        return cells, numbers, ()
+    line, name = blank[0][0], header[blank[0][1]]
+    if not numbers and blank[0][1] in labels:
+        raise NoLabels(f"{path}, line {line} has no {name}, nor has any other. Fill them in.")
+    if not (skip_bad and numbers):
+        raise InputError(
+            f"{path}, line {line} has no {name}. Fill it in, or leave out the rows with an empty "
+            f"cell ({len(blank):,}) with --skip-bad."
+        )
+    note = f"{len(blank):,} rows of {path.name} have an empty cell, and are left out."
+    return cells, numbers, (f"{note} The first is line {line}, with no {name}.",)
+
+
+def _split(cell: str, row: int, place: Place) -> Split:
+    if not (split := split_of(cell)):
+        raise InputError(f"{place(row)}: the split {cell!r} is not train, val or test.")
+    return split
+
+
+def _labels(path: Path, table: Table, columns: Columns, cells: Cells, place: Place) -> Array:
+    own = [cells[at] for at in columns.labels]
     if columns.numbers:
-        labels = np.array([parse_numbers(cells[at], delimiter, place) for at in columns.labels]).T
-    else:
-        labels = np.array([cells[at] for at in columns.labels], object).T
-    splits = np.zeros(listing.count, np.int8)
-    for row_number, cell in enumerate(cells[columns.split] if columns.split is not None else ()):
-        if cell.lower() not in SPLIT_NAMES:
-            raise InputError(f"{place(row_number)}: the split {cell!r} is not train, val or test.")
-        splits[row_number] = SPLITS.index(SPLIT_NAMES[cell.lower()])
-    groups = None if columns.group is None else np.array(cells[columns.group], object)
-    targets = tuple(header[at] for at in columns.labels)
-    return replace(listing, labels=labels, splits=splits, groups=groups, targets=targets)
+        return np.array([parse_numbers(column, table.delimiter, place) for column in own]).T
+    if own[1:]:
+        return from_flags(own, [table.header[at] for at in columns.labels], place)[:, None]
+    for row, cell in enumerate(own[0] if path.suffix.lower() in TYPED else ()):
+        if cell.startswith(('["', "[]", '{"')):
+            raise InputError(f"{place(row)} has the labels {cell[:80]}. {MULTI_LABEL}")
+    return np.array(own, object).T
+
+
+def _check_drives(paths: list[str], found: set[int], place: Place) -> None:
+    for row, cell in enumerate(paths):
+        may = (cell[1:2] == ":" or cell[0] == "\\") and row not in found
+        if may and PureWindowsPath(cell).drive != Path(cell).drive:
+            raise InputError(
+                f"{place(row)}: {cell} is on a Windows drive. Write paths relative to the table."
+            )

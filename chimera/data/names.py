@@ -1,0 +1,92 @@
+"""What the names of files and folders say."""
+
+import os
+import re
+from functools import lru_cache
+from pathlib import Path
+
+from chimera.data.dataset import Split
+
+SPLIT_NAMES: dict[str, Split] = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+    "testing": "test",
+}
+_SPLIT_WORDS: dict[str, Split] = SPLIT_NAMES | {
+    "trainval": "train",
+    "validate": "val",
+    "dev": "val",
+    "eval": "test",
+    "evaluation": "test",
+    "holdout": "test",
+}
+_PICTURES = {"image", "images", "img", "imgs", "photos", "pictures", "pics", "frames", "scans"}
+_FILLERS = _PICTURES | {"set", "data", "dataset", "split", "files", "part", "batch", "seg", "v"}
+_FILLERS |= {"jpg", "jpeg", "png", "dicom", "raw", "public", "private"}
+_UNLABELLED = {"unlabelled", "unlabeled", "pred", "predict", "prediction", "inference"}
+
+
+@lru_cache(4096)
+def words(name: str) -> tuple[str, ...]:
+    """`seg_train`, `SegTrain2` and `trainset` have two each. Digits are no words."""
+    found = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+", name)).lower()
+    return tuple(re.sub(r"\b(train|test|val|dev)(set|data|images)\b", r"\1 \2", found).split())
+
+
+def split_in(name: str) -> Split | None:
+    """The split that a name mentions last, as in `cells-dev`, but also in `test_tube`."""
+    return next((_SPLIT_WORDS[w] for w in reversed(words(name)) if w in _SPLIT_WORDS), None)
+
+
+def beside_split(name: str) -> tuple[str, ...]:
+    return tuple(word for word in words(name) if word not in _SPLIT_WORDS)
+
+
+def split_of(name: str) -> Split | None:
+    """The split that a name stands for and no more, as do `Training` and `test_images`."""
+    return split_in(name) if _FILLERS.issuperset(beside_split(name)) else None
+
+
+def split_along(folder: str) -> Split | None:
+    """The split that the innermost part of a folder's path mentions."""
+    return next(filter(None, map(split_in, reversed(folder.split("/")))), None)
+
+
+def holds_pictures(name: str) -> bool:
+    return not _PICTURES.isdisjoint(words(name))
+
+
+def awaits_labels(name: str) -> bool:
+    """A folder such as `test`, `seg_pred` or `unlabelled`."""
+    return split_of(name) == "test" or bool(
+        (own := set(words(name)) - _FILLERS) and own <= _UNLABELLED
+    )
+
+
+def are_containers(names: set[str]) -> bool:
+    """Whether these say nothing of what the images show, as `images` and `set_part_2` do."""
+    spelt = {beside_split(name) for name in names}
+    if len(spelt) == 1 and (_FILLERS & set(*spelt) or all(map(split_in, names))):
+        return True
+    return all(words(n) and (_FILLERS | _UNLABELLED).issuperset(beside_split(n)) for n in names)
+
+
+def printable(text: str) -> str:
+    """The bytes of a file name that are not UTF-8 become escapes, such as `\\xe9`."""
+    if text.isascii():
+        return text
+    text = re.sub("[\udc80-\udcff]", lambda found: f"\\x{ord(found[0]) - 0xDC00:02x}", text)
+    return text.encode(errors="backslashreplace").decode()
+
+
+def expanded(path: str) -> Path:
+    """With `~` as the home folder. pathlib would raise an error for `~nouser`."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def some(names: list[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")

@@ -1,0 +1,82 @@
+"""Read labels, and splits, from the files' paths."""
+
+import posixpath
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from chimera.data.files import list_files
+from chimera.data.listing import Listing, captured, split_column
+from chimera.data.names import awaits_labels, printable, some, split_along
+from chimera.data.tree import Tree
+from chimera.errors import InputError
+from chimera.runtime.images import Array
+
+# For cat.0.jpg, cat_0.jpg, cat-0.jpg, cat (0).jpg, cat0.jpg, cat_a7.jpg and 0_cat.jpg.
+_USUAL = (
+    r"([^/.]+)\.\d+\.\w+$",
+    r"([^/]+)_\d+\.\w+$",
+    r"([^/]+)-\d+\.\w+$",
+    r"([^/]+) \(\d+\)\.\w+$",
+    r"([^/\d]+)\d+\.\w+$",
+    r"([^/_]+)_[^/]+$",
+    r"_([^/_]+)\.\w+$",
+)
+
+
+def suggestion(files: Sequence[str]) -> str:
+    """A pattern that finds a few classes in most of these names, for a message."""
+    sample = files[:: max(1, len(files) // 500)]
+    for pattern in _USUAL:
+        found = list(filter(None, captured(pattern, sample)))
+        if 2 * len(found) >= len(sample) and 2 <= len(set(found)) <= len(found) / 2:
+            return f"'{pattern}', which finds {some(sorted(set(found)))}"
+    return f"REGEX, such as '{_USUAL[0]}' for cat.0.jpg"
+
+
+def read_by_pattern(tree: Tree) -> Listing | None:
+    """With --label-by. A folder such as `test`, in which nothing matches, is unlabelled."""
+    if not (pattern := tree.reading.label_by) or not tree.images:
+        return None
+    found = captured(pattern, tree.images)
+    if not any(found):  # the pattern may start with ^ at the file's name
+        found = captured(pattern, (file.rpartition("/")[2] for file in tree.images))
+    labels = {file: label for file, label in zip(tree.images, found, strict=True) if label}
+    for folder, files in tree.folders.items():
+        missed = [file for file in files if file not in labels]
+        if missed and not (labels and missed == files and any(map(awaits_labels, folder))):
+            raise InputError(
+                f"--label-by '{pattern}' does not match {missed[0]}. It must match all, so mend "
+                "it, or leave such files out with --exclude GLOB."
+            )
+    names = np.array([printable(unicodedata.normalize("NFC", n)) for n in labels.values()], object)
+    splits, notes = splits_by_folder(list(labels), names), tree.notes
+    if len(labels) < len(found):
+        notes.append(
+            f"{len(found) - len(labels):,} images, such as "
+            f"{next(file for file in tree.images if file not in labels)}, do not match "
+            "--label-by, and are left out as unlabelled."
+        )
+    return replace(
+        list_files(tree.root, list(labels)),
+        labels=names,
+        splits=splits,
+        understood=f"Read with labels from the files' paths{', in splits' * bool(splits.any())}.",
+        notes=tuple(notes),
+    )
+
+
+def splits_by_folder(files: Sequence[str], labels: Array) -> Array:
+    """All are for training, unless each file is in a split's folder and those are not classes."""
+    folders = [file.rpartition("/")[0] for file in files]
+    distinct = list(set(folders))
+    shared = len(posixpath.commonpath([folder.lstrip("/") for folder in distinct] or [""]))
+    named = {folder: split_along(folder.lstrip("/")[shared:]) for folder in distinct}
+    if "train" in named.values() and None not in named.values():
+        splits = split_column(named[folder] or "train" for folder in folders)
+        train, held = (set(labels[rows].ravel()) for rows in (splits == 0, splits > 0))
+        if len(train) > 1 or train & held:
+            return splits
+    return np.zeros(len(files), np.int8)
