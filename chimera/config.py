@@ -228,6 +228,13 @@ class Settings(BaseModel):
             raise ValueError("write a side such as 224, or height and width such as 128x512")
         return int(found[1]), int(found[2] or found[1])
 
+    @field_validator("data", "image_root", mode="before")
+    @classmethod
+    def _check_path(cls, value: Any) -> Any:
+        if isinstance(value, str) and re.search("[\ud800-\udfff]", value):
+            raise ValueError("a job records this path, so it must be UTF-8. Rename it, or link it")
+        return value
+
     @field_validator("include", "exclude", mode="before")
     @classmethod
     def _parse_globs(cls, value: Any) -> Any:

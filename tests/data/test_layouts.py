@@ -154,6 +154,7 @@ def test_unlabelled_images_beside_a_table_get_a_note(tmp_path):
         ("images/#.png", {"t.csv": rows("uid,label", "{n},{c}")}, "t.csv has no.*--path-column"),
         ("#.png", {f"{t}.csv": rows("id,label", "{n},{c}") for t in "ab"}, "Several tables"),
         ("{a,b}/#.png", {"t.csv": rows("path,label", "a/{n}.png,{c}")}, "differently.*--exclude"),
+        ("{1,2}/#.png", {"t.csv": rows("path,label", "1/{n}.png,{n}.5")}, "differently"),
         ("{a,b}/#.png", {"t.csv": rows("id,label", "{n},{c}")}, None),
         ("", {"train.zip": "", "test.zip": ""}, "unpack"),
     ],
@@ -291,6 +292,7 @@ def test_names_that_are_not_utf8_and_homes_that_do_not_exist(tmp_path):
     (root / os.fsdecode(b"dog/\xfe.png")).touch()
     result = invoke("inspect", "--data", root, "--skip-bad")
     assert "caf\\xe9" in result.stdout and "dog/\\xfe.png" in result.stdout
+    assert "Rename it" in invoke("inspect", "--data", os.fsdecode(b"caf\xe9")).stderr
     for data in ("~nouser-at-all/photos", "x" * 5000):
         assert "No data at" in invoke("inspect", "--data", data).stderr
 

@@ -48,8 +48,10 @@ def read_beside(tree: Tree) -> Listing | None:
     if not (folders and _are_classes(folders)):
         return _with_rest_noted(_read_all(tree, finder, tables, reading), finder)
     share = min(_COMPARED_ROWS / folders.count, 1)
-    try:  # a blank cell must not keep a table from the comparison
-        sample = _read_all(tree, finder, tables, replace(reading, skip_bad=True), share)
+    # Neither a blank cell decides, nor the task, which is filled in when a job resumes.
+    lenient = replace(reading, skip_bad=True, task=None)
+    try:
+        sample = _read_all(tree, finder, tables, lenient, share)
     except InputError as error:
         return folders.noting(f"The folders give the labels, and no table is used: {error}")
     if _folders_stand(tree, folders, sample, share, tables):
@@ -192,10 +194,11 @@ def _folders_stand(
     total, ranked = pairs.total(), sorted(pairs, key=pairs.__getitem__)
     commonest = [{pair[side]: pairs[pair] for pair in ranked} for side in (0, 1)]
     series = any((tree.root / file).is_dir() for file in listing.files[:1])
-    if series or (total and are_containers(set(commonest[0]))):
+    if series or (total and are_containers({name for name, _ in pairs})):
         return False
     agree = all(sum(side.values()) >= _AGREEMENT * total for side in commonest)
-    numbered = listing.labels.dtype.kind != "f" and len(commonest[1]) == total
+    measured = all(re.fullmatch(r"-?\d*[.,]\d+", str(label[0])) for label in commonest[1])
+    numbered = not measured and listing.labels.dtype.kind != "f" and len(commonest[1]) == total
     if agree or numbered or 2 * total < share * folders.count:
         return True
     raise InputError(

@@ -73,8 +73,8 @@ class Finder:
                 tail = unicodedata.normalize("NFC", "/".join(file.rsplit("/", parts)[-parts:]))
                 for key in {tail, stem_of(tail)}:
                     index[key].append(file)
-        index = self._ends[parts]  # a spreadsheet may have written the id 7 as 7.0
-        return index.get(end) or index.get(end.removesuffix(".0"), [])
+        ends = self._ends[parts]  # a spreadsheet may have written the id 7 as 7.0
+        return ends.get(end) or ends.get(end.removesuffix(".0"), [])
 
     def moved(self, cell: str) -> list[str]:
         """A path from another machine, or from a folder above, ends with the file's own."""
