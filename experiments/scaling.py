@@ -15,7 +15,7 @@ import psutil
 from mlflow import MlflowClient
 
 from chimera.tracking.registry import versions
-from experiments.generated import generate
+from experiments.generated import generate, position
 
 
 @contextmanager
@@ -60,7 +60,7 @@ def workers(population: int, max_epochs: int) -> None:
     """The same search with one worker and with two."""
     options = f"--population {population} --iterations 1 --max-epochs {max_epochs} --max-mflops 8"
     with tempfile.TemporaryDirectory() as folder:
-        generate("position", Path(folder, "data.npz"))
+        generate(position, Path(folder, "data.npz"))
         seconds = []
         for count in (1, 2):
             start = time.monotonic()
