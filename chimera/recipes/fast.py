@@ -10,7 +10,7 @@ from chimera.recipes.workflow import Context
 from chimera.search.colony import Bees, Colony
 from chimera.search.course import Course, Limits
 from chimera.search.fast import fast_search
-from chimera.search.finals import fit_for, timed_round, to_the_deadline
+from chimera.search.long_training import fit_for, timed_round, to_the_deadline
 from chimera.search.standings import Judge
 from chimera.spaces.family import Sources
 from chimera.spaces.fine_tuned import FineTuned

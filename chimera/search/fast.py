@@ -7,8 +7,9 @@ from chimera.core.tasks import ALL_ROWS, Budget, Solve
 from chimera.core.trials import Trial
 from chimera.search.colony import Bees, Colony
 from chimera.search.course import Course
-from chimera.search.finals import Members, fully_scored, run_off
+from chimera.search.members import Members
 from chimera.search.race import Race
+from chimera.search.runoff import fully_scored, run_off
 from chimera.search.standings import Standings
 from chimera.spaces.family import Sources
 from chimera.spaces.scratch import linear_model
@@ -41,9 +42,10 @@ def fast_search(
     if not (entrants := race.field + race.retired):
         return
     standings = Standings(entrants, course.judge, course.tuning)
-    contenders, others = standings.contenders(), []
+    contenders, others, sized = standings.contenders(), [], []
     if undecided := standings.undecided():
         field = run_off(course, undecided, race.seconds, race.scored, f"{key}/runoff")
+        sized = [entrant.genome for entrant in field if entrant not in undecided]
         field += [] if standings.leader in undecided else [standings.leader]
         standings = Standings(field, course.judge, course.tuning)
         contenders = standings.contenders()
@@ -52,7 +54,7 @@ def fast_search(
     archive = (*kept, *(entrant.trial for entrant in race.retired), *scored)
     members: list[Trial] = []
     yield Colony((), archive, frozenset(race.accepted))
-    for trials in Members(course, scored[: len(contenders)], f"{key}/final"):
+    for trials in Members(course, scored[: len(contenders)], sized, f"{key}/final"):
         members += trials
         yield Colony(tuple(members), archive, frozenset(race.accepted))
 

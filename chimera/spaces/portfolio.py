@@ -29,6 +29,7 @@ class ScratchSizes:
     growth: tuple[float, ...]
     deepen_from: int
     weights_per_row: float
+    late_mirrors_from: float
     designs: tuple[Design, ...]
 
 

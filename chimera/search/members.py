@@ -1,117 +1,19 @@
-"""After the race: a run-off if it is undecided, then members until the time is used."""
+"""The last stage of a fast search: members, until the time is used."""
 
 import itertools
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from chimera.core.speed import Speed
-from chimera.core.tasks import ALL_ROWS, Fit, Refit, Sample, Score, Scored
+from chimera.core.tasks import ALL_ROWS, Fit, Refit, Sample, Scored
 from chimera.core.trials import Trial
 from chimera.runtime.genome import Genome
 from chimera.runtime.shapes import mflops
 from chimera.search.course import Course
-from chimera.search.standings import Entrant
+from chimera.search.long_training import long_fit, timed_round, to_the_deadline, untimed_seconds
 from chimera.spaces.families import family_of, kind_of
-from chimera.spaces.portfolio import PORTFOLIO
-from chimera.spaces.space import MIRRORS
-
-
-def fully_scored(course: Course, trials: Sequence[Trial], key: str) -> list[Trial]:
-    """The same networks on all rows, as far as that is cheap. Selection can then use them."""
-    speed, tasks = course.clock(key), {}
-    left = course.tuning.fallback_share * course.left(speed)
-    for number, task in enumerate((trial.task for trial in trials), 1):
-        seconds = speed.scoring_seconds(task.genome, sum(course.held_out)) / speed.workers
-        if task.scored != ALL_ROWS and (left := left - seconds) >= 0:
-            tasks[task.key] = Score(f"{key}{number}", task.genome, course.sample, task.key)
-    found = {t.task.parent: t for t in course.evaluate(list(tasks.values())) if not t.failure}
-    return [found.get(trial.task.key, trial) for trial in trials]
-
-
-def run_off(
-    course: Course, field: Sequence[Entrant], most: float, scored: Scored, key: str
-) -> list[Entrant]:
-    """A longer rung, with each entrant at the size that it would be shipped in.
-
-    They share part of the time left, up to `most` seconds.
-    """
-    speed, tasks = course.clock(key), []
-    if (left := course.left(speed)) <= 0:
-        return list(field)
-    seconds = min(course.tuning.runoff_share * left, most) / math.ceil(len(field) / speed.workers)
-    for number, entrant in enumerate(field, 1):
-        own = (
-            _untimed(course, entrant.genome, speed)
-            if speed.left is None
-            else left - seconds * (len(field) - 1)
-        )
-        genome = course.family(entrant.genome).finalist(
-            entrant.genome, course.time(speed, own, True)
-        )
-        task = _long_fit(course, f"{key}{number}", entrant.trial, genome, speed, seconds)
-        adopt = tuple(name for name in task.adopt if name not in MIRRORS)
-        tasks.append(replace(task, scored=scored, adopt=adopt, adopt_later=()))
-    return [
-        entrant if trial.failure else replace(entrant, trial=trial, before=entrant.trial)
-        for entrant, trial in zip(field, course.evaluate(tasks), strict=True)
-    ]
-
-
-def _untimed(course: Course, genome: Genome, speed: Speed) -> float:
-    """Nominal seconds for `max_epochs`, with as much again for a larger network."""
-    return 2 * course.limits.max_epochs * course.rows * genome.fresh_views / speed.rate(genome)
-
-
-def _long_fit(
-    course: Course, key: str, parent: Trial, genome: Genome, speed: Speed, seconds: float
-) -> Fit:
-    grown = ("grow",) if genome != parent.task.genome else ()
-    unsure = course.judge.unlearnt(parent) > course.tuning.poor
-    task = fit_for(course, key, genome, parent.task.key, speed, seconds, unsure)
-    return replace(task, mutations=grown)
-
-
-def fit_for(
-    course: Course,
-    key: str,
-    genome: Genome,
-    parent: str | None,
-    speed: Speed,
-    seconds: float,
-    unsure: bool,
-) -> Fit:
-    """A long training. If it is `unsure` what the network may yet learn, mirrors come late.
-
-    A network that has learnt only part of a label tolerates the mirror that erases the rest.
-    A training of few epochs has no time to wait for that.
-    """
-    budget = course.budget(genome, speed, seconds)
-    images = budget.steps * budget.batch
-    worth, late = course.worth_adopting(genome, images), tuple[str, ...]()
-    repeats = images >= PORTFOLIO.pays_after["warp"] * course.rows
-    if parent is None:
-        late = worth
-    elif unsure and course.family(genome).slow_starter and repeats:
-        late = tuple(name for name in worth if name in MIRRORS)
-    adopt = tuple(name for name in worth if name not in late)
-    return Fit(key, genome, course.sample, parent, budget=budget, adopt=adopt, adopt_later=late)
-
-
-def timed_round(course: Course, genome: Genome, speed: Speed, rounds: int) -> float:
-    """The seconds of training in one of so many rounds, which share the time left."""
-    if speed.left is None:
-        return _untimed(course, genome, speed)
-    share = max(course.left(speed), 0) / rounds
-    return max(share - course.overhead(genome, speed), share / 2, speed.per_module)
-
-
-def to_the_deadline(course: Course, task: Fit, speed: Speed) -> Fit:
-    """For a job's last training. The worker measures its scoring, and leaves just that time."""
-    if speed.left is None or course.reserve:
-        return task
-    return replace(task, budget=replace(task.budget, seconds=max(speed.left, speed.per_module)))
 
 
 class Members:
@@ -122,12 +24,14 @@ class Members:
     Otherwise the next contender has a turn.
     """
 
-    def __init__(self, course: Course, contenders: Sequence[Trial], key: str) -> None:
+    def __init__(
+        self, course: Course, contenders: Sequence[Trial], sized: Iterable[Genome], key: str
+    ) -> None:
         self._course, self._contenders, self._key = course, contenders, key
         leaders = {kind_of(trial.task.genome): trial for trial in reversed(contenders)}
         self._queue = deque(trial for trial in contenders if trial in leaders.values())
         self._turns = itertools.islice(itertools.cycle(contenders), 1, None)
-        self._as_they_are: set[str] = set()  # these grow no further
+        self._sized = set(sized)  # these grow no further
         self._done = self._tried = self._planned = 0
         self._adopts = True
 
@@ -176,16 +80,20 @@ class Members:
     def _task(self, parent: Trial, speed: Speed, rounds: int) -> Fit:
         course, genome = self._course, parent.task.genome
         self._tried += 1
-        if parent.task.key not in self._as_they_are:
+        if parent.task.genome not in self._sized:
             # Half of a member's share of the operations, since a flip would double them.
             limit = course.space.max_mflops
             space = replace(course.space, max_mflops=limit and limit / self._planned / 2)
-            seconds = course.left(speed) / rounds if speed.left else _untimed(course, genome, speed)
+            seconds = (
+                course.left(speed) / rounds
+                if speed.left
+                else untimed_seconds(course, genome, speed)
+            )
             time = course.time(speed, seconds, scored=speed.left is not None)
             genome = family_of(genome, space, course.tuning).finalist(genome, time)
         genome = course.family(genome).trainable(genome)
         seconds = timed_round(course, genome, speed, rounds)
-        task = _long_fit(course, f"{self._key}{self._tried}", parent, genome, speed, seconds)
+        task = long_fit(course, f"{self._key}{self._tried}", parent, genome, speed, seconds)
         task = task if self._adopts else replace(task, adopt=(), adopt_later=())
         if not self._refits(genome):
             return to_the_deadline(course, task, speed) if rounds == 1 else task
@@ -211,8 +119,8 @@ class Members:
 
     def _follow_up(self, parent: Trial, task: Fit, trial: Trial) -> None:
         course = self._course
-        if trial.failure and task.mutations and parent.task.key not in self._as_they_are:
-            self._as_they_are.add(parent.task.key)  # perhaps it outgrew the memory
+        if trial.failure and task.mutations and parent.task.genome not in self._sized:
+            self._sized.add(parent.task.genome)  # perhaps it outgrew the memory
             self._queue.appendleft(parent)
             return
         self._done += 1
@@ -222,5 +130,5 @@ class Members:
         if gain.mean < 0 and trial.task.genome.augment != task.genome.augment:
             self._adopts = False  # what looked harmless was not
         if gain.beyond(course.tuning.behind) and not self._refits(task.genome):
-            self._as_they_are.add(trial.task.key)
+            self._sized.add(trial.task.genome)
             self._queue.append(trial)
