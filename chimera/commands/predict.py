@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -66,9 +67,13 @@ class _Stream:
                         self.hashes.append(as_stored(result, task.dtype)[1])
                 yield result
 
+        def latest(items: list[int]) -> str:
+            return listing.name(items[-1])
+
         for _ in range(0, listing.count, _ITEMS_PER_TABLE):
             items: list[int] = []
-            yield items, predictor.opinions(self.watch.passing(readable(items)))
+            watched = self.watch.passing(readable(items), partial(latest, items))
+            yield items, predictor.opinions(watched)
 
 
 def predict(model: str, inputs: Sequence[Path], settings: Settings) -> Iterator[pd.DataFrame]:

@@ -1,12 +1,13 @@
-"""Which files of a folder are left out: by the user's patterns, or as segmentation masks."""
+"""Which files of a folder are left out: by the user's patterns, as masks or as copies."""
 
 import fnmatch
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from chimera.data.files import stem_of
-from chimera.data.names import holds_pictures, words
+from chimera.data.names import holds_pictures, split_in, split_of, words
 from chimera.data.options import Reading
 
 _MASK = "masks?|seg|segs|segmentations?|gt|groundtruth|labels?|annotations?|trimaps?"
@@ -37,7 +38,29 @@ def wanted(reading: Reading) -> Callable[[str], bool]:
 def filter_note(before: int, after: int, reading: Reading) -> list[str]:
     given = (("--include", reading.include), ("--exclude", reading.exclude))
     options = " and ".join(option for option, patterns in given if patterns)
+    if options and before == after:
+        return [
+            f"No file is left out by {options}. A pattern matches a file's name, a folder on its "
+            "path or the path's end, and paths start inside the data's folder."
+        ]
     return [f"{before - after:,} of {before:,} files are left out by {options}."] * bool(options)
+
+
+def copies_among(files: Sequence[str]) -> set[str]:
+    """The files of a folder that repeats those beside it, as `data/` in `train/, test/, data/`."""
+    folders = {file.rpartition("/")[0] for file in files} - {""}
+    above = f"{posixpath.commonpath(folders or [''])}/".lstrip("/")
+    inner: dict[str, set[str]] = defaultdict(set)
+    for folder in folders:
+        top, *rest = folder[len(above) :].split("/")
+        inner[top].update(rest[:1])
+    copies: set[str] = set()
+    for top, names in inner.items():
+        if len(names) > 1 and names <= inner.keys() and top not in names and not split_in(top):
+            own = [file for file in files if file.startswith(f"{above}{top}/")]
+            if {above + file[len(above + top) + 1 :] for file in own} <= set(files):
+                copies.update(own)
+    return copies
 
 
 def masks_among(files: Sequence[str]) -> set[str]:
@@ -51,7 +74,9 @@ def masks_among(files: Sequence[str]) -> set[str]:
     masks: set[str] = set()
     for folder, own in inside.items():
         parts = folder.split("/")
-        if any("/".join(parts[: at + 1]) in folders for at in range(len(parts))):
+        if any("/".join(parts[: at + 1]) in folders for at in range(len(parts))) or _mirrors(
+            parts, inside
+        ):
             masks.update(own)
         elif _HINT.search("\n".join(file[len(folder) :] for file in own).lower()):
             stems = {file: _stem(file) for file in own}
@@ -67,8 +92,22 @@ def _stem(file: str) -> str:
     return stem_of(file.rpartition("/")[2]).lower()
 
 
+def _mirrors(parts: list[str], inside: dict[str, list[str]]) -> bool:
+    """As `masks/cat/1.png` and `cat/masks/1_mask.png` mirror `cat/1.png`."""
+    return any(
+        {_MARK.sub("", _stem(file)) for file in inside["/".join(parts)]}
+        <= set(map(_stem, inside.get("/".join(parts[:at] + parts[at + 1 :]), ())))
+        for at, part in enumerate(parts)
+        if _is_marked(part)
+    )
+
+
+def _is_marked(name: str) -> bool:
+    return any(map(_MASK_WORD.fullmatch, words(name)))
+
+
 def _mask_folders(inside: dict[str, list[str]]) -> set[str]:
-    """`masks` beside `images`, `train_masks` beside `train`, or `masks` among its own images."""
+    """`masks` beside `images`, `train_masks` beside `train`, or `ground_truth` beside splits."""
     children: dict[str, set[str]] = defaultdict(set)
     for folder in filter(None, inside):
         parts = folder.split("/")
@@ -76,19 +115,19 @@ def _mask_folders(inside: dict[str, list[str]]) -> set[str]:
             children["/".join(parts[:at])].add(part)
     found = set()
     for parent, names in children.items():
-        marked = {name for name in names if any(map(_MASK_WORD.fullmatch, words(name)))}
+        marked = set(filter(_is_marked, names))
         if not marked:
             continue
         beside = {_subject(name) for name in names - marked if holds_pictures(name)}
         beside |= {(name.lower(),) for name in names - marked} & {("train",), ("val",), ("test",)}
-        above = {_stem(file) for file in inside.get(parent, ())}
+        splits = set(map(split_of, names - marked))
+        if only_splits := "train" in splits and None not in splits:
+            beside.add(())
         for name in marked:
-            folder = f"{parent}/{name}".removeprefix("/")
-            own = {_MARK.sub("", _stem(file)) for file in inside.get(folder, ())}
             # Among `photos` and `receipts`, `labels` is a class.
             sure = not name.lower().startswith("label") or all(map(holds_pictures, names - marked))
-            if (sure and _subject(name) in beside) or (own and own <= above):
-                found.add(folder)
+            if (sure or only_splits) and _subject(name) in beside:
+                found.add(f"{parent}/{name}".removeprefix("/"))
     return found
 
 

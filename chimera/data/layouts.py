@@ -11,7 +11,7 @@ from chimera.data.names import printable, some
 from chimera.data.options import Reading
 from chimera.data.readers import cells
 from chimera.data.readers.arrays import read_npz
-from chimera.data.readers.beside import read_beside
+from chimera.data.readers.beside import read_beside, unused_note
 from chimera.data.readers.first import read_first_folders, read_first_parquet
 from chimera.data.readers.folders import read_folders
 from chimera.data.readers.idx import idx_files, read_idx
@@ -128,7 +128,8 @@ def _listed(path: Path, reading: Reading, labelled: bool, known: tuple[str, ...]
     tree = Tree(path, reading, labelled, known)
     for layout in LAYOUTS[reading.reading_version]:
         if listing := layout(tree):
-            return listing
+            looked = layout in (read_by_pattern, read_beside, read_folders)
+            return listing.noting(*unused_note(tree, listing)) if looked else listing
     if tree.every_image:
         raise InputError(f"No image in {path} is left. {' '.join(tree.notes)}")
     inner = tree.ending(".zip", ".tar", ".gz", ".tgz", ".7z", ".rar", ".npz", *cells.SUFFIXES[:2])

@@ -36,6 +36,7 @@ class Listing:
     targets: tuple[str, ...] = ()  # the target columns' names
     root: Path = Path()
     files: Sequence[str] = ()  # those that hold the pixels, relative to `root`
+    tables: tuple[str, ...] = ()  # those of a folder that were read
     loose: bool = False  # each item is one of `files`
     uniform: bool = False  # all items have one shape and type
     scanner: dict[str, Any] | None = None  # the description of simulated CT data

@@ -11,10 +11,11 @@ from chimera.data.dataset import SPLITS
 from chimera.data.decoding import Index
 from chimera.data.layouts import list_path
 from chimera.data.listing import Listing
-from chimera.data.names import expanded, printable
+from chimera.data.names import expanded, printable, some, split_of
 from chimera.data.options import Reading
 from chimera.data.problems import report
 from chimera.data.readers.named import NAMED
+from chimera.data.repeats import without_repeats
 from chimera.errors import InputError
 from chimera.runtime.images import Array
 
@@ -45,7 +46,8 @@ def list_data(data: str, reading: Reading, known: tuple[str, ...] = ()) -> Listi
         place = printable(os.path.abspath(path))  # noqa: PTH100
         raise InputError(f"No data at {place}. Give a path, or one of {', '.join(NAMED)}.")
     if listing.count and reading.reading_version > 1:
-        listing = _without_unlabelled(listing)
+        listing = without_repeats(_without_unlabelled(listing), reading.skip_bad)
+        listing = listing.noting(*([] if known else _ignored_splits(listing)))
     if not listing.count:
         raise InputError(" ".join((f"{printable(data)} has no images.", *listing.notes)))
     if reading.partition > 1 and not listing.scanner:
@@ -67,6 +69,21 @@ def _without_unlabelled(listing: Listing) -> Listing:
         return listing
     note = f"{none.sum():,} rows have the label -1, and are left out as unlabelled."
     return listing.only(~none).noting(note)
+
+
+def _ignored_splits(listing: Listing) -> list[str]:
+    assert listing.splits is not None
+    if not listing.loose or listing.splits.any():
+        return []
+    folders = {file.rpartition("/")[0] for file in listing.files}
+    names = sorted(filter(split_of, {part for folder in folders for part in folder.split("/")}))
+    if len(splits := set(map(split_of, names))) < 2 or "train" not in splits:
+        return []
+    return [
+        f"The folders {some(names)} are not used as splits, so new ones are drawn. To keep them, "
+        "leave out the images that are in none with --exclude GLOB, or give a table with a "
+        "column 'split'."
+    ]
 
 
 def decode_all(listing: Listing, reading: Reading, data: str = "") -> Source:

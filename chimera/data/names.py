@@ -24,10 +24,12 @@ _SPLIT_WORDS: dict[str, Split] = SPLIT_NAMES | {
     "evaluation": "test",
     "holdout": "test",
 }
+CLASS_WORDS = {"class", "label", "category", "grade", "stage", "type", "level"}
 _PICTURES = {"image", "images", "img", "imgs", "photos", "pictures", "pics", "frames", "scans"}
 _FILLERS = _PICTURES | {"set", "data", "dataset", "split", "files", "part", "batch", "seg", "v"}
 _FILLERS |= {"jpg", "jpeg", "png", "dicom", "raw", "public", "private"}
 _UNLABELLED = {"unlabelled", "unlabeled", "pred", "predict", "prediction", "inference"}
+_SUBJECTS = {"patient", "pat", "pt", "p", "subject", "subj", "sub", "case", "participant", "animal"}
 
 
 @lru_cache(4096)
@@ -73,6 +75,16 @@ def are_containers(names: set[str]) -> bool:
     if len(spelt) == 1 and (_FILLERS & set(*spelt) or all(map(split_in, names))):
         return True
     return all(words(n) and (_FILLERS | _UNLABELLED).issuperset(beside_split(n)) for n in names)
+
+
+def are_numbered(names: set[str]) -> bool:
+    """Such as `study1` and `study2`, but not `1` and `2`, or `grade1` and `grade2`."""
+    spelt = set(map(words, names))
+    return len(names) > len(spelt) == 1 and bool(own := set(*spelt)) and not own & CLASS_WORDS
+
+
+def are_subjects(names: set[str]) -> bool:
+    return are_numbered(names) and not _SUBJECTS.isdisjoint(words(min(names)))
 
 
 def printable(text: str) -> str:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from chimera.data.files import walk
-from chimera.data.filters import filter_note, masks_among, matcher, wanted
+from chimera.data.files import stem_of, walk
+from chimera.data.filters import copies_among, filter_note, masks_among, matcher, wanted
 from chimera.data.listing import MOST_ROWS, check_count
 from chimera.data.options import Reading
 
@@ -35,11 +35,24 @@ class Tree:
     def _wanted(self) -> list[str]:
         return list(filter(wanted(self.reading), self.every_image))
 
+    def asked_for(self, files: set[str]) -> set[str]:
+        """Those that an --include singles out, by matching nothing else."""
+        patterns = (self.reading.include or ()) if files else ()
+        found = (set(filter(matcher([pattern]), self._wanted)) for pattern in patterns)
+        return {file for matched in found if matched <= files for file in matched}
+
+    @cached_property
+    def _spare(self) -> dict[str, set[str]]:
+        """The files that are left out unasked, by what they seem to be."""
+        copies = copies_among(self.every_image)
+        kinds = {"masks of other images": self.masks - copies, "a copy of the others": copies}
+        return {kind: files - self.asked_for(files) for kind, files in kinds.items()}
+
     @cached_property
     def images(self) -> list[str]:
-        """Those to read. With --include the user chooses, so masks stay."""
-        masks = () if self.reading.include else self.masks
-        return [file for file in self._wanted if file not in masks] if masks else self._wanted
+        """Those to read."""
+        spare = set[str]().union(*self._spare.values())
+        return [file for file in self._wanted if file not in spare] if spare else self._wanted
 
     @cached_property
     def folders(self) -> dict[tuple[str, ...], list[str]]:
@@ -56,15 +69,28 @@ class Tree:
     def ending(self, *suffixes: str) -> list[str]:
         return [file for file in self.others if file.lower().endswith(suffixes)]
 
+    @cached_property
+    def annotations(self) -> list[str]:
+        """The files that are named after one image each, if most images have one."""
+        found = self.ending(".txt", ".xml", ".json")
+        if 2 * len(found) < len(self.images):
+            return []
+        stems = {stem_of(file.rpartition("/")[2]) for file in self.images}
+        found = [file for file in found if file.rpartition("/")[2].rpartition(".")[0] in stems]
+        return found if 2 * len(found) >= len(self.images) else []
+
+    @property
+    def filter_notes(self) -> list[str]:
+        """What the user's patterns leave out, tables included."""
+        before = len(self.every_image) + len(self._others) - len(self.others)
+        return filter_note(before, len(self._wanted), self.reading)
+
     @property
     def notes(self) -> list[str]:
         """What `images` leaves out."""
-        notes = filter_note(len(self.every_image), len(self._wanted), self.reading)
-        if self.masks and (masks := [file for file in self._wanted if file in self.masks]):
-            seem = f"{len(masks):,} files, such as {masks[0]}, look like masks of other images"
-            notes.append(
-                f"{seem}. Leave them out with --exclude GLOB."
-                if self.reading.include
-                else f"{seem}, and are left out. Choose otherwise with --include and --exclude."
-            )
-        return notes
+        return self.filter_notes + [
+            f"{len(files):,} files, such as {files[0]}, look like {kind}, and are left out. To "
+            "read them too, give --include '*' and an --include that matches only them."
+            for kind, spare in self._spare.items()
+            if spare and (files := [file for file in self._wanted if file in spare])
+        ]

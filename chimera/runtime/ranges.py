@@ -1,7 +1,7 @@
 """Remember the range of a model's training values, and notice input in another unit."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from .limits import Array
 log = logging.getLogger(__name__)
 # The lowest and the highest value, and the largest magnitude that a dim image reaches.
 ValueRange = tuple[float, float, float]
-_DIM_SHARE, _FAINTER = 0.05, 8
+_DIM_SHARE, _FAINTER, _NAMED = 0.05, 8, 3
 
 
 def value_range(images: Iterable[Array]) -> ValueRange:
@@ -25,18 +25,26 @@ class RangeWatch:
     def __init__(self, trained: ValueRange | None) -> None:
         self._trained, self._count = trained, 0
         self._low, self._high = np.inf, -np.inf
+        self._names: list[str] = []
 
-    def passing(self, inputs: Iterable[Array]) -> Iterator[Array]:
+    def passing(
+        self, inputs: Iterable[Array], name: Callable[[], str] | None = None
+    ) -> Iterator[Array]:
+        """`name` gives that of the latest input."""
         for pixels in inputs:
-            if self._trained:
-                self._see(float(pixels.min()), float(pixels.max()), *self._trained)
+            odd = self._trained and self._see(
+                float(pixels.min()), float(pixels.max()), *self._trained
+            )
+            if odd and name and len(self._names) < _NAMED:
+                self._names.append(name())
             yield pixels
 
-    def _see(self, least: float, most: float, low: float, high: float, dim: float) -> None:
+    def _see(self, least: float, most: float, low: float, high: float, dim: float) -> bool:
         beyond = least < low - (high - low) or most > high + (high - low)
-        if beyond or 0 < max(-least, most) < dim / _FAINTER:
+        if odd := beyond or 0 < max(-least, most) < dim / _FAINTER:
             self._count += 1
             self._low, self._high = min(self._low, least), max(self._high, most)
+        return odd
 
     def warn(self) -> list[str]:
         """Logs the warning, if there is cause, and also gives it."""
@@ -47,5 +55,8 @@ class RangeWatch:
             f"the model trained on {self._trained[0]:g} to {self._trained[1]:g}. Their predictions "
             "are likely wrong. Convert them to the range of the training images."
         )
+        if self._names:
+            more = self._count - len(self._names)
+            message += f" They are: {', '.join(self._names)}" + f" and {more:,} more" * bool(more)
         log.warning(message)
         return [message]

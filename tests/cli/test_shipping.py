@@ -4,12 +4,14 @@ import base64
 import io
 import json
 import sys
+from pathlib import Path
 
 import mlflow
 import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+import tifffile
 import torch
 from PIL import Image
 
@@ -18,6 +20,7 @@ from tests.helpers import (
     ROOT,
     bands,
     invoke,
+    load,
     run_json,
     run_process,
     save_image,
@@ -38,6 +41,18 @@ def probabilities(table):
     return pd.DataFrame(table)[[f"probability_{name}" for name in NAMES]].to_numpy()
 
 
+def write_awkward(images):
+    """Files that decoders disagree on, in the order in which `odd` is read."""
+    (exif := Image.Exif())[0x0112] = 6
+    save_image("odd/a/0.jpg", images[0], exif=exif)
+    save_image("odd/a/1.png", np.dstack([images[1], images[1, ..., 0]]))
+    save_image("odd/a/2.gif", images[2])
+    save_image("odd/b/3.png", images[3, ..., 0])
+    save_image("odd/b/4.webp", images[4])
+    tifffile.imwrite("odd/b/5.tif", images[5].transpose(2, 0, 1), photometric="rgb", planarconfig=2)
+    return sorted(Path("odd").glob("*/*"))
+
+
 def test_the_cli_pyfunc_http_onnx_and_torch_give_the_same_probabilities(client, tmp_path):
     def colour(images):
         return np.stack([images, 255 - images, images // 2], 3)
@@ -51,7 +66,8 @@ def test_the_cli_pyfunc_http_onnx_and_torch_give_the_same_probabilities(client, 
     result = run_json("gaggle", "--data", "photos", *FAST, "--min-members", 2)
     assert result["members"] >= 2
 
-    wanted = probabilities(mlflow.pyfunc.load_model("models:/photos@champion").predict(new))
+    model = mlflow.pyfunc.load_model("models:/photos@champion")
+    wanted = probabilities(model.predict(new))
     accuracy = np.mean(wanted.argmax(1) == new_labels)
     scored = run_json("evaluate", "photos", "--data", "new")["metrics"]
     assert 0.7 < accuracy == pytest.approx(scored["accuracy"]) and scored["accuracy_low"] < accuracy
@@ -79,6 +95,10 @@ def test_the_cli_pyfunc_http_onnx_and_torch_give_the_same_probabilities(client, 
     found["alone"] = probabilities(json.loads(printed))
 
     encoded = [base64.b64encode((tmp_path / "new" / file).read_bytes()).decode() for file in files]
+    odd = write_awkward(new)
+    as_trained = probabilities(model.predict(np.array(load("odd", image_size="12").images)))
+    printed = invoke("predict", "photos", *odd).stdout
+    assert probabilities(pd.read_csv(io.StringIO(printed))) == pytest.approx(as_trained, abs=1e-4)
     command = "mlflow models serve -m models:/photos@champion --env-manager local --host 127.0.0.1"
     with server(*command.split(), cwd=tmp_path) as post:
         for at, body in enumerate(
@@ -91,6 +111,9 @@ def test_the_cli_pyfunc_http_onnx_and_torch_give_the_same_probabilities(client, 
             )
         ):
             found[f"http{at}"] = probabilities(post("invocations", **body)["predictions"])
+        sent = {"image": [base64.b64encode(file.read_bytes()).decode() for file in odd]}
+        served = probabilities(post("invocations", inputs=sent)["predictions"])
+        assert served == pytest.approx(as_trained, abs=1e-4)
         refusal = post(
             "invocations", dataframe_records=[{"image": str(tmp_path / "new" / files[0])}]
         )

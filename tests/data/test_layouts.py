@@ -41,10 +41,10 @@ FLAGS = rows("filename, cat, dog", "{n}.png, {a}, {b}")
             TWO,
             "6 images in seg_pred/",
         ),
-        ("{train,test,copy/train,copy/test}/{cat,dog}/#.png", TWO, "24 images in copy/"),
+        ("{train,test,copy/train,copy/test}/{cat,dog}/#.png", TWO, "24 files, such as copy/"),
         ("{cat,dog}/{train,test}/#.png", TWO, None),
         ("{cat,dog,test/cat,test/dog}/#.png", TWO, None),
-        ("{cat,dog,test}/#.png", PETS, "--exclude"),
+        ("{cat,dog,test}/#.png", PETS, "--include 'test'"),
         ("{cat,dog,unlabeled}/#.png", PETS, "6 images in unlabeled/"),
         ("{train/cat,train/dog,test/unknown}/#.png", PETS, "6 images in test/"),
         ("{cat,dog}/#{,_mask}.png", PETS, "12 files, such as cat/0_mask.png"),
@@ -141,8 +141,8 @@ def test_unlabelled_images_beside_a_table_get_a_note(tmp_path):
     ("files", "tables", "cause"),
     [
         ("{cat,dog}.#.png", {}, r"--label-by '.*', which finds cat, dog"),
-        ("{train,test}/{cat,dog}_#.png", {}, "test, train can only be splits.*finds cat, dog"),
-        ("{cat,dog}_{train,test}/#.png", {}, "can only be splits"),
+        ("{train,test}/{cat,dog}_#.png", {}, "only in test/, train/.*finds cat, dog"),
+        ("{cat,dog}_{train,test}/#.png", {}, "not in class folders, only in"),
         ("{images,masks}/#.png", {}, "not in class folders.*masks"),
         ("{train,bus,car}/{a,b}/#.png", {}, "may be a split, or a class.*--include"),
         ("{colour,grey}/{train,test}/{a,b}/#.png", {}, "several data sets"),
@@ -182,9 +182,9 @@ def test_patterns_choose_the_files(tmp_path):
     for exclude in (("old",), ("old/",), ("pets/old/*",), ("**/a/*.png",), ("x", "ol?")):
         assert summary(listed(tmp_path, exclude=exclude)) == PETS
     assert summary(listed(tmp_path, include=("cat/?.png", "dog/?.png"))) == PETS
-    kept = load(tmp_path, include="*", exclude="old")
+    assert summary(listed(tmp_path, include=("*.png",), exclude=("old",))) == PETS
+    kept = load(tmp_path, include=["*", "*_mask.png", "test"], exclude="old")
     assert kept.task.names == ("cat", "dog", "test") and len(kept.images) == 36
-    assert sum("--exclude GLOB" in note for note in kept.notes) == 2
     with pytest.raises(InputError, match="42 of 42 files are left out by --exclude"):
         listed(tmp_path, exclude=("*.png",))
 

@@ -17,6 +17,7 @@ from chimera.data.readers.cells import SUFFIXES
 from chimera.data.readers.columns import NoLabels
 from chimera.data.readers.folders import read_folders
 from chimera.data.readers.header import open_table
+from chimera.data.readers.held_out import with_held_out
 from chimera.data.readers.paths import Finder
 from chimera.data.readers.patterns import splits_by_folder
 from chimera.data.readers.table import filtered, image_root, read_rows
@@ -44,7 +45,7 @@ def read_beside(tree: Tree) -> Listing | None:
     if not tables:
         if refusal:
             raise InputError(f"{refusal} {unread}".strip()) from refusal
-        return folders
+        return folders and with_held_out(folders, finder, candidates)
     if not (folders and _are_classes(folders)):
         return _with_rest_noted(_read_all(tree, finder, tables, reading), finder)
     share = min(_COMPARED_ROWS / folders.count, 1)
@@ -53,12 +54,35 @@ def read_beside(tree: Tree) -> Listing | None:
     try:
         sample = _read_all(tree, finder, tables, lenient, share)
     except InputError as error:
-        return folders.noting(f"The folders give the labels, and no table is used: {error}")
-    if _folders_stand(tree, folders, sample, share, tables):
-        return folders.noting(
-            f"The folders give the labels. To read {some(tables)} instead, give it as --data."
+        listing = with_held_out(folders, finder, candidates)
+        return (
+            listing if listing.tables else listing.noting(f"The folders give the labels: {error}")
         )
-    return _with_rest_noted(_read_all(tree, finder, tables, reading), finder)
+    if not _folders_stand(tree, folders, sample, share, tables):
+        return _with_rest_noted(_read_all(tree, finder, tables, reading), finder)
+    listing = with_held_out(folders, finder, candidates)
+    assert sample.labels is not None
+    usable = 2 * sample.count >= share * folders.count and len(sample.targets) == 1
+    if listing.tables or not usable or not 1 < len(set(sample.labels.ravel())) < sample.count:
+        return listing
+    option = "--target-column" if sample.labels.dtype.kind == "f" else "--label-column"
+    return listing.noting(
+        f"The folders give the labels. To read {some(list(sample.tables))} instead, give {option} "
+        f"{sample.targets[0]!r}."
+    )
+
+
+def unused_note(tree: Tree, listing: Listing) -> list[str]:
+    """Names the folder's other tables, first those that may hold splits."""
+    unused = [name for name in _candidates(tree) if name not in listing.tables]
+    if not (unused and listing.splits is not None):
+        return []
+    splits = {name for name in unused if split_in(posixpath.basename(name))}
+    unused.sort(key=lambda name: (name not in splits, name.count("/")))
+    note = f"These tables are not used: {some(unused)}."
+    if splits and not listing.splits.any() and not listing.tables:
+        note += " To keep any splits in them, give --data one table of path, label and split."
+    return [note]
 
 
 def _are_classes(folders: Listing) -> bool:
@@ -70,6 +94,8 @@ def _are_classes(folders: Listing) -> bool:
 def _candidates(tree: Tree) -> list[str]:
     """Where there are very many, most describe one image each, and only the outer ones count."""
     found = [f for f in tree.ending(*SUFFIXES) if not _NO_LABELS.search(posixpath.basename(f))]
+    if found and (own := set(tree.annotations)):
+        found = [file for file in found if file not in own]
     crowds = Counter(map(posixpath.dirname, found))
     found = [
         file
@@ -132,7 +158,7 @@ def _read_all(
             lacking.append((split, error))
     if not parts or ("train" in dict(lacking) and all(splits[n] in ("val", "test") for n in parts)):
         raise min(lacking, key=lambda found: found[0] != "train")[1]
-    listing = _joined(tree, parts)
+    listing = replace(_joined(tree, parts), tables=tuple(parts))
     assert listing.labels is not None and listing.splits is not None
     if not listing.splits.any() or (len(parts) == 1 and listing.splits.all()):
         listing = replace(listing, splits=splits_by_folder(listing.files, listing.labels))
@@ -141,7 +167,7 @@ def _read_all(
 
 def _with_rest_noted(listing: Listing, finder: Finder) -> Listing:
     listed = set(listing.files)
-    listing = filtered(listing, finder.tree.reading)
+    listing = filtered(listing, finder.tree.reading).noting(*finder.tree.filter_notes)
     images = finder.tree.images
     if rest := [f for f in images if f not in listed and f.rpartition("/")[0] not in listed]:
         places = some(list(dict.fromkeys(f"{file.rpartition('/')[0] or '.'}/" for file in rest)), 3)

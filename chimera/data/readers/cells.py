@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from chimera.data.files import is_image_name
 from chimera.data.listing import check_count
 from chimera.data.names import printable
 from chimera.data.readers.parquet import opened
@@ -22,6 +23,7 @@ MOST_BYTES = 256 * 2**20
 TYPED = (".jsonl", ".ndjson", ".parquet")  # their cells may hold lists, which become JSON text
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", *TYPED)
 _HEADER_WITHIN = 50  # lines
+_COLUMN_NAME = re.compile(r"#|#?[^\W\d][\w-]*")
 Line = tuple[int, list[str]]  # a line's number, and its cells
 
 
@@ -73,7 +75,31 @@ def _delimited(path: Path) -> Iterator[tuple[str, Iterator[Line]]]:
         except csv.Error as error:
             raise InputError(f"{path}, line {reader.line_num}: {error}.") from error
 
-    return ((delimiter, _filled(lines(delimiter))) for delimiter in ",;\t| ")
+    return ((mark, _uncommented(_filled(lines(mark)), mark)) for mark in ",;\t| ")
+
+
+def is_comment(line: Line) -> bool:
+    """`#7` is an id, and a line that names an image is a row."""
+    return bool(re.match(r"#(?!\d)", line[1][0])) and not any(map(is_image_name, line[1]))
+
+
+def _uncommented(lines: Iterator[Line], delimiter: str) -> Iterator[Line]:
+    """Of the comments at the top, only the last may be a header, and not if it is prose."""
+    number, header = 0, list[str]()
+    for line in lines:
+        if is_comment(line):
+            number, header = line
+            continue
+        if header and delimiter == " ":
+            header, width = list(filter(None, header)), len(list(filter(None, line[1])))
+            if header[0] == "#" and len(header) == width + 1:
+                header = [f"#{header[1]}", *header[2:]]
+            if len(header) != width or not all(map(_COLUMN_NAME.fullmatch, header)):
+                header = []
+        yield from [(number, header)] * bool(header)
+        yield line
+        break
+    yield from lines
 
 
 @contextmanager

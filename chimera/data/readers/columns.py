@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from chimera.data.names import CLASS_WORDS, words
 from chimera.data.options import Reading
 from chimera.errors import InputError
 
@@ -21,6 +22,9 @@ _SYNONYMS = {
     "kind": "classlabel labelname categoryname classes classid labelid categoryid diagnosis dx "
     "species breed",
 }
+_GROUP_LIKE = re.compile(
+    r"\b(u?id|patient|subject|participant|person|donor|lesion|case|study|slide|video)(u?id)?\b"
+)
 
 
 class NoLabels(InputError):
@@ -69,6 +73,11 @@ def header_score(cells: Sequence[str], reading: Reading) -> int:
     path = 2 if has("path", reading.path_column) else int(has("id", reading.path_column))
     label = 2 if has("label", reading.label_column) or has("target", target) else int(has("kind"))
     return path and path + 2 * label
+
+
+def may_be_groups(name: str) -> bool:
+    """Such as `lesion_id`, `StudyUID` and `slide`."""
+    return bool(_GROUP_LIKE.search(" ".join(words(name)))) and CLASS_WORDS.isdisjoint(words(name))
 
 
 def no_labels(header: Sequence[str], source: object) -> NoLabels:

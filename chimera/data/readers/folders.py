@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from chimera.data.listing import Listing, split_column
 from chimera.data.names import (
     SPLIT_NAMES,
     are_containers,
+    are_subjects,
     awaits_labels,
     beside_split,
     printable,
@@ -20,7 +21,7 @@ from chimera.data.names import (
     split_in,
     split_of,
 )
-from chimera.data.readers.patterns import suggestion
+from chimera.data.readers.hints import check_training_classes, doubts, without_classes
 from chimera.data.tree import Tree
 from chimera.errors import InputError
 
@@ -28,7 +29,8 @@ Parts = tuple[str, ...]  # of a folder's path
 Placed = dict[Parts, tuple[Split, str]]  # the split and the class of each folder that has them
 
 
-def read_folders(tree: Tree) -> Listing | None:
+def read_folders(tree: Tree, tabled: Container[str] = ()) -> Listing | None:
+    """`tabled` are the files that get their labels elsewhere."""
     if not tree.images:
         return None
     folders = list(tree.folders)
@@ -48,14 +50,22 @@ def read_folders(tree: Tree) -> Listing | None:
     if layout == "SPLIT/CLASS":
         homes = {f"{f[depth]}/ is {placed[f][0]}": 0 for f in kept if split_in(f[depth])}
         understood += f": {some(list(homes))}"
-    notes = [*tree.notes, *_left_out(tree, [f for f in folders if f not in placed], depth)]
-    return replace(
+    rest = [file for f in folders if f not in placed for file in tree.folders[f]]
+    notes = tree.notes + _left_out([file for file in rest if file not in tabled], depth, layout)
+    if layout == "CLASS" or are_subjects(set(names)):
+        notes += (found := doubts([(f, f.index(placed[f][1], depth)) for f in kept]))
+        held = {name for split, name in placed.values() if split != "train"}
+        if found and held and held.isdisjoint(n for s, n in placed.values() if s == "train"):
+            raise InputError(f"The splits have no class in common. {found[0]}")
+    listing = replace(
         list_files(tree.root, [file for folder in kept for file in tree.folders[folder]]),
         labels=np.repeat(np.array(names, object), sizes),
         splits=split_column((placed[folder][0] for folder in kept), sizes),
         understood=f"{understood}.",
-        notes=(*notes, *(_repeated_inside(tops, depth) if layout == "CLASS" else ())),
+        notes=tuple(notes),
     )
+    check_training_classes(tree, listing)
+    return listing
 
 
 def _by_name(folders: Iterable[Parts], depth: int) -> dict[str, list[Parts]]:
@@ -145,18 +155,21 @@ def _class_then_split(tree: Tree, tops: dict[str, list[Parts]], depth: int) -> P
     if None in splits or "train" not in splits or len(set(splits)) < 2:
         return {}
     inner = [set(_by_name(found, depth + 2)) for found in tops.values()]
-    if len(tops) > 1 and len(set.intersection(*inner)) > 1:
+    if len(tops) > 1 and set.intersection(*inner) and min(map(len, inner)) > 1:
         raise InputError(
             f"{tree.root} holds several data sets, each with splits and classes of its own: "
-            f"{some(list(tops))}. Give --data one of them, or choose it with --include."
+            f"{some(list(tops))}. Choose one, as with --include '{min(tops)}'. If they are the "
+            f"classes, give --label-by '^{'[^/]+/' * depth}([^/]+)/'."
         )
     return {f: (split, f[depth]) for f, split in zip(folders, splits, strict=True) if split}
 
 
 def _classes(tree: Tree, tops: dict[str, list[Parts]]) -> Placed:
     """Beside two classes or more, a folder such as `test` is not a third."""
-    classes = [top for top in tops if top in tree.known or not awaits_labels(top)]
-    if len(classes) < 2 or tree.reading.include:
+    spare = [top for top in tops if top not in tree.known and awaits_labels(top)]
+    asked = tree.asked_for({file for top in spare for f in tops[top] for file in tree.folders[f]})
+    classes = [top for top in tops if top not in spare or tree.folders[tops[top][0]][0] in asked]
+    if len(classes) < 2:
         classes = list(tops)
     return {folder: ("train", top) for top in classes for folder in tops[top]}
 
@@ -169,36 +182,20 @@ def _check_names(tree: Tree, names: set[str]) -> None:
     empty = are_containers(names) and (len(names) == 1 or splits != {None})
     if names and not empty and not (paired and len(splits) > 1):
         return
-    found = f": {some(sorted(names))} can only be splits or containers" if names else ""
-    raise InputError(
-        " ".join(
-            (
-                f"The images in {tree.root} are not in class folders{found}.",
-                *tree.notes,
-                f"If the files' names hold the classes, give --label-by {suggestion(tree.images)}.",
-                "Otherwise put each class's images in a folder of their own, or give --data a "
-                "table of paths and labels.",
-            )
-        )
+    found = f", only in {some([f'{name}/' for name in sorted(names)])}" if names else ""
+    refusal = f"The images in {tree.root} are not in class folders{found}."
+    raise InputError(" ".join((refusal, *tree.notes, without_classes(tree))))
+
+
+def _left_out(files: list[str], depth: int, layout: str) -> list[str]:
+    if not files:
+        return []
+    places = list(dict.fromkeys("/".join(f.split("/")[:-1][: depth + 1]) or "." for f in files))
+    note = (
+        f"{len(files):,} images in {some([f'{place}/' for place in places])} are in no class "
+        "folder, and are left out as unlabelled."
     )
-
-
-def _left_out(tree: Tree, folders: list[Parts], depth: int) -> list[str]:
-    if not folders:
-        return []
-    places = list(dict.fromkeys(f"{'/'.join(folder[: depth + 1]) or '.'}/" for folder in folders))
-    return [
-        f"{_count(tree, folders):,} images in {some(places)} are in no class folder, and are left "
-        "out as unlabelled. Choose otherwise with --include and --exclude."
-    ]
-
-
-def _repeated_inside(tops: dict[str, list[Parts]], depth: int) -> list[str]:
-    """As in `site_a/cat`, `site_a/dog`, `site_b/cat` and `site_b/dog`."""
-    inner = [set(_by_name(folders, depth + 1)) for folders in tops.values()]
-    if len(inner) < 2 or len(inner[0]) < 2 or any(names != inner[0] for names in inner):
-        return []
-    return [
-        f"The classes are {some(list(tops))}, and each holds the folders {some(sorted(inner[0]))}. "
-        f"If those are the classes, give --label-by '^{'[^/]+/' * (depth + 1)}([^/]+)/'."
-    ]
+    named = [place for place in places if awaits_labels(place.rpartition("/")[2])]
+    if named and layout == "CLASS":
+        note += f" If {named[0]} is a class, give --include '*' --include '{named[0]}'."
+    return [note]

@@ -1,13 +1,13 @@
 """Open a table at its header, or give a plain list of files a header."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from chimera.data.files import is_image_name
 from chimera.data.options import Reading
-from chimera.data.readers.cells import Line, read_cells
+from chimera.data.readers.cells import Line, is_comment, read_cells
 from chimera.data.readers.columns import find_path, header_score
 from chimera.errors import InputError
 
@@ -20,7 +20,9 @@ class Table:
     lines: Iterator[Line]  # those below the header
 
 
-def open_table(path: Path, reading: Reading) -> Table:
+def open_table(path: Path, reading: Reading, classes: Container[str] = ()) -> Table:
+    """Without a header, the column of labels is the second of two, or the one with `classes`."""
+
     def as_header(cells: list[str], delimiter: str) -> float:
         if any(map(is_image_name, cells)):
             return 0
@@ -31,16 +33,17 @@ def open_table(path: Path, reading: Reading) -> Table:
     delimiter, _, lines = read_cells(path, as_header)
     _, header = next(lines, (0, []))
     if (at := find_path(header, reading)) is not None:
-        return Table(header, at, delimiter, lines)
-    if not reading.path_column and (table := _by_content(path)):
+        return Table(header, at, delimiter, itertools.dropwhile(is_comment, lines))
+    if not reading.path_column and (table := _by_content(path, classes)):
         return table
     raise InputError(
         f"{path} has no header with a column {reading.path_column or 'path'!r}. "
-        "Add one, name the column with --path-column, and save the table as UTF-8."
+        "Add a first line that names every column, with 'path' and 'label' or 'target' among "
+        "them, or name the column with --path-column. Save the table as UTF-8."
     )
 
 
-def _by_content(path: Path) -> Table | None:
+def _by_content(path: Path, classes: Container[str]) -> Table | None:
     """From the first line that names an image file. The line above it may be a header."""
 
     def as_row(cells: list[str], delimiter: str) -> float:
@@ -56,6 +59,10 @@ def _by_content(path: Path) -> Table | None:
     header, width = above, len(list(filter(None, first[1])))
     title = len(list(filter(None, above))) < min(width, 2) or above[0].startswith("#")
     if title or len(above) < len(first[1]) or any(above[len(first[1]) :]):
+        header = ["label" if cell in classes else "" for cell in first[1]]
+        header[at] = "path"
+        if header.count("label") == 1:
+            return Table(header, at, delimiter, itertools.chain([first], lines))
         if width > 2 or at > 1:
             raise InputError(
                 f"{path} has no header, and {width} columns. Add a first line that names them, "

@@ -9,31 +9,11 @@ import numpy as np
 
 from chimera.data.files import list_files
 from chimera.data.listing import Listing, captured, split_column
-from chimera.data.names import awaits_labels, printable, some, split_along
+from chimera.data.names import awaits_labels, printable, split_along
+from chimera.data.readers.hints import check_training_classes
 from chimera.data.tree import Tree
 from chimera.errors import InputError
 from chimera.runtime.images import Array
-
-# For cat.0.jpg, cat_0.jpg, cat-0.jpg, cat (0).jpg, cat0.jpg, cat_a7.jpg and 0_cat.jpg.
-_USUAL = (
-    r"([^/.]+)\.\d+\.\w+$",
-    r"([^/]+)_\d+\.\w+$",
-    r"([^/]+)-\d+\.\w+$",
-    r"([^/]+) \(\d+\)\.\w+$",
-    r"([^/\d]+)\d+\.\w+$",
-    r"([^/_]+)_[^/]+$",
-    r"_([^/_]+)\.\w+$",
-)
-
-
-def suggestion(files: Sequence[str]) -> str:
-    """A pattern that finds a few classes in most of these names, for a message."""
-    sample = files[:: max(1, len(files) // 500)]
-    for pattern in _USUAL:
-        found = list(filter(None, captured(pattern, sample)))
-        if 2 * len(found) >= len(sample) and 2 <= len(set(found)) <= len(found) / 2:
-            return f"'{pattern}', which finds {some(sorted(set(found)))}"
-    return f"REGEX, such as '{_USUAL[0]}' for cat.0.jpg"
 
 
 def read_by_pattern(tree: Tree) -> Listing | None:
@@ -59,13 +39,15 @@ def read_by_pattern(tree: Tree) -> Listing | None:
             f"{next(file for file in tree.images if file not in labels)}, do not match "
             "--label-by, and are left out as unlabelled."
         )
-    return replace(
+    listing = replace(
         list_files(tree.root, list(labels)),
         labels=names,
         splits=splits,
         understood=f"Read with labels from the files' paths{', in splits' * bool(splits.any())}.",
         notes=tuple(notes),
     )
+    check_training_classes(tree, listing)
+    return listing
 
 
 def splits_by_folder(files: Sequence[str], labels: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import random
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
@@ -13,10 +13,10 @@ from chimera.data.files import list_files
 from chimera.data.filters import filter_note, wanted
 from chimera.data.labels import MULTI_LABEL, are_flags, from_flags
 from chimera.data.listing import Listing, check_count, split_column
-from chimera.data.names import expanded, some, split_of
+from chimera.data.names import expanded, some, split_in, split_of
 from chimera.data.options import Reading
-from chimera.data.readers.cells import TYPED, parse_numbers
-from chimera.data.readers.columns import Columns, NoLabels, find_columns, no_labels
+from chimera.data.readers.cells import TYPED, Line, parse_numbers
+from chimera.data.readers.columns import Columns, NoLabels, find_columns, may_be_groups, no_labels
 from chimera.data.readers.header import Table, open_table
 from chimera.data.readers.paths import Finder, as_written
 from chimera.data.tree import Tree
@@ -30,7 +30,13 @@ Place = Callable[[int], str]  # of a row, for a message
 def read_table(path: Path, reading: Reading, labelled: bool) -> Listing:
     """Paths are relative to the table, or to --image-root."""
     finder = Finder(Tree(image_root(path.parent, reading), reading), listed=False)
-    return filtered(read_rows(path, reading, finder, labelled), reading)
+    listing = read_rows(path, reading, finder, labelled)
+    kept = filtered(listing, reading)
+    kept = kept.noting(*filter_note(listing.count, kept.count, reading))
+    beside = path.parent.glob(f"*{path.suffix}") if split_in(path.stem) == "train" else ()
+    if labelled and (rest := sorted(f.name for f in beside if split_in(f.stem) in ("val", "test"))):
+        return kept.noting(f"To use any labels in {some(rest)} too, give --data the folder.")
+    return kept
 
 
 def image_root(folder: Path, reading: Reading) -> Path:
@@ -46,8 +52,7 @@ def image_root(folder: Path, reading: Reading) -> Path:
 def filtered(listing: Listing, reading: Reading) -> Listing:
     if not (reading.include or reading.exclude):
         return listing
-    kept = listing.only(np.fromiter(map(wanted(reading), listing.files), bool))
-    return kept.noting(*filter_note(listing.count, kept.count, reading))
+    return listing.only(np.fromiter(map(wanted(reading), listing.files), bool))
 
 
 def read_rows(
@@ -58,16 +63,22 @@ def read_rows(
     folder: str = "",
     split: Split | None = None,
     share: float = 1,
+    classes: Container[str] = (),
 ) -> Listing:
     """Paths start at `folder` in the finder's tree. Rows that name no split get `split`.
 
     With a `share` below 1, only a sample of the rows is read.
     """
-    root, table = finder.tree.root, open_table(path, reading)
+    root, table = finder.tree.root, open_table(path, reading, classes)
     if share < 1:
         draw = random.Random(0).random
         table = replace(table, lines=(line for line in table.lines if draw() < share))
     columns = find_columns(table.header, reading, path, table.path) if labelled else None
+    ids: Cells = {}
+    if columns and columns.group is None and split in (None, "train"):
+        rest = set(range(len(table.header))) - {table.path, *columns.labels}
+        ids = {at: [] for at in sorted(rest) if may_be_groups(table.header[at])}
+        table = replace(table, lines=_collecting(table.lines, ids))
     cells, numbers, notes = _cells(path, table, columns, reading.skip_bad)
 
     def place(row: int) -> str:
@@ -94,13 +105,31 @@ def read_rows(
     for role, at in (("groups", columns.group), ("splits", columns.split)):
         understood += "" if at is None else f", {role} in {table.header[at]!r}"
     return replace(
-        listing,
+        listing.noting(*_group_hint(table, ids, len(set(files)))),
         labels=labels,
         splits=split_column(own or "train" for own in splits),
         groups=None if columns.group is None else np.array(cells[columns.group], object),
         targets=targets,
         understood=f"Read the table {path.name}: {understood}.",
     )
+
+
+def _collecting(lines: Iterator[Line], cells: Cells) -> Iterator[Line]:
+    for line in lines:
+        for at, column in cells.items():
+            column.extend(filter(None, line[1][at : at + 1]))
+        yield line
+
+
+def _group_hint(table: Table, ids: Cells, files: int) -> list[str]:
+    """For the columns of ids that several files share."""
+    counts = {table.header[at]: (len(set(column)), len(column)) for at, column in ids.items()}
+    return [
+        f"{files:,} files share {count:,} values of {name!r}. If those are subjects, give "
+        f"--group-column {name!r}, so that each stays in one split."
+        for name, (count, filled) in counts.items()
+        if 2 < count < min(files, filled)
+    ]
 
 
 def _cells(

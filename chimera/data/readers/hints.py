@@ -1,0 +1,104 @@
+"""What to tell users whose folders give no classes, or doubtful ones."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from chimera.data.listing import Listing, captured
+from chimera.data.names import are_containers, are_numbered, are_subjects, some, split_in
+from chimera.data.tree import Tree
+from chimera.errors import InputError
+
+# For cat.0.jpg, cat_0.jpg, cat-0.jpg, cat (0).jpg, cat0.jpg, cat_a7.jpg and 0_cat.jpg.
+_USUAL = (
+    r"([^/.]+)\.\d+\.\w+$",
+    r"([^/]+)_\d+\.\w+$",
+    r"([^/]+)-\d+\.\w+$",
+    r"([^/]+) \(\d+\)\.\w+$",
+    r"([^/\d]+)\d+\.\w+$",
+    r"([^/_]+)_[^/]+$",
+    r"_([^/_\d][^/_]*)\.\w+$",
+)
+_MANY_FOLDERS = 10
+
+
+def _may_be_classes(names: set[str]) -> bool:
+    spare = are_numbered(names) or are_containers(names) or all(map(split_in, names))
+    return len(names) > 1 and not spare
+
+
+def _suggestion(files: Sequence[str]) -> str | None:
+    """A pattern that finds a few classes in most of these names."""
+    sample = files[:: max(1, len(files) // 500)]
+    for pattern in _USUAL:
+        found = list(filter(None, captured(pattern, sample)))
+        if len(sample) / 2 <= len(found) >= 2 * len(names := set(found)) and _may_be_classes(names):
+            return f"'{pattern}', which finds {some(sorted(names))}"
+    return None
+
+
+def without_classes(tree: Tree) -> str:
+    """For images that are not in class folders."""
+    advice = (
+        "put each class's images in a folder of their own, or give --data a table of paths and "
+        "labels."
+    )
+    if found := _suggestion(tree.images):
+        return f"If the files' names hold the classes, give --label-by {found}. Otherwise {advice}"
+    if tree.annotations or tree.masks:
+        task = "detection" if tree.annotations else "segmentation"
+        return (
+            f"With files such as {min(tree.annotations or tree.masks)}, this looks like data for "
+            f"{task}, which is not supported. To classify whole images, {advice}"
+        )
+    return f"If the files' names hold the classes, give --label-by REGEX. Otherwise {advice}"
+
+
+def doubts(homes: list[tuple[tuple[str, ...], int]]) -> list[str]:
+    """On class folders that may be subjects or sites. Each folder comes with its class's depth."""
+    inner: dict[str, set[str]] = defaultdict(set)
+    for folder, depth in homes:
+        inner[folder[depth]].update(folder[depth + 1 : depth + 2])
+    tops, below = set(inner), set[str]().union(*inner.values())
+    above, classes = "^" + "[^/]+/" * homes[0][1], f"The classes are {some(list(inner))}"
+    level = len({depth for _, depth in homes}) == 1 and all(len(f) > at + 1 for f, at in homes)
+    alike = all(names == below for names in inner.values())
+    few = level and len(below) < len(tops)
+    subjects = are_subjects(tops) or (
+        few and len(tops) > _MANY_FOLDERS and all(map(str.isdigit, tops))
+    )
+    if len(tops) > 1 and level and _may_be_classes(below) and (alike or (subjects and few)):
+        return [
+            f"{classes}, and they hold the folders {some(sorted(below))}. If those are the "
+            f"classes, give --label-by '{above}[^/]+/([^/]+)/'"
+            + (f" --group-by '{above}([^/]+)/'." if subjects else ".")
+        ]
+    if subjects:
+        return [
+            f"{classes}, which look like subjects. If they are, give --data a table with the "
+            "columns path, label and group."
+        ]
+    if level and are_subjects(below):
+        return [
+            f"The folders {some(sorted(below), 3)} look like subjects. To keep each in one split, "
+            f"give --group-by '{above}[^/]+/([^/]+)/'."
+        ]
+    return []
+
+
+def check_training_classes(tree: Tree, listing: Listing) -> None:
+    """Data for anomaly detection trains on one class, and has the others in a later split."""
+    assert listing.labels is not None and listing.splits is not None
+    counts = [len(set(listing.labels[listing.splits == at])) for at in range(3)]
+    if tree.known or tree.reading.task == "regression" or counts[0] != 1 or max(counts) < 2:
+        return
+    rest = listing.only(listing.splits != counts.index(max(counts)))
+    names = {
+        next(filter(split_in, reversed(file.split("/")[:-1])), file.rpartition("/")[0])
+        for file in rest.files
+    }
+    options = " ".join(f"--exclude '{name}'" for name in sorted(names))
+    raise InputError(
+        f"All training images are of one class, {listing.labels[listing.splits == 0][0]!r}, as for "
+        "anomaly detection, which is not supported. To draw new splits from the one that has "
+        f"{max(counts)} classes, give {options}."
+    )
