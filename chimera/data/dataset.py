@@ -31,6 +31,8 @@ class Dataset:
     notes: tuple[str, ...] = ()  # what a reader of the scores should know
     held_back: int = 0  # so many of the last validation rows are kept from the search
     understood: str = ""  # how the data was read, in one line
+    # Whether each item is a test, or given validation, item with a twin in an earlier split.
+    twinned: Array | None = None  # None if no item is
 
     def targets_of(self, split: Split) -> Array:
         return self.targets[self.rows[split]]

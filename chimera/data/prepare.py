@@ -2,6 +2,7 @@
 
 import logging
 import math
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from chimera.data.load import Source
 from chimera.data.names import printable, some
 from chimera.data.options import Splitting
 from chimera.data.splits import draw_splits, hold_back
+from chimera.data.twins import find_twins
 from chimera.errors import InputError
 from chimera.runtime.images import Array
 from chimera.runtime.ranges import value_range
@@ -21,6 +23,8 @@ from chimera.runtime.task import Task
 log = logging.getLogger(__name__)
 _IMBALANCE = 5  # the largest class over the smallest
 _SAMPLED_VALUES = 2**26  # that show the range
+_WORDS = {"val": "validation", "test": "test"}
+_TWINS: dict[int, Array] = {}  # by the identity of each living Source
 
 
 def prepare(source: Source, splitting: Splitting | None = None) -> Dataset:
@@ -35,11 +39,15 @@ def prepare(source: Source, splitting: Splitting | None = None) -> Dataset:
     named = listing.groups_by(splitting.group_by)
     groups = None if named is None else _numbered(named[kept], given)
     shape, volumes, notes = index.layout.shape, bool(sizes.max() > 1), list(listing.notes)
+    ungrouped = groups is None and index.subjects is None
+    twins = _twins_of(source) if splitting.twins and ungrouped and not volumes else None
 
     def name(item: int) -> str:
         return listing.name(int(np.flatnonzero(kept)[item]))
 
     def draw(strata: Array) -> tuple[dict[Split, Array], Array | None]:
+        if twins is not None:
+            return _by_twins(given, strata, twins, splitting, notes)
         if groups is not None or index.subjects is None:
             return draw_splits(given, strata, groups, splitting), groups
         return _by_subject(given, strata, index.subjects[kept], splitting, notes)
@@ -70,7 +78,9 @@ def prepare(source: Source, splitting: Splitting | None = None) -> Dataset:
         rng = np.random.default_rng(splitting.split_seed)
         rows = {s: rng.permutation(np.flatnonzero(np.isin(owners, items[s]))) for s in SPLITS}
     notes += _shared_images(hashes, items)
-    if listing.loose and groups is None and index.subjects is None:
+    twinned = None if twins is None else _twinned(twins, given, items)
+    notes += [] if twinned is None else _shared_twins(twinned, hashes, items)
+    if listing.loose and ungrouped:
         notes.append(
             "The files have no groups. If several show one subject, the scores are inflated: "
             "give --group-by or a group column."
@@ -101,6 +111,7 @@ def prepare(source: Source, splitting: Splitting | None = None) -> Dataset:
         notes=tuple(map(printable, notes)),
         held_back=held,
         understood=listing.understood,
+        twinned=twinned,
     )
 
 
@@ -181,6 +192,80 @@ def _by_subject(
     return draw_splits(given, strata, None, splitting), None
 
 
+def _twins_of(source: Source) -> Array | None:
+    """Each item's group of twins, if any item has a twin."""
+    if id(source) not in _TWINS:
+        _TWINS[id(source)] = find_twins(source.images, source.index.hashes[source.index.sizes > 0])
+        weakref.finalize(source, _TWINS.pop, id(source))
+    twins = _TWINS[id(source)]
+    return twins if twins.max() + 1 < len(twins) else None
+
+
+def _by_twins(
+    given: dict[Split, Array], strata: Array, twins: Array, splitting: Splitting, notes: list[str]
+) -> tuple[dict[Split, Array], Array | None]:
+    """Splits that keep twins together, and their groups. Failing that, the plain splits."""
+    plain, sizes = draw_splits(given, strata, None, splitting), np.bincount(twins)
+    groups = int((sizes > 1).sum())
+    found = (
+        f"{sizes[sizes > 1].sum():,} images are twins (copies or near copies), in {groups:,} "
+        f"group{'s' * (groups > 1)}"
+    )
+    items = _twins_together(given, strata, twins, splitting, plain)
+    if items is None:
+        notes.append(
+            f"{found}. Too few other images are left to keep each group in one split, so the "
+            "scores may be inflated. Add images of other objects, or give --no-twins."
+        )
+        return plain, None
+    kept = "" if len(given) == len(SPLITS) else ", which stay together in the drawn splits"
+    notes.append(f"{found}{kept}. To treat them as unrelated, give --no-twins.")
+    return items, twins
+
+
+def _twins_together(
+    given: dict[Split, Array],
+    strata: Array,
+    twins: Array,
+    splitting: Splitting,
+    plain: dict[Split, Array],
+) -> dict[Split, Array] | None:
+    """None if the splits could not do what the plain ones do."""
+    train, items = given["train"], plain
+    if len(given) < len(SPLITS) and len(np.unique(twins[train])) < len(train):
+        homes = np.bincount(np.unique([strata[train], twins[train]], axis=1)[0])
+        if np.mean(homes[strata[train]] == 1) > 0.5:  # most classes could only be in training
+            return None
+        try:
+            items = draw_splits(given, strata, twins, splitting, twins=True)
+        except InputError:
+            return None
+    no_test = len(plain["test"]) and not len(items["test"])
+    no_hold_back = splitting.hold_back and len(np.unique(twins[items["val"]])) < 2
+    return None if no_test or no_hold_back else items
+
+
+def _twinned(twins: Array, given: dict[Split, Array], items: dict[Split, Array]) -> Array | None:
+    twinned, (train, val, test) = np.zeros(len(twins), bool), (items[s] for s in SPLITS)
+    twinned[test] = np.isin(twins[test], twins[np.r_[train, val]])
+    if "val" in given:
+        twinned[val] = np.isin(twins[val], twins[train])
+    return twinned if twinned.any() else None
+
+
+def _shared_twins(twinned: Array, hashes: Array, items: dict[Split, Array]) -> list[str]:
+    """Leaves out the copies of training images, which `_shared_images` counts."""
+    notes, copied = [], np.isin(hashes, hashes[items["train"]])
+    for split, earlier in zip(SPLITS[1:], ("training", "training or validation"), strict=True):
+        own = items[split]
+        if count := np.count_nonzero(twinned[own] & ~copied[own]):
+            notes.append(
+                f"{count:,}{' more' * bool(copied[own].any())} of the {_WORDS[split]} images have "
+                f"a twin in {earlier}, which inflates the score."
+            )
+    return notes
+
+
 def _absent_from_validation(
     names: tuple[str, ...], targets: Array, items: dict[Split, Array]
 ) -> list[str]:
@@ -195,9 +280,8 @@ def _absent_from_validation(
 
 def _shared_images(hashes: Array, items: dict[Split, Array]) -> list[str]:
     seen = {s: np.isin(hashes[items[s]], hashes[items["train"]]).sum() for s in SPLITS[1:]}
-    words = {"val": "validation", "test": "test"}
     return [
-        f"{count:,} of the {words[split]} images are also in training, which inflates the score."
+        f"{count:,} of the {_WORDS[split]} images are also in training, which inflates the score."
         for split, count in seen.items()
         if count
     ]

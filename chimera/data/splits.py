@@ -12,9 +12,16 @@ _TEST, _VAL = (0.2, 10_000), (0.15, 5_000)
 
 
 def draw_splits(
-    given: dict[Split, Array], strata: Array, groups: Array | None, splitting: Splitting
+    given: dict[Split, Array],
+    strata: Array,
+    groups: Array | None,
+    splitting: Splitting,
+    twins: bool = False,
 ) -> dict[Split, Array]:
-    """Item numbers for every split, shuffled. Shares are of the given training items."""
+    """Item numbers for every split, shuffled. Shares are of the given training items.
+
+    `twins` says that the groups are small and mostly of one stratum, so they can be dealt evenly.
+    """
     rng, s = np.random.default_rng(splitting.split_seed), splitting
     items, total = dict(given), len(given["train"])
 
@@ -24,6 +31,8 @@ def draw_splits(
             return pool[:0]
         if groups is None:
             return _take(pool, strata, max(1, round(wanted)), rng)
+        if twins:
+            return _take_twins(pool, items["train"], strata, groups, wanted, rng)
         return _take_groups(pool, items["train"], strata, groups, wanted, spare, rng)
 
     if "test" not in items:
@@ -73,6 +82,29 @@ def _take(rows: Array, strata: Array, count: int, rng: np.random.Generator) -> A
     order = np.argsort(depth, kind="stable")
     count = min(count, int(np.isfinite(depth).sum()))
     return rows[order[:count]]
+
+
+def _take_twins(
+    pool: Array, train: Array, strata: Array, groups: Array, wanted: float, rng: np.random.Generator
+) -> Array:
+    """As `_take`, but of whole groups. Each counts towards the rarest stratum that it has."""
+    names, members = np.unique(groups[pool], return_inverse=True)
+    members = rng.permutation(len(names))[members]
+    sizes, totals = np.bincount(members), np.bincount(strata[train])
+    by_rarity = np.lexsort((strata[pool], totals[strata[pool]]))
+    homes = strata[pool][by_rarity][np.unique(members[by_rarity], return_index=True)[1]]
+    depth = np.empty(len(names))
+    for stratum in np.unique(homes):
+        own = sizes[homes == stratum]
+        depth[homes == stratum] = (own.cumsum() - own + 0.5) / own.sum()
+    last = np.full(len(totals), -1)
+    np.maximum.at(last, strata[pool], members)
+    last[strata[np.setdiff1d(train, pool)]] = -1  # these strata stay in training anyway
+    depth[last[last >= 0]] = np.inf
+    order = np.argsort(depth, kind="stable")[: np.isfinite(depth).sum()]
+    if not len(order):
+        return pool[:0]
+    return pool[np.isin(members, order[: np.abs(sizes[order].cumsum() - wanted).argmin() + 1])]
 
 
 def _take_groups(
