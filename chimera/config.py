@@ -87,7 +87,7 @@ class Settings(BaseModel):
     test_share: Annotated[float, Field(ge=0, lt=1)] | None = None
     partition: Annotated[int, Field(ge=1, le=2)] = 1
     hold_back: Annotated[float, Field(ge=0, lt=1)] | None = None
-    twins: bool = False
+    twins: bool = True
     experiment: Annotated[str, Field(min_length=1, max_length=200)] | None = None
     device: str = "auto"
     workers: Annotated[int, Field(ge=1, le=1024)] | None = None

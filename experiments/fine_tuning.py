@@ -21,8 +21,9 @@ from experiments.fixed_network import flip_and_shift, shuffled_batches
 def fine_tune_and_predict(
     data: Dataset, rows: Array, seconds: float, side: int, batch: int, device: torch.device
 ) -> Array:
-    """Test probabilities for 8-bit images. Loading and scoring are not charged."""
+    """Test predictions for 8-bit images. Loading and scoring are not charged."""
     keep_freed_memory()
+    target = data.task.target
     network = timm.create_model(
         "resnet18.a1_in1k", pretrained=True, num_classes=len(data.task.names)
     )
@@ -40,7 +41,8 @@ def fine_tune_and_predict(
         with autocast(device):
             return network(x.contiguous(memory_format=torch.channels_last)).float()
 
-    images, truth = pixels(rows), torch.from_numpy(data.targets[rows]).to(device)
+    images, truth = pixels(rows), torch.from_numpy(target.encode(data.targets[rows])).to(device)
+    truth = truth.float() if truth.is_floating_point() else truth
     adam = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
     start = time.monotonic()
     for picks in shuffled_batches(len(images), batch, device):
@@ -48,11 +50,11 @@ def fine_tune_and_predict(
         if progress >= 1:
             break
         outputs = forward(flip_and_shift(images[picks].float(), min(images.shape[2:]) // 8))
-        F.cross_entropy(outputs, truth[picks], label_smoothing=0.1).backward()
+        target.training_losses(outputs, truth[picks], 0.1, 0.1).mean().backward()
         adam.param_groups[0]["lr"] = 0.001 * min(progress / 0.05, (1 - progress) / 0.95)
         adam.step()
         adam.zero_grad()
     network.eval()
     with torch.no_grad():
         outputs = torch.cat([forward(chunk) for chunk in pixels(data.rows["test"]).split(batch)])
-    return outputs.softmax(1).cpu().numpy()
+    return target.decode(outputs.cpu().numpy())

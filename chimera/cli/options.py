@@ -103,6 +103,7 @@ data = combine(
     _option("--val-share", "X", "The validation share, if the data has no such split."),
     _option("--test-share", "X", "Likewise for the test split; it may be 0."),
     _option("--hold-back", "X", "The share of the validation groups that the search never scores."),
+    click.option("--twins/--no-twins", default=None, help="Keep near-copies in one split."),
     _option("--partition", "1|2", "Which split of simulated CT data.  [default: 1]"),
     _option("--tolerance", "X", "Report the share of errors up to this, in the target's unit."),
 )
@@ -128,8 +129,8 @@ training = combine(
         "--from",
         multiple=True,
         metavar="START",
-        help="Where searches start: scratch, a pretrained network or a logged model. "
-        "May be repeated.  [default: scratch and resnet18]",
+        help="Where searches start: scratch, timm/NAME, a hub repository, a folder or a logged "
+        "model. May be repeated.  [default: scratch and three backbones]",
     ),
     _option("--population", "N", "Networks in the colony."),
     _option("--iterations", "N", "Rounds of employed and onlooker bees."),

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from chimera.errors import InputError
 from chimera.outputs import whole
-from chimera.tracking.folders import add_torch_flavor, model_folder, open_predictor
+from chimera.tracking.folders import add_backbones, add_torch_flavor, model_folder, open_predictor
 from chimera.training.portable import (
     Portable,
     example_images,
@@ -29,4 +29,5 @@ def export(model: str, output: Path, kind: str) -> None:
                 write_onnx(predictor, draft)
             else:
                 shutil.copytree(folder, draft)
+                add_backbones(draft, predictor.bundle.backbones)
                 add_torch_flavor(draft, Portable(predictor), example_images(predictor, 2))

@@ -1,11 +1,12 @@
 """Turn seconds into training steps, from a genome's cost and the device's measured speed."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
+from chimera.runtime.backbones import Pass
 from chimera.runtime.genome import Genome
-from chimera.runtime.shapes import Cost, cost, frozen_cost
+from chimera.runtime.shapes import Cost, backbone_cost, cost, frozen_cost
 
 # Work is counted in multiply-adds. Memory traffic and Muon's step are converted at these rates.
 _PER_ACTIVATION = 60
@@ -32,6 +33,15 @@ def step_work(genome: Genome, batch: int) -> int:
 
 
 @dataclass(frozen=True)
+class Timing:
+    """So many multiply-adds of the backbone with this digest took so long."""
+
+    digest: str
+    macs: float
+    seconds: float
+
+
+@dataclass(frozen=True)
 class Speed:
     """One reading of the clock, all in seconds.
 
@@ -44,6 +54,14 @@ class Speed:
     per_work: float = 3e-11
     per_job: float = 0.3  # building, scoring and logging a briefly trained network
     workers: int = 1  # so many jobs of a phase train side by side
+    per_mac: Mapping[str, float] = field(default_factory=dict)  # of the backbones that have run
+
+    def pass_seconds(self, one: Pass, last: int) -> float:
+        """For one image, up to this stage."""
+        counted = backbone_cost(one.backbone, last, one.size)
+        if rate := self.per_mac.get(one.backbone.digest):
+            return rate * counted.macs
+        return self.per_work * _work(counted) / 3
 
     def step_seconds(self, genome: Genome, batch: int) -> float:
         return self.per_module * cost(genome).modules + self.per_work * step_work(genome, batch)

@@ -5,11 +5,11 @@ import math
 import statistics
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 
-from chimera.core.speed import Speed
+from chimera.core.speed import Speed, Timing
 from chimera.core.tasks import ALL_ROWS, Fit
 from chimera.core.trials import Trial
 
@@ -46,6 +46,7 @@ class JobClock:
             self._end = self.elapsed() + _LEAST_SECONDS
         self._trainings: deque[tuple[float, float]] = deque(maxlen=_RECENT)
         self._overheads: deque[float] = deque(maxlen=_RECENT)
+        self._passes: dict[str, deque[Timing]] = {}
 
     def elapsed(self) -> float:
         return self._spent if self._zero is None else self._now() - self._zero
@@ -79,7 +80,15 @@ class JobClock:
             per_module=speed.per_module * slowdown,
             per_work=speed.per_work * slowdown,
             per_job=statistics.median(self._overheads or [speed.per_job]),
+            per_mac={
+                digest: sum(t.seconds for t in recent) / sum(t.macs for t in recent)
+                for digest, recent in self._passes.items()
+            },
         )
+
+    def observe_passes(self, timings: Iterable[Timing]) -> None:
+        for timing in timings:
+            self._passes.setdefault(timing.digest, deque(maxlen=_RECENT)).append(timing)
 
     def observe(self, trial: Trial, steps: int, training: float, logging: float) -> None:
         """A finished trial, with the seconds of its steps and of its logging."""

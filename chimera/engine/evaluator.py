@@ -44,7 +44,9 @@ class Evaluator:
 
     def __post_init__(self) -> None:
         self._weights = LRUCache[str, bytes](_CACHED_WEIGHTS, len)
-        self._on_val = LRUCache[str, Array](_CACHED_PREDICTIONS, lambda values: values.nbytes)
+        self._stored = LRUCache[str, dict[str, Array]](
+            _CACHED_PREDICTIONS, lambda found: sum(values.nbytes for values in found.values())
+        )
         self._on_train: dict[str, Array] = {}
         self._has_model = self.journal.has_candidates
 
@@ -60,10 +62,7 @@ class Evaluator:
         assert split != "test", "no decision may read the test rows"
         key = trial.task.key
         if split == "val":
-            if (found := self._on_val.get(key)) is None:
-                found = read_predictions(self.journal.client, self.journal[key].model_id)["val"]
-                _keep(self._on_val, key, found)
-            return found
+            return self._predictions(key)["val"]
         if key not in self._on_train:
             start = time.monotonic()
             deadline = math.inf if self.journal.replaying else self.clock.deadline()
@@ -76,6 +75,16 @@ class Evaluator:
                 raise Stop
             self._on_train[key] = on_train
         return self._on_train[key]
+
+    def left_out(self, trial: Trial) -> Array:
+        """A read-out's predictions for the rows of its fit, each from a fit without its group."""
+        return self._predictions(trial.task.key)["cv"]
+
+    def _predictions(self, key: str) -> dict[str, Array]:
+        if (found := self._stored.get(key)) is None:
+            found = read_predictions(self.journal.client, self.journal[key].model_id)
+            _keep(self._stored, key, found)
+        return found
 
     def fully_scored(self, trials: Iterable[Trial]) -> list[Trial]:
         trained = (trial for trial in trials if not trial.failure)
@@ -104,7 +113,8 @@ class Evaluator:
                 if not outcome.trial.failure:
                     self._has_model = True
                     _keep(self._weights, outcome.trial.task.key, outcome.weights)
-                    _keep(self._on_val, outcome.trial.task.key, outcome.predictions["val"])
+                    seen = {k: v for k, v in outcome.predictions.items() if k != "test"}
+                    _keep(self._stored, outcome.trial.task.key, seen)
                 yield outcome
 
     def _orders(self, tasks: Sequence[TrainTask]) -> Iterator[Order]:
@@ -124,7 +134,7 @@ class Evaluator:
         return found
 
     def _parent(self, task: TrainTask) -> Parent | None:
-        if task.parent is None:
+        if task.parent is None or task.genome.read_out:
             return None
         if task.parent in self.checkpoints:
             return self.checkpoints[task.parent]
@@ -139,6 +149,7 @@ class Evaluator:
         self.logging_seconds.append(time.monotonic() - start)
         steps = outcome.record.steps if outcome.record else 0
         self.clock.observe(outcome.trial, steps, outcome.training_seconds, self.logging_seconds[-1])
+        self.clock.observe_passes(outcome.passes)
         self.on_trial(outcome.trial, metrics)
 
 

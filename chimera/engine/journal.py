@@ -1,12 +1,13 @@
 """A job's finished trials, with their roles and their share of the disk."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from chimera.core.tasks import TrainTask
 from chimera.core.trials import Trial
 from chimera.engine.pool import split_metrics
 from chimera.execution.worker import Outcome
+from chimera.tracking.backbones import store_backbone
 from chimera.tracking.candidates import (
     Candidate,
     Role,
@@ -35,7 +36,10 @@ class Bookkeeping:
 class Journal:
     """It starts with what the store holds of the job, and answers a replay from that."""
 
-    def __init__(self, run: Run, truth: GroundTruth, rules: Bookkeeping) -> None:
+    def __init__(
+        self, run: Run, truth: GroundTruth, rules: Bookkeeping, backbones: Mapping[str, bytes]
+    ) -> None:
+        self._unstored = dict(backbones)
         self._run, self.client, self.truth = run, run.client, truth
         self._rules, self._name = rules, rules.name
         self._found = {c.key: c for c in read_candidates(run.client, self._name, run.run_id)}
@@ -92,6 +96,9 @@ class Journal:
             curves = {f"epoch_{name}": curve for name, curve in record.curves.items()}
             curves["range_test_rate"] = [rate for rate, _ in record.range_test]
             curves["range_test_loss"] = [loss for _, loss in record.range_test]
+            for backbone in trial.task.genome.backbones:
+                if weights := self._unstored.pop(backbone.digest, None):
+                    store_backbone(self.client, backbone, weights)
             candidate = log_candidate(
                 run,
                 job_run=self._run,

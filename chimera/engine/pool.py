@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chimera.data.dataset import Split
+from chimera.ensemble.blend import Rivals, blend
 from chimera.ensemble.rules import SelectionRules
 from chimera.ensemble.selection import SELECTIONS, ranking
 from chimera.ensemble.voting import equal_votes
@@ -27,23 +27,45 @@ class Pool:
     candidates: list[Candidate]
     val: Array
     test: Array
+    left_out: list[Array | None]  # a read-out's, for the rows of its fit
 
     @classmethod
     def read(cls, client: Client, candidates: Sequence[Candidate]) -> "Pool":
-        """Those scored on the most rows. That is all rows, unless a deadline allowed none."""
-        most = max(candidate.scored_rows for candidate in candidates)
-        kept = [candidate for candidate in candidates if candidate.scored_rows == most]
+        """Those scored on the `common_rows`."""
+        val, test = common_rows(candidates)
+        kept = [c for c in candidates if c.scored_rows[0] == val and c.scored_rows[1] >= test]
+        return cls.of(client, kept)
+
+    @classmethod
+    def of(cls, client: Client, kept: list[Candidate]) -> "Pool":
+        """All of these, on the test rows that they share."""
         stored = [read_predictions(client, candidate.model_id) for candidate in kept]
+        tested = min(len(found["test"]) for found in stored)
         return cls(
-            kept, np.stack([p["val"] for p in stored]), np.stack([p["test"] for p in stored])
+            kept,
+            np.stack([found["val"] for found in stored]),
+            np.stack([found["test"][:tested] for found in stored]),
+            [found.get("cv") for found in stored],
         )
+
+    @property
+    def scored_rows(self) -> tuple[int, int]:
+        return min(candidate.scored_rows for candidate in self.candidates)
 
     def take(self, positions: Sequence[int]) -> "Pool":
         picks = list(positions)
-        return Pool([self.candidates[at] for at in picks], self.val[picks], self.test[picks])
+        candidates, left_out = (
+            [self.candidates[n] for n in picks],
+            [self.left_out[n] for n in picks],
+        )
+        return Pool(candidates, self.val[picks], self.test[picks], left_out)
 
-    def combined(self, votes: Votes) -> dict[Split, Array]:
-        return {"val": votes.combine(self.val), "test": votes.combine(self.test)}
+    def combined(self, votes: Votes) -> dict[str, Array]:
+        """A vote of read-outs alone also has `cv`."""
+        found = {"val": votes.combine(self.val), "test": votes.combine(self.test)}
+        if len(own := [v for v in self.left_out if v is not None]) == len(self.candidates):
+            found["cv"] = votes.combine(np.stack([v[: min(map(len, own))] for v in own]))
+        return found
 
     def deciding(self, truth: GroundTruth, rules: SelectionRules) -> tuple[Array, Array, Array]:
         """The predictions, the targets and the groups of the validation rows that select."""
@@ -55,7 +77,7 @@ class Pool:
 
 
 def split_metrics(
-    truth: GroundTruth, predictions: Mapping[Split, Array], delta: float
+    truth: GroundTruth, predictions: Mapping[str, Array], delta: float
 ) -> dict[str, float]:
     """`val_accuracy`, `test_mae` and so on, over the rows that were scored."""
     found: dict[str, float] = {}
@@ -63,11 +85,29 @@ def split_metrics(
     if (at := truth.searched) < len(predictions["val"]):
         parts["val_searched"] = predictions["val"][:at], truth.val
         parts["val_held_back"] = predictions["val"][at:], truth.val[at:]
+    if "cv" in predictions:
+        parts["cv"] = predictions["cv"], truth.labelled[0]
+    if truth.twinned is not None and truth.twinned.any():
+        new = np.flatnonzero(~truth.twinned[: len(predictions["test"])])
+        parts["test_without_twins"] = predictions["test"][new], truth.test[new]
     for split, (predicted, targets) in parts.items():
         if rows := len(predicted):
             figures = scores.metrics(truth.task, predicted, targets[:rows], delta)
             found |= {f"{split}_{name}": value for name, value in figures.items()}
     return found
+
+
+def common_rows(candidates: Sequence[Candidate]) -> tuple[int, int]:
+    """All rows, unless a deadline allowed none.
+
+    Read-outs see the test rows last. If they were stopped before that, a result with no test
+    score is worth more than one without them.
+    """
+    most = max(candidate.scored_rows for candidate in candidates)
+    readers = [c for c in candidates if c.genome.read_out and c.scored_rows[0] == most[0]]
+    if any(candidate.role == "population" for candidate in readers):
+        return max(candidate.scored_rows for candidate in readers)
+    return most
 
 
 def room_for(candidates: Sequence[Candidate]) -> int:
@@ -79,12 +119,12 @@ def room_for(candidates: Sequence[Candidate]) -> int:
 def eligible(candidates: Sequence[Candidate], method: str) -> list[Candidate]:
     """Those with weights. Greedy selection may use the best rejected ones; pruning may not.
 
-    A refit that was scored in full stands in for the candidate that it repeats.
+    A refit or a read-out that was scored in full stands in for the candidate that it repeats.
     """
     candidates = [c for c in candidates if c.weight_bytes]
     most = max(c.scored_rows for c in candidates)
     repeated = {
-        (c.job_run, c.trial.task.parent) for c in candidates if c.refitted and c.scored_rows == most
+        (c.job_run, c.trial.task.parent) for c in candidates if c.repeats and c.scored_rows == most
     }
     candidates = [c for c in candidates if (c.job_run, c.trial.task.key) not in repeated]
     rejected = [c for c in candidates if c.role == "rejected" and method == "greedy"]
@@ -98,10 +138,29 @@ def select(pool: Pool, truth: GroundTruth, rules: SelectionRules) -> tuple[Pool,
     costs = [candidate.metrics["mflops"] for candidate in pool.candidates]
     predictions, targets, groups = pool.deciding(truth, rules)
     finalists = [at for at, c in enumerate(pool.candidates) if c.role == "population"]
+    if rules.selection == "greedy" and (left_out := _left_out(pool, truth, rules)):
+        genomes, on_val = [c.genome for c in pool.candidates], (predictions, targets, groups)
+        rivals = Rivals(truth.task, genomes, finalists, *on_val, left_out, truth.labelled[0])
+        kept, votes = blend(rivals, rules)
+        return pool.take(kept), votes
     method = SELECTIONS[rules.selection]
     kept, votes = method(truth.task, predictions, targets, costs, rules, finalists, groups)
     return pool.take(kept), votes
 
 
 def select_one(pool: Pool, truth: GroundTruth, rules: SelectionRules) -> tuple[Pool, Votes]:
-    return pool.take(pool.ranked(truth, rules)[:1]), equal_votes(1, len(truth.task.names))
+    """Of the read-outs, only the best over all their rows meets the networks."""
+    losses = {at: pool.candidates[at].metrics["cv_loss"] for at in _left_out(pool, truth, rules)}
+    ranked = [
+        at
+        for at in pool.ranked(truth, rules)
+        if losses.get(at) in (None, min(losses.values(), default=0))
+    ]
+    return pool.take(ranked[:1]), equal_votes(1, len(truth.task.names))
+
+
+def _left_out(pool: Pool, truth: GroundTruth, rules: SelectionRules) -> dict[int, Array]:
+    """By the read-outs' positions. Where held-back rows select, they do so alone."""
+    if truth.deciding(rules.select_on, pool.val.shape[1]).start:
+        return {}
+    return {at: found for at, found in enumerate(pool.left_out) if found is not None}

@@ -36,7 +36,7 @@ def ranking(task: Task, predictions: Array, targets: Array, delta: float) -> lis
     ).tolist()
 
 
-def _affordable(order: list[int], costs: Sequence[float], rules: SelectionRules) -> list[int]:
+def affordable(order: list[int], costs: Sequence[float], rules: SelectionRules) -> list[int]:
     kept: list[int] = []
     for member in order:
         if costs[member] + sum(costs[m] for m in kept) <= (rules.max_mflops or math.inf):
@@ -63,7 +63,7 @@ def prune(
     def error(members: list[int]) -> float:
         return scores.error(task, votes(members).combine(predictions[members]), targets)
 
-    kept = _affordable(ranking(task, predictions, targets, rules.huber_delta), costs, rules)
+    kept = affordable(ranking(task, predictions, targets, rules.huber_delta), costs, rules)
     least = error(kept)
     while len(kept) > rules.min_members and (fewer := error(kept[:-1])) <= least:
         kept, least = kept[:-1], fewer
@@ -96,7 +96,7 @@ def by_uncertainty(
         combined = votes.combine(predictions[members])
         return votes, combined, worst(task.target.row_errors(combined, targets))
 
-    kept = _affordable(ranking(task, predictions, targets, rules.huber_delta), costs, rules)
+    kept = affordable(ranking(task, predictions, targets, rules.huber_delta), costs, rules)
     votes, combined, error = ensemble(kept)
     while len(kept) > max(rules.min_members, 2):  # two members are equally far apart
         doubted = max(kept, key=lambda m: worst(np.abs(predictions[m] - combined).mean(1)))
@@ -160,13 +160,16 @@ def greedy(
             total += bag[best]
             counts[best] += 1
     ranked = ranking(task, predictions, targets, rules.huber_delta)
-    order = _affordable(sorted(ranked, key=lambda member: -counts[member]), costs, rules)
+    order = affordable(sorted(ranked, key=lambda member: -counts[member]), costs, rules)
     least = LEAST_WEIGHT * counts.sum()
     kept = order[: max(rules.min_members, sum(counts[order] >= least))]
-    weights = np.maximum(counts[kept], least)
+    return kept, tempered_votes(task, predictions[kept], targets, np.maximum(counts[kept], least))
+
+
+def tempered_votes(task: Task, predictions: Array, targets: Array, weights: Array) -> Votes:
     votes = Votes(np.tile(weights[:, None] / weights.sum(), len(task.names)))
-    temperature = scores.fit_temperature(task, votes.combine(predictions[kept]), targets)
-    return kept, replace(votes, temperature=temperature)
+    temperature = scores.fit_temperature(task, votes.combine(predictions), targets)
+    return replace(votes, temperature=temperature)
 
 
 SELECTIONS: dict[str, Selection] = {"paper": prune, "greedy": greedy, "uncertainty": by_uncertainty}

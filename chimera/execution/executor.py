@@ -1,7 +1,7 @@
 """What the driver needs of the place where tasks run."""
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -24,8 +24,10 @@ class Order:
 class Executor(Protocol):
     size: int  # how many tasks it runs at once
 
-    def load(self, data: Dataset, options: Training) -> None:
-        """Give every worker the data."""
+    def load(
+        self, data: Dataset, options: Training, backbones: Mapping[str, bytes] | None = None
+    ) -> None:
+        """Give every worker the data, and the backbones' weights by their digests."""
 
     def measure_speed(self) -> Speed: ...
 

@@ -1,7 +1,7 @@
 """The in-process executor."""
 
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 
 from chimera.core.speed import Speed
 from chimera.data.dataset import Dataset, Split
@@ -17,8 +17,10 @@ class LocalExecutor:
 
     size = 1
 
-    def load(self, data: Dataset, options: Training) -> None:
-        self._worker = Worker(data, options)
+    def load(
+        self, data: Dataset, options: Training, backbones: Mapping[str, bytes] | None = None
+    ) -> None:
+        self._worker = Worker(data, options, backbones)
 
     def measure_speed(self) -> Speed:
         return self._worker.measure_speed()

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
@@ -48,12 +48,19 @@ class _Call:
 class ChimeraWorker:
     """The actor. Its data stays in the node's object store, which all its workers map."""
 
-    def load(self, version: str, data: Dataset, options: Training, threads: int) -> None:
+    def load(
+        self,
+        version: str,
+        data: Dataset,
+        options: Training,
+        threads: int,
+        backbones: Mapping[str, bytes] | None,
+    ) -> None:
         if version != __version__:
             raise ChimeraError(f"A node has Chimera {__version__}. Install {version} on it.")
         torch.set_num_threads(threads)
         rows = {split: data.rows[split].copy() for split in SPLITS}  # torch wants them writable
-        self._worker = Worker(replace(data, rows=rows), options)
+        self._worker = Worker(replace(data, rows=rows), options, backbones)
 
     def call(self, method: str, *arguments: Any) -> Any:
         return getattr(self._worker, method)(*arguments)
@@ -73,9 +80,11 @@ class RayExecutor:
         self._busy: dict[Any, tuple[Any, _Call]] = {}
         self._failed_starts, self._has_run = 0, False
 
-    def load(self, data: Dataset, options: Training) -> None:
+    def load(
+        self, data: Dataset, options: Training, backbones: Mapping[str, bytes] | None = None
+    ) -> None:
         shared = self._ray.put(replace(data, images=np.asarray(data.images)))
-        self._setup = (__version__, shared, options, self._threads)
+        self._setup = (__version__, shared, options, self._threads, self._ray.put(backbones))
         self._replenish()
 
     def measure_speed(self) -> Speed:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
@@ -11,7 +12,7 @@ import torch
 
 from chimera.core.schedule import grace_seconds
 from chimera.core.seeds import seed_for
-from chimera.core.speed import Speed
+from chimera.core.speed import Speed, Timing
 from chimera.core.tasks import ALL_ROWS, Converge, Fit, Refit, Sample, Solve, TrainTask
 from chimera.core.trials import Trial
 from chimera.data.dataset import Dataset, Split
@@ -21,13 +22,18 @@ from chimera.execution.speed import measure_speed
 from chimera.execution.threads import Threads
 from chimera.metrics import scores
 from chimera.runtime.genome import Genome
+from chimera.runtime.members import Members
 from chimera.runtime.network import Network
+from chimera.runtime.readout import ReadOut
+from chimera.runtime.trunks import Shelf, Weights
 from chimera.runtime.votes import Array
 from chimera.training import infer
 from chimera.training.device import choose_device, keep_freed_memory
+from chimera.training.features import FeatureCache
 from chimera.training.feed import Feed
 from chimera.training.inherit import build
 from chimera.training.options import Training
+from chimera.training.readouts import ReadOuts
 from chimera.training.record import Record
 
 
@@ -46,23 +52,30 @@ class Outcome:
 
     trial: Trial
     weights: bytes = b""
-    predictions: dict[Split, Array] = field(default_factory=dict)
+    predictions: dict[str, Array] = field(default_factory=dict)
     record: Record | None = None
     training_seconds: float = 0.0
     latency_ms: float = 0.0  # for one image of a batch
-    rows: dict[Split, int] = field(default_factory=dict)  # how many went into the predictions
+    rows: dict[str, int] = field(default_factory=dict)  # how many went into the predictions
     cut_short: bool = False  # the deadline left rows unscored
+    passes: tuple[Timing, ...] = ()  # those that no cache had
 
 
 class Worker:
     """Built once from the data, which then stays on its device."""
 
-    def __init__(self, data: Dataset, options: Training) -> None:
+    def __init__(
+        self, data: Dataset, options: Training, backbones: Mapping[str, bytes] | None = None
+    ) -> None:
+        """`backbones` are their weights, by digest."""
         keep_freed_memory()
         self._options, self._threads = options, Threads()
         self._grace = grace_seconds(options.limit_seconds, options.tuning)
         self._feed = Feed(data, choose_device(options.device), options.huber_delta)
         self._room = memory.capacity(self._feed.device)
+        self._shelf = Shelf(lambda one: safetensors.torch.load((backbones or {})[one.digest]))
+        cache = FeatureCache(data.images, self._feed.pixels, self._feed.device, self._shelf)
+        self._read_outs = ReadOuts(self._feed, cache)
 
     def measure_speed(self) -> Speed:
         with self._threads.on_free_cores():
@@ -79,7 +92,10 @@ class Worker:
         torch.manual_seed(seed_for(options.seed, task.key))
         try:  # the number of threads changes the rounding, so an untimed job keeps it
             with self._threads.on_free_cores() if options.limit_seconds else nullcontext():
-                outcome = self._run(task, parent, start + seconds_left)
+                if isinstance(task, Solve) and task.genome.read_out:
+                    outcome = self._read_out(task, start + seconds_left)
+                else:
+                    outcome = self._run(task, parent, start + seconds_left)
         except (RuntimeError, MemoryError) as error:
             if not memory.ran_out(error):
                 raise
@@ -88,16 +104,46 @@ class Worker:
 
     def predict(self, genome: Genome, weights: bytes, split: Split, seconds_left: float) -> Array:
         """A trained network's predictions, for as many of the rows as the time allows."""
-        network = Network(genome).to(self._feed.device)
-        network.load_state_dict(safetensors.torch.load(weights))
-        rows = self._feed.rows[split]
-        return infer.predict(network, self._feed, rows, time.monotonic() + seconds_left)
+        rows, deadline = self._feed.rows[split], time.monotonic() + seconds_left
+        [network] = Members([genome], [safetensors.torch.load(weights)], self._shelf).networks
+        if isinstance(network.to(self._feed.device), ReadOut):
+            return self._read_outs.predict(network, rows, deadline)  # type: ignore[arg-type]
+        return infer.predict(network, self._feed, rows, deadline)  # type: ignore[arg-type]
+
+    def _read_out(self, task: Solve, deadline: float) -> Outcome:
+        """Validation rows that are in its sample get their left-out predictions."""
+        feed, solver, start = self._feed, self._read_outs, time.monotonic()
+        assert task.sample
+        solver.cache.timings.clear()
+        own_end = min(deadline, start + (task.budget.seconds or math.inf))
+        if not (fitted := solver.fit(task.genome, task.sample, own_end)):
+            failed = Trial(task, failure="its backbones' passes took too long")
+            return Outcome(failed, passes=tuple(solver.cache.timings))
+        network, left_out = fitted
+        val, test = feed.rows["val"][: task.scored.val], feed.rows["test"][: task.scored.test]
+        on_val, late = left_out[len(feed.train_targets) :], deadline + self._grace
+        on_val = np.concatenate([on_val, solver.predict(network, val[len(on_val) :], late)])
+        on_test, pooled = solver.predict(network, test, late), feed.pooled("val", on_val)
+        return Outcome(
+            trial=Trial(replace(task, genome=network.genome), feed.val_loss(pooled), (0.0, 0.0)),
+            weights=_saved(network.state_dict()),
+            predictions={
+                "val": pooled,
+                "test": feed.pooled("test", on_test),
+                "cv": feed.pooled_labelled(left_out),
+            },
+            record=Record((0.0, 0.0), 1),
+            latency_ms=1000 * solver.cache.seconds_per_row(network.genome),
+            rows={"val": len(on_val), "test": len(on_test), "cv": len(left_out)},
+            cut_short=len(on_val) < len(val) or len(on_test) < len(test),
+            passes=tuple(solver.cache.timings),
+        )
 
     def _run(self, task: TrainTask, parent: Parent | None, deadline: float) -> Outcome:
         feed = self._feed
         feed.training_delta = feed.delta if task.delta is None else task.delta
         inherited = safetensors.torch.load(parent.weights) if parent else {}
-        network = build(task.genome, feed, inherited)
+        network = build(task.genome, feed, inherited, self._shelf)
         sample = task.sample or Sample.everything(len(feed.train_targets))
         val, test = feed.rows["val"][: task.scored.val], feed.rows["test"][: task.scored.test]
         soon = time.monotonic() + self._grace
@@ -123,10 +169,10 @@ class Worker:
                 on_val = self._calibrated(network, on_val)
             pooled, scored = feed.pooled("val", on_val), len(on_val)
         on_test = infer.predict(network, feed, test, deadline + self._grace)
-        weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
+        borrowed = network.borrowed()
         return Outcome(
             trial=Trial(task, feed.val_loss(pooled), record.lr_bounds),
-            weights=safetensors.torch.save(weights),
+            weights=_saved({k: v for k, v in network.state_dict().items() if k not in borrowed}),
             predictions={"val": pooled, "test": feed.pooled("test", on_test)},
             record=record,
             training_seconds=trained - start,
@@ -142,3 +188,7 @@ class Worker:
         temperature = scores.fit_temperature(feed.task, seen, feed.val_targets[: len(seen)])
         network.temperature.fill_(temperature)
         return feed.task.target.temper(on_val, temperature)
+
+
+def _saved(state: Weights) -> bytes:
+    return safetensors.torch.save({name: value.cpu().contiguous() for name, value in state.items()})

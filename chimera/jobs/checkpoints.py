@@ -1,11 +1,9 @@
 """Resolve `--from` and `--pretrained` to networks with weights, and the split that suits them."""
 
 import logging
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-import safetensors.torch
 
 from chimera.config import Settings
 from chimera.core.tasks import Checkpoint
@@ -15,21 +13,21 @@ from chimera.data.options import Splitting
 from chimera.data.prepare import prepare
 from chimera.errors import InputError
 from chimera.execution.worker import Parent
-from chimera.runtime.bundle import NO_WEIGHTS
+from chimera.jobs.pretrained_starts import Found, examples, logged, published
 from chimera.runtime.images import Array
-from chimera.runtime.shapes import input_channels
 from chimera.spaces.models import ARCHITECTURES
 from chimera.spaces.portfolio import PORTFOLIO
+from chimera.spaces.read_outs import Readable
 from chimera.spaces.space import Space
-from chimera.spaces.transfer import adapt, allowed_cuts
+from chimera.spaces.transfer import allowed_cuts
 from chimera.tracking.candidates import Candidate
 from chimera.tracking.ground_truth import read_truth
 from chimera.tracking.jobs import read_job
 from chimera.tracking.lineage import is_logged, networks_of
-from chimera.tracking.models import read_weights
 from chimera.tracking.store import open_store
-from chimera.training.pretrained import for_new_data, normalisation
-from chimera.training.sources import DownloadError, load_pretrained
+from chimera.training.downloads import DownloadError, Downloads
+from chimera.training.pretrained import levels
+from chimera.training.sources import published_name
 
 log = logging.getLogger(__name__)
 _SPLIT_SETTINGS = (
@@ -41,19 +39,27 @@ _SPLIT_SETTINGS = (
     "repeat",
     "group_by",
     "hold_back",
+    "twins",
 )
-_DEFAULT, _DEFAULT_ABOVE = PORTFOLIO.fine_tuned.default, PORTFOLIO.fine_tuned.default_above
+# Nothing can hold a backbone's inside to these.
+_LAYER_BOUNDS = {"layer_types", "max_stride"} | {
+    f"{end}_{size}" for end in ("min", "max") for size in ("depth", "kernel", "channels")
+}
 _MOST_MEMBERS = 4  # of an ensemble, the heaviest votes first
 
 
 @dataclass(frozen=True)
 class Starts:
-    """A job's data and settings as its checkpoints leave them, and their weights by key."""
+    """A job's data and settings as its starts leave them, and those starts with their weights."""
 
     data: Dataset
     settings: Settings
+    origins: list[str]
     checkpoints: tuple[Checkpoint, ...]
-    parents: dict[str, Parent]
+    parents: dict[str, Parent]  # by key
+    readable: Readable | None
+    backbones: dict[str, bytes]  # by digest
+    download_seconds: float
 
 
 def resolve_starts(source: Source, settings: Settings, searches: bool) -> Starts:
@@ -62,42 +68,65 @@ def resolve_starts(source: Source, settings: Settings, searches: bool) -> Starts
         references = [name for name in settings.start or () if name != "scratch"]
     else:
         references = [settings.model] if settings.pretrained else []
-    logged = {
+    earlier = {
         name: networks_of(open_store(create=False), name)[:_MOST_MEMBERS]
         for name in references
         if name.lower() not in ARCHITECTURES and is_logged(name)
     }
-    data, settings, same = _split(source, settings, [c for cs in logged.values() for c in cs])
-    found: list[tuple[Checkpoint, Parent]] = []
+    data, settings, same = _split(source, settings, [c for cs in earlier.values() for c in cs])
+    found, space, downloads = list[Found](), settings.part(Space), Downloads()
     for name in references:
-        if name in logged:
-            found += [_logged(c, c.job_run in same, data, settings) for c in logged[name]]
+        if name in earlier:
+            found += [logged(c, c.job_run in same, data, space) for c in earlier[name]]
         else:
-            found.append(_pretrained(name, data, settings))
+            found.append(published(name, data, space, downloads, found))
     if searches and settings.start is None:
-        found = _default(data, settings)
-        settings = settings.model_copy(update={"start": ("scratch", _DEFAULT)[: 1 + len(found)]})
-    for checkpoint, _ in found:
-        if searches and not allowed_cuts(checkpoint.genome, settings.part(Space)):
-            raise InputError(
-                f"No part of {checkpoint.key} keeps the bounds. Raise --max-params or "
-                "--max-mflops, or loosen the bounds on depth, kernels and channels."
-            )
-    checkpoints = tuple(dict.fromkeys(checkpoint for checkpoint, _ in found))
+        found = _default(data, settings, downloads)
+        start = ("scratch", *(one.origin for one in found))
+        settings = settings.model_copy(update={"start": start})
+    if searches and (unfit := [one.origin for one in found if not _keeps(one, space)]):
+        raise InputError(
+            f"No part of {unfit[0]} keeps the bounds. Raise --max-params or "
+            "--max-mflops, or loosen the bounds on depth, kernels and channels."
+        )
+    networks = dict(network for one in found for network in one.networks)
+    to_read = tuple(dict.fromkeys(backbone for one in found for backbone in one.to_read))
+    taps = tuple(one.taps for one in found if one.taps)
+    rows = len(data.rows["train"]) + data.searched[0]
     return Starts(
-        data, settings, checkpoints, {checkpoint.key: parent for checkpoint, parent in found}
+        data=data,
+        settings=settings,
+        origins=list(dict.fromkeys(one.origin for one in found)),
+        checkpoints=tuple(networks),
+        parents={checkpoint.key: parent for checkpoint, parent in networks.items()},
+        readable=Readable(to_read, levels(examples(data)), rows, taps) if to_read else None,
+        backbones={b.digest: weights for one in found for b, weights in one.weights.items()},
+        download_seconds=downloads.seconds,
     )
 
 
-def _default(data: Dataset, settings: Settings) -> list[tuple[Checkpoint, Parent]]:
-    if settings.recipe == "paper" or min(data.task.shape[1:]) <= _DEFAULT_ABOVE:
+def _keeps(found: Found, space: Space) -> bool:
+    return all(allowed_cuts(checkpoint.genome, space) for checkpoint, _ in found.networks)
+
+
+def _default(data: Dataset, settings: Settings, downloads: Downloads) -> list[Found]:
+    """Those of the portfolio that suit the job, and are here or can be downloaded."""
+    if settings.recipe == "paper" or min(data.task.shape[1:]) <= PORTFOLIO.fine_tuned.default_above:
         return []
-    try:
-        checkpoint, parent = _pretrained(_DEFAULT, data, settings)
-    except DownloadError as error:
-        log.warning("The search starts from scratch alone. %s", error)
-        return []
-    return [(checkpoint, parent)] if allowed_cuts(checkpoint.genome, settings.part(Space)) else []
+    names, space = [PORTFOLIO.fine_tuned.default], settings.part(Space)
+    names += PORTFOLIO.read_outs.backbones * (not _LAYER_BOUNDS & settings.model_fields_set)
+    found, missing = list[Found](), dict[str, DownloadError]()
+    for name in names:
+        try:
+            if published_name(name) not in missing:
+                found.append(published(name, data, space, downloads, found))
+        except DownloadError as error:
+            missing[error.name] = error
+    if missing and found:
+        log.warning("The search goes on without %s, for lack of a download.", ", ".join(missing))
+    elif missing:
+        log.warning("The search starts from scratch alone. %s", next(iter(missing.values())))
+    return [one for one in found if _keeps(one, space)]
 
 
 def _split(
@@ -106,7 +135,7 @@ def _split(
     """The split of a job that had this same data, if there is one, and all such jobs."""
     chosen, same, seen = None, set[str](), []
     for run in dict.fromkeys(candidate.job_run for candidate in candidates):
-        stored = read_job(open_store(), run).record.settings
+        stored = {"twins": False} | read_job(open_store(), run).record.settings
         theirs = settings.model_copy(update={key: stored[key] for key in _SPLIT_SETTINGS})
         truth = read_truth(open_store(), run)
         seen.append(truth.trained)
@@ -138,31 +167,3 @@ def _with_leak_noted(data: Dataset, seen: list[Array]) -> Dataset:
         return data
     note = f"The starting model trained on {count:,} of the validation and test images"
     return replace(data, notes=(*data.notes, f"{note}, which inflates the scores."))
-
-
-def _pretrained(name: str, data: Dataset, settings: Settings) -> tuple[Checkpoint, Parent]:
-    source = load_pretrained(name)
-    genome = adapt(source.genome, data.task, settings.part(Space))
-    weights = for_new_data(source.weights, source.genome, genome)
-    if input_channels(genome) == 3:  # other channels are standardised, which comes to much the same
-        stride = math.ceil(min(data.task.shape[1:]) / 128)
-        examples = data.images[data.rows["train"][:256], ::stride, ::stride]
-        weights |= normalisation(source.mean, source.std, examples)
-    content = safetensors.torch.save({key: value.contiguous() for key, value in weights.items()})
-    return Checkpoint(name, genome), Parent(content)
-
-
-def _logged(
-    candidate: Candidate, same_data: bool, data: Dataset, settings: Settings
-) -> tuple[Checkpoint, Parent]:
-    key, genome = f"models:/{candidate.model_id}", candidate.genome
-    if not candidate.weight_bytes:
-        raise InputError(f"{key} cannot be a start. {NO_WEIGHTS}")
-    content = read_weights(open_store(), candidate.model_id)
-    if same_data:
-        if settings.augment != "auto":
-            genome = replace(genome, augment=settings.augment)
-        return Checkpoint(key, genome, ready=True), Parent(content, candidate.trial.lr_bounds)
-    adapted = adapt(genome, data.task, settings.part(Space))
-    weights = for_new_data(safetensors.torch.load(content), genome, adapted)
-    return Checkpoint(key, adapted), Parent(safetensors.torch.save(weights))

@@ -7,6 +7,7 @@ import numpy as np
 from chimera.config import Settings
 from chimera.data.dataset import Split
 from chimera.metrics import scores
+from chimera.metrics.intervals import intervals
 from chimera.metrics.scores import shortfall
 from chimera.reports.summary import Comparison, Entry
 from chimera.reports.tables import figure
@@ -34,8 +35,8 @@ def lone_group_note(groups: Array) -> str | None:
 
 def compare(
     truth: GroundTruth,
-    result: Mapping[Split, Array],
-    member: Mapping[Split, Array] | None,
+    result: Mapping[str, Array],
+    member: Mapping[str, Array] | None,
     metrics: Mapping[str, float],
     settings: Settings,
 ) -> Comparison:
@@ -51,6 +52,9 @@ def compare(
     ends = [
         metrics[key] for end in ("low", "high") if (key := f"{split}_{metric}_{end}") in metrics
     ]
+    if split == "val":  # these are stored only for the test rows
+        found = intervals(task, result[split], targets, truth.val_groups[:count])
+        ends = [found[key] for end in ("low", "high") if (key := f"{metric}_{end}") in found]
     guess = task.target.guess_name
     notes = []
     if errors["result"] >= errors["guess"]:
@@ -63,6 +67,8 @@ def compare(
         notes.append("There are no test rows. These rows chose the result, so they flatter it.")
     elif (groups := len(np.unique(truth.test_groups))) < min(_FEW_GROUPS, count):
         notes.append(f"Test groups: {groups}. With so few, even the interval may be too narrow.")
+    if (new := metrics.get(f"test_without_twins_{metric}")) is not None:
+        notes.append(f"Test {metric} without the images that have twins: {figure(metric, new)}.")
     searched, held = (metrics.get(f"val_{part}_{metric}") for part in ("searched", "held_back"))
     if searched is not None and held is not None:
         notes.append(

@@ -4,9 +4,9 @@ import json
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from chimera.config import Settings, load_settings
-from chimera.data.dataset import Split
 from chimera.engine.pool import Pool, split_metrics
 from chimera.ensemble.rules import SelectionRules
 from chimera.errors import InputError
@@ -14,9 +14,12 @@ from chimera.jobs.comparison import compare, lone_group_note
 from chimera.metrics.intervals import intervals
 from chimera.metrics.scores import shortfall
 from chimera.reports.summary import Result, Row
+from chimera.runtime.backbones import name_backbones
 from chimera.runtime.bundle import Bundle
-from chimera.runtime.votes import Array, Votes
+from chimera.runtime.shapes import shared_savings
+from chimera.runtime.votes import Votes
 from chimera.tracking import registry
+from chimera.tracking.backbones import read_backbone
 from chimera.tracking.candidates import Candidate, describe_members, read_candidates, registry_name
 from chimera.tracking.ground_truth import GroundTruth, read_truth
 from chimera.tracking.jobs import StoredJob
@@ -39,16 +42,20 @@ def register(
     """Make the ensemble a version of NAME."""
     name, chosen, predictions = str(settings.name), members.candidates, members.combined(votes)
     metrics = split_metrics(truth, predictions, settings.huber_delta)
-    metrics |= {key: sum(member.metrics[key] for member in chosen) for key in _SUMMED}
-    metrics |= {key: chosen[0].metrics[key] for key in ("val_rows", "test_rows")}
+    metrics |= _costs(chosen) | dict(
+        zip(("val_rows", "test_rows"), map(float, members.scored_rows), strict=True)
+    )
     if count := len(predictions["test"]):
         scored = (predictions["test"], truth.test[:count], truth.test_groups[:count])
         metrics |= {f"test_{k}": v for k, v in intervals(truth.task, *scored).items()}
     _warn(members, truth, settings, interim)
     bundle = Bundle(truth.task, tuple(member.genome for member in chosen), votes, truth.trained)
     weights = (read_weights(run.client, member.model_id) for member in chosen)
-    model_id = log_model(run, "ensemble", bundle, weights, {"members": len(chosen)})
+    named = name_backbones(bundle.backbones)
+    params, shared = {"members": len(chosen)} | named, partial(read_backbone, run.client)
+    model_id = log_model(run, "ensemble", bundle, weights, params, backbones=shared)
     description = describe_members(name, chosen, votes.shares)
+    description += "".join(f"\n\nPublished weights: `{names}`" for names in named.values())
     counts = {"members": len(chosen), "candidates": candidates}
     run.log(metrics | counts, tags={"mlflow.note.content": description}, model_id=model_id)
     tags = {
@@ -59,16 +66,28 @@ def register(
         "candidates": candidates,
         "interrupted": interim,
         "metrics": list(metrics),
-    }
-    return registry.register(run, name, model_id, tags | metrics, description)
+    } | ({"backbone_files": [one.file for one in bundle.backbones]} if named else {})
+    return registry.register(run, name, model_id, tags | named | metrics, description)
+
+
+def _costs(members: Sequence[Candidate]) -> dict[str, float]:
+    """What read-outs share counts once."""
+    found = {key: sum(member.metrics[key] for member in members) for key in _SUMMED}
+    if readers := [member for member in members if member.genome.read_out]:
+        spared = shared_savings([member.genome for member in readers])
+        own = {key: sum(member.metrics[key] for member in readers) for key in _SUMMED}
+        found["params"] -= spared.params
+        found["mflops"] -= 2 * spared.macs / 1e6
+        found["latency_ms"] -= own["latency_ms"] * 2 * spared.macs / 1e6 / own["mflops"]
+    return found
 
 
 def _warn(members: Pool, truth: GroundTruth, settings: Settings, interim: bool) -> None:
     chosen = members.candidates
-    if chosen[0].scored_rows != truth.rows:
+    if members.scored_rows != truth.rows:
         log.warning(
             "Only %d validation and %d test images were scored.%s",
-            *chosen[0].scored_rows,
+            *members.scored_rows,
             "" if interim else " Time ran out. Raise --time-limit.",
         )
     if any(not member.metrics["steps"] and not member.trial.task.parent for member in chosen):
@@ -102,7 +121,7 @@ class Published:
         numbers = registry.member_versions(version)
         if gone := set(numbers) - set(known):
             raise InputError(f"{registry_name(version.name)}/{min(gone)}, a member, was deleted.")
-        members = Pool.read(run.client, [known[number] for number in numbers])
+        members = Pool.of(run.client, [known[number] for number in numbers])
         votes = read_bundle(run.client, registry.model_id_of(version)).votes
         return cls(run, version, members, votes, candidates, truth, settings)
 
@@ -124,7 +143,7 @@ class Published:
             for c in self.candidates
         ]
         best = members.ranked(truth, self.settings.part(SelectionRules))[0]
-        alone: dict[Split, Array] = {"val": members.val[best], "test": members.test[best]}
+        alone = {"val": members.val[best], "test": members.test[best]}
         rival = alone if len(shares) > 1 else None
         comparison = compare(truth, members.combined(self.votes), rival, metrics, self.settings)
         uri = f"models:/{version.name}/{version.version}"

@@ -64,6 +64,7 @@ def run_job(
 ) -> Result:
     """Start a job, or go on with an `earlier` one. `started` is on the monotonic clock."""
     starts = resolve_starts(source, settings, workflow.searches)
+    started += starts.download_seconds
     data, truth, signals = starts.data, GroundTruth.of(starts.data), Signals()
     if earlier and earlier.record.digest != truth.digest:
         raise InputError(
@@ -81,10 +82,9 @@ def run_job(
     ):
         if chooses_members and settings.limit_seconds and workflow.searches and not workflow.single:
             settings = settings.model_copy(update={"members": max(settings.members, executor.size)})
-        executor.load(data, settings.part(Training))
+        executor.load(data, settings.part(Training), starts.backbones)
         announce(data, settings)
-        origins = [checkpoint.key for checkpoint in starts.checkpoints]
-        record = JobRecord(settings.stored(), str(Path.cwd()), truth.digest, origins, series)
+        record = JobRecord(settings.stored(), str(Path.cwd()), truth.digest, starts.origins, series)
         client, name = open_store(), str(settings.name)
         go_on = f"Then run: {resume_command(record)}"
         stack.enter_context(store_errors(go_on if series else "Then run the command again."))
@@ -119,7 +119,7 @@ class _Job:
         run, settings, name = self.run, self.settings, str(self.settings.name)
         stored, journal = (
             read_job(run.client, run.run_id),
-            Journal(run, self.truth, settings.part(Bookkeeping)),
+            Journal(run, self.truth, settings.part(Bookkeeping), self.starts.backbones),
         )
         if len(journal):
             log.info("Resuming after %d candidates and %.0f s.", len(journal), journal.logged_at)
@@ -185,7 +185,9 @@ class _Job:
                 val_groups=truth.val_groups,
                 deciding=truth.deciding(settings.select_on),
             )
-            context = Context(settings, evidence, evaluator, journal, clock, starts.checkpoints)
+            context = Context(
+                settings, evidence, evaluator, journal, clock, starts.checkpoints, starts.readable
+            )
             try:
                 ensemble = self.workflow.train(context)
             except Stop:

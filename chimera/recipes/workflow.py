@@ -11,6 +11,7 @@ from chimera.engine.evaluator import Evaluator
 from chimera.engine.journal import Journal
 from chimera.ensemble.boost import Evidence
 from chimera.runtime.task import Task
+from chimera.spaces.read_outs import Readable
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Context:
     journal: Journal
     clock: JobClock
     checkpoints: tuple[Checkpoint, ...]
+    readable: Readable | None
 
 
 @dataclass(frozen=True)

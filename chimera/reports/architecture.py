@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Literal
 
+from chimera.runtime.backbones import Tap, Taps, Trunk
 from chimera.runtime.genome import Conv, Genome, Layer, Pool
 from chimera.runtime.shapes import head_input, input_size, shapes
 
@@ -42,7 +43,22 @@ def _conv(conv: Conv) -> str:
     )
 
 
+def _tap(tap: Tap) -> str:
+    source, views = tap.source, len(tap.passes)
+    return _joined(
+        "{} at {}\xd7{}".format(source.backbone.name, *source.size),
+        f"central {source.crop:.0%}" * (source.crop < 1),
+        f"{views} views" * (views > 1),
+        f"stage {tap.stage + 1}",
+        tap.pool,
+    )
+
+
 def _layer(layer: Layer) -> str:
+    if isinstance(layer, Taps):
+        return f"ridge regression, penalty {layer.penalty}"
+    if isinstance(layer, Trunk):
+        return f"{layer.backbone.name}, stages 1 to {layer.stage + 1}, {layer.frozen} frozen"
     if isinstance(layer, Conv):
         return _conv(layer)
     if isinstance(layer, Pool):
@@ -52,6 +68,9 @@ def _layer(layer: Layer) -> str:
 
 def blocks(genome: Genome) -> dict[str, Block]:
     """By ids that last from parent to child."""
+    if gene := genome.read_out:
+        taps = {_tap(tap): Block("conv", _tap(tap), (tap.width,)) for tap in gene.taps}
+        return taps | {"/head": Block("head", _layer(gene))}
     stem, head, after = genome.stem, genome.head, shapes(genome)
     tiles = f"{genome.tiles[1] ** 2} tiles" if genome.tiles else ""
     size = "input {}\xd7{}".format(*input_size(genome))

@@ -89,7 +89,7 @@ def print_result(result: Result) -> None:
     out = console()
     out.print(table)
     if any(str(cell).endswith("*") for cell in table.columns[1].cells):
-        out.print("* briefly screened, and scored on a subset of the rows")
+        out.print("* only screened, and not scored on all rows")
     out.print(f"\nvN is a version of {result.name}-candidates; there are {len(rows)} here.")
 
 

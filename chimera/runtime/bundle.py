@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from .backbones import Backbone
 from .genome import Genome
 from .task import Task
 from .votes import Array, Votes
@@ -35,6 +36,12 @@ class Bundle:
     genomes: tuple[Genome, ...]
     votes: Votes
     trained: Array | None = field(default=None, compare=False)  # the training images' hashes
+
+    @property
+    def backbones(self) -> list[Backbone]:
+        """A result holds their files. A candidate leaves them to its store."""
+        found = {one.digest: one for genome in self.genomes for one in genome.backbones}
+        return list(found.values())
 
     def save(self, folder: Path) -> None:
         stored = {

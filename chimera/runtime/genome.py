@@ -1,9 +1,11 @@
 """A network's architecture as plain, immutable data, and its stored form."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-FORMAT = 1
+from .backbones import Backbone, Taps, Trunk
+
+FORMAT = 2  # a genome with no backbone is written as format 1
 PoolMode = Literal["max", "avg"]
 
 
@@ -47,7 +49,7 @@ class Residual:
     type: Literal["residual"] = "residual"
 
 
-Layer = Conv | Pool | Residual
+Layer = Conv | Pool | Residual | Trunk | Taps
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,22 @@ class Genome:
         return 0 < len(self.layers) <= self.frozen
 
     @property
+    def read_out(self) -> Taps | None:
+        """A read-out has this one layer, and is fitted in closed form."""
+        return next((layer for layer in self.layers[:1] if isinstance(layer, Taps)), None)
+
+    @property
+    def trunk(self) -> Trunk | None:
+        return next((layer for layer in self.layers[:1] if isinstance(layer, Trunk)), None)
+
+    @property
+    def backbones(self) -> list[Backbone]:
+        """The published weights that it needs beside its own."""
+        if self.read_out:
+            return self.read_out.backbones
+        return [self.trunk.backbone] if self.trunk else []
+
+    @property
     def mirror_axes(self) -> list[int]:
         """A network that trained on flips also predicts from the image flipped on these axes."""
         return [axis for axis, name in ((2, "vflip"), (3, "hflip")) if name in self.augment]
@@ -110,7 +128,9 @@ class Genome:
         return min(self.inputs[1] * self.inputs[2] // (self.view[0] * self.view[1]), 16)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"format": FORMAT, **asdict(self)}
+        stored = asdict(replace(self, layers=()) if self.read_out else self)
+        stored |= {"layers": (self.read_out.to_dict(),)} if self.read_out else {}
+        return {"format": FORMAT if self.backbones else 1, **stored}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Genome":
@@ -128,6 +148,10 @@ def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def _layer(stored: dict[str, Any]) -> Layer:
+    if stored["type"] == "taps":
+        return Taps.from_dict(stored)
+    if stored["type"] == "trunk":
+        return Trunk(**stored | {"backbone": Backbone.from_dict(stored["backbone"])})
     if stored["type"] == "residual":
         return Residual(stored["id"], tuple(Conv(**c) for c in stored["body"]), stored["project"])
     return Conv(**stored) if stored["type"] == "conv" else Pool(**stored)

@@ -1,12 +1,19 @@
 """What MLflow calls to load a model."""
 
+import tempfile
 from pathlib import Path
 from typing import Any
 
+import mlflow.artifacts
 import pandas as pd
+from mlflow import MlflowClient
+from mlflow.entities import LoggedModel
 from mlflow.exceptions import MlflowException
 
+from .backbones import Backbone
 from .pyfunc import Predictor
+
+BACKBONES = "chimera-backbones"  # the experiment that holds them
 
 
 class BadInput(MlflowException, ValueError):
@@ -29,6 +36,25 @@ class _Served(Predictor):
             raise BadInput(str(error)) from error
 
 
+def logged_backbones(client: MlflowClient, backbone: Backbone) -> list[LoggedModel]:
+    """The finished ones first. Two jobs may have stored it at the same moment."""
+    if (experiment := client.get_experiment_by_name(BACKBONES)) is None:
+        return []
+    found = client.search_logged_models([experiment.experiment_id], f"name = '{backbone.digest}'")
+    return sorted(found, key=lambda model: (model.status != "READY", model.creation_timestamp))
+
+
+def _from_the_store(backbone: Backbone) -> bytes:
+    if not (found := logged_backbones(MlflowClient(), backbone)):
+        raise FileNotFoundError(
+            f"This candidate shares the weights of {backbone.name}, which its store keeps in "
+            f"{BACKBONES}. Set MLFLOW_TRACKING_URI to that store, or use `chimera export` there."
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        uri = f"{found[0].artifact_location}/{backbone.file}"
+        return Path(mlflow.artifacts.download_artifacts(uri, dst_path=folder)).read_bytes()
+
+
 def _load_pyfunc(path: str) -> Predictor:
     """MLflow calls this by name."""
-    return _Served(Path(path))
+    return _Served(Path(path), _from_the_store)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .backbones import Taps, Trunk
 from .genome import Conv, Genome, Layer, Pool, Residual
 from .shapes import (
     Shape,
@@ -21,6 +22,7 @@ from .shapes import (
     whitening,
     window,
 )
+from .trunks import Shelf, TrunkBlock, Weights
 
 
 class ConvBlock(nn.Module):
@@ -82,7 +84,11 @@ class Resize(nn.Module):
         return F.interpolate(x, self.size, mode=self.mode, antialias=self.shrinks)
 
 
-def _module(layer: Layer, shape: Shape) -> nn.Module:
+def _module(layer: Layer, shape: Shape, shelf: Shelf | None, trains: bool) -> nn.Module:
+    assert not isinstance(layer, Taps)
+    if isinstance(layer, Trunk):
+        assert shelf
+        return TrunkBlock(layer, shape, shelf, trains)
     if isinstance(layer, Pool):
         slide = window(shape[1:], layer.kernel, layer.stride, layer.padding)
         kind = nn.MaxPool2d if layer.mode == "max" else nn.AvgPool2d
@@ -114,7 +120,7 @@ class Network(nn.Module):
     temperature: Tensor
     coordinates: Tensor
 
-    def __init__(self, genome: Genome) -> None:
+    def __init__(self, genome: Genome, shelf: Shelf | None = None) -> None:
         super().__init__()
         self.genome = genome
         channels, inputs = input_channels(genome), shapes(genome)
@@ -132,9 +138,16 @@ class Network(nn.Module):
             self.stem.requires_grad_(False)
         self.layers = nn.Sequential()
         for layer, shape in zip(genome.layers, inputs, strict=False):
-            self.layers.add_module(layer.id, _module(layer, shape))
+            self.layers.add_module(layer.id, _module(layer, shape, shelf, not genome.frozen))
         self.head = _head(genome)
         self.layers[: genome.frozen].requires_grad_(False)
+
+    def borrowed(self) -> Weights:
+        """The part of its state that is a backbone's as published, and so is not stored with it."""
+        if not self.genome.trunk:
+            return {}
+        state, prefix = self.state_dict(), f"layers.{self.genome.trunk.id}."
+        return {prefix + name: state[prefix + name] for name in self.layers[0].borrowed()}  # type: ignore[operator]
 
     def train(self, mode: bool = True) -> Self:
         """Frozen layers keep their batch norm's statistics too."""

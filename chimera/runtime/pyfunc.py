@@ -2,20 +2,22 @@
 
 import base64
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load, load_file
 
+from .backbones import Backbone
 from .bundle import NO_WEIGHTS, Bundle, lost_its_weights, weights_file
 from .images import Array, as_batch, conform, decode
-from .network import Network
+from .members import Members
 from .ranges import RangeWatch
-from .shapes import cost
+from .shapes import at_once
+from .trunks import Shelf, Weights
 
 MOST_INPUTS = 100_000  # in one call
 _VALUES_PER_BATCH = 2**23
@@ -24,13 +26,20 @@ _VALUES_PER_BATCH = 2**23
 class Predictor:
     """An ensemble on the CPU. It never opens a path or URL that it is given as input."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, fetch: Callable[[Backbone], bytes] | None = None) -> None:
+        """A candidate's folder lacks its backbones, so `fetch` gives those."""
+
+        def read(backbone: Backbone) -> Weights:
+            file = folder / backbone.file
+            return load(fetch(backbone) if fetch and not file.exists() else file.read_bytes())
+
         self.bundle = Bundle.load(folder)
         if lost_its_weights(folder):
             raise FileNotFoundError(NO_WEIGHTS)
-        self.networks = [Network(genome).eval() for genome in self.bundle.genomes]
-        for member, network in enumerate(self.networks):
-            network.load_state_dict(load_file(folder / weights_file(member)))
+        genomes = self.bundle.genomes
+        weights = (load_file(folder / weights_file(member)) for member in range(len(genomes)))
+        self.members = Members(genomes, weights, Shelf(read))
+        self.networks = list(self.members.networks)
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """Takes an array of images, or a DataFrame whose `image` column holds encoded files."""
@@ -51,7 +60,7 @@ class Predictor:
     def opinions(self, inputs: Iterable[Array]) -> Array:
         """Members x inputs x outputs. An input is one image or a volume's slices, conformed."""
         task = self.bundle.task
-        needs = (cost(genome).activations * genome.passes for genome in self.bundle.genomes)
+        needs = (at_once(genome) for genome in self.bundle.genomes)
         values = max(math.prod(task.shape), *needs)
         step = min(max(_VALUES_PER_BATCH // values, 1), 256)
         outputs, sizes = [np.empty((len(self.networks), 0, len(task.names)))], []
@@ -70,7 +79,7 @@ class Predictor:
     def _outputs(self, images: list[Array]) -> Array:
         batch = torch.from_numpy(np.array(images, np.float32)).permute(0, 3, 1, 2)
         with torch.inference_mode():
-            return np.stack([network.predict(batch).numpy() for network in self.networks])
+            return self.members(batch).numpy()
 
     def _inputs(self, given: Any) -> Iterator[Array]:
         shape = self.bundle.task.shape

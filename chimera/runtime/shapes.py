@@ -1,9 +1,11 @@
 """A genome's shapes and costs, by arithmetic. The network is built from these same figures."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
 
+from .backbones import Backbone, Tap, Taps, Trunk, deepest
 from .genome import Conv, Genome, Layer, Pool, Residual
 
 Pair = tuple[int, int]
@@ -69,9 +71,33 @@ def branches(block: Residual, channels: int) -> tuple[tuple[Conv, ...], Conv | N
     return block.body, Conv("shortcut", last.channels, 1, stride, 0, last.norm)
 
 
+def backbone_cost(backbone: Backbone, last: int, size: Pair) -> Cost:
+    """Of its stages up to this one."""
+    stage, pixels = backbone.stages[last], prod(size)
+    macs, values = round(stage.macs * pixels), round(stage.activations * pixels)
+    return Cost(stage.params, macs, values, stage.modules)
+
+
+def taps_cost(taps: Sequence[Tap]) -> Cost:
+    """Each pass runs once, and each backbone's weights count once."""
+    total, params = Cost(), dict[str, int]()
+    for one, last in deepest(taps).items():
+        total += (added := backbone_cost(one.backbone, last, one.size))
+        params[one.backbone.digest] = max(params.get(one.backbone.digest, 0), added.params)
+    return replace(total, params=sum(params.values()))
+
+
 def layer_output(layer: Layer, shape: Shape) -> tuple[Shape, Cost]:
     """The shape after one layer, and that layer's cost."""
     channels, size = shape[0], shape[1:]
+    if isinstance(layer, Taps):
+        return (sum(tap.width for tap in layer.taps), 1, 1), taps_cost(layer.taps)
+    if isinstance(layer, Trunk):
+        if layer.backbone.nearest(*size) != size:
+            raise ShapeError(f"{layer.backbone.name} does not read images of {size}")
+        stage = layer.backbone.stages[layer.stage]
+        height, width = (-(-side // stage.stride) for side in size)
+        return (stage.channels, height, width), backbone_cost(layer.backbone, layer.stage, size)
     if isinstance(layer, Pool):
         out = window(size, layer.kernel, layer.stride, layer.padding).size
         return (channels, *out), Cost(0, 0, channels * prod(out), 1)
@@ -113,6 +139,9 @@ def _trace(genome: Genome) -> tuple[tuple[Shape, ...], tuple[Cost, ...]]:
     channels, size = input_channels(genome), input_size(genome)
     if genome.tiles and genome.tiles[0] > min(genome.inputs[1:]):
         raise ShapeError(f"a tile of {genome.tiles[0]} does not fit images of {genome.inputs}")
+    misplaced = genome.layers[not (genome.stem.kernel or genome.stem.coordinates) :]
+    if any(isinstance(layer, Trunk) for layer in misplaced):
+        raise ShapeError("a backbone reads the images themselves")
     total = Cost(activations=genome.inputs[0] * min(prod(size), prod(genome.view)))
     if genome.stem.kernel:
         slide, filters = whitening(genome)
@@ -149,9 +178,31 @@ def cost(genome: Genome) -> Cost:
 
 def frozen_cost(genome: Genome) -> Cost:
     """The part of that cost which needs no backward pass."""
+    if (trunk := genome.trunk) and trunk.frozen and not genome.frozen:
+        return backbone_cost(trunk.backbone, trunk.frozen - 1, input_size(genome))
     return _trace(genome)[1][genome.frozen] if genome.frozen else Cost()
 
 
 def mflops(genome: Genome) -> float:
     """Millions of operations to predict one image, its tiles and mirrored views included."""
     return 2 * cost(genome).macs * genome.passes / 1e6
+
+
+def shared_savings(genomes: Sequence[Genome]) -> Cost:
+    """What an ensemble of these spares, since read-outs share passes and backbones."""
+    each = [genome.read_out.taps for genome in genomes if genome.read_out]
+    apart = sum(map(taps_cost, each), Cost())
+    together = taps_cost([tap for taps in each for tap in taps])
+    return Cost(apart.params - together.params, apart.macs - together.macs)
+
+
+def ensemble_mflops(genomes: Sequence[Genome]) -> float:
+    return sum(map(mflops, genomes)) - 2 * shared_savings(genomes).macs / 1e6
+
+
+def at_once(genome: Genome) -> int:
+    """About how many values one image needs in memory. A backbone frees each block's."""
+    if not genome.read_out:
+        return cost(genome).activations * genome.passes
+    passes = deepest(genome.read_out.taps)
+    return max(backbone_cost(one.backbone, 0, one.size).activations for one in passes)

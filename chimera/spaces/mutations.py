@@ -67,7 +67,8 @@ def _valid_draw(
             child = mutation(genome, space, rng)
         except ShapeError:
             continue
-        if child and within_bounds(child, space) and _differs(child, genome):
+        kin = child and child.backbones == genome.backbones
+        if child and kin and within_bounds(child, space) and _differs(child, genome):
             return child
     return None
 

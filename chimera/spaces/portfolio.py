@@ -51,11 +51,27 @@ class FineTunedSizes:
 
 
 @dataclass(frozen=True)
+class ReadOutSizes:
+    backbones: tuple[str, ...]
+    first_side: int
+    sides: tuple[int, ...]
+    step: float
+    most_enlarged: float
+    crops: tuple[float, ...]
+    pools: tuple[str, ...]
+    most_weights: int
+    most_rows: int
+    priced_rows: int
+    colony: int
+
+
+@dataclass(frozen=True)
 class Portfolio:
     closed_form_grids: tuple[int, ...]
     pays_after: dict[str, float]
     scratch: ScratchSizes
     fine_tuned: FineTunedSizes
+    read_outs: ReadOutSizes
 
 
 PORTFOLIO = TypeAdapter(Portfolio).validate_python(

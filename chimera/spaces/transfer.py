@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from chimera.runtime.genome import Genome
+from chimera.runtime.backbones import Backbone, Trunk
+from chimera.runtime.genome import Genome, Head
 from chimera.runtime.shapes import (
     ShapeError,
     cost,
@@ -19,6 +20,19 @@ from chimera.spaces.portfolio import PORTFOLIO
 from chimera.spaces.space import Space
 
 SIDES = PORTFOLIO.fine_tuned.sides
+
+
+def on_backbone(backbone: Backbone) -> Genome:
+    """The whole of it, with its first half frozen, at the size that most were published for."""
+    last, usual = len(backbone.stages) - 1, min(backbone.native, (224, 224))
+    layers = (Trunk("trunk", backbone, last, len(backbone.stages) // 2),)
+    return Genome((len(backbone.mean), *backbone.nearest(*usual)), 1, layers, head=Head("avg"))
+
+
+def _readable(genome: Genome, height: float, width: float) -> tuple[int, int]:
+    if genome.trunk:
+        return genome.trunk.backbone.nearest(height, width)
+    return max(1, round(height)), max(1, round(width))
 
 
 def adapt(genome: Genome, task: Task, space: Space) -> Genome:
@@ -38,7 +52,7 @@ def adapt(genome: Genome, task: Task, space: Space) -> Genome:
 
 def native(genome: Genome) -> Genome:
     """At the images' own size, as in the paper."""
-    return replace(genome, resolution=native_size(*genome.inputs[1:]))
+    return replace(genome, resolution=_readable(genome, *native_size(*genome.inputs[1:])))
 
 
 def side(genome: Genome) -> int:
@@ -49,10 +63,12 @@ def side(genome: Genome) -> int:
 def at_side(genome: Genome, length: float) -> Genome:
     """With about `length` squared pixels, in the images' proportions. Tiles keep their scale."""
     if genome.tiles:
-        return replace(genome, tiles=(round(length), genome.tiles[1]), resolution=None)
+        return replace(
+            genome, tiles=(_readable(genome, length, length)[0], genome.tiles[1]), resolution=None
+        )
     _, height, width = genome.inputs
     scale = length / math.sqrt(height * width)
-    return replace(genome, resolution=(max(1, round(height * scale)), max(1, round(width * scale))))
+    return replace(genome, resolution=_readable(genome, height * scale, width * scale))
 
 
 def stage_starts(genome: Genome) -> list[int]:
@@ -64,6 +80,14 @@ def stage_starts(genome: Genome) -> list[int]:
 def cut(genome: Genome, at: int) -> Genome:
     """Only the layers before `at`. A hidden layer would no longer fit, so it goes too."""
     return replace(splice(genome, at, len(genome.layers)), head=replace(genome.head, hidden=()))
+
+
+def shorter(genome: Genome) -> list[Genome]:
+    """Without its last stage, then without two, and so on."""
+    if not (trunk := genome.trunk):
+        return [cut(genome, at) for at in reversed(stage_starts(genome))]
+    trunks = (replace(trunk, stage=n, frozen=min(trunk.frozen, n)) for n in range(trunk.stage))
+    return [replace(cut(genome, 1), layers=(one,)) for one in trunks][::-1]
 
 
 def smaller(genome: Genome) -> Iterator[Genome]:
@@ -81,5 +105,5 @@ def smaller(genome: Genome) -> Iterator[Genome]:
 
 def allowed_cuts(genome: Genome, space: Space) -> list[Genome]:
     """The whole network and then each shorter one, where its smallest size keeps the bounds."""
-    cuts = [genome, *(cut(genome, at) for at in reversed(stage_starts(genome)))]
+    cuts = [genome, *shorter(genome)]
     return [g for g in cuts if within_bounds([g, *smaller(g)][-1], space)]

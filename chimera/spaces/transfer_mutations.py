@@ -3,9 +3,9 @@
 import random
 from dataclasses import replace
 
-from chimera.runtime.genome import Genome, Residual
+from chimera.runtime.genome import Conv, Genome, Pool
 from chimera.spaces.space import Space
-from chimera.spaces.transfer import SIDES, at_side, cut, side, stage_starts
+from chimera.spaces.transfer import SIDES, at_side, cut, shorter, side, stage_starts
 
 
 def resolution(genome: Genome, space: Space, rng: random.Random) -> Genome | None:
@@ -16,7 +16,7 @@ def resolution(genome: Genome, space: Space, rng: random.Random) -> Genome | Non
 
 def stride(genome: Genome, space: Space, rng: random.Random) -> Genome | None:
     """Halve or double one of the first two layers' strides, and the resolution with it."""
-    first = [(at, g) for at, g in enumerate(genome.layers[:2]) if not isinstance(g, Residual)]
+    first = [(at, g) for at, g in enumerate(genome.layers[:2]) if isinstance(g, Conv | Pool)]
     if not genome.pretrained or not first:
         return None
     at, layer = rng.choice(first)
@@ -27,6 +27,8 @@ def stride(genome: Genome, space: Space, rng: random.Random) -> Genome | None:
 
 def truncate(genome: Genome, space: Space, rng: random.Random) -> Genome | None:
     """Drop the last layer, or the last stage."""
+    if genome.trunk:
+        return next(iter(shorter(genome)), None)
     if not genome.pretrained or len(genome.layers) < 2:
         return None
     return cut(genome, rng.choice([len(genome.layers) - 1, *stage_starts(genome)[-1:]]))
@@ -36,4 +38,7 @@ def freeze(genome: Genome, space: Space, rng: random.Random) -> Genome | None:
     """Move the end of the frozen layers to another stage."""
     if not genome.pretrained:
         return None
+    if trunk := genome.trunk:
+        thawed = replace(trunk, frozen=rng.randint(0, trunk.stage))
+        return replace(genome, layers=(thawed, *genome.layers[1:]), frozen=0)
     return replace(genome, frozen=rng.choice([0, *stage_starts(genome), len(genome.layers)]))

@@ -8,6 +8,8 @@ from mlflow import MlflowClient
 
 from chimera.errors import ChimeraError
 from chimera.runtime.bundle import PREDICTIONS, weights_file
+from chimera.runtime.genome import Genome
+from chimera.tracking.backbones import is_stored
 from chimera.tracking.compat import list_files, local_path
 from chimera.tracking.ground_truth import TRUTH, read_truth
 from chimera.tracking.models import BUNDLE
@@ -40,6 +42,9 @@ def _lost(client: MlflowClient, version: Version) -> Iterator[str]:
         local = local_path(model.artifact_location)
     sizes = {file.path: file.file_size or 0 for file in files}
     yield from (path for path, least in _needs(version) if sizes.get(path, 0) < least)
+    if "genome" in version.tags:
+        backbones = Genome.from_dict(json.loads(version.tags["genome"])).backbones
+        yield from (one.file for one in backbones if not is_stored(client, one))
     # Nothing records the predictions' size, so a local file is looked at.
     if local and PREDICTIONS in sizes and not zipfile.is_zipfile(local / PREDICTIONS):
         yield PREDICTIONS
@@ -53,3 +58,5 @@ def _needs(version: Version) -> Iterator[tuple[str, int]]:
         yield f"{BUNDLE}/{weights_file(0)}", int(version.tags["weight_bytes"])
     for member in range(len(json.loads(version.tags.get("members", "[]")))):
         yield f"{BUNDLE}/{weights_file(member)}", 1
+    for file in json.loads(version.tags.get("backbone_files", "[]")):
+        yield f"{BUNDLE}/{file}", 1

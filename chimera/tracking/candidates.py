@@ -11,8 +11,8 @@ from mlflow.entities.model_registry import ModelVersion
 
 from chimera.core.tasks import Refit
 from chimera.core.trials import Trial
-from chimera.data.dataset import Split
 from chimera.ensemble.voting import equal_votes
+from chimera.runtime.backbones import name_backbones
 from chimera.runtime.bundle import Bundle
 from chimera.runtime.genome import Genome
 from chimera.runtime.shapes import cost, mflops
@@ -55,6 +55,11 @@ class Candidate:
         return isinstance(self.trial.task, Refit)
 
     @property
+    def repeats(self) -> bool:
+        """It is its parent again: refitted, or a read-out that has now seen the test rows."""
+        return self.refitted or bool(self.genome.read_out and not self.trial.task.mutations)
+
+    @property
     def scored_rows(self) -> tuple[int, int]:
         return int(self.metrics["val_rows"]), int(self.metrics["test_rows"])
 
@@ -95,7 +100,7 @@ def log_candidate(
     task: Task,
     trial: Trial,
     weights: bytes,
-    predictions: Mapping[Split, Array],
+    predictions: Mapping[str, Array],
     metrics: Mapping[str, float],
     curves: Mapping[str, Sequence[float]],
 ) -> Candidate:
@@ -112,6 +117,7 @@ def log_candidate(
         "lr_min": trial.lr_bounds[0],
         "lr_max": trial.lr_bounds[1],
     }
+    params |= name_backbones(work.genome.backbones)
     bundle = Bundle(task, (work.genome,), equal_votes(1, work.genome.outputs))
     model_id = log_model(run, work.key.replace("/", "-"), bundle, [weights], params, predictions)
     run.log({**metrics, **curves}, params, model_id=model_id)

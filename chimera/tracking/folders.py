@@ -14,10 +14,12 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.types import Schema, TensorSpec
 
-from chimera.errors import InputError, disk_is_full
-from chimera.runtime.bundle import NO_WEIGHTS, lost_its_weights
+from chimera.errors import ChimeraError, InputError, disk_is_full
+from chimera.runtime.backbones import Backbone
+from chimera.runtime.bundle import NO_WEIGHTS, PREDICTIONS, lost_its_weights
 from chimera.runtime.pyfunc import Predictor
 from chimera.runtime.votes import Array
+from chimera.tracking.backbones import read_backbone
 from chimera.tracking.failures import is_lost, lost_files
 from chimera.tracking.models import BUNDLE, read_mlmodel
 from chimera.tracking.store import open_store
@@ -58,7 +60,7 @@ def _complete(model: object) -> Iterator[None]:
     """A file that was cut short can fail its parser in any way."""
     try:
         yield
-    except (MemoryError, RuntimeError):
+    except (MemoryError, RuntimeError, ChimeraError):
         raise
     except Exception as error:
         reason = str(error).partition("\n")[0][:200].rstrip(".")
@@ -73,7 +75,18 @@ def open_predictor(folder: Path, reference: str) -> Predictor:
     if lost_its_weights(folder / BUNDLE):
         raise InputError(NO_WEIGHTS)
     with _complete(reference):
-        return Predictor(folder / BUNDLE)
+        return Predictor(folder / BUNDLE, _shared if (folder / PREDICTIONS).exists() else None)
+
+
+def _shared(backbone: Backbone) -> bytes:
+    return read_backbone(open_store(create=False), backbone)
+
+
+def add_backbones(folder: Path, backbones: list[Backbone]) -> None:
+    """Make a candidate's folder independent of its store."""
+    for backbone in backbones:
+        if not (file := folder / BUNDLE / backbone.file).exists():
+            file.write_bytes(_shared(backbone))
 
 
 def load_model(reference: str) -> Predictor:

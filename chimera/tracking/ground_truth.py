@@ -43,6 +43,9 @@ class GroundTruth:
     trained: Array  # the hashes of the training images
     val_groups: Array
     searched: int  # the search scored only so many of the first validation entries
+    train: Array | None = None  # its targets and groups, which format 1 lacks
+    train_groups: Array | None = None
+    twinned: Array | None = None  # which test entries have a twin in another split
 
     @classmethod
     def of(cls, data: Dataset) -> "GroundTruth":
@@ -60,7 +63,16 @@ class GroundTruth:
             trained=data.hashes[data.items[train]],
             val_groups=data.groups[data.items[val]],
             searched=data.searched[1],
+            train=data.targets[train],
+            train_groups=data.groups[data.items[train]],
+            twinned=None if data.twinned is None else data.twinned[data.items[test]],
         )
+
+    @property
+    def labelled(self) -> tuple[Array, Array]:
+        """The targets and groups of the training entries, and then of the validation entries."""
+        assert self.train is not None and self.train_groups is not None
+        return np.concatenate([self.train, self.val]), np.append(self.train_groups, self.val_groups)
 
     def deciding(self, select_on: str | None, scored: int | None = None) -> slice:
         """The validation entries that choose the ensemble, among the first `scored`.

@@ -116,10 +116,10 @@ def job_run(
     """The run that `mlflow run` started, or a new one. It has its record from the first moment."""
     given = os.environ.get("MLFLOW_RUN_ID")
     info = client.get_run(given).info if given else None
-    wanted = (
-        info.experiment_id if info and not experiment else _experiment(client, experiment or name)
-    )
-    _check_location(wanted)
+    if info and not experiment:
+        _check_location(wanted := info.experiment_id)
+    else:
+        wanted = open_experiment(client, experiment or name)
     # Without this tag, the UI opens on its GenAI view.
     upsert(client.set_experiment_tag, wanted, "mlflow.experimentKind", "custom_model_development")
     with claims.claim({}) as tags:
@@ -173,6 +173,12 @@ def _check_location(experiment_id: str) -> None:
     database.escape_location(path, experiment_id)
     if any(move.experiment_id == experiment_id for move in database.moves(path)):
         raise InputError(MOVED)
+
+
+def open_experiment(client: MlflowClient, name: str) -> str:
+    """Its id. It is created if need be."""
+    _check_location(found := _experiment(client, name))
+    return found
 
 
 def _experiment(client: MlflowClient, name: str) -> str:

@@ -5,7 +5,7 @@ import io
 import json
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -21,7 +21,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 
 from chimera import runtime
-from chimera.data.dataset import Split
+from chimera.runtime.backbones import Backbone
 from chimera.runtime.bundle import PREDICTIONS, Bundle, weights_file
 from chimera.runtime.votes import Array
 from chimera.tracking import compat
@@ -34,14 +34,20 @@ BUNDLE = "data/bundle"
 _WEIGHTS = f"{BUNDLE}/{weights_file(0)}"
 
 
-def _requirements() -> list[str]:
+def _requirements(backbones: bool) -> list[str]:
     """A model reads DICOM if the installation that made it could."""
     medical = ("pydicom", "pillow") if find_spec("pydicom") else ()
-    return [*_REQUIREMENTS, "tifffile", "imagecodecs", *medical]
+    return [
+        *_REQUIREMENTS,
+        "tifffile",
+        "imagecodecs",
+        *medical,
+        *("timm", "torchvision") * backbones,
+    ]
 
 
 @cache
-def _template() -> tempfile.TemporaryDirectory[str]:
+def _template(backbones: bool) -> tempfile.TemporaryDirectory[str]:
     """What all models of this release share: the loader and the environment files.
 
     MLflow puts a model's code first on the import path. Named by its content, the copy shadows
@@ -62,7 +68,9 @@ def _template() -> tempfile.TemporaryDirectory[str]:
         data_path=str(data),
         code_paths=[str(code)],
         # A local version such as +cpu cannot be installed from PyPI.
-        pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in _requirements()],
+        pip_requirements=[
+            f"{name}=={version(name).partition('+')[0]}" for name in _requirements(backbones)
+        ],
     )
     return scratch
 
@@ -78,13 +86,14 @@ def log_model(
     bundle: Bundle,
     weights: Iterable[bytes],
     params: Mapping[str, Any],
-    predictions: Mapping[Split, Array] | None = None,
+    predictions: Mapping[str, Array] | None = None,
+    backbones: Callable[[Backbone], bytes] | None = None,
 ) -> str:
-    """Log a model as an output of the run, and return its id.
+    """Log a model as an output of the run, and return its id. With `backbones`, it holds those.
 
     It has no signature, since MLflow's would refuse either arrays or encoded files.
     """
-    client, template = run.client, Path(_template().name, "model")
+    client, template = run.client, Path(_template(bool(bundle.backbones)).name, "model")
     texts = {key: as_text(value) for key, value in params.items()}
     logged = client.create_logged_model(run.experiment_id, name, run.run_id, params=texts)
     with tempfile.TemporaryDirectory() as scratch:
@@ -95,7 +104,9 @@ def log_model(
         for member, content in enumerate(weights):
             (folder / BUNDLE / weights_file(member)).write_bytes(content)
         if predictions:
-            np.savez(folder / PREDICTIONS, val=predictions["val"], test=predictions["test"])
+            np.savez(folder / PREDICTIONS, **predictions)  # type: ignore[arg-type]
+        for backbone in bundle.backbones if backbones else ():
+            (folder / BUNDLE / backbone.file).write_bytes(backbones(backbone))  # type: ignore[misc]
         client.log_model_artifacts(logged.model_id, str(folder))
     client.finalize_logged_model(logged.model_id, "READY")
     _link(run, logged.model_id)
@@ -144,8 +155,12 @@ def delete_model(client: MlflowClient, model_id: str) -> None:
 
 def read_weights(client: MlflowClient, model_id: str) -> bytes:
     """A candidate's weights, in the safetensors format."""
+    return read_tensors(client, model_id, _WEIGHTS)
+
+
+def read_tensors(client: MlflowClient, model_id: str, path: str) -> bytes:
     with intact(f"the weights file of models:/{model_id}"):
-        content = _read(client, model_id, _WEIGHTS)
+        content = _read(client, model_id, path)
         if len(content) < _stated_size(content):
             raise EOFError
         return content
@@ -158,9 +173,10 @@ def _stated_size(weights: bytes) -> int:
     return start + max((tensor["data_offsets"][1] for tensor in tensors), default=0)
 
 
-def read_predictions(client: MlflowClient, model_id: str) -> dict[Split, Array]:
+def read_predictions(client: MlflowClient, model_id: str) -> dict[str, Array]:
+    """`val` and `test`. A read-out also has `cv`, for the first training and validation rows."""
     with (
         intact(f"{PREDICTIONS} of models:/{model_id}"),
         np.load(io.BytesIO(_read(client, model_id, PREDICTIONS))) as stored,
     ):
-        return {"val": stored["val"], "test": stored["test"]}
+        return dict(stored)

@@ -30,7 +30,8 @@ class Feed:
         self.pixels = Pixels(data.images, device)
         self.rows = {s: torch.from_numpy(data.rows[s]).to(self.pixels.home) for s in SPLITS}
         self._labelled = torch.cat([self.rows["train"], self.rows["val"]])
-        self._owners = {split: data.owners(split) for split in SPLITS[1:]}
+        self._owners = {split: data.owners(split) for split in SPLITS}
+        self._groups = data.groups[data.items[self._labelled.cpu().numpy()]]
         self.train_targets, self.val_targets = data.targets_of("train"), data.targets_of("val")
         rows, items = data.searched
         self.searched = self.rows["val"][:rows]  # training may consult no other validation row
@@ -61,6 +62,20 @@ class Feed:
     def weights(self, sample: Sample) -> Array:
         """Boosting's weights, times the classes'."""
         return self._balance[sample.rows] * (1 if sample.weights is None else sample.weights)
+
+    def folds(self, sample: Sample) -> Array:
+        """What is left out together: a group, or in a sample of one group, an image or volume."""
+        groups = self._groups[sample.rows]
+        choices = (groups, self._entries(len(groups)), np.arange(len(groups)))
+        return next(folds for folds in choices if np.ptp(folds))
+
+    def _entries(self, count: int) -> Array:
+        train, val = self._owners["train"], self._owners["val"]
+        return np.concatenate([train, val + train.max() + 1])[:count]
+
+    def pooled_labelled(self, predictions: Array) -> Array:
+        """As `pooled`, for the training rows and then the validation rows."""
+        return self.task.target.pool(predictions, self._entries(len(predictions)))
 
     def pooled(self, split: Split, predictions: Array) -> Array:
         """From predictions for a split's first rows to one for each image or volume."""

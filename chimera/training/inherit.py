@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from chimera.runtime.genome import Genome
 from chimera.runtime.network import ConvBlock, Network, ResidualBlock
+from chimera.runtime.trunks import Shelf
 from chimera.training.feed import Feed
 
 Weights = dict[str, Tensor]
@@ -16,9 +17,11 @@ _WHITENING_PATCHES = 2**17
 
 
 @torch.no_grad()
-def build(genome: Genome, feed: Feed, parent: Weights | None = None) -> Network:
+def build(
+    genome: Genome, feed: Feed, parent: Weights | None = None, shelf: Shelf | None = None
+) -> Network:
     """A network on the feed's device. Its mutations keep the parent's function where they can."""
-    network = Network(genome).to(feed.device)
+    network = Network(genome, shelf).to(feed.device)
     network.mean.copy_(feed.mean)
     network.std.copy_(feed.std)
     _initialise(network)
@@ -30,7 +33,8 @@ def build(genome: Genome, feed: Feed, parent: Weights | None = None) -> Network:
             examples = network.prepare(feed.examples(genome))
             inherited["stem.weight"] = _whitening_filters(examples, stem)
     for name, tensor in network.state_dict().items():
-        if name in inherited:
+        resized = ".model." in name and name in inherited and inherited[name].shape != tensor.shape
+        if name in inherited and not resized:  # a backbone's positions come anew from the shelf
             _copy_overlap(tensor, inherited[name].to(feed.device), resample=name.startswith("head"))
     network.to(memory_format=torch.channels_last)
     network.head.to(memory_format=torch.contiguous_format)
@@ -47,7 +51,8 @@ def _initialise(network: Network) -> None:
         elif isinstance(block, ResidualBlock):
             for weight in block.body[-1].norm.parameters():  # type: ignore[union-attr]
                 weight.zero_()
-    plain = [m for m in network.layers.modules() if isinstance(m, nn.Conv2d) and m.bias is not None]
+    convs = (block.conv for block in network.layers.modules() if isinstance(block, ConvBlock))
+    plain = [conv for conv in convs if conv.bias is not None]
     if len(plain) > 4:  # torch's default shrinks the signal at each layer, and deep stacks stall
         for conv in plain:
             nn.init.kaiming_normal_(conv.weight, nonlinearity="relu")

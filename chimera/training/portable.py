@@ -1,6 +1,5 @@
 """A whole ensemble as one torch module, of operations that every runtime has."""
 
-import copy
 import json
 import logging
 import math
@@ -16,9 +15,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from chimera.errors import ChimeraError, import_extra
+from chimera.runtime.backbones import name_backbones
 from chimera.runtime.network import Network, Resize
 from chimera.runtime.pyfunc import Predictor
 from chimera.runtime.shapes import head_input, shapes
+from chimera.runtime.trunks import sized
 from chimera.runtime.votes import Array
 
 log = logging.getLogger(__name__)
@@ -61,14 +62,13 @@ class _SlicePool(nn.Module):
         return x
 
 
-def _plain(network: Network) -> Network:
-    network, genome = copy.deepcopy(network), network.genome
+def _make_plain(network: Network) -> None:
+    genome = network.genome
     if (resize := Resize(genome)).size != genome.view:
         network.resize = _MatrixResize(resize, genome.view)
     if hasattr(network.head, "pool"):
         pool = _SlicePool(genome.head.pool, shapes(genome)[-1][1:], head_input(genome)[1:])
         network.head.pool = pool
-    return network
 
 
 class Portable(nn.Module):
@@ -77,7 +77,10 @@ class Portable(nn.Module):
     def __init__(self, predictor: Predictor) -> None:
         super().__init__()
         self.target, self.votes = predictor.bundle.task.target, predictor.bundle.votes
-        self.members = nn.ModuleList(map(_plain, predictor.networks))
+        self.members = sized(predictor.members, None)
+        for network in self.members.networks:
+            if isinstance(network, Network):
+                _make_plain(network)
         constants = self.target.constants(self.votes)
         self.constants = tuple(constants)
         for name, value in constants.items():
@@ -85,9 +88,8 @@ class Portable(nn.Module):
         self.eval().requires_grad_(False)
 
     def forward(self, images: Tensor) -> Tensor:
-        outputs = torch.stack([member.predict(images) for member in self.members])  # type: ignore[operator]
         constants = {name: getattr(self, name) for name in self.constants}
-        return self.target.graph(outputs, self.votes, constants)
+        return self.target.graph(self.members(images), self.votes, constants)
 
 
 @contextmanager
@@ -105,12 +107,17 @@ def example_images(predictor: Predictor, count: int) -> Array:
     """Noise in the range of the training data."""
     network, shape = predictor.networks[0], predictor.bundle.task.shape
     noise = np.random.default_rng(count).standard_normal((count, *shape), np.float32)
+    if not isinstance(network, Network):
+        gene = predictor.bundle.genomes[0].read_out
+        assert gene
+        low, high = np.array(gene.levels, np.float32).T[..., None, None]
+        return (low + high) / 2 + noise * (high - low) / 4
     return noise * network.std[: shape[0]].numpy() + network.mean[: shape[0]].numpy()
 
 
 def onnx_weights(predictor: Predictor, path: Path) -> Path | None:
     """The second file of an ONNX model that is too large for one, as torch names it."""
-    size = sum(value.nbytes for n in predictor.networks for value in n.state_dict().values())
+    size = sum(weight.nbytes for weight in predictor.members.parameters())
     return path.with_name(f"{path.name}.data") if size > _MOST_INLINE else None
 
 
@@ -132,6 +139,7 @@ def write_onnx(predictor: Predictor, path: Path) -> None:
         )
     assert program is not None
     program.model.metadata_props["names"] = json.dumps(task.names)
+    program.model.metadata_props.update(name_backbones(predictor.bundle.backbones))
     if weights := onnx_weights(predictor, path):
         log.info("The weights go in %s. Keep it beside %s.", weights.name, path.name)
     program.save(path, external_data=weights is not None)

@@ -14,7 +14,10 @@ from chimera.runtime.shapes import input_channels
 from chimera.spaces.models import ARCHITECTURES, IMAGENET
 
 Weights = dict[str, Tensor]
-SUPPORTED = f"Supported are {', '.join(ARCHITECTURES)}."
+SUPPORTED = (
+    f"Supported are {', '.join(ARCHITECTURES)}. For any other network give timm/NAME, or a hub "
+    "repository or folder in timm's format."
+)
 
 # Prefixes that training wrappers add, and timm's names for torchvision's layers.
 _SYNONYMS = (
@@ -107,18 +110,35 @@ def for_new_data(weights: Weights, old: Genome, new: Genome) -> Weights:
     kept = {k: v for k, v in weights.items() if "." in k and not k.startswith("head.output")}
     before, after = input_channels(old), input_channels(new)
     first = next((layer for layer in old.layers if isinstance(layer, Conv)), None)
-    if first and before != after and not old.stem.kernel and not old.stem.coordinates:
+    if (
+        first
+        and not old.trunk
+        and before != after
+        and not old.stem.kernel
+        and not old.stem.coordinates
+    ):
         name = f"layers.{first.id}.conv.weight"
         kept[name] = kept[name][:, torch.arange(after) % before] * before / after
     return kept
 
 
-def normalisation(mean: tuple[float, ...], std: tuple[float, ...], examples: Array) -> Weights:
-    """The weights' own normalisation, which is of values from 0 to 1, in the images' units."""
+def _levels(examples: Array) -> tuple[float, float]:
     values = torch.from_numpy(examples.astype("float32")).flatten()[: 2**23]
     low, high = values.quantile(torch.tensor([0.001, 0.999])).tolist()
-    if examples.dtype == "uint8" and high > 100:
-        low, high = 0, 255
-    span = high - low or float(values.max() - values.min()) or 1
+    return low, low + (high - low or float(values.max() - values.min()) or 1)
+
+
+def levels(examples: Array) -> tuple[tuple[float, float], ...]:
+    """For each channel, the values that published weights see as 0 and 1. Colours share theirs."""
+    if (channels := examples.shape[3]) not in (1, 3):
+        return tuple(_levels(examples[..., channel]) for channel in range(channels))
+    low, high = _levels(examples)
+    return ((0.0, 255.0) if examples.dtype == "uint8" and high > 100 else (low, high),) * channels
+
+
+def normalisation(mean: tuple[float, ...], std: tuple[float, ...], examples: Array) -> Weights:
+    """The weights' own normalisation, which is of values from 0 to 1, in the images' units."""
+    low, high = torch.tensor(levels(examples), dtype=torch.double).T
+    low, span = low.float(), (high - low).float()
     scaled = {"mean": low + span * torch.tensor(mean), "std": span * torch.tensor(std)}
     return {name: tensor.view(-1, 1, 1) for name, tensor in scaled.items()}

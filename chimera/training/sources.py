@@ -1,6 +1,7 @@
 """Fetch pretrained weights: from timm's hub models, from torchvision, or from a file."""
 
 import pickle
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,19 +13,11 @@ from chimera.data.names import expanded
 from chimera.errors import InputError
 from chimera.runtime.genome import Genome
 from chimera.spaces.models import ARCHITECTURES
+from chimera.training.downloads import DownloadError, Downloads
 from chimera.training.pretrained import SUPPORTED, Weights, convert
 
 _PLAIN = (nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.MaxPool2d, nn.AdaptiveAvgPool2d, nn.Linear)
 _INERT = (nn.Identity, nn.Dropout, nn.Flatten, nn.Sequential)
-_HUB_FILE, _HUB_SECONDS = "model.safetensors", 5
-
-
-class DownloadError(InputError):
-    def __init__(self, name: str, url: str) -> None:
-        super().__init__(
-            f"{name} could not be downloaded; is this machine offline? "
-            f"Fetch {url} elsewhere, and give that file's path in place of the name."
-        )
 
 
 @dataclass(frozen=True)
@@ -37,25 +30,32 @@ class Pretrained:
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
 
 
-def load_pretrained(reference: str) -> Pretrained:
-    """`resnet18`, `timm/resnet18.a2_in1k`, `torchvision/vgg16_bn`, or a file's path."""
-    name, path = reference.lower(), expanded(reference)
+def published_name(reference: str) -> str:
+    """With its library, where it is a name of timm's or one of `ARCHITECTURES`."""
+    name = re.sub("^hf[-_]hub:", "", reference.lower())
     if name in ARCHITECTURES:
-        name = f"timm/{name}.a1_in1k" if "resnet" in name else f"torchvision/{name}"
-    elif path.is_file():
-        return Pretrained(*convert(reference, _read(path)))
-    library, _, model = name.removeprefix("hf_hub:").removeprefix("hf-hub:").rpartition("/")
-    if library == "torchvision" or (not library and model in _torchvision_names()):
-        return _from_torchvision(model)
-    if library in ("timm", "") and (found := _from_timm(model)):
-        return found
-    raise InputError(
-        f"{reference!r} is no file, pretrained network or logged model. {SUPPORTED} "
-        "Searches also start from scratch, or from a registered name or models:/ URI."
-    )
+        return f"timm/{name}.a1_in1k" if "resnet" in name else f"torchvision/{name}"
+    if expanded(reference).exists():
+        return str(expanded(reference).resolve())
+    return name if "/" in name else f"timm/{name}"
 
 
-def _read(path: Path) -> Weights:
+def load_pretrained(reference: str, downloads: Downloads | None = None) -> Pretrained | None:
+    """`resnet18`, `timm/resnet18.a2_in1k`, `torchvision/vgg16_bn`, or a file's path.
+
+    These become genomes whose every layer the bees can edit. For anything else it gives None.
+    """
+    library, _, model = published_name(reference).rpartition("/")
+    if library == "torchvision":
+        return _from_torchvision(model, downloads or Downloads())
+    if library == "timm" and model.partition(".")[0] in ARCHITECTURES:
+        return _from_timm(model, downloads or Downloads())
+    if (path := expanded(reference)).is_file():
+        return Pretrained(*convert(reference, read_weights_file(path)))
+    return None
+
+
+def read_weights_file(path: Path) -> Weights:
     try:
         if path.suffix.lower() == ".safetensors":
             return safetensors.torch.load_file(path)
@@ -96,7 +96,7 @@ def _torchvision_names() -> list[str]:
     return models.list_models(models)
 
 
-def _from_torchvision(name: str) -> Pretrained:
+def _from_torchvision(name: str, downloads: Downloads) -> Pretrained:
     from torchvision import models
 
     if name not in _torchvision_names():
@@ -105,31 +105,20 @@ def _from_torchvision(name: str) -> Pretrained:
         _check_layers(name, models.get_model(name))
     weights = models.get_model_weights(name).DEFAULT
     try:
-        state = weights.get_state_dict(progress=False, check_hash=True, weights_only=True)
+        with downloads.timed():
+            state = weights.get_state_dict(progress=False, check_hash=True, weights_only=True)
     except (OSError, RuntimeError) as error:
         raise DownloadError(name, weights.url) from error
     return Pretrained(*convert(name, state))
 
 
-def _from_timm(name: str) -> Pretrained | None:
-    import huggingface_hub as hub
+def _from_timm(name: str, downloads: Downloads) -> Pretrained:
     import timm
 
-    if not timm.is_model(name):
-        return None
-    if name.partition(".")[0] not in ARCHITECTURES:
-        _check_layers(name, timm.create_model(name.partition(".")[0]))
     try:
         config = timm.get_pretrained_cfg(name, allow_unregistered=False)
     except RuntimeError as error:
         raise InputError(f"timm has no weights {name!r}: {error}") from error
     assert config and config.hf_hub_id
-    url = hub.hf_hub_url(config.hf_hub_id, _HUB_FILE)
-    path = hub.try_to_load_from_cache(config.hf_hub_id, _HUB_FILE)
-    if not isinstance(path, str):
-        try:  # one question first, since an offline download would retry for half a minute
-            hub.get_hf_file_metadata(url, timeout=_HUB_SECONDS)
-            path = hub.hf_hub_download(config.hf_hub_id, _HUB_FILE)
-        except Exception as error:  # its HTTP client's errors share no base that it exports
-            raise DownloadError(config.hf_hub_id, url) from error
-    return Pretrained(*convert(name, _read(Path(path))), config.mean, config.std)
+    state = read_weights_file(downloads.fetch(config.hf_hub_id))
+    return Pretrained(*convert(name, state), config.mean, config.std)

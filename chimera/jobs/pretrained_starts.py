@@ -1,0 +1,105 @@
+"""Turn one name in `--from` into networks to fine-tune, and backbones to read out."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import safetensors.torch
+
+from chimera.core.tasks import Checkpoint
+from chimera.data.dataset import Dataset
+from chimera.errors import InputError
+from chimera.execution.worker import Parent
+from chimera.runtime.backbones import Backbone, Tap
+from chimera.runtime.bundle import NO_WEIGHTS
+from chimera.runtime.genome import Genome
+from chimera.runtime.images import Array
+from chimera.runtime.shapes import input_channels
+from chimera.runtime.trunks import Weights
+from chimera.spaces.models import ARCHITECTURES
+from chimera.spaces.space import Space
+from chimera.spaces.transfer import adapt, on_backbone
+from chimera.tracking.backbones import read_backbone
+from chimera.tracking.candidates import Candidate
+from chimera.tracking.models import read_weights
+from chimera.tracking.store import open_store
+from chimera.training.backbones import load_backbone
+from chimera.training.downloads import Downloads
+from chimera.training.pretrained import for_new_data, normalisation
+from chimera.training.sources import load_pretrained, published_name
+
+
+@dataclass(frozen=True)
+class Found:
+    """What one start brings. A resumed job finds it again by its `origin`."""
+
+    origin: str
+    networks: list[tuple[Checkpoint, Parent]]
+    weights: dict[Backbone, bytes] = field(default_factory=dict)
+    to_read: tuple[Backbone, ...] = ()  # the backbones that get read-outs
+    taps: tuple[Tap, ...] = ()  # of a logged read-out
+
+
+def examples(data: Dataset) -> Array:
+    stride = math.ceil(min(data.task.shape[1:]) / 128)
+    return data.images[data.rows["train"][:256], ::stride, ::stride]
+
+
+def published(
+    name: str, data: Dataset, space: Space, downloads: Downloads, others: list[Found]
+) -> Found:
+    """A ResNet or VGG is rebuilt, so that the bees can edit it. A bare name of one is only that."""
+    networks = []
+    again = published_name(name) in {published_name(found.origin) for found in others}
+    if source := None if again else load_pretrained(name, downloads):
+        genome = adapt(source.genome, data.task, space)
+        weights = for_new_data(source.weights, source.genome, genome)
+        networks.append(_start(name, genome, weights, source.mean, source.std, data))
+    if name.lower() in ARCHITECTURES or (source and not published_name(name).startswith("timm/")):
+        return Found(name, networks)
+    if not (loaded := load_backbone(name, downloads)):
+        raise InputError(
+            f"{name!r} is no file, folder, timm model, hub repository or logged model. Give "
+            f"timm/NAME, or one of {', '.join(ARCHITECTURES)}. Searches also start from scratch."
+        )
+    backbone = loaded.backbone
+    networks = networks if source or again else [_trunk(name, backbone, data, space)]
+    return Found(name, networks, {backbone: loaded.weights}, (backbone,))
+
+
+def logged(candidate: Candidate, same_data: bool, data: Dataset, space: Space) -> Found:
+    key, genome = f"models:/{candidate.model_id}", candidate.genome
+    shared = {backbone: read_backbone(open_store(), backbone) for backbone in genome.backbones}
+    if gene := genome.read_out:
+        trunks = [_trunk(one.name, one, data, space) for one in shared]
+        taps = gene.taps if genome.inputs == data.task.shape else ()
+        return Found(key, trunks, shared, tuple(shared), taps)
+    if not candidate.weight_bytes:
+        raise InputError(f"{key} cannot be a start. {NO_WEIGHTS}")
+    content = read_weights(open_store(), candidate.model_id)
+    if same_data:
+        genome = genome if space.augment == "auto" else replace(genome, augment=space.augment)
+        start = Checkpoint(key, genome, ready=True), Parent(content, candidate.trial.lr_bounds)
+        return Found(key, [start], shared)
+    adapted = adapt(genome, data.task, space)
+    weights = for_new_data(safetensors.torch.load(content), genome, adapted)
+    return Found(key, [(Checkpoint(key, adapted), Parent(safetensors.torch.save(weights)))], shared)
+
+
+def _trunk(key: str, backbone: Backbone, data: Dataset, space: Space) -> tuple[Checkpoint, Parent]:
+    genome = adapt(on_backbone(backbone), data.task, space)
+    return _start(key, genome, {}, backbone.mean, backbone.std, data)
+
+
+def _start(
+    key: str,
+    genome: Genome,
+    weights: Weights,
+    mean: tuple[float, ...],
+    std: tuple[float, ...],
+    data: Dataset,
+) -> tuple[Checkpoint, Parent]:
+    """Other channels than the weights' own are standardised, which comes to much the same."""
+    if input_channels(genome) == len(mean):
+        weights = weights | normalisation(mean, std, examples(data))
+    content = safetensors.torch.save({name: value.contiguous() for name, value in weights.items()})
+    return Checkpoint(key, genome), Parent(content)

@@ -1,0 +1,165 @@
+"""Published networks as plain data, and the two genes that use them: `Trunk` and `Taps`."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal
+
+GRID = 3
+# The values that each kind of pooling gives for a channel. The last three are cut from `grid`.
+POOLS = {
+    "mean": 1,
+    "max": 1,
+    "spread": 1,
+    "token": 1,
+    "grid": GRID**2,
+    "rows": GRID,
+    "columns": GRID,
+    "centre": 1,
+}
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A depth that can be read. The costs are up to there, and the last two for one pixel."""
+
+    index: int  # in timm's `forward_intermediates`
+    channels: int
+    stride: int
+    params: int
+    modules: int
+    macs: float
+    activations: float
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """A timm model. Its weights are kept apart from every genome, under `digest`."""
+
+    name: str
+    licence: str
+    digest: str
+    architecture: str
+    arguments: str  # for timm, as JSON
+    mean: tuple[float, ...]  # of values from 0 to 1, for each of its channels
+    std: tuple[float, ...]
+    native: tuple[int, int]
+    step: int  # the sides that it reads are multiples of this; with 0, it reads only `native`
+    token: bool  # it has a class token
+    stages: tuple[Stage, ...]
+
+    @property
+    def file(self) -> str:
+        return f"backbone-{self.digest}.safetensors"
+
+    def nearest(self, height: float, width: float) -> tuple[int, int]:
+        """The size that it reads in place of this one."""
+        if not self.step:
+            return self.native
+        least = -(-self.stages[-1].stride // self.step)
+        rows, columns = (max(round(side / self.step), least) for side in (height, width))
+        return rows * self.step, columns * self.step
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Backbone":
+        tuples: dict[str, Any] = {key: tuple(stored[key]) for key in ("mean", "std", "native")}
+        return cls(**stored | tuples | {"stages": tuple(Stage(**s) for s in stored["stages"])})
+
+
+@dataclass(frozen=True)
+class Trunk:
+    """A backbone up to one of its stages, as a network's first layer."""
+
+    id: str
+    backbone: Backbone
+    stage: int
+    frozen: int  # so many leading stages never train
+    type: Literal["trunk"] = "trunk"
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One run of a backbone over an image. The bits of `view` mirror x, mirror y and transpose."""
+
+    backbone: Backbone
+    size: tuple[int, int]
+    crop: float = 1  # it sees this share of each side, around the centre
+    view: int = 0
+
+
+@dataclass(frozen=True)
+class Tap:
+    """One stage's pooled outputs, averaged over every view that the bits of `mirrors` can make."""
+
+    source: Pass
+    stage: int
+    pool: str
+    mirrors: int = 0
+
+    @property
+    def passes(self) -> list[Pass]:
+        return [replace(self.source, view=v) for v in range(8) if v & self.mirrors == v]
+
+    @property
+    def width(self) -> int:
+        return self.source.backbone.stages[self.stage].channels * POOLS[self.pool]
+
+
+@dataclass(frozen=True)
+class Taps:
+    """A read-out's only layer. `levels` are each channel's values that count as 0 and as 1."""
+
+    id: str
+    taps: tuple[Tap, ...]
+    levels: tuple[tuple[float, float], ...]
+    penalty: float | None = None  # of the ridge regression, which chooses it if there is none
+    type: Literal["taps"] = "taps"
+
+    @property
+    def backbones(self) -> list[Backbone]:
+        return list(dict.fromkeys(tap.source.backbone for tap in self.taps))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Each backbone stands once, and the taps give its position."""
+        known = self.backbones
+        taps = [
+            {
+                "backbone": known.index(tap.source.backbone),
+                "size": tap.source.size,
+                "crop": tap.source.crop,
+                "stage": tap.stage,
+                "pool": tap.pool,
+                "mirrors": tap.mirrors,
+            }
+            for tap in self.taps
+        ]
+        return vars(self) | {"taps": taps, "backbones": [asdict(backbone) for backbone in known]}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Taps":
+        known = [Backbone.from_dict(backbone) for backbone in stored["backbones"]]
+        taps = (
+            Tap(
+                Pass(known[tap["backbone"]], tuple(tap["size"]), tap["crop"]),
+                tap["stage"],
+                tap["pool"],
+                tap["mirrors"],
+            )
+            for tap in stored["taps"]
+        )
+        levels = tuple(map(tuple, stored["levels"]))
+        return cls(stored["id"], tuple(taps), levels, stored["penalty"])
+
+
+def deepest(taps: Iterable[Tap]) -> dict[Pass, int]:
+    """The passes that these taps need, each with the last stage that is read."""
+    found: dict[Pass, int] = {}
+    for tap in taps:
+        for one in tap.passes:
+            found[one] = max(found.get(one, 0), tap.stage)
+    return found
+
+
+def name_backbones(backbones: Iterable[Backbone]) -> dict[str, str]:
+    """A model's parameter that names the published weights in it, and their licences."""
+    names = ", ".join(f"{backbone.name} ({backbone.licence})" for backbone in backbones)
+    return {"backbones": names} if names else {}

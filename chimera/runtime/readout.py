@@ -1,0 +1,135 @@
+"""A read-out at work: backbone passes, their pooled outputs, and a linear layer on those."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .backbones import GRID, Pass, Tap
+from .genome import Genome
+from .trunks import Shelf, channel_mix, read_stages
+
+Pooled = dict[str, Tensor]  # by `pooled_name`
+_FROM_GRID = {
+    "grid": lambda cells: cells,
+    "rows": lambda cells: cells.mean(3),
+    "columns": lambda cells: cells.mean(2),
+    "centre": lambda cells: cells[:, :, GRID // 2, GRID // 2],
+}
+
+
+def pooled_name(stage: int, pool: str) -> str:
+    """The output of a pass that this pooling is, or is cut from."""
+    return f"{stage}/{'grid' if pool in _FROM_GRID else pool}"
+
+
+def tapped(tap: Tap, views: list[Tensor]) -> Tensor:
+    """Rows x `tap.width`, from that output of each of its passes."""
+    mean = sum(views[1:], views[0]) / len(views)
+    return _FROM_GRID[tap.pool](mean).flatten(1) if tap.pool in _FROM_GRID else mean
+
+
+def _resampling(length: int, size: int, crop: float, mirrored: int) -> Tensor:
+    """A length x size matrix. ONNX's own Resize differs from torch's."""
+    kept = max(round(length * crop), 1)
+    unit = torch.eye(kept)[None, None]
+    matrix = F.interpolate(unit, (kept, size), mode="bicubic", antialias=True)[0, 0]
+    matrix = F.pad(matrix, (0, 0, (length - kept) // 2, (length - kept + 1) // 2))
+    return matrix.flip(1) if mirrored else matrix
+
+
+def _cells(maps: Tensor) -> Tensor:
+    """As an adaptive average pool, which ONNX lacks."""
+    for axis in (2, 3):
+        side = maps.shape[axis]
+        ends = [(n * side // GRID, -(-(n + 1) * side // GRID)) for n in range(GRID)]
+        maps = torch.cat([maps.narrow(axis, a, b - a).mean(axis, True) for a, b in ends], axis)
+    return maps
+
+
+class Extractor(nn.Module):
+    """One pass, from raw images to every pooling of its stages up to `last`."""
+
+    rows: Tensor
+    columns: Tensor
+    mix: Tensor
+    offset: Tensor
+
+    def __init__(
+        self,
+        one: Pass,
+        last: int,
+        shape: tuple[int, int, int],
+        levels: tuple[tuple[float, float], ...],
+        shelf: Shelf,
+    ) -> None:
+        super().__init__()
+        backbone, self._token = one.backbone, one.backbone.token
+        self._indices = [stage.index for stage in backbone.stages[: last + 1]]
+        self._transposes = bool(one.view & 4)
+        self.model = shelf.model(backbone, one.size)
+        low, high = torch.tensor(levels, dtype=torch.double).T
+        mean, std = (torch.tensor(v, dtype=torch.double) for v in (backbone.mean, backbone.std))
+        mix = channel_mix(shape[0], len(mean)) / (high - low) / std[:, None]
+        constants = {
+            "rows": _resampling(shape[1], one.size[0], one.crop, one.view & 2).T,
+            "columns": _resampling(shape[2], one.size[1], one.crop, one.view & 1),
+            "mix": mix,
+            "offset": -(mix @ low + mean / std)[:, None, None],
+        }
+        for name, value in constants.items():
+            self.register_buffer(name, value.float().contiguous(), persistent=False)
+
+    def forward(self, images: Tensor) -> Pooled:
+        x = self.rows @ images.float() @ self.columns
+        x = torch.einsum("oc,nchw->nohw", self.mix, x) + self.offset
+        x = (x.transpose(2, 3) if self._transposes else x).to(memory_format=torch.channels_last)
+        found: Pooled = {}
+        for at, (maps, token) in enumerate(read_stages(self.model, x, self._indices, self._token)):
+            mean = maps.mean((2, 3), keepdim=True)
+            pools = {
+                "mean": mean.flatten(1),
+                "max": maps.amax((2, 3)),
+                "spread": (maps - mean).square().mean((2, 3)).sqrt(),
+                "grid": _cells(maps),
+            } | ({} if token is None else {"token": token})
+            found |= {pooled_name(at, pool): values for pool, values in pools.items()}
+        return found
+
+
+def unit_rows(values: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
+    """One tap's standardised columns, with each row brought to length 1."""
+    return F.normalize((values - centre) / scale, dim=1)
+
+
+class ReadOut(nn.Module):
+    """The layer on a genome's taps. It gives calibrated logits, or standardised values."""
+
+    centre: Tensor
+    scale: Tensor
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, genome: Genome) -> None:
+        super().__init__()
+        assert genome.read_out
+        self.genome, self._taps = genome, genome.read_out.taps
+        self._widths = [tap.width for tap in self._taps]
+        self.register_buffer("centre", torch.zeros(sum(self._widths)))
+        self.register_buffer("scale", torch.ones(sum(self._widths)))
+        self.register_buffer("low", torch.zeros(genome.outputs))
+        self.register_buffer("high", torch.zeros(genome.outputs))
+        with torch.random.fork_rng([]):
+            self.output = nn.Linear(sum(self._widths), genome.outputs).requires_grad_(False)
+
+    def forward(self, pooled: Mapping[Pass, Pooled]) -> Tensor:
+        values = [
+            tapped(tap, [pooled[one][pooled_name(tap.stage, tap.pool)] for one in tap.passes])
+            for tap in self._taps
+        ]
+        return self.of_taps(values)
+
+    def of_taps(self, values: list[Tensor]) -> Tensor:
+        parts = map(unit_rows, values, *(t.split(self._widths) for t in (self.centre, self.scale)))
+        return self.output(torch.cat(list(parts), 1)).clamp(self.low, self.high)

@@ -1,0 +1,125 @@
+"""Build timm's models, and read their stages."""
+
+import copy
+import itertools
+import json
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from .backbones import Backbone, Trunk
+
+Weights = dict[str, Tensor]
+
+
+def create(architecture: str, arguments: str) -> Any:
+    """With no classifier. Unlike `timm.create_model`, this takes no path or address."""
+    from timm.models import model_entrypoint  # slow to import
+
+    with torch.random.fork_rng([]):
+        return model_entrypoint(architecture)(False, **json.loads(arguments) | {"num_classes": 0})
+
+
+class Shelf:
+    """Holds each backbone once. `read` gives its weights, when it is first needed."""
+
+    def __init__(self, read: Callable[[Backbone], Weights]) -> None:
+        self._read, self._models = read, dict[str, nn.Module]()
+
+    def model(self, backbone: Backbone, size: tuple[int, int]) -> Any:
+        """Frozen, and for images of this size. All that it gives share their weights."""
+        if backbone.digest not in self._models:
+            model = create(backbone.architecture, backbone.arguments)
+            model.load_state_dict(self._read(backbone), assign=True)
+            self._models[backbone.digest] = model.eval().requires_grad_(False)
+        return sized(self._models[backbone.digest], size if backbone.step else None)
+
+
+def sized(model: nn.Module, size: tuple[int, int] | None) -> Any:
+    """A transformer's table of positions is resampled, in a copy that shares everything else."""
+    tensors = itertools.chain(model.parameters(), model.buffers())
+    twin: Any = copy.deepcopy(model, {id(tensor): tensor for tensor in tensors})
+    if size and hasattr(twin, "set_input_size"):
+        with warnings.catch_warnings(action="ignore"):
+            twin.set_input_size(img_size=size)
+        for weight in set(twin.parameters()) - set(model.parameters()):
+            weight.requires_grad_(False)
+    return twin
+
+
+def read_stages(
+    model: Any, images: Tensor, indices: Sequence[int] | None, token: bool
+) -> list[tuple[Tensor, Tensor | None]]:
+    """Each one's N x C x H x W map, and with `token` its class token. Later blocks do not run."""
+    extra = {"return_prefix_tokens": True, "norm": True} if token else {}
+    found = model.forward_intermediates(
+        images, indices=indices, stop_early=True, intermediates_only=True, **extra
+    )
+    return [(stage[0], stage[1][:, 0]) if token else (stage, None) for stage in found]
+
+
+def channel_mix(given: int, wanted: int) -> Tensor:
+    """A `wanted` x `given` matrix that repeats too few channels, and averages too many in turns."""
+    least = min(given, wanted)
+    chosen = (torch.arange(wanted)[:, None] % least == torch.arange(given) % least).float()
+    return chosen / chosen.sum(1, keepdim=True)
+
+
+def used_by(output: Tensor) -> set[Tensor]:
+    """The trainable weights that went into it."""
+    seen, waiting = set[Any](), [output.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return {node.variable for node in seen if hasattr(node, "variable")}
+
+
+class TrunkBlock(nn.Module):
+    """A copy of a backbone, whose later stages may train."""
+
+    mix: Tensor
+
+    def __init__(
+        self, gene: Trunk, shape: tuple[int, int, int], shelf: Shelf, trains: bool
+    ) -> None:
+        super().__init__()
+        backbone, self.gene = gene.backbone, gene
+        published = shelf.model(backbone, shape[1:])
+        self.model, self._published = copy.deepcopy(published), published.state_dict()
+        self.register_buffer("mix", channel_mix(shape[0], len(backbone.mean)), persistent=False)
+        self._own = self._thaw(shape[1:]) if trains else set[str]()
+
+    def _thaw(self, size: tuple[int, int]) -> set[str]:
+        """Returns the names of the modules that train."""
+        gene, stages = self.gene, self.gene.backbone.stages
+        indices = [stages[at].index for at in range(max(gene.frozen - 1, 0), gene.stage + 1)]
+        with torch.enable_grad():
+            blank = torch.zeros(1, len(self.mix), *size)
+            maps = read_stages(self.model.requires_grad_(), blank, indices, gene.backbone.token)
+        thawed = used_by(maps[-1][0]) - (used_by(maps[0][0]) if gene.frozen else set())
+        for weight in self.model.parameters():
+            weight.requires_grad_(weight in thawed)
+        named = self.model.named_parameters()
+        return {name.rpartition(".")[0] for name, weight in named if weight in thawed}
+
+    def borrowed(self) -> list[str]:
+        """The entries of its state that are as the shelf has them."""
+        state = self.model.state_dict().items()
+        return [f"model.{k}" for k, value in state if value.cpu().equal(self._published[k].cpu())]
+
+    def train(self, mode: bool = True) -> Self:
+        """Only batch norm has a use for the mode, and only where it trains."""
+        for name, module in self.model.named_modules():
+            module.training = mode and name in self._own and hasattr(module, "running_mean")
+        self.training = mode
+        return self
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[1] != len(self.mix):
+            x = torch.einsum("oc,nchw->nohw", self.mix, x)
+        index = self.gene.backbone.stages[self.gene.stage].index
+        return read_stages(self.model, x, [index], self.gene.backbone.token)[0][0]

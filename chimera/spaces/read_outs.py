@@ -1,0 +1,138 @@
+"""What a read-out can be: its starts, the cheap mutations of its taps, and the dear ones."""
+
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from chimera.runtime.backbones import POOLS, Backbone, Pass, Tap, Taps
+from chimera.runtime.genome import Genome
+from chimera.runtime.task import Task
+from chimera.spaces.portfolio import PORTFOLIO
+from chimera.spaces.space import MIRRORS, Space
+
+_SIZES = PORTFOLIO.read_outs
+Chosen = frozenset[Tap]
+
+
+@dataclass(frozen=True)
+class Readable:
+    """The backbones that a job reads out, and what it must know of the data for that."""
+
+    backbones: tuple[Backbone, ...]
+    levels: tuple[tuple[float, float], ...]
+    rows: int  # that a fit may use: the training rows, and then the searched validation rows
+    logged: tuple[tuple[Tap, ...], ...] = ()  # the taps of earlier read-outs
+
+    def genome(self, task: Task, taps: Iterable[Tap]) -> Genome:
+        gene = Taps("taps", tuple(ordered(taps)), self.levels)
+        return Genome(task.shape, len(task.names), (gene,), pretrained=True)
+
+
+def taps_of(genome: Genome) -> Chosen:
+    assert genome.read_out
+    return frozenset(genome.read_out.taps)
+
+
+def ordered(taps: Iterable[Tap]) -> list[Tap]:
+    """A set's own order differs from process to process."""
+    return sorted(taps, key=lambda t: (_name(t), t.stage, t.pool))
+
+
+def _name(tap: Tap) -> tuple[str, tuple[int, int], float, int]:
+    return tap.source.backbone.digest, tap.source.size, tap.source.crop, tap.mirrors
+
+
+def at_side(backbone: Backbone, task: Task, side: float) -> Pass:
+    """With about `side` squared pixels, in the images' proportions."""
+    _, height, width = task.shape
+    scale = side / math.sqrt(height * width)
+    return Pass(backbone, backbone.nearest(height * scale, width * scale))
+
+
+def first_passes(backbone: Backbone, task: Task) -> list[Pass]:
+    """At the usual side, and then at each smaller one."""
+    sides = sorted((side for side in _SIZES.sides if side <= _SIZES.first_side), reverse=True)
+    return list(dict.fromkeys(at_side(backbone, task, side) for side in sides))
+
+
+def whole(one: Pass, task: Task, mirrors: int = 0) -> Chosen:
+    """Every stage, in as many of the usual poolings as keep its output layer small."""
+    pools = [pool for pool in _SIZES.pools if pool != "token" or one.backbone.token]
+    channels = sum(stage.channels for stage in one.backbone.stages)
+    widths = itertools.accumulate(POOLS[pool] * channels * len(task.names) for pool in pools)
+    pools = pools[: max(sum(width <= _SIZES.most_weights for width in widths), 1)]
+    stages = range(len(one.backbone.stages))
+    return frozenset(Tap(one, stage, pool, mirrors) for stage in stages for pool in pools)
+
+
+def by_stage(taps: Chosen) -> list[Chosen]:
+    """The deepest first."""
+    stages = sorted({tap.stage for tap in taps}, reverse=True)
+    return [frozenset(tap for tap in taps if tap.stage == stage) for stage in stages]
+
+
+def _toggled(taps: Chosen, part: Iterable[Tap]) -> Chosen:
+    part = frozenset(part)
+    return taps - part if taps & part else taps | part
+
+
+def _depth(taps: Chosen, stock: Sequence[Chosen], rng: random.Random) -> Chosen:
+    """Add or drop one stage of one pass."""
+    model = rng.choice(ordered(taps))
+    stage = rng.randrange(len(model.source.backbone.stages))
+    return _toggled(taps, (replace(t, stage=stage) for t in taps if _name(t) == _name(model)))
+
+
+def _pooling(taps: Chosen, stock: Sequence[Chosen], rng: random.Random) -> Chosen:
+    """Add or drop one pooling, at every stage."""
+    pool = rng.choice(list(POOLS))
+    able = (tap for tap in taps if pool != "token" or tap.source.backbone.token)
+    return _toggled(taps, (replace(tap, pool=pool) for tap in able))
+
+
+def _focus(taps: Chosen, stock: Sequence[Chosen], rng: random.Random) -> Chosen:
+    """Keep one pooling, or one pass."""
+    model, by_pool = rng.choice(ordered(taps)), rng.random() < 0.5
+    return frozenset(
+        t for t in taps if (t.pool == model.pool if by_pool else _name(t) == _name(model))
+    )
+
+
+def _join(taps: Chosen, stock: Sequence[Chosen], rng: random.Random) -> Chosen:
+    """Add a stage of any pass that has run."""
+    return taps | rng.choice(by_stage(rng.choice(stock)))
+
+
+CHEAP: dict[str, Callable[[Chosen, Sequence[Chosen], random.Random], Chosen]] = {
+    "depth": _depth,
+    "pooling": _pooling,
+    "focus": _focus,
+    "join": _join,
+}
+
+
+def random_taps(stock: Sequence[Chosen], rng: random.Random) -> Chosen:
+    """Some stages of the passes that have run, in some of their poolings."""
+    stages = [stage for taps in stock for stage in by_stage(taps)]
+    taps = frozenset[Tap]().union(*rng.sample(stages, rng.randint(1, min(len(stages), 4))))
+    pools = sorted({tap.pool for tap in taps})
+    kept = rng.sample(pools, rng.randint(1, len(pools)))
+    return frozenset(tap for tap in taps if tap.pool in kept)
+
+
+def dear(taps: Chosen, task: Task, space: Space) -> Iterator[tuple[str, Chosen]]:
+    """Mutations of one pass's taps that need another run of the backbone, each with its kind."""
+    model = ordered(taps)[0]
+    one, mirrors = model.source, model.mirrors
+    for bit, name in enumerate(MIRRORS):
+        square = name != "transpose" or one.size[0] == one.size[1]
+        if square and not mirrors >> bit & 1 and (space.augment == "auto" or name in space.augment):
+            yield name, whole(one, task, mirrors | 1 << bit)
+    side = math.sqrt(math.prod(one.size))
+    most = _SIZES.most_enlarged * math.sqrt(math.prod(task.shape[1:])) * one.crop
+    for larger in [length for length in _SIZES.sides if _SIZES.step * side <= length <= most][:1]:
+        yield "enlarge", whole(replace(at_side(one.backbone, task, larger), crop=one.crop), task)
+    for crop in [crop for crop in _SIZES.crops if crop < one.crop][:1]:
+        yield "crop", whole(replace(one, crop=crop), task)

@@ -1,0 +1,159 @@
+"""Backbones' pooled outputs, kept on disk for later candidates and later jobs."""
+
+import hashlib
+import math
+import shutil
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from chimera.core.speed import Timing
+from chimera.data.cache import cache_folder, clear_unused
+from chimera.errors import ChimeraError
+from chimera.outputs import whole
+from chimera.runtime.backbones import Pass, Tap, deepest
+from chimera.runtime.genome import Genome
+from chimera.runtime.images import Array
+from chimera.runtime.readout import Extractor, Pooled, pooled_name, tapped
+from chimera.runtime.shapes import backbone_cost
+from chimera.runtime.trunks import Shelf
+from chimera.training.pixels import Pixels
+
+Levels = tuple[tuple[float, float], ...]
+_VERSION = 1  # of the extractor's preprocessing and pooling
+_MOST_BYTES = 2**33  # past this, the passes that have been unused for longest go
+_FILE_ROWS, _TIMED_ROWS = 512, 8
+
+
+class FeatureCache:
+    """A folder for each pass, with files of rows that go by a hash of their pixels.
+
+    Passes run in float32, as a shipped model does: standardising would magnify any rounding.
+    """
+
+    def __init__(self, images: Array, pixels: Pixels, device: torch.device, shelf: Shelf) -> None:
+        self._images, self._pixels, self._device, self._shelf = images, pixels, device, shelf
+        self._shape = (images.shape[3], images.shape[1], images.shape[2])
+        self._hashes: dict[int, int] = {}
+        self.timings: list[Timing] = []
+        self._rates: dict[str, float] = {}  # by backbone, the seconds of a multiply-add
+
+    def fill(self, one: Pass, last: int, levels: Levels, rows: Array, deadline: float) -> int:
+        """Run the pass on the rows that lack it. Returns how many of the first rows now have it."""
+        folder, wanted = self._folder(one, levels), self._hashed(rows)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder / "lock"):
+                folder.touch()
+                if len(missing := rows[~self._held(folder, last, wanted)]):
+                    _make_room(folder)
+                    for pooled in self._extracted(one, last, levels, missing, deadline):
+                        with whole(folder / f"{last}-{uuid.uuid4().hex}.safetensors") as draft:
+                            safetensors.torch.save_file(pooled, draft)
+                return int(np.append(self._held(folder, last, wanted), False).argmin())
+        except (OSError, safetensors.SafetensorError) as error:
+            raise ChimeraError(
+                f"The backbones' features cannot be kept in {folder} ({error}). "
+                "Set CHIMERA_CACHE to a folder with more room."
+            ) from error
+
+    def values(self, tap: Tap, levels: Levels, rows: Array) -> Tensor:
+        """Rows x `tap.width`, of rows that `fill` has done."""
+        views = [self._read(self._folder(one, levels), tap, rows) for one in tap.passes]
+        return tapped(tap, views).nan_to_num().to(self._device)
+
+    @torch.no_grad()
+    def seconds_per_row(self, genome: Genome) -> float:
+        """Of a read-out's passes. A backbone that has only been read from disk is timed now."""
+        assert genome.read_out
+        total = 0.0
+        for one, last in deepest(genome.read_out.taps).items():
+            if one.backbone.digest not in self._rates:
+                rows = np.arange(min(len(self._images), _TIMED_ROWS))
+                list(self._extracted(one, last, genome.read_out.levels, rows, math.inf))
+            total += self._rates[one.backbone.digest] * _work(one, last)
+        return total
+
+    def _folder(self, one: Pass, levels: Levels) -> Path:
+        inputs = (self._shape, self._images.dtype.str, levels, self._device.type)
+        backbone = one.backbone
+        weights = (backbone.digest, backbone.mean, backbone.std)
+        key = repr((_VERSION, inputs, weights, one.size, float(one.crop), one.view))
+        return cache_folder() / "features" / hashlib.sha256(key.encode()).hexdigest()[:24]
+
+    def _hashed(self, rows: Array) -> Array:
+        for row in set(rows.tolist()) - self._hashes.keys():
+            digest = hashlib.sha256(self._images[row].tobytes()).digest()
+            self._hashes[row] = int.from_bytes(digest[:8], signed=True)
+        return np.array([self._hashes[row] for row in rows.tolist()], np.int64)
+
+    def _held(self, folder: Path, stage: int, wanted: Array) -> Array:
+        return np.isin(wanted, np.concatenate([wanted[:0], *(h for _, h in _files(folder, stage))]))
+
+    def _read(self, folder: Path, tap: Tap, rows: Array) -> Tensor:
+        wanted, parts, hashes = self._hashed(rows), [], []
+        for file, held in _files(folder, tap.stage):
+            if (used := np.isin(held, wanted)).any():
+                with safetensors.safe_open(file, "pt") as stored:
+                    parts.append(stored.get_tensor(pooled_name(tap.stage, tap.pool))[used])
+                hashes.append(held[used])
+        known, first = np.unique(np.concatenate([wanted[:0], *hashes]), return_index=True)
+        if not np.isin(wanted, known).all():
+            raise ChimeraError(f"{folder} was emptied while the job read it. Resume the job.")
+        return torch.cat(parts)[first[known.searchsorted(wanted)]]
+
+    @torch.no_grad()
+    def _extracted(
+        self, one: Pass, last: int, levels: Levels, rows: Array, deadline: float
+    ) -> Iterator[Pooled]:
+        """A file's worth at a time. Batches suit a CPU's cache, or fill a GPU."""
+        run = Extractor(one, last, self._shape, levels, self._shelf)
+        run.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        stage, pixels = one.backbone.stages[last], math.prod(one.size)
+        room = 2**30 if self._device.type == "cuda" else 2**25
+        size = max(int(room // max(stage.activations * pixels, math.prod(self._shape))), 1)
+        for start in range(0, len(rows), _FILE_ROWS):
+            chunks, began, part = list[Pooled](), time.monotonic(), rows[start : start + _FILE_ROWS]
+            for chunk in torch.from_numpy(part).split(size):
+                if time.monotonic() < deadline or not (chunks or start):
+                    chunks.append(run(self._pixels.whole(chunk.to(self._pixels.home))))
+            if not chunks:
+                return
+            pooled = {
+                key: torch.cat([c[key] for c in chunks]).cpu().contiguous() for key in chunks[0]
+            }
+            done = part[: size * len(chunks)]
+            work = len(done) * _work(one, last)
+            self.timings.append(Timing(one.backbone.digest, work, time.monotonic() - began))
+            self._rates[one.backbone.digest] = self.timings[-1].seconds / work
+            yield pooled | {"hashes": torch.from_numpy(self._hashed(done))}
+
+
+def _work(one: Pass, last: int) -> int:
+    return backbone_cost(one.backbone, last, one.size).macs
+
+
+def _files(folder: Path, stage: int) -> Iterator[tuple[Path, Array]]:
+    """Those that reach this stage, with their rows. A damaged one counts as missing."""
+    for file in sorted(folder.glob("[0-9]-*.safetensors")):
+        if int(file.name[0]) >= stage:
+            with suppress(safetensors.SafetensorError), safetensors.safe_open(file, "np") as stored:
+                yield file, stored.get_tensor("hashes")
+
+
+def _make_room(own: Path) -> None:
+    clear_unused(own.parent)
+    with suppress(OSError):  # another job may be clearing up too
+        total = 0
+        for folder in sorted(own.parent.iterdir(), key=lambda f: -f.stat().st_mtime):
+            total += sum(file.stat().st_size for file in folder.iterdir())
+            if total > _MOST_BYTES and folder != own:
+                shutil.rmtree(folder)

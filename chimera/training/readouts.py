@@ -1,0 +1,114 @@
+"""Fit a read-out on cached features, and predict with it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from cachetools import LRUCache
+from torch import Tensor
+
+from chimera.core.tasks import Sample
+from chimera.runtime.backbones import Tap, Taps, deepest
+from chimera.runtime.genome import Genome
+from chimera.runtime.readout import ReadOut, unit_rows
+from chimera.runtime.votes import Array
+from chimera.training.calibration import CALIBRATIONS
+from chimera.training.features import FeatureCache, Levels
+from chimera.training.feed import Feed
+from chimera.training.ridge import Ridge
+
+_PENALTIES = np.geomspace(0.003, 10, 8).round(4).tolist()  # a row's own similarity is 1
+_FLOOR = 0.1  # of the mean spread: a nearly dead feature must not be magnified
+_KEPT_BYTES = 2**28
+_STEP_ROWS = 512
+
+
+@dataclass(frozen=True)
+class _Columns:
+    """One tap on the rows of a fit."""
+
+    centre: Tensor
+    scale: Tensor
+    values: Tensor
+    kernel: Tensor
+
+    @property
+    def size(self) -> int:
+        return self.values.nbytes + self.kernel.nbytes
+
+
+class ReadOuts:
+    """Recent taps' kernels stay in memory, so a child costs little more than its solve."""
+
+    def __init__(self, feed: Feed, cache: FeatureCache) -> None:
+        self._feed, self.cache = feed, cache
+        self._kept = LRUCache[tuple[Tap, Levels, bytes], _Columns](_KEPT_BYTES, lambda c: c.size)
+
+    @torch.no_grad()
+    def fit(self, genome: Genome, sample: Sample, deadline: float) -> tuple[ReadOut, Array] | None:
+        """Also each row's prediction from a fit without its group. None if time runs out."""
+        feed, gene, rows = self._feed, _gene(genome), self._feed.sampled(sample).cpu().numpy()
+        for one in deepest(gene.taps):  # to the last stage, since children may read any
+            last = len(one.backbone.stages) - 1
+            if self.cache.fill(one, last, gene.levels, rows, deadline) < len(rows):
+                return None
+        columns = [self._columns(tap, gene.levels, rows) for tap in gene.taps]
+        target, known = feed.task.target, feed.targets[sample.rows].cpu().numpy()
+        wanted, weights = (
+            torch.from_numpy(values).to(feed.device, torch.float)
+            for values in (target.ridge_targets(known), feed.weights(sample))
+        )
+        kernel = sum((c.kernel for c in columns[1:]), columns[0].kernel) / len(columns)
+        ridge = Ridge(kernel, wanted, weights / weights.mean(), feed.folds(sample))
+        tried = ((p, ridge.left_out(p)) for p in ([gene.penalty] if gene.penalty else _PENALTIES))
+        penalty, left_out = min(
+            tried, key=lambda t: float(weights @ (t[1] - wanted).square().sum(1))
+        )
+        outputs = left_out.double().nan_to_num().cpu().numpy()
+        line = CALIBRATIONS[feed.task.kind](outputs, known, feed.weights(sample))
+        duals, intercept = ridge.fit(penalty)
+        network = ReadOut(replace(genome, layers=(replace(gene, penalty=penalty),)))
+        state = {
+            "centre": torch.cat([c.centre for c in columns]),
+            "scale": torch.cat([c.scale for c in columns]),
+            "output.weight": line.gain
+            / len(columns)
+            * torch.cat([duals.T @ c.values for c in columns], 1),
+            "output.bias": line.gain * intercept.cpu() + torch.from_numpy(line.shift),
+            "low": torch.from_numpy(line.low),
+            "high": torch.from_numpy(line.high),
+        }
+        network.load_state_dict(state)
+        return network.to(feed.device), target.decode(line(outputs)).astype(np.float32)
+
+    @torch.no_grad()
+    def predict(self, network: ReadOut, rows: Tensor, deadline: float) -> Array:
+        """Past the deadline, only the rows done so far are returned."""
+        gene, wanted = _gene(network.genome), rows.cpu().numpy()
+        outputs = [torch.empty(0, network.genome.outputs)]
+        for start in range(0, len(wanted), _STEP_ROWS):
+            done = chunk = wanted[start : start + _STEP_ROWS]
+            for one, last in deepest(gene.taps).items():
+                done = done[: self.cache.fill(one, last, gene.levels, done, deadline)]
+            if len(done):
+                values = [self.cache.values(tap, gene.levels, done) for tap in gene.taps]
+                outputs.append(network.of_taps(values).cpu())
+            if len(done) < len(chunk):
+                break
+        return self._feed.task.target.decode(torch.cat(outputs).numpy())
+
+    def _columns(self, tap: Tap, levels: Levels, rows: Array) -> _Columns:
+        if (found := self._kept.get(key := (tap, levels, rows.tobytes()))) is None:
+            values = self.cache.values(tap, levels, rows)
+            spread, centre = torch.std_mean(values, 0)
+            scale = spread + _FLOOR * spread.mean() + 1e-6
+            values = unit_rows(values, centre, scale)
+            found = _Columns(centre, scale, values, values @ values.T)
+            if found.size <= _KEPT_BYTES:
+                self._kept[key] = found
+        return found
+
+
+def _gene(genome: Genome) -> Taps:
+    assert genome.read_out
+    return genome.read_out

@@ -1,0 +1,81 @@
+"""Find out, by running a timm model, which sizes it reads, and what its stages give and cost."""
+
+import inspect
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from chimera.errors import InputError
+from chimera.runtime.backbones import Stage
+from chimera.runtime.trunks import read_stages, sized, used_by
+
+_STAGES = 4
+_STEPS = (8, 32)  # convolutions take any size, but some hybrids halve their maps exactly
+_MISFITS = (RuntimeError, AssertionError, ValueError, TypeError, LookupError, AttributeError)
+
+
+def survey(
+    name: str, model: Any, channels: int, native: tuple[int, int]
+) -> tuple[int, bool, tuple[Stage, ...]]:
+    """A `Backbone`'s `step`, `token` and `stages`."""
+    reader = getattr(model.eval(), "forward_intermediates", None)
+    takes = inspect.signature(reader).parameters if reader else {}
+    token = "return_prefix_tokens" in takes and getattr(model, "num_prefix_tokens", 0) > 0
+    patch = getattr(getattr(model, "patch_embed", None), "patch_size", None)
+    steps = (max(patch), 32) if isinstance(patch, tuple) and max(patch) > 8 else _STEPS
+    if model.pretrained_cfg.get("fixed_input_size") and not hasattr(model, "set_input_size"):
+        steps = ()
+    for step in (*steps, 0):
+        side = step * math.ceil(96 / step) if step else 0
+        try:
+            if step:  # an odd number of steps, which is the hardest
+                _run(
+                    sized(model, (odd := (side + step * (side // step % 2 == 0), side))),
+                    channels,
+                    odd,
+                    token,
+                )
+            size = (side, side) if step else native
+            return step, token, _stages(sized(model, size if step else None), channels, size, token)
+        except _MISFITS as error:
+            reason = error
+    raise InputError(f"timm cannot give the feature maps of {name}: {reason}") from reason
+
+
+@torch.no_grad()
+def _run(model: Any, channels: int, size: tuple[int, int], token: bool) -> None:
+    read_stages(model, torch.zeros(1, channels, *size), None, token)
+
+
+@torch.enable_grad()
+def _stages(model: Any, channels: int, size: tuple[int, int], token: bool) -> tuple[Stage, ...]:
+    """The last four of a few, or four evenly spread among many blocks.
+
+    Their costs are those of the convolutions and linear layers, and so leave out attention's
+    products, which are a tenth of a small transformer's work at 224 pixels.
+    """
+    counts: dict[Tensor, tuple[int, int]] = {}
+
+    def count(layer: Any, _: Any, output: Tensor) -> None:
+        counts[layer.weight] = output.numel() * layer.weight[0].numel(), output.numel()
+
+    for layer in model.requires_grad_().modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            layer.register_forward_hook(count)
+    maps = [found for found, _ in read_stages(model, torch.zeros(1, channels, *size), None, token)]
+    indices = list(range(len(maps)))[-_STAGES:]
+    if len(maps) >= 2 * _STAGES:
+        indices = [len(maps) * (n + 1) // _STAGES - 1 for n in range(_STAGES)]
+    stages, pixels = [], math.prod(size)
+    for index in indices:
+        used = used_by(maps[index])
+        costs = [cost for weight, cost in counts.items() if weight in used] or [(pixels, pixels)]
+        macs, values = (round(sum(part) / pixels, 1) for part in zip(*costs, strict=True))
+        _, width, height, _ = maps[index].shape
+        params = sum(weight.numel() for weight in used)
+        stages.append(
+            Stage(index, width, round(size[0] / height), params, len(costs), macs, values)
+        )
+    return tuple(stages)

@@ -1,0 +1,217 @@
+"""Chimera and its rivals on few real images. Each run has an empty store and feature cache."""
+
+import itertools
+import json
+import math
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import pandas as pd
+from joblib import Memory
+from sklearn.model_selection import train_test_split
+
+from chimera.data.dataset import Dataset
+from chimera.data.load import read
+from chimera.data.options import Splitting
+from chimera.data.prepare import prepare
+from chimera.runtime.images import Array
+from experiments import small_tables
+from experiments.rows import commit
+from experiments.tasks import data_for
+
+# Each task with its metric.
+SUITE = {
+    "magnetic_tile": "auc",
+    "radio_galaxies": "accuracy",
+    "coffee_symptoms": "accuracy",
+    "coffee_severity": "mae",
+    "spoken_digits": "accuracy",
+    "breastmnist": "auc",
+    "cifar10-few": "accuracy",
+}
+METHODS = ("vote", "chimera", "vote-equal-time", "fine-tuning")
+_RUN = ["task", "images", "method", "seconds", "seed", "machine"]
+_FIGURES = ["error", "behind_low", "behind_high", "used_seconds", "candidates", "members"]
+_COLUMNS = [*_RUN, "commit", *_FIGURES, "peak_gb", "store_mb", "answer_seconds"]
+
+
+def suite_file(task: str, folder: Path, output: Path) -> str:
+    """`folder` holds `small/TASK`, `medmnist/breastmnist.npz` and `cifar10`."""
+    if task == "cifar10-few":
+        return data_for(task, {"cifar10": str(folder / "cifar10")}, output)
+    return str(folder / ("medmnist/breastmnist.npz" if task == "breastmnist" else f"small/{task}"))
+
+
+def loaded(path: str) -> Dataset:
+    return prepare(read(path), Splitting(twins=True))
+
+
+def _labelled(data: Dataset) -> Array:
+    return np.sort(np.concatenate([data.rows["train"], data.rows["val"]]))
+
+
+def _with_fewer(path: str, count: int, file: Path) -> str:
+    data = loaded(path)
+    rows, test = _labelled(data), np.sort(data.rows["test"])
+    strata = data.targets[rows] if data.task.target.exact else None
+    train = train_test_split(rows, train_size=count, stratify=strata, random_state=0)[0]
+    x, y = data.images, data.targets
+    np.savez(file, x_train=x[train], y_train=y[train], x_test=x[test], y_test=y[test])
+    return str(file)
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Its methods give predictions for the test rows, in the order of the data."""
+
+    path: str
+    data: Dataset
+    metric: str
+    output: Path
+
+    @property
+    def test(self) -> Array:
+        return np.sort(self.data.rows["test"])
+
+    def error(self, predictions: Array, counts: Array) -> float:
+        """1 less the metric, or the MAE over the targets' spread. Rows count so many times."""
+        truth, target = self.data.targets[self.test], self.data.task.target
+        value = float(target.headline[self.metric](predictions, truth, counts))
+        return value / truth.std() if self.metric == "mae" else 1 - value
+
+    def figures(self, predictions: Array, vote: Array) -> dict[str, float]:
+        """The error, and the paired bootstrap's 95% interval for its excess over the vote's."""
+        rows = len(predictions)
+        draws = np.random.default_rng(0).multinomial(rows, np.full(rows, 1 / rows), 500)
+        excess = [self.error(predictions, counts) - self.error(vote, counts) for counts in draws]
+        ends = np.nanquantile(excess, (0.025, 0.975))
+        return dict(zip(_FIGURES, (self.error(predictions, np.ones(rows)), *ends), strict=False))
+
+    def vote(self, seconds: float | None = None) -> Array:
+        from experiments import frozen_vote
+
+        data, train, side = self.data, _labelled(self.data), frozen_vote.SIDE
+        if seconds:
+            side = frozen_vote.highest_side(data.images[train], len(data.images), seconds)
+        features = Memory(self.output / "vote", verbose=0).cache(frozen_vote.features)
+        known = data.targets[train]
+        targets = np.eye(len(data.task.names))[known] if data.task.target.exact else known
+        both = (features(np.array(data.images[rows]), side) for rows in (train, self.test))
+        return frozen_vote.vote(*both, targets)
+
+    def fine_tuning(self, seconds: float, seed: int) -> Array:
+        import torch
+
+        from experiments.fine_tuning import fine_tune_and_predict
+
+        torch.manual_seed(seed)
+        data, cpu = self.data, torch.device("cpu")
+        found = fine_tune_and_predict(data, _labelled(data), seconds, 112, 32, cpu)
+        return found[data.rows["test"].argsort()]
+
+    def chimera(self, seconds: float, seed: int, folder: Path) -> tuple[Array, dict[str, Any]]:
+        uri = f"sqlite:///{folder}/store/mlflow.db"
+        (folder / "store").mkdir(parents=True)
+        variables = {"MLFLOW_TRACKING_URI": uri, "CHIMERA_CACHE": str(folder / "cache")}
+        options = ["--data", self.path, "--time-limit", f"{seconds}", "--seed", f"{seed}", "--json"]
+        command = [sys.executable, "-m", "chimera", "gaggle", *options]
+        job = subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | variables)
+        assert job.stdout
+        printed, (_, status, usage) = job.stdout.read(), os.wait4(job.pid, 0)
+        if status:
+            raise click.ClickException(f"The job failed on {self.path}.")
+        result, files = json.loads(printed), (folder / "store").rglob("*")
+        predictions, answer_seconds = self._stored(uri, result)
+        return predictions[self.data.rows["test"].argsort()], result | {
+            "used_seconds": result["seconds"],
+            "peak_gb": usage.ru_maxrss / 2**20,
+            "store_mb": sum(file.stat().st_size for file in files if file.is_file()) / 1e6,
+            "answer_seconds": answer_seconds,
+        }
+
+    def _stored(self, uri: str, result: dict[str, Any]) -> tuple[Array, float]:
+        """The result's test predictions, and the seconds in which it answers one image."""
+        import mlflow
+
+        from chimera.jobs.result import Published
+        from chimera.tracking.jobs import read_job
+
+        mlflow.set_tracking_uri(uri)
+        published = Published.of(read_job(mlflow.MlflowClient(), result["run_id"]))
+        model, image, least = (
+            mlflow.pyfunc.load_model(result["model_uri"]),
+            self.data.images[:1],
+            math.inf,
+        )
+        for _ in range(3):
+            start = time.monotonic()
+            model.predict(np.array(image))
+            least = min(least, time.monotonic() - start)
+        return published.members.combined(published.votes)["test"], least
+
+    def run(self, method: str, seconds: float, seed: int, keep: bool) -> dict[str, Any]:
+        vote, about = self.vote(), dict[str, Any]()
+        if method == "chimera":
+            folder = Path(tempfile.mkdtemp(prefix="job-", dir=self.output))
+            predictions, about = self.chimera(seconds, seed, folder)
+            if not keep:
+                shutil.rmtree(folder)
+        elif method == "fine-tuning":
+            predictions = self.fine_tuning(seconds, seed)
+        else:
+            predictions = vote if method == "vote" else self.vote(seconds)
+        return about | self.figures(predictions, vote)
+
+
+@click.command(help=__doc__)
+@click.argument("folder", type=click.Path(exists=True, path_type=Path))
+@click.option("--task", "tasks", multiple=True, type=click.Choice(list(SUITE)), default=list(SUITE))
+@click.option("--method", "methods", multiple=True, type=click.Choice(METHODS), default=METHODS)
+@click.option("--seconds", default=180, show_default=True)
+@click.option("--images", default=0, help="Train on so many images.  [default: all]")
+@click.option("--seed", "seeds", multiple=True, default=[0])
+@click.option("--machine", default=platform.machine(), help="Its name in the rows.")
+@click.option("--rows", type=click.Path(path_type=Path), help="Default: OUTPUT/small.csv.")
+@click.option("--keep", is_flag=True, help="Keep each job's store and cache in OUTPUT.")
+@click.option("--output", type=click.Path(path_type=Path), default="results/small")
+def main(
+    folder: Path,
+    tasks: tuple[str, ...],
+    methods: tuple[str, ...],
+    seconds: int,
+    images: int,
+    seeds: tuple[int, ...],
+    machine: str,
+    rows: Path | None,
+    keep: bool,
+    output: Path,
+) -> None:
+    output.mkdir(parents=True, exist_ok=True)
+    record, output = rows or output / "small.csv", output.resolve()
+    for task, method, seed in itertools.product(tasks, methods, seeds):
+        run = [task, images, method, *((0, 0) if method == "vote" else (seconds, seed)), machine]
+        if record.exists() and run in pd.read_csv(record)[_RUN].to_numpy().tolist():
+            continue
+        path = suite_file(task, folder.resolve(), output)
+        path = _with_fewer(path, images, output / f"{task}-{images}.npz") if images else path
+        row = dict(zip(_RUN, run, strict=True)) | {"commit": commit()}
+        row = (
+            Contest(path, loaded(path), SUITE[task], output).run(method, seconds, seed, keep) | row
+        )
+        line = pd.DataFrame([row]).reindex(columns=_COLUMNS)
+        line.to_csv(record, mode="a", header=not record.exists(), index=False, float_format="%.4g")
+    click.echo(small_tables.by_task(pd.read_csv(record)))
+
+
+if __name__ == "__main__":
+    main()
