@@ -5,6 +5,7 @@ It shares no code with the product's read-outs.
 
 import math
 import time
+from typing import Any
 
 import numpy as np
 import timm
@@ -24,12 +25,12 @@ _ROUNDS, _BATCH, _PATCH = 10, 32, 14
 
 
 def _backbone(name: str, side: int) -> torch.nn.Module:
-    size = {"img_size": side} if "vit" in name else {}
+    size: dict[str, Any] = {"img_size": side} if "vit" in name else {}
     return timm.create_model(name, pretrained=True, num_classes=0, **size).eval()
 
 
 @torch.no_grad()
-def _depths(name: str, model: torch.nn.Module, images: Array, side: int) -> list[torch.Tensor]:
+def _depths(name: str, model: Any, images: Array, side: int) -> list[torch.Tensor]:
     mean, std = (torch.tensor(model.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
     x = torch.from_numpy(images).permute(0, 3, 1, 2) / 255
     x = (F.interpolate(x, (side, side), mode="bicubic", antialias=True) - mean) / std

@@ -22,7 +22,6 @@ from sklearn.model_selection import train_test_split
 
 from chimera.data.dataset import Dataset
 from chimera.data.load import read
-from chimera.data.options import Splitting
 from chimera.data.prepare import prepare
 from chimera.runtime.images import Array
 from experiments import small_tables
@@ -53,7 +52,7 @@ def suite_file(task: str, folder: Path, output: Path) -> str:
 
 
 def loaded(path: str) -> Dataset:
-    return prepare(read(path), Splitting(twins=True))
+    return prepare(read(path))
 
 
 def _labelled(data: Dataset) -> Array:
@@ -106,8 +105,8 @@ class Contest:
         features = Memory(self.output / "vote", verbose=0).cache(frozen_vote.features)
         known = data.targets[train]
         targets = np.eye(len(data.task.names))[known] if data.task.target.exact else known
-        both = (features(np.array(data.images[rows]), side) for rows in (train, self.test))
-        return frozen_vote.vote(*both, targets)
+        fitted, tested = (features(np.array(data.images[r]), side) for r in (train, self.test))
+        return frozen_vote.vote(fitted, tested, targets)
 
     def fine_tuning(self, seconds: float, seed: int) -> Array:
         import torch

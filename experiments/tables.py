@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 import pandas as pd
 
-from experiments import standings
+from experiments import colonies, small_tables, standings
 from experiments.generated import GENERATED
 from experiments.held_out import HELD_OUT
 from experiments.rows import RESULTS, read_contests
@@ -36,6 +36,9 @@ _DERIVED: dict[str, Callable[[], str]] = {
     "photographs": lambda: standings.table(_contests(["cifar10", "cifar10-augmented"])),
     "generated": lambda: _with_summary(GENERATED),
     "held-out": lambda: _with_summary(HELD_OUT),
+    "small": lambda: small_tables.by_task(pd.read_csv(RESULTS / "small.csv")),
+    "small-costs": lambda: small_tables.costs(pd.read_csv(RESULTS / "small.csv")),
+    "colonies": lambda: colonies.table(pd.read_csv(RESULTS / "colonies.csv")),
 }
 
 

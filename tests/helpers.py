@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import resource
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -175,6 +176,18 @@ def started(*arguments, cwd, **variables):
 def wait_for_candidates(command, count):
     while f"\n{count:3d} " not in command.said:
         assert command.wait(0.02) is None, command.said
+
+
+@contextmanager
+def disk_full_past(size):
+    """Python would keep a module's bytecode that was cut short, and fail on it ever after."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with mock.patch.object(sys, "dont_write_bytecode", True):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 class Crash(BaseException):

@@ -80,7 +80,8 @@ def are_containers(names: set[str]) -> bool:
 def are_numbered(names: set[str]) -> bool:
     """Such as `study1` and `study2`, but not `1` and `2`, or `grade1` and `grade2`."""
     spelt = set(map(words, names))
-    return len(names) > len(spelt) == 1 and bool(own := set(*spelt)) and not own & CLASS_WORDS
+    own = {word for name in spelt for word in name}
+    return len(names) > len(spelt) == 1 and bool(own) and not own & CLASS_WORDS
 
 
 def are_subjects(names: set[str]) -> bool:

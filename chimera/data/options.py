@@ -39,4 +39,4 @@ class Splitting:
     hold_back: float | None = None
     repeats: int = 1
     repeat: int | None = None
-    twins: bool = False
+    twins: bool = True

@@ -1,7 +1,7 @@
 """Select among read-outs by all the rows of their fits, and then mix their vote with networks."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,7 +34,8 @@ class Rivals:
 def read_out_vote(
     task: Task, genomes: Sequence[Genome], left_out: Array, targets: Array, rules: SelectionRules
 ) -> tuple[list[int], Votes]:
-    """Greedy selection, in which a pass that members share counts once."""
+    """Greedy selection by the loss, in which a pass that members share counts once."""
+    task = replace(task, metric=None)  # among so many, a metric of ranks would favour the lucky
     costs = list(map(mflops, genomes))
     within = [at for at, cost in enumerate(costs) if cost <= (rules.max_mflops or np.inf)]
     affordable(within or [0], costs, rules)  # refuses a limit that none keeps

@@ -6,12 +6,14 @@ from dataclasses import replace
 from chimera.core.predictions import Predictions
 from chimera.core.tasks import Sample
 from chimera.core.trials import Trial
+from chimera.ensemble.rules import SelectionRules
 from chimera.recipes.workflow import Context
 from chimera.search.colony import Bees, Colony
 from chimera.search.course import Course, Limits
 from chimera.search.fast import fast_search
 from chimera.search.long_training import fit_for, timed_round, to_the_deadline
 from chimera.search.standings import Judge
+from chimera.search.vote import Ballot
 from chimera.spaces.family import Sources
 from chimera.spaces.fine_tuned import FineTuned
 from chimera.spaces.models import named_model
@@ -46,7 +48,9 @@ def _course(context: Context, sample: Sample) -> Course:
 def search(context: Context, sample: Sample, key: str, to_come: int) -> Iterator[Colony]:
     """A job of format 1 had another scheduler. What it finished enters the first race."""
     settings = context.settings
-    sources = Sources(context.evidence.task, settings.from_scratch, context.checkpoints)
+    sources = Sources(
+        context.evidence.task, settings.from_scratch, context.checkpoints, context.readable
+    )
     bees = settings.part(Bees)
     if bees.iterations is None and not settings.limit_seconds:
         bees = replace(bees, iterations=_UNTIMED_ITERATIONS)
@@ -56,7 +60,19 @@ def search(context: Context, sample: Sample, key: str, to_come: int) -> Iterator
         if found.format == 1 and found.weight_bytes and not found.refitted
     ]
     first = to_come == settings.batches
-    return fast_search(_course(context, sample), sources, bees, key, to_come, veterans * first)
+    course = _course(context, sample)
+    ballot = _ballot(context, course.judge) if first and context.readable else None
+    return fast_search(course, sources, bees, key, to_come, veterans * first, ballot)
+
+
+def _ballot(context: Context, judge: Judge) -> Ballot:
+    (targets, groups), settings = context.journal.truth.labelled, context.settings
+
+    def left_out(trial: Trial) -> Predictions:
+        return Predictions.of_first_rows(context.evaluator.left_out(trial))
+
+    judge = replace(judge, targets=targets, groups=groups, predictions=left_out)
+    return Ballot(judge, settings.part(SelectionRules), settings.members)
 
 
 def member(

@@ -39,7 +39,9 @@ def progress_display(
         nonlocal done, estimate
         done += 1
         estimate = limit or elapsed() * max(expected / done, 1)
-        outcome = trial.failure or f"val {score(metrics, 'val', metric)}, loss {trial.val_loss:.4f}"
+        split = "cv" if "cv_loss" in metrics else "val"
+        loss = metrics.get("cv_loss", trial.val_loss)
+        outcome = trial.failure or f"{split} {score(metrics, split, metric)}, loss {loss:.4f}"
         name = " ".join((trial.task.key, *trial.task.mutations))
         console.print(f"{done:3d} {name:<40} {outcome} ({time_left()})", soft_wrap=True)
 

@@ -62,7 +62,8 @@ class Backbone:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Backbone":
         tuples: dict[str, Any] = {key: tuple(stored[key]) for key in ("mean", "std", "native")}
-        return cls(**stored | tuples | {"stages": tuple(Stage(**s) for s in stored["stages"])})
+        tuples["stages"] = tuple(Stage(**stage) for stage in stored["stages"])
+        return cls(**stored | tuples)
 
 
 @dataclass(frozen=True)

@@ -151,7 +151,9 @@ def _layer(stored: dict[str, Any]) -> Layer:
     if stored["type"] == "taps":
         return Taps.from_dict(stored)
     if stored["type"] == "trunk":
-        return Trunk(**stored | {"backbone": Backbone.from_dict(stored["backbone"])})
+        return Trunk(
+            stored["id"], Backbone.from_dict(stored["backbone"]), stored["stage"], stored["frozen"]
+        )
     if stored["type"] == "residual":
         return Residual(stored["id"], tuple(Conv(**c) for c in stored["body"]), stored["project"])
     return Conv(**stored) if stored["type"] == "conv" else Pool(**stored)

@@ -3,14 +3,17 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from chimera.core.speed import Speed
 from chimera.core.tasks import ALL_ROWS, Budget, Solve
 from chimera.core.trials import Trial
 from chimera.search.colony import Bees, Colony
 from chimera.search.course import Course
+from chimera.search.frozen import FrozenStage
 from chimera.search.members import Members
 from chimera.search.race import Race
 from chimera.search.runoff import fully_scored, run_off
 from chimera.search.standings import Standings
+from chimera.search.vote import Ballot
 from chimera.spaces.family import Sources
 from chimera.spaces.scratch import linear_model
 
@@ -22,23 +25,42 @@ def fast_search(
     key: str,
     searches_left: int = 1,
     veterans: Sequence[Trial] = (),
+    ballot: Ballot | None = None,
 ) -> Iterator[Colony]:
-    """Like `search`. In the last colony, the finalists are the population."""
-    kept = [
+    """Like `search`. In the last colony, the voters and the finalists are the population."""
+    kept = (
         *_first_result(course, sources, key),
         *(t for t in veterans if t.task.scored == ALL_ROWS),
-    ]
-    yield Colony((), tuple(kept))
+    )
+    yield (settled := Colony((), kept))
     speed = course.clock(f"{key}/race")
     course = replace(course, reserve=max(speed.left or 0, 0) * (1 - 1 / searches_left))
-    if course.left(speed) <= 0 and kept:
+    if (total := course.left(speed)) <= 0 and kept:
         return
+    if ballot and sources.readable:
+        stage = FrozenStage(course, sources, ballot, bees, f"{key}/read")
+        for colony in stage.run(speed):
+            yield (settled := replace(colony, archive=kept))
+        sources, speed = stage.to_train(), course.clock(f"{key}/train")
+        if settled.population and course.left(speed) < course.tuning.race_share / 2 * total:
+            return
+    for colony in _train(course, sources, bees, key, speed, veterans):
+        yield Colony(
+            settled.population + colony.population,
+            settled.archive + colony.archive,
+            settled.accepted | colony.accepted,
+        )
+
+
+def _train(
+    course: Course, sources: Sources, bees: Bees, key: str, speed: Speed, veterans: Sequence[Trial]
+) -> Iterator[Colony]:
     race = Race(course, sources, bees, key)
     for _ in race.run(speed, veterans):
         racing, retired = (
             [entrant.trial for entrant in part] for part in (race.field, race.retired)
         )
-        yield Colony(tuple(racing), (*kept, *retired), frozenset(race.accepted))
+        yield Colony(tuple(racing), tuple(retired), frozenset(race.accepted))
     if not (entrants := race.field + race.retired):
         return
     standings = Standings(entrants, course.judge, course.tuning)
@@ -51,7 +73,7 @@ def fast_search(
         contenders = standings.contenders()
         others = [entrant for entrant in field if entrant not in contenders]
     scored = fully_scored(course, [e.trial for e in (*contenders, *others)], f"{key}/scored")
-    archive = (*kept, *(entrant.trial for entrant in race.retired), *scored)
+    archive = (*(entrant.trial for entrant in race.retired), *scored)
     members: list[Trial] = []
     yield Colony((), archive, frozenset(race.accepted))
     for trials in Members(course, scored[: len(contenders)], sized, f"{key}/final"):

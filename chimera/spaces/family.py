@@ -11,6 +11,7 @@ from chimera.core.tasks import Checkpoint
 from chimera.core.tuning import Tuning
 from chimera.runtime.genome import Genome
 from chimera.runtime.task import Task
+from chimera.spaces.read_outs import Readable
 from chimera.spaces.space import Space
 
 
@@ -45,6 +46,7 @@ class Sources:
     task: Task
     scratch: bool
     checkpoints: Sequence[Checkpoint]
+    readable: Readable | None = None
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,12 @@ class ReadOutSizes:
     most_weights: int
     most_rows: int
     priced_rows: int
+    quick_seconds: float
     colony: int
+    patience: int
+    trial_share: float
+    untried_gain: float
+    least_gain: float
 
 
 @dataclass(frozen=True)

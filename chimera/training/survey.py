@@ -24,6 +24,7 @@ def survey(
     takes = inspect.signature(reader).parameters if reader else {}
     token = "return_prefix_tokens" in takes and getattr(model, "num_prefix_tokens", 0) > 0
     patch = getattr(getattr(model, "patch_embed", None), "patch_size", None)
+    steps: tuple[int, ...]
     steps = (max(patch), 32) if isinstance(patch, tuple) and max(patch) > 8 else _STEPS
     if model.pretrained_cfg.get("fixed_input_size") and not hasattr(model, "set_input_size"):
         steps = ()
@@ -31,12 +32,8 @@ def survey(
         side = step * math.ceil(96 / step) if step else 0
         try:
             if step:  # an odd number of steps, which is the hardest
-                _run(
-                    sized(model, (odd := (side + step * (side // step % 2 == 0), side))),
-                    channels,
-                    odd,
-                    token,
-                )
+                odd = side + step * (side // step % 2 == 0), side
+                _run(sized(model, odd), channels, odd, token)
             size = (side, side) if step else native
             return step, token, _stages(sized(model, size if step else None), channels, size, token)
         except _MISFITS as error:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import signal
 import stat
@@ -28,7 +27,7 @@ from chimera.tracking.folders import load_model
 from chimera.tracking.models import delete_weights
 from chimera.tracking.registry import model_id_of
 from chimera.training import portable
-from tests.helpers import bands, invoke, run_json
+from tests.helpers import bands, disk_full_past, invoke, run_json
 
 pytestmark = pytest.mark.xdist_group("failures")
 JOB = ("baseline", "--data", "bands.npz", "--recipe", "paper", "--max-epochs", 1, "--no-figures")
@@ -60,16 +59,6 @@ def store(trained, tmp_path, monkeypatch):
     work_in(folder := shutil.copytree(trained, tmp_path / "a%20b%25"), monkeypatch)
     assert "moved here" in invoke("doctor", "--fix").stdout
     return folder
-
-
-@contextmanager
-def disk_full_past(size):
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 @contextmanager

@@ -60,7 +60,7 @@ def test_a_fine_tuned_finalist_is_refitted_and_searches_go_on_from_before_that(c
     assert len(read_predictions(client, before.model_id)["val"]) == 21
 
 
-def test_by_default_scratch_and_resnet18_compete_but_offline_it_is_scratch(
+def test_by_default_scratch_and_the_portfolio_compete_but_offline_it_is_scratch(
     client, medical, tmp_path
 ):
     helpers.downloaded("resnet18")
@@ -76,7 +76,8 @@ def test_by_default_scratch_and_resnet18_compete_but_offline_it_is_scratch(
         0,
     ]
     run = client.get_run(run_json(*options)["run_id"])
-    assert json.loads(run.data.params["from"]) == ["scratch", "resnet18"]
+    starts = json.loads(run.data.params["from"])
+    assert starts[:2] == ["scratch", "resnet18"] and "timm/resnet18.a1_in1k" in starts
     assert {"", "resnet18"} <= {t["parent"] for t in candidate_tags(client, "medical").values()}
     offline = {
         "HF_HUB_OFFLINE": "1",

@@ -107,7 +107,7 @@ def test_evaluate_counts_unknown_classes_and_images_from_training(model_of):
     assert "cannot get 6 of the 18 rows right" in unknown
     assert f"trained on {len(data.rows['train'])} of these 18" in trained
     alone = run_json("evaluate", "model", "--data", make("new", "cat/{p1,p2}/#.png"))
-    assert list(alone["recall"]) == ["cat"] and len(alone["notes"]) == 1
+    assert list(alone["recall"]) == ["cat"] and not any("rows" in n for n in alone["notes"])
 
 
 def test_odd_names_keep_their_rows(model_of):

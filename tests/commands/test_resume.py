@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import signal
 
@@ -22,6 +21,7 @@ from tests.helpers import (
     PAPER,
     bands,
     crash_after,
+    disk_full_past,
     invoke,
     run_json,
     started,
@@ -138,12 +138,8 @@ def test_a_start_stays_the_same_when_its_alias_moves(client, bands_file):
 
 def test_a_full_disk_leaves_a_job_that_resumes(client, bands_file):
     job = ("baseline", "--model", "vgg11", "--recipe", "paper", "--max-epochs", 1, "--no-figures")
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (10**7, limits[1]))  # the weights take more
-    try:
+    with disk_full_past(10**7):  # the weights take more
         failed = invoke(*job, "--data", bands_file)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert failed.exit_code == 1 and "The disk is full" in failed.stderr
     assert "chimera resume bands" in failed.stderr
     assert run_json("resume", "bands")["champion"]

@@ -69,7 +69,8 @@ def test_images_in_both_training_and_test_are_counted(tmp_path):
         "1",
         "2",
     ]
-    _, shared, ungrouped = found["notes"]
+    _, twins, shared, ungrouped = found["notes"]
+    assert twins.startswith("6 images are twins")
     assert shared.startswith("3 of the test images") and "--group-by" in ungrouped
 
 

@@ -184,7 +184,7 @@ def test_real_cifar10_is_the_same_as_parquet_class_folders_and_a_table(tmp_path)
     source = read(str(SHARED / "cifar10"))
     means = source.images[source.listing.splits == 0].mean((0, 1, 2))
     assert means == pytest.approx([125.307, 122.950, 113.865], abs=1e-3)
-    data = prepare(source)
+    data = prepare(source, plain := Splitting(twins=False))
     assert sizes(data) == [45_000, 5000, 10_000] and data.task.names[0] == "airplane"
     assert np.bincount(data.targets_of("val")).tolist() == [500] * 10
 
@@ -193,7 +193,7 @@ def test_real_cifar10_is_the_same_as_parquet_class_folders_and_a_table(tmp_path)
     lines = map(",".join, zip(files, labels, splits, strict=True))
     write(tmp_path / "all.csv", "\n".join(["path,label,split", *lines]))
     for path, order in ((tmp_path, np.argsort(files)), (tmp_path / "all.csv", np.arange(60_000))):
-        again = prepare(read(str(path)))
+        again = prepare(read(str(path)), plain)
         assert np.array_equal(again.images, data.images[order]) and sizes(again) == sizes(data)
         assert labels_of(again) == [labels[row] for row in order]
 

@@ -15,7 +15,7 @@ from chimera.data.prepare import prepare
 from chimera.data.splits import draw_splits
 from tests.helpers import SHARED
 
-ON = Splitting(twins=True)
+ON, OFF = Splitting(), Splitting(twins=False)
 
 
 def scenes(count, shape=(32, 32, 1), seed=0):
@@ -136,7 +136,7 @@ def test_drawn_splits_keep_twins_together(tmp_path, kind):
     assert data.twinned is None and not data.held_back
     (note,) = (note for note in data.notes if "twin" in note)
     assert "120 images" in note and "40 groups" in note and "--no-twins" in note
-    assert not apart(objects, prepare(source).rows)
+    assert not apart(objects, prepare(source, OFF).rows)
 
 
 def test_repeats_test_other_rows_and_share_one_search(tmp_path, monkeypatch):
@@ -163,7 +163,7 @@ def test_nothing_changes_where_twins_do_not_apply(tmp_path, case):
     if case == "volumes":
         index = replace(source.index, sizes=2 * source.index.sizes)
         source = replace(source, images=source.images.repeat(2, 0), index=index)
-    data, plain = prepare(source, ON), prepare(source)
+    data, plain = prepare(source, ON), prepare(source, OFF)
     assert data.digest(*SPLITS) == plain.digest(*SPLITS) and data.notes == plain.notes
     assert np.array_equal(data.groups, plain.groups) and data.twinned is None
 
@@ -171,7 +171,9 @@ def test_nothing_changes_where_twins_do_not_apply(tmp_path, case):
 def test_classes_of_one_object_each_are_split_as_usual(tmp_path):
     source = source_of(tmp_path, x=shots(scenes(12), 6), y=np.arange(72) % 12)
     data = prepare(source, ON)
-    assert data.digest(*SPLITS) == prepare(source).digest(*SPLITS) and len(set(data.groups)) == 72
+    assert (
+        data.digest(*SPLITS) == prepare(source, OFF).digest(*SPLITS) and len(set(data.groups)) == 72
+    )
     assert "may be inflated" in data.notes[0]
 
 
@@ -185,7 +187,7 @@ def test_the_datas_own_splits_stay_and_their_twins_are_marked(tmp_path):
         tmp_path, **arrays, **{f"y_{s}": np.arange(len(x)) % 2 for s, x in parts.items()}
     )
     data = prepare(source, ON)
-    assert data.digest(*SPLITS) == prepare(source).digest(*SPLITS)
+    assert data.digest(*SPLITS) == prepare(source, OFF).digest(*SPLITS)
     assert [data.twinned[data.rows[split]].sum() for split in SPLITS] == [0, 2, 4]
     assert [note.split(",")[0] for note in data.notes[1:]] == [
         "1 of the test images are also in training",

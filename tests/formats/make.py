@@ -14,7 +14,17 @@ from pathlib import Path
 import mlflow
 import numpy as np
 
-from tests.helpers import FAST, RANGE_TESTED, bands, invoke, run_json, started, wait_for_candidates
+from tests.backbones import write_backbone
+from tests.helpers import (
+    FAST,
+    RANGE_TESTED,
+    bands,
+    candidate_tags,
+    invoke,
+    run_json,
+    started,
+    wait_for_candidates,
+)
 
 
 def anonymous(entry):
@@ -33,8 +43,18 @@ def make(archive):
     assert invoke("export", "finished", "exported").exit_code == 0
     table = mlflow.pyfunc.load_model("models:/finished@champion").predict(images[:10])
     Path("expected.json").write_text(json.dumps(table.to_dict("list")))
+    starts = ("--from", write_backbone("vit", "test_vit"), "--iterations", 0, "--max-epochs", 1)
+    run_json("gaggle", "--data", "bands.npz", *FAST, *starts, "--members", 2, "--name", "read")
+    tables = {
+        uri: mlflow.pyfunc.load_model(uri).predict(images[:10]).to_dict("list")
+        for uri in (
+            "models:/read@champion",
+            *(t["uri"] for t in candidate_tags(mlflow.MlflowClient(), "read").values()),
+        )
+    }
+    Path("read.json").write_text(json.dumps(tables))
     with tarfile.open(archive, "x:xz") as file:
-        for name in ("bands.npz", "expected.json", "exported", "mlflow.db", "mlruns"):
+        for name in ("bands.npz", "expected.json", "read.json", "exported", "mlflow.db", "mlruns"):
             file.add(name, filter=anonymous)
 
 

@@ -39,6 +39,15 @@ def test_models_predict_as_they_did(stored):
     assert np.allclose(found.detach(), expected.iloc[:, 2:], atol=1e-4)
 
 
+@pytest.mark.parametrize("stored", [2], indirect=True)
+def test_read_outs_and_fine_tuned_backbones_predict_as_they_did(stored):
+    images = np.load("bands.npz")["x"][:10]
+    for uri, expected in json.loads(Path("read.json").read_text()).items():
+        found = mlflow.pyfunc.load_model(uri).predict(images).iloc[:, 2:]
+        assert np.allclose(found, pd.DataFrame(expected).iloc[:, 2:], atol=1e-3), uri
+    assert run_json("prune", "read")["members"]
+
+
 def test_a_finished_job_can_be_built_on(stored):
     assert run_json("prune", "finished")["metrics"] == pytest.approx(
         run_json("resume", "finished")["metrics"]

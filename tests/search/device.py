@@ -76,13 +76,18 @@ class Device:
         )
         parts = given.part(Space), given.part(Limits), given.tuning
         course = Course(evaluate, clock, judge, Sample.everything(train), (val, test), *parts)
-        sources, colony = Sources(PHOTOS, given.from_scratch, checkpoints), Colony(())
+        (readable, ballot), colony = self.frozen(), Colony(())
+        sources = Sources(PHOTOS, given.from_scratch, checkpoints, readable)
         try:
-            for found in fast_search(course, sources, given.part(Bees), "b", 1, veterans):
+            for found in fast_search(course, sources, given.part(Bees), "b", 1, veterans, ballot):
                 colony = found
         except Stop:
             pass
         return colony
+
+    def frozen(self):
+        """What read-outs need, on a device that has backbones."""
+        return None, None
 
     @property
     def complete(self):

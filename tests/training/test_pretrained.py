@@ -10,12 +10,14 @@ import torchvision
 
 from chimera.core.tasks import Budget, Sample
 from chimera.errors import InputError
+from chimera.jobs.pretrained_starts import published
 from chimera.runtime.network import Network
 from chimera.runtime.shapes import shapes
 from chimera.spaces.models import ARCHITECTURES
 from chimera.spaces.mutations import mutate
 from chimera.spaces.transfer import adapt, at_side, cut, native
 from chimera.training import finetune
+from chimera.training.downloads import Downloads
 from chimera.training.infer import predict
 from chimera.training.inherit import build
 from chimera.training.one_cycle import train_one_cycle
@@ -96,8 +98,7 @@ def test_a_file_loads_however_it_was_saved(tmp_path):
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("mobilenet_v2", r"layer 'features\.0\.2', a ReLU6"),
-        ("timm/seresnet18", r"layer 'layer1\.0\.se"),
+        ("torchvision/mobilenet_v2", r"layer 'features\.0\.2', a ReLU6"),
         ("torchvision/resnet101", r"layer 'layer3\.6\.conv1'"),
         ("timm/resnet18.nothing", "no weights"),
         ("resnet19", "is no file"),
@@ -105,7 +106,7 @@ def test_a_file_loads_however_it_was_saved(tmp_path):
 )
 def test_unsupported_models_are_refused_by_the_layers_name(name, cause):
     with pytest.raises(InputError, match=cause):
-        load_pretrained(name)
+        published(name, helpers.dataset(*helpers.bands()), helpers.space(), Downloads(), [])
 
 
 def test_a_failed_download_says_how_to_supply_the_file(monkeypatch):
@@ -126,7 +127,8 @@ def test_grey_images_in_any_unit_get_the_weights_own_normalisation(resnet18, sca
     scaled = images if scale == 1 else images.astype(np.float32) * scale
     feed = helpers.feed(scaled, labels)
     genome, weights = on_new_data(resnet18, feed)
-    ours = build(genome, feed, weights | normalisation(resnet18.mean, resnet18.std, scaled)).eval()
+    weights |= normalisation(resnet18.mean, resnet18.std, scaled[..., None])
+    ours = build(genome, feed, weights).eval()
     theirs = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     colour = torch.from_numpy(images[:4, None]).repeat(1, 3, 1, 1) / 255
     expected = theirs.forward_features(

@@ -1,0 +1,104 @@
+"""Jobs that read out frozen backbones."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import mlflow
+import numpy as np
+import onnxruntime
+import pytest
+from mlflow import MlflowClient
+
+from chimera.runtime.shapes import ensemble_mflops
+from chimera.tracking.candidates import read_candidates
+from chimera.tracking.lineage import networks_of
+from experiments.stress import fingerprint
+from tests.backbones import write_backbone
+from tests.helpers import FAST, bands, brightness, crash_after, invoke, run_json, run_process
+
+BRIEF = [*FAST, "--max-epochs", 1, "--members", 2]
+STANDS_ALONE = """
+import sys
+sys.modules["chimera"] = None
+import mlflow, numpy
+print(mlflow.pyfunc.load_model("shipped").predict(numpy.load("new.npy")).to_json(orient="values"))
+"""
+
+
+@pytest.fixture
+def job(client):
+    (x, y), (new, answers) = bands(90, size=20, noise=60), bands(30, 1, size=20, noise=60)
+    np.savez("few.npz", x_train=x, y_train=y, x_test=new, y_test=answers)
+    np.save("new.npy", new)
+    return ["gaggle", "--data", "few.npz", *BRIEF, "--from", write_backbone("vit", "test_vit")]
+
+
+def read_outs(client, name="few"):
+    return [found for found in read_candidates(client, name) if found.genome.read_out]
+
+
+def test_read_outs_are_candidates_like_any_other(client, job, cache, tmp_path):
+    result = run_json(*job, "--from", write_backbone("net", "test_resnet"), "--figures")
+    found, images, answers = read_outs(client), np.load("new.npy"), np.load("few.npz")["y_test"]
+    tested = [one for one in found if "test_accuracy" in one.metrics]
+    assert len(found) > 12 and 0 < len(tested) <= 2
+    assert all({"cv_loss", "val_loss"} <= one.metrics.keys() for one in found)
+    assert any(one.genome.trunk for one in read_candidates(client, "few"))
+    assert result["metrics"]["test_accuracy"] > 0.8
+    assert "have no test scores" in invoke("best", "few").stderr
+    assert invoke("report", "few").exit_code == 0
+    assert run_json("prune", "few")["metrics"] == pytest.approx(result["metrics"])
+    shared = [f for f in Path("mlruns").rglob("backbone-*") if "bundle" not in f.parts]
+    assert len([file for file in shared if file.is_file()]) == 2
+
+    for folder in ("vit", "net", cache):
+        shutil.rmtree(folder)
+    table = mlflow.pyfunc.load_model(f"models:/few-candidates/{tested[0].version}").predict(images)
+    own = table.iloc[:, 2:].to_numpy()[np.arange(30), answers]
+    assert -np.log(own).mean() == pytest.approx(tested[0].metrics["test_loss"], abs=1e-3)
+    assert "(cc0-1.0)" in client.get_model_version("few", "1").tags["backbones"]
+    again = run_json("search", "--data", "few.npz", *BRIEF[:-2], "--from", "few", "--name", "again")
+    assert again["members"] == 1 and read_outs(client, "again")
+
+    expected = mlflow.pyfunc.load_model(result["model_uri"]).predict(images).iloc[:, 2:]
+    for target in ("shipped", "few.onnx"):
+        assert invoke("export", result["model_uri"], target).exit_code == 0
+    shutil.rmtree("mlruns")
+    printed = run_process(sys.executable, "-c", STANDS_ALONE, cwd=tmp_path, HF_HUB_OFFLINE="1")
+    assert np.allclose(np.array(json.loads(printed))[:, 2:].astype(float), expected, atol=1e-4)
+    session = onnxruntime.InferenceSession("few.onnx")
+    [graph] = session.run(None, {"images": images[:, None].astype(np.float32)})
+    assert np.allclose(graph, expected, atol=1e-3)
+
+
+def test_a_job_resumes_the_same_without_its_features_and_on_workers(client, job, cache):
+    run_json(*job, "--name", "calm")
+    with crash_after(MlflowClient, "create_model_version", 7):
+        invoke(*job)
+    shutil.rmtree(cache)
+    with crash_after(MlflowClient, "create_model_version", 4):
+        invoke("resume", "few")
+    run_json("resume", "few", "--workers", 1)
+    assert fingerprint(client, "few") == fingerprint(client, "calm")
+
+
+def test_a_result_keeps_its_operations_and_shuffled_labels_claim_nothing(client, job):
+    x, y = bands(150, size=20)
+    np.savez("few.npz", x=x, y=np.random.default_rng(0).permutation(y))
+    result = run_json(*job, "--max-mflops", 1)
+    members = [member.genome for member in networks_of(client, result["model_uri"])]
+    assert read_outs(client) and ensemble_mflops(members) <= 1
+    assert any("no better than the majority" in note for note in result["comparison"]["notes"])
+    assert max(one.metrics["cv_accuracy"] for one in read_outs(client)) < 0.5
+
+
+def test_numbers_are_read_out_within_their_range(client, job):
+    images, levels = brightness(90)
+    np.savez("few.npz", x=images, y=levels)
+    run_json(*job, "--test-share", 0, "--iterations", 0)
+    best = min(read_outs(client), key=lambda found: found.metrics["cv_mae"])
+    assert best.metrics["cv_mae"] < 10  # guessing gives 37
+    model = mlflow.pyfunc.load_model(f"models:/few-candidates/{best.version}")
+    assert model.predict(np.full((1, 8, 8), 255, np.uint8)).prediction[0] <= levels.max() + 0.01
