@@ -124,7 +124,10 @@ class Contest:
         variables = {"MLFLOW_TRACKING_URI": uri, "CHIMERA_CACHE": str(folder / "cache")}
         options = ["--data", self.path, "--time-limit", f"{seconds}", "--seed", f"{seed}", "--json"]
         command = [sys.executable, "-m", "chimera", "gaggle", *options]
-        job = subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | variables)
+        environment = os.environ | variables | {"PYTHONPATH": str(Path(__file__).parent.parent)}
+        job = subprocess.Popen(  # MLflow keeps its files in the working folder
+            command, stdout=subprocess.PIPE, env=environment, cwd=folder / "store"
+        )
         assert job.stdout
         printed, (_, status, usage) = job.stdout.read(), os.wait4(job.pid, 0)
         if status:

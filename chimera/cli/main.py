@@ -157,7 +157,7 @@ def predict(model: str, inputs: tuple[Path, ...], output: Path | None, **values:
     if output is None:
         write_csv(tables, sys.stdout)
     elif not output.parent.is_dir():
-        raise InputError(f"The folder {output.parent} does not exist. Create it first.")
+        raise InputError(f"There is no folder {output.parent}. Create it first.")
     else:
         save_csv(tables, output)
 

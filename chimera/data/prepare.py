@@ -3,6 +3,7 @@
 import logging
 import math
 import weakref
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -47,7 +48,7 @@ def prepare(source: Source, splitting: Splitting | None = None) -> Dataset:
 
     def draw(strata: Array) -> tuple[dict[Split, Array], Array | None]:
         if twins is not None:
-            return _by_twins(given, strata, twins, splitting, notes)
+            return _by_twins(given, strata, twins, splitting, notes, name)
         if groups is not None or index.subjects is None:
             return draw_splits(given, strata, groups, splitting), groups
         return _by_subject(given, strata, index.subjects[kept], splitting, notes)
@@ -202,13 +203,19 @@ def _twins_of(source: Source) -> Array | None:
 
 
 def _by_twins(
-    given: dict[Split, Array], strata: Array, twins: Array, splitting: Splitting, notes: list[str]
+    given: dict[Split, Array],
+    strata: Array,
+    twins: Array,
+    splitting: Splitting,
+    notes: list[str],
+    name: Callable[[int], str],
 ) -> tuple[dict[Split, Array], Array | None]:
     """Splits that keep twins together, and their groups. Failing that, the plain splits."""
     plain, sizes = draw_splits(given, strata, None, splitting), np.bincount(twins)
-    groups = int((sizes > 1).sum())
+    groups, pair = int((sizes > 1).sum()), np.flatnonzero(twins == sizes.argmax())[:2]
     found = (
-        f"{sizes[sizes > 1].sum():,} images are twins (copies or near copies), in {groups:,} "
+        f"{sizes[sizes > 1].sum():,} images look like twins (copies or near copies, such as "
+        f"{' and '.join(map(name, pair))}), in {groups:,} "
         f"group{'s' * (groups > 1)}"
     )
     items = _twins_together(given, strata, twins, splitting, plain)

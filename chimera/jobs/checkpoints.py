@@ -115,17 +115,21 @@ def _default(data: Dataset, settings: Settings, downloads: Downloads) -> list[Fo
         return []
     names, space = [PORTFOLIO.fine_tuned.default], settings.part(Space)
     names += PORTFOLIO.read_outs.backbones * (not _LAYER_BOUNDS & settings.model_fields_set)
-    found, missing = list[Found](), dict[str, DownloadError]()
+    found, missing = list[Found](), list[str]()
     for name in names:
         try:
             if published_name(name) not in missing:
                 found.append(published(name, data, space, downloads, found))
         except DownloadError as error:
-            missing[error.name] = error
+            missing.append(error.name)
     if missing and found:
         log.warning("The search goes on without %s, for lack of a download.", ", ".join(missing))
     elif missing:
-        log.warning("The search starts from scratch alone. %s", next(iter(missing.values())))
+        log.warning(
+            "The search starts from scratch alone, since %s could not be downloaded. If this "
+            "machine is offline, fetch a model elsewhere, and give its folder to --from.",
+            ", ".join(missing),
+        )
     return [one for one in found if _keeps(one, space)]
 
 

@@ -64,7 +64,8 @@ def compare(
     if member and errors["result"] >= errors["best_member"]:
         notes.append("The ensemble is no better than its best member.")
     if split == "val":
-        notes.append("There are no test rows. These rows chose the result, so they flatter it.")
+        lack = "The test rows were not scored" if len(truth.test) else "There are no test rows"
+        notes.append(f"{lack}. These rows chose the result, so they flatter it.")
     elif (groups := len(np.unique(truth.test_groups))) < min(_FEW_GROUPS, count):
         notes.append(f"Test groups: {groups}. With so few, even the interval may be too narrow.")
     if (new := metrics.get(f"test_without_twins_{metric}")) is not None:

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from chimera.config import Settings, load_settings
 from chimera.engine.pool import Pool, split_metrics
 from chimera.ensemble.rules import SelectionRules
@@ -17,7 +19,7 @@ from chimera.reports.summary import Result, Row
 from chimera.runtime.backbones import name_backbones
 from chimera.runtime.bundle import Bundle
 from chimera.runtime.shapes import shared_savings
-from chimera.runtime.votes import Votes
+from chimera.runtime.votes import Array, Votes
 from chimera.tracking import registry
 from chimera.tracking.backbones import read_backbone
 from chimera.tracking.candidates import Candidate, describe_members, read_candidates, registry_name
@@ -49,9 +51,11 @@ def register(
         scored = (predictions["test"], truth.test[:count], truth.test_groups[:count])
         metrics |= {f"test_{k}": v for k, v in intervals(truth.task, *scored).items()}
     _warn(members, truth, settings, interim)
-    bundle = Bundle(truth.task, tuple(member.genome for member in chosen), votes, truth.trained)
+    genomes = tuple(member.genome for member in chosen)
+    bundle = Bundle(truth.task, genomes, votes, _trained_on(truth, chosen))
     weights = (read_weights(run.client, member.model_id) for member in chosen)
-    named = name_backbones(bundle.backbones)
+    if named := name_backbones(bundle.backbones):
+        log.info("The result holds the published weights %s.", *named.values())
     params, shared = {"members": len(chosen)} | named, partial(read_backbone, run.client)
     model_id = log_model(run, "ensemble", bundle, weights, params, backbones=shared)
     description = describe_members(name, chosen, votes.shares)
@@ -70,6 +74,16 @@ def register(
     return registry.register(run, name, model_id, tags | named | metrics, description)
 
 
+def _trained_on(truth: GroundTruth, members: Sequence[Candidate]) -> Array:
+    """Refits and read-outs have fitted validation images too."""
+    if truth.validated is None:
+        return truth.trained
+    seen = (
+        len(truth.val) if m.refitted else truth.searched * bool(m.genome.read_out) for m in members
+    )
+    return np.concatenate([truth.trained, truth.validated[: max(seen)]])
+
+
 def _costs(members: Sequence[Candidate]) -> dict[str, float]:
     """What read-outs share counts once."""
     found = {key: sum(member.metrics[key] for member in members) for key in _SUMMED}
@@ -86,8 +100,8 @@ def _warn(members: Pool, truth: GroundTruth, settings: Settings, interim: bool) 
     chosen = members.candidates
     if members.scored_rows != truth.rows:
         log.warning(
-            "Only %d validation and %d test images were scored.%s",
-            *members.scored_rows,
+            "Only %d of %d validation and %d of %d test images were scored.%s",
+            *(n for pair in zip(members.scored_rows, truth.rows, strict=True) for n in pair),
             "" if interim else " Time ran out. Raise --time-limit.",
         )
     if any(not member.metrics["steps"] and not member.trial.task.parent for member in chosen):

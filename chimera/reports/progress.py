@@ -42,7 +42,8 @@ def progress_display(
         split = "cv" if "cv_loss" in metrics else "val"
         loss = metrics.get("cv_loss", trial.val_loss)
         outcome = trial.failure or f"{split} {score(metrics, split, metric)}, loss {loss:.4f}"
-        name = " ".join((trial.task.key, *trial.task.mutations))
+        new = () if trial.task.parent else trial.task.genome.backbones
+        name = " ".join((trial.task.key, *trial.task.mutations, *(b.architecture for b in new)))
         console.print(f"{done:3d} {name:<40} {outcome} ({time_left()})", soft_wrap=True)
 
     display = Live(console=console, get_renderable=bar, refresh_per_second=1, transient=True)

@@ -57,11 +57,18 @@ def console() -> Console:
 
 
 def ranked_rows(result: Result) -> list[Row]:
-    return sorted(result.rows, key=lambda row: (-row.vote, row.metrics["val_loss"]))
+    return sorted(
+        result.rows,
+        key=lambda row: (-row.vote, on_subset(result, row.metrics), row.metrics["val_loss"]),
+    )
 
 
 def on_subset(result: Result, metrics: dict[str, float]) -> bool:
     return any(metrics[key] < result.metrics[key] for key in ("val_rows", "test_rows"))
+
+
+def _count(value: float) -> str:
+    return f"{value:,.0f}" if value < 1e6 else f"{value / 1e6:,.1f}M"
 
 
 def print_result(result: Result) -> None:
@@ -74,7 +81,7 @@ def print_result(result: Result) -> None:
         table.add_row(
             label,
             *(score(metrics, split, metric) + "*" * subset for split in ("val", "test")),
-            f"{metrics['params']:,.0f}",
+            _count(metrics["params"]),
             f"{metrics['mflops']:,.1f}",
             f"{metrics['latency_ms']:.2f}",
             f"{vote:.0%}" if vote else "",
@@ -85,7 +92,8 @@ def print_result(result: Result) -> None:
     add(f"ensemble of {members}" if members > 1 else "result", result.metrics, 0, "bold")
     rows = ranked_rows(result)
     for row in rows[: max(members, _SHOWN)]:
-        add(f"v{row.version} {row.key.removeprefix('batch1/')}", row.metrics, row.vote)
+        name = row.key.removeprefix("batch1/").removeprefix("read/").removesuffix("/scored")
+        add(f"v{row.version} {name}", row.metrics, row.vote)
     out = console()
     out.print(table)
     if any(str(cell).endswith("*") for cell in table.columns[1].cells):

@@ -45,6 +45,7 @@ class GroundTruth:
     searched: int  # the search scored only so many of the first validation entries
     train: Array | None = None  # its targets and groups, which format 1 lacks
     train_groups: Array | None = None
+    validated: Array | None = None  # the hashes of the validation images
     twinned: Array | None = None  # which test entries have a twin in another split
 
     @classmethod
@@ -65,6 +66,7 @@ class GroundTruth:
             searched=data.searched[1],
             train=data.targets[train],
             train_groups=data.groups[data.items[train]],
+            validated=data.hashes[data.items[val]],
             twinned=None if data.twinned is None else data.twinned[data.items[test]],
         )
 

@@ -1,5 +1,6 @@
 """Load any timm model: by timm's name for it, or from a hub repository or folder in its format."""
 
+import difflib
 import hashlib
 import json
 import re
@@ -70,8 +71,13 @@ def _fetched(repository: str, file: str, downloads: Downloads) -> Path:
     try:
         return downloads.fetch(repository, file)
     except DownloadError as error:
+        import timm
+
+        near = difflib.get_close_matches(repository.partition("/")[2], timm.list_models(), 1, 0.85)
+        hint = "".join(f" Is it timm/{name}?" for name in near if name not in repository)
         error.args = (
-            f"{repository} could not be downloaded. Check its name, that this machine is online, "
+            f"{repository} is no folder here, and could not be downloaded.{hint} Check its name, "
+            "that this machine is online, "
             "and for a gated model that HF_TOKEN is set. Or fetch its "
             f"{_CONFIG} and {WEIGHTS} elsewhere, and give their folder.",
         )

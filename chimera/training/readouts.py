@@ -19,7 +19,7 @@ from chimera.training.ridge import Ridge
 
 _PENALTIES = np.geomspace(0.003, 10, 8).round(4).tolist()  # a row's own similarity is 1
 _FLOOR = 0.1  # of the mean spread: a nearly dead feature must not be magnified
-_KEPT_BYTES = 3 * 2**28
+_KEPT_BYTES = 2**29
 _STEP_ROWS = 512
 
 

@@ -48,6 +48,8 @@ def test_read_outs_are_candidates_like_any_other(client, job, cache, tmp_path):
     assert any(one.genome.trunk for one in read_candidates(client, "few"))
     assert result["metrics"]["test_accuracy"] > 0.8
     assert "have no test scores" in invoke("best", "few").stderr
+    notes = run_json("evaluate", "few", "--data", "few.npz")["notes"]
+    assert any("trained on 90 of these 120" in note for note in notes)
     assert invoke("report", "few").exit_code == 0
     assert run_json("prune", "few")["metrics"] == pytest.approx(result["metrics"])
     shared = [f for f in Path("mlruns").rglob("backbone-*") if "bundle" not in f.parts]

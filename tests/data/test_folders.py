@@ -70,7 +70,7 @@ def test_images_in_both_training_and_test_are_counted(tmp_path):
         "2",
     ]
     _, twins, shared, ungrouped = found["notes"]
-    assert twins.startswith("6 images are twins")
+    assert twins.startswith("6 images look like twins")
     assert shared.startswith("3 of the test images") and "--group-by" in ungrouped
 
 
