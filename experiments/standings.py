@@ -26,7 +26,7 @@ def with_ratios(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _mean(values: pd.Series, digits: int) -> str:
-    return "" if values.isna().any() else f"{values.mean():.{digits}f}"
+    return f"{values.mean():.{digits}f}" if np.isfinite(values).all() else ""
 
 
 def table(rows: pd.DataFrame) -> str:
