@@ -123,7 +123,12 @@ def moves(path: Path) -> list[Move]:
             old, new = local_path(location), path.absolute().parent / "mlruns" / str(number)
             if not old or old.parts[-2:] != new.parts[-2:] or old.resolve() == new.resolve():
                 continue
-            if any(any_row("runs", number, "run_uuid", run.name) for run in new.glob("*")):
+            runs = (any_row("runs", number, "run_uuid", run.name) for run in new.glob("*"))
+            models = (  # the backbones' experiment has no runs
+                any_row("logged_models", number, "model_id", model.name)
+                for model in new.glob("models/*")
+            )
+            if any(runs) or any(models):
                 found.append(Move(str(number), location, new, not old.exists()))
                 roots.add(old.parents[1])
             elif not (any_row("logged_models", number) or _misread(path, str(number), location)):
