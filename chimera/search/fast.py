@@ -65,7 +65,9 @@ def _train(
         return
     standings = Standings(entrants, course.judge, course.tuning)
     contenders, others, sized = standings.contenders(), [], []
-    if undecided := standings.undecided():
+    if default := standings.overtaker(course.rows):
+        contenders = [default, *(entrant for entrant in contenders if entrant is not default)]
+    elif undecided := standings.undecided():
         field = run_off(course, undecided, race.seconds, race.scored, f"{key}/runoff")
         sized = [entrant.genome for entrant in field if entrant not in undecided]
         field += [] if standings.leader in undecided else [standings.leader]

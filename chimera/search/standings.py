@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from chimera.core.predictions import Predictions, shared
-from chimera.core.tasks import Solve
+from chimera.core.tasks import Fit, Solve
 from chimera.core.trials import Trial
 from chimera.core.tuning import Tuning
 from chimera.metrics import scores
@@ -131,6 +131,22 @@ class Standings:
             and self._to_come[self.leader.key] < 1
             and not any(map(self._waits, others))
         )
+
+    def overtaker(self, rows: int) -> Entrant | None:
+        """The default, if a leader of its own family has only a head start on so many rows.
+
+        Trials of under an epoch favour what is cheap. A lead there says nothing of the long
+        training, unless it is more than the default gained in its last rung.
+        """
+        default = next((e for e in self.ranked if e.default and e is not self.leader), None)
+        if not default or not default.before or not self._tuning.patience:
+            return None
+        task = default.trial.task
+        brief = isinstance(task, Fit) and task.budget.steps * task.budget.batch < rows
+        related = kind_of(default.genome) is kind_of(self.leader.genome)
+        gain = self._judge.lead(default.trial, default.before).beyond(self._tuning.behind)
+        near = self._judge.lead(self.leader.trial, default.trial).mean < gain
+        return default if brief and related and near else None
 
     def undecided(self) -> list[Entrant]:
         """Who needs a longer rung: nobody, the leader and a challenger, or the default alone.

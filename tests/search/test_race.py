@@ -151,6 +151,17 @@ def test_on_ample_data_the_race_is_brief_and_briefer_if_the_default_leads(other)
     assert "grow" in finalist.task.mutations and children(device)
 
 
+def test_on_ample_data_a_head_start_does_not_beat_the_default():
+    def curve(genome):
+        return learning(0.1, 20_000) if is_default(genome) else learning(0.35, 10_000)
+
+    device = Device(600, curve, AMPLE)
+    [finalist] = device.search().population
+    race = [trial for key, trial in device.trials.items() if "rung2" in key]
+    assert not is_default(founder(device, min(race, key=lambda trial: trial.val_loss)).genome)
+    assert is_default(founder(device, finalist).genome) and "b/runoff" not in device.readings
+
+
 def test_a_fast_device_gets_more_starts_and_larger_finalists():
     slow, quick = Device(300, rows=AMPLE), Device(300, rows=AMPLE, slowness=0.003)
     sizes = [cost(d.search().population[0].task.genome).params for d in (slow, quick)]
