@@ -151,15 +151,24 @@ def test_on_ample_data_the_race_is_brief_and_briefer_if_the_default_leads(other)
     assert "grow" in finalist.task.mutations and children(device)
 
 
-def test_on_ample_data_a_head_start_does_not_beat_the_default():
-    def curve(genome):
-        return learning(0.1, 20_000) if is_default(genome) else learning(0.35, 10_000)
+@pytest.mark.parametrize(
+    ("leading", "rows", "overtakes"),
+    [(0.9, 45_000, True), (0.6, 45_000, False), (0.9, 3000, False)],
+)
+def test_in_trials_of_under_an_epoch_a_head_start_is_no_win(leading, rows, overtakes):
+    losses = {"leader": leading, "default": 1.0, "before": 1.3}
 
-    device = Device(600, curve, AMPLE)
-    [finalist] = device.search().population
-    race = [trial for key, trial in device.trials.items() if "rung2" in key]
-    assert not is_default(founder(device, min(race, key=lambda trial: trial.val_loss)).genome)
-    assert is_default(founder(device, finalist).genome) and "b/runoff" not in device.readings
+    def trial(key):
+        return Trial(Fit(key, small_genome(PHOTOS), budget=Budget(100, 64)))
+
+    def predictions(found):
+        own = np.exp(-losses[found.task.key])
+        return Predictions.of_first_rows(np.tile([own, 1 - own, 0], (200, 1)))
+
+    judge = Judge(PHOTOS, np.zeros(200, int), np.arange(200), np.full(3, 1 / 3), 0, predictions)
+    default = Entrant(trial("default"), trial("before"), default=True)
+    standings = Standings([Entrant(trial("leader")), default], judge, TUNING)
+    assert standings.overtaker(rows) is (default if overtakes else None)
 
 
 def test_a_fast_device_gets_more_starts_and_larger_finalists():
