@@ -53,7 +53,7 @@ def read_out_vote(
 def blend(rivals: Rivals, rules: SelectionRules) -> tuple[list[int], Votes]:
     """The vote meets the networks on the validation rows, as one finalist.
 
-    Those rows are few, so whichever side is clearly behind the other's best has no say.
+    Those rows are few, so a network that is clearly behind the vote has no say.
     """
     task, genomes, readers = rivals.task, rivals.genomes, list(rivals.left_out)
     limit, rows = rules.max_mflops or np.inf, min(map(len, rivals.left_out.values()))
