@@ -92,6 +92,13 @@ def search(
         yield colony()
 
 
+def wave(losses: list[float], bees: Bees, name: str) -> list[tuple[str, int]]:
+    """Keys and places: an employed bee for each place, and then as many onlookers."""
+    picks = onlooker_picks(losses, bees, rng_for(bees.seed, f"{name}/onlookers"))
+    employed = [(f"{name}/employed{place + 1}", place) for place in range(len(losses))]
+    return employed + [(f"{name}/onlooker{n}", place) for n, place in enumerate(picks, 1)]
+
+
 def onlooker_picks(losses: list[float], bees: Bees, rng: random.Random) -> list[int]:
     if bees.onlookers == "rank":  # fitness is nearly flat when losses are small
         odds = [3.0 ** -sorted(losses).index(loss) for loss in losses]

@@ -7,7 +7,7 @@ from chimera.core.seeds import rng_for
 from chimera.core.trials import Trial
 from chimera.metrics.paired import paired_difference
 from chimera.runtime.backbones import Pass, Tap
-from chimera.search.colony import Bees, onlooker_picks
+from chimera.search.colony import Bees, wave
 from chimera.search.prices import Prices
 from chimera.search.reader import Proposal, Reader
 from chimera.search.scouts import Flight, Scouts
@@ -141,9 +141,7 @@ class Hive:
     def _forage(self, vote: Vote, name: str) -> None:
         """An employed bee for each source, and as many onlookers. They fly as one wave."""
         prices, costs = self._reader.prices(f"{name}/bees"), list(map(self._cost, self._sources))
-        picks = onlooker_picks(costs, self._bees, rng_for(self._bees.seed, f"{name}/onlookers"))
-        bees = [(f"{name}/employed{place + 1}", place) for place in range(len(costs))]
-        bees += [(f"{name}/onlooker{n}", place) for n, place in enumerate(picks, 1)]
+        bees = wave(costs, self._bees, name)
         bees = bees[: int(min(max(self._slack(prices) / prices.per_solve, 0), len(bees)))]
         children = filter(None, (self._child(key, place) for key, place in bees))
         trials = {trial.task.key: trial for trial in self._reader.solve(list(children))}

@@ -10,7 +10,7 @@ from chimera.core.speed import Speed
 from chimera.core.tasks import ALL_ROWS, Budget, Fit, Score, Solve, TrainTask
 from chimera.core.trials import Trial
 from chimera.runtime.genome import Genome
-from chimera.search.colony import Bees, onlooker_picks
+from chimera.search.colony import Bees, wave
 from chimera.search.course import Course
 from chimera.search.rungs import Rung, plan_rungs, rung_seconds
 from chimera.search.standings import Entrant, Standings
@@ -176,11 +176,8 @@ class Race:
         if not colony:
             return
         losses = course.judge.losses([entrant.trial for entrant in colony])[1].mean(1).tolist()
-        picks = onlooker_picks(losses, self._bees, rng_for(self._bees.seed, f"{name}/onlookers"))
-        bees = [(f"{name}/employed{place + 1}", place) for place in range(len(colony))]
-        bees += [(f"{name}/onlooker{n}", place) for n, place in enumerate(picks, 1)]
         tried = {(control.parent, control.genome) for control in controls}
-        for key, place in bees:
+        for key, place in wave(losses, self._bees, name):
             control, rng = controls[place], rng_for(self._bees.seed, key)
             genome, kinds = mutate(control.genome, colony[place].exhaustion, course.space, rng)
             if (control.parent, genome) in tried:

@@ -16,7 +16,7 @@ from chimera.errors import InputError
 from chimera.runtime.backbones import Backbone
 from chimera.runtime.trunks import Weights, create
 from chimera.training.downloads import WEIGHTS, DownloadError, Downloads
-from chimera.training.sources import read_weights_file
+from chimera.training.sources import read_weights_file, timm_config
 from chimera.training.survey import survey
 
 _CONFIG, _PICKLED = "config.json", "pytorch_model.bin"
@@ -98,10 +98,7 @@ def _from_timm(name: str, downloads: Downloads) -> Published:
     """timm's own loader knows which weights must be converted."""
     import timm
 
-    try:
-        config = timm.get_pretrained_cfg(name, allow_unregistered=False)
-    except RuntimeError as error:
-        raise InputError(f"timm has no weights {name!r}: {error}") from error
+    config = timm_config(name)
     if not config or not config.hf_hub_id:
         raise InputError(f"timm has no weights for {name!r} on the hub. Give a folder. {_FORMAT}")
     state = read_weights_file(

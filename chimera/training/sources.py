@@ -4,6 +4,7 @@ import pickle
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -112,13 +113,18 @@ def _from_torchvision(name: str, downloads: Downloads) -> Pretrained:
     return Pretrained(*convert(name, state))
 
 
-def _from_timm(name: str, downloads: Downloads) -> Pretrained:
+def timm_config(name: str) -> Any:
+    """What timm knows of these weights, or None if it has none for the architecture."""
     import timm
 
     try:
-        config = timm.get_pretrained_cfg(name, allow_unregistered=False)
+        return timm.get_pretrained_cfg(name, allow_unregistered=False)
     except RuntimeError as error:
         raise InputError(f"timm has no weights {name!r}: {error}") from error
+
+
+def _from_timm(name: str, downloads: Downloads) -> Pretrained:
+    config = timm_config(name)
     assert config and config.hf_hub_id
     state = read_weights_file(downloads.fetch(config.hf_hub_id))
     return Pretrained(*convert(name, state), config.mean, config.std)
