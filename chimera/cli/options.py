@@ -129,8 +129,8 @@ training = combine(
         "--from",
         multiple=True,
         metavar="START",
-        help="Where searches start: scratch, timm/NAME, a hub repository, a folder or a logged "
-        "model. May be repeated.  [default: scratch and three backbones]",
+        help="Where searches start: scratch, resnet18, timm/NAME, a hub repository, a folder or a "
+        "logged model. May be repeated.  [default: scratch, resnet18 and three backbones]",
     ),
     _option("--population", "N", "Networks in the colony."),
     _option("--iterations", "N", "Rounds of employed and onlooker bees."),

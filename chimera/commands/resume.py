@@ -52,8 +52,6 @@ def _settings(job: StoredJob, options: dict[str, Any]) -> Settings:
         return str(folder / text) if not known and (folder / text).exists() else text
 
     changes: dict[str, Any] = {"data": located(stored["data"])}
-    changes["reading_version"] = stored.get("reading_version", 1)
-    changes["twins"] = stored.get("twins", False)
     if stored.get("image_root"):
         changes["image_root"] = located(stored["image_root"])
     origins = [located(origin) for origin in job.record.origins]

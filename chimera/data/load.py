@@ -3,6 +3,7 @@
 import logging
 import os
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from chimera.data.options import Reading
 from chimera.data.problems import report
 from chimera.data.readers.named import NAMED
 from chimera.data.repeats import without_repeats
+from chimera.data.twins import find_twins
 from chimera.errors import InputError
 from chimera.runtime.images import Array
 
@@ -34,6 +36,12 @@ class Source:
     def skipped(self) -> list[str]:
         problems = self.index.problems.items()
         return [f"{self.listing.name(item)}: {printable(why)}" for item, why in problems]
+
+    @cached_property
+    def twins(self) -> Array | None:
+        """Each readable item's group of twins, if any item has a twin."""
+        twins = find_twins(self.images, self.index.hashes[self.index.sizes > 0])
+        return twins if twins.max() + 1 < len(twins) else None
 
 
 def list_data(data: str, reading: Reading, known: tuple[str, ...] = ()) -> Listing:

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import weakref
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -15,7 +14,6 @@ from chimera.data.load import Source
 from chimera.data.names import printable, some
 from chimera.data.options import Splitting
 from chimera.data.splits import draw_splits, hold_back
-from chimera.data.twins import find_twins
 from chimera.errors import InputError
 from chimera.runtime.images import Array
 from chimera.runtime.ranges import value_range
@@ -25,7 +23,6 @@ log = logging.getLogger(__name__)
 _IMBALANCE = 5  # the largest class over the smallest
 _SAMPLED_VALUES = 2**26  # that show the range
 _WORDS = {"val": "validation", "test": "test"}
-_TWINS: dict[int, Array] = {}  # by the identity of each living Source
 
 
 def prepare(source: Source, splitting: Splitting | None = None) -> Dataset:
@@ -41,7 +38,7 @@ def prepare(source: Source, splitting: Splitting | None = None) -> Dataset:
     groups = None if named is None else _numbered(named[kept], given)
     shape, volumes, notes = index.layout.shape, bool(sizes.max() > 1), list(listing.notes)
     ungrouped = groups is None and index.subjects is None
-    twins = _twins_of(source) if splitting.twins and ungrouped and not volumes else None
+    twins = source.twins if splitting.twins and ungrouped and not volumes else None
 
     def name(item: int) -> str:
         return listing.name(int(np.flatnonzero(kept)[item]))
@@ -191,15 +188,6 @@ def _by_subject(
             )
         return items, groups
     return draw_splits(given, strata, None, splitting), None
-
-
-def _twins_of(source: Source) -> Array | None:
-    """Each item's group of twins, if any item has a twin."""
-    if id(source) not in _TWINS:
-        _TWINS[id(source)] = find_twins(source.images, source.index.hashes[source.index.sizes > 0])
-        weakref.finalize(source, _TWINS.pop, id(source))
-    twins = _TWINS[id(source)]
-    return twins if twins.max() + 1 < len(twins) else None
 
 
 def _by_twins(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from chimera.core.tuning import TUNING
 from chimera.ensemble.rules import SelectionRules
 from chimera.ensemble.selection import affordable, greedy, tempered_votes
 from chimera.metrics import scores
@@ -13,8 +14,6 @@ from chimera.runtime.genome import Genome
 from chimera.runtime.shapes import ensemble_mflops, mflops
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array, Votes
-
-_BEHIND = 2  # paired standard errors
 
 
 @dataclass(frozen=True)
@@ -51,38 +50,49 @@ def read_out_vote(
 
 
 def blend(rivals: Rivals, rules: SelectionRules) -> tuple[list[int], Votes]:
-    """The vote meets the networks on the validation rows, as one finalist.
+    """The vote meets the networks on the validation rows, as one finalist."""
+    genomes, limit = rivals.genomes, rules.max_mflops or np.inf
+    within = [at for at, genome in enumerate(genomes) if mflops(genome) <= limit]
+    networks = [at for at in within if at not in rivals.left_out]
+    if networks and networks == within:
+        return _mixed(rivals, [{at: 1.0} for at in networks], rivals.val[networks], rules)
+    kept, vote = _vote(rivals, rules)
+    said = vote.combine(rivals.val[kept])
+    if not (networks := [at for at in networks if not _trails(rivals, at, said, rules)]):
+        return kept, vote
+    sides = [*({at: 1.0} for at in networks), dict(zip(kept, vote.shares, strict=True))]
+    return _mixed(rivals, sides, np.concatenate([rivals.val[networks], said[None]]), rules)
 
-    Those rows are few, so a network that is clearly behind the vote has no say.
-    """
-    task, genomes, readers = rivals.task, rivals.genomes, list(rivals.left_out)
-    limit, rows = rules.max_mflops or np.inf, min(map(len, rivals.left_out.values()))
-    networks = [at for at, g in enumerate(genomes) if at not in readers and mflops(g) <= limit]
-    kept, vote, said = list[int](), None, rivals.val[networks]
-    if not networks or any(mflops(genomes[at]) <= limit for at in readers):
-        left_out = np.stack([rivals.left_out[at][:rows] for at in readers])
-        among = [genomes[at] for at in readers]
-        chosen, vote = read_out_vote(task, among, left_out, rivals.labelled[:rows], rules)
-        kept = [readers[at] for at in chosen]
-        said = np.concatenate([said, vote.combine(rivals.val[kept])[None]])
-        own = scores.row_losses(task, said, rivals.val_targets, rules.huber_delta)
-        close = [
-            not paired_difference(losses, own[-1], rivals.val_groups).beyond(_BEHIND)
-            for losses in own[:-1]
-        ]
-        networks, said = np.compress(close, networks).tolist(), said[[*close, True]]
-        if not networks:
-            return kept, vote
-    sides = [*([at] for at in networks), *[kept] * bool(kept)]
-    costs = [ensemble_mflops([genomes[at] for at in side]) for side in sides]
-    finalists = [n for n, side in enumerate(sides) if side is kept or side[0] in rivals.finalists]
-    chosen, votes = greedy(task, said, rivals.val_targets, costs, rules, finalists, None)
+
+def _vote(rivals: Rivals, rules: SelectionRules) -> tuple[list[int], Votes]:
+    readers, rows = list(rivals.left_out), min(map(len, rivals.left_out.values()))
+    left_out = np.stack([rivals.left_out[at][:rows] for at in readers])
+    genomes = [rivals.genomes[at] for at in readers]
+    chosen, vote = read_out_vote(rivals.task, genomes, left_out, rivals.labelled[:rows], rules)
+    return [readers[at] for at in chosen], vote
+
+
+def _trails(rivals: Rivals, network: int, vote: Array, rules: SelectionRules) -> bool:
+    """The validation rows are few, so a network that is clearly behind the vote has no say."""
+    own, theirs = (
+        scores.row_losses(rivals.task, said, rivals.val_targets, rules.huber_delta)
+        for said in (rivals.val[network], vote)
+    )
+    return bool(paired_difference(own, theirs, rivals.val_groups).beyond(TUNING.behind))
+
+
+def _mixed(
+    rivals: Rivals, sides: list[dict[int, float]], said: Array, rules: SelectionRules
+) -> tuple[list[int], Votes]:
+    """Greedy selection among sides. Each has its members' parts, and its predictions in `said`."""
+    task, finalists = rivals.task, {*rivals.finalists, *rivals.left_out}
+    costs = [ensemble_mflops([rivals.genomes[at] for at in side]) for side in sides]
+    first = [n for n, side in enumerate(sides) if finalists.issuperset(side)]
+    chosen, votes = greedy(task, said, rivals.val_targets, costs, rules, first, None)
     shares = {
         member: share * part
         for n, share in zip(chosen, votes.shares, strict=True)
-        for member, part in zip(
-            sides[n], vote.shares if vote and sides[n] is kept else [1.0], strict=True
-        )
+        for member, part in sides[n].items()
     }
     members = sorted(shares, key=lambda member: -shares[member])
     weights = np.array([shares[member] for member in members])

@@ -139,7 +139,7 @@ def _split(
     """The split of a job that had this same data, if there is one, and all such jobs."""
     chosen, same, seen = None, set[str](), []
     for run in dict.fromkeys(candidate.job_run for candidate in candidates):
-        stored = {"twins": False} | read_job(open_store(), run).record.settings
+        stored = read_job(open_store(), run).record.settings
         theirs = settings.model_copy(update={key: stored[key] for key in _SPLIT_SETTINGS})
         truth = read_truth(open_store(), run)
         seen.append(truth.trained)

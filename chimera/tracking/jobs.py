@@ -27,6 +27,8 @@ from chimera.tracking.store import (
 FORMAT = 2
 CLOCK = f"{HIDDEN}clock/"
 _RECORD, _PIECE = f"{HIDDEN}job/", 4000  # a tag holds 8,000 characters, and on some servers 5,000
+# What a job that predates a setting did without it.
+_UNSTATED = {"reading_version": 1, "twins": False}
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class StoredJob:
         stored = json.loads("".join(tags[key] for key in sorted(tags) if key.startswith(_RECORD)))
         if stored.pop("format") > FORMAT:
             raise InputError(f"The run {found.info.run_id} is of a later Chimera. Upgrade it.")
+        stored["settings"] = _UNSTATED | stored["settings"]
         run = Run(client, found.info.run_id, found.info.experiment_id)
         return cls(run, found.info.status, tags, found.data.metrics, JobRecord(**stored))
 
