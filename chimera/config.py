@@ -28,6 +28,7 @@ from chimera.validation import Seed, lowered, read_toml, validated
 Part = TypeVar("Part")
 Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=1, le=8192)]
+Metric = Literal["accuracy", "balanced_accuracy", "auc", "average_precision", "loss", "mae"]
 
 # What each recipe changes. None, in the fast recipe, means that the time limit decides.
 RECIPES: dict[str, dict[str, Any]] = {
@@ -97,13 +98,14 @@ class Settings(BaseModel):
     promote: bool | None = None
     model: str = "lenet5"
     pretrained: bool = False
-    metric: Literal["accuracy", "balanced_accuracy", "auc", "loss", "mae"] | None = None
+    metric: Metric | None = None
     repeats: Annotated[int, Field(ge=1, le=100)] = 1
     repeat: PositiveInt | None = None
     start: Annotated[tuple[str, ...], Field(min_length=1)] | None = Field(None, alias="from")
 
     # Reading the data
-    image_size: tuple[Side, Side] | None = None
+    dims: Annotated[int, Field(ge=2, le=3)] | None = None
+    image_size: Annotated[tuple[Side, ...], Field(min_length=2, max_length=3)] | None = None
     skip_bad: bool = False
     group_by: str | None = None
     path_column: str | None = None
@@ -173,6 +175,16 @@ class Settings(BaseModel):
     def _apply_recipe(cls, given: dict[str, Any]) -> dict[str, Any]:
         return RECIPES.get(lowered(str(given.get("recipe"))), RECIPES["fast"]) | given
 
+    @model_validator(mode="before")
+    @classmethod
+    def _several_label_columns(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(names := given.get("label_column"), list | tuple):
+            return given
+        if len(names := list(dict.fromkeys(map(str, names)))) < 2:
+            return given | {"label_column": next(iter(names), None)}
+        task = given.get("task") or "multilabel"
+        return given | {"label_column": None, "target_column": names, "task": task}
+
     _ignore_case = field_validator(
         *("task", "recipe", "onlookers", "schedule", "strategy", "vote", "selection", "select_on"),
         mode="before",
@@ -225,9 +237,13 @@ class Settings(BaseModel):
     def _parse_size(cls, value: Any) -> Any:
         if value is None or isinstance(value, list | tuple):
             return value
-        if not (found := re.fullmatch(r"(\d+)(?: *[x,\xd7] *(\d+))?", str(value).lower())):
-            raise ValueError("write a side such as 224, or height and width such as 128x512")
-        return int(found[1]), int(found[2] or found[1])
+        if not re.fullmatch(r"\d+(?: *[x,\xd7] *\d+){0,2}", str(value).lower()):
+            raise ValueError(
+                "write a side such as 224, height and width such as 128x512, or for volumes "
+                "depth, height and width"
+            )
+        sides = re.findall(r"\d+", str(value))
+        return sides if sides[1:] else 2 * sides
 
     @field_validator("data", "image_root", mode="before")
     @classmethod
@@ -240,19 +256,6 @@ class Settings(BaseModel):
     @classmethod
     def _parse_globs(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value  # a name may hold a comma
-
-    @field_validator("label_column", mode="before")
-    @classmethod
-    def _one_label_column(cls, value: Any) -> Any:
-        if not isinstance(value, list | tuple):
-            return value
-        if any(name != value[0] for name in value):
-            raise ValueError(
-                "several columns of classes make a multi-label task, which is not supported. "
-                "Give one. For a 0/1 column for each class, repeat --target-column and give "
-                "--task classification"
-            )
-        return value[0] if value else None
 
     @field_validator("group_by", "label_by")
     @classmethod

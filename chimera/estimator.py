@@ -16,11 +16,11 @@ from chimera.config import load_settings
 from chimera.data.labels import as_classes
 from chimera.data.load import decode_all
 from chimera.data.options import Reading
-from chimera.data.readers.arrays import Part, list_parts, one_image
+from chimera.data.readers.arrays import Part, list_parts, one_item
 from chimera.errors import InputError, Interrupted
 from chimera.jobs.run import run_job
 from chimera.recipes.gaggle import GAGGLE
-from chimera.runtime.images import Array, conform
+from chimera.runtime.images import Array
 from chimera.runtime.ranges import RangeWatch
 from chimera.tracking.folders import load_model
 
@@ -79,7 +79,7 @@ class _Gaggle(BaseEstimator):
         }
         given |= {"figures": False}
         settings = load_settings(given | (self.settings or {}))
-        listing = list_parts([Part("X", "train", self._images(X), labels)])
+        listing = list_parts([Part("X", "train", self._images(X), labels)], (), settings.dims)
         listing = replace(listing, groups=None if groups is None else np.asarray(groups))
         source = decode_all(listing, settings.part(Reading))
         try:
@@ -93,7 +93,7 @@ class _Gaggle(BaseEstimator):
     def _combined(self, X: Any) -> Array:
         check_is_fitted(self, "model_uri_")
         bundle = self._predictor.bundle
-        images = (conform(one_image(image), bundle.task.shape) for image in self._images(X))
+        images = (self._predictor.conformed(one_item(x, bundle.task.dims)) for x in self._images(X))
         watch = RangeWatch(bundle.task.value_range)
         opinions = self._predictor.opinions(watch.passing(images))
         watch.warn()
@@ -104,7 +104,13 @@ class GaggleClassifier(ClassifierMixin, _Gaggle):
     """Runs `chimera gaggle` on images in memory. docs/serving.md describes the parameters."""
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """No group is divided between the training and the validation rows."""
+        """No group is divided between the training and the validation rows.
+
+        Several columns of 1, 0 and NaN for unknown are several labels.
+        """
+        if np.ndim(y) == 2 and np.shape(y)[1] > 1:
+            self.classes_ = self._columns = np.arange(np.shape(y)[1])
+            return self._fit(X, np.asarray(y), groups, "multilabel")
         check_classification_targets(y := column_or_1d(y))
         self.classes_ = np.unique(y)
         self._columns = as_classes(self.classes_, ())[1]  # the model sorts 2 before 10
@@ -114,8 +120,8 @@ class GaggleClassifier(ClassifierMixin, _Gaggle):
         return self._combined(X)[:, self._columns]
 
     def predict(self, X: Any) -> Array:
-        best = self.predict_proba(X).argmax(1)
-        return self.classes_[best]
+        found, task = self.predict_proba(X), self._predictor.bundle.task
+        return self.classes_[found.argmax(1)] if task.classifies else task.target.decide(found)
 
 
 class GaggleRegressor(RegressorMixin, _Gaggle):

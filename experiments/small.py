@@ -1,13 +1,9 @@
 """Chimera and its rivals on few real images. Each run has an empty store and feature cache."""
 
 import itertools
-import json
 import math
-import os
 import platform
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
 from dataclasses import dataclass
@@ -25,6 +21,7 @@ from chimera.data.load import read
 from chimera.data.prepare import prepare
 from chimera.runtime.images import Array
 from experiments import small_tables
+from experiments.jobs import fresh_job, store_in
 from experiments.rows import commit
 from experiments.tasks import data_for
 
@@ -38,6 +35,7 @@ SUITE = {
     "breastmnist": "auc",
     "cifar10-few": "accuracy",
 }
+TASKS = SUITE | {"pcb_multilabel": "average_precision"}
 METHODS = ("vote", "chimera", "vote-equal-time", "fine-tuning")
 _RUN = ["task", "images", "method", "seconds", "seed", "machine"]
 _FIGURES = ["error", "behind_low", "behind_high", "used_seconds", "candidates", "members"]
@@ -119,27 +117,9 @@ class Contest:
         return found[data.rows["test"].argsort()]
 
     def chimera(self, seconds: float, seed: int, folder: Path) -> tuple[Array, dict[str, Any]]:
-        uri = f"sqlite:///{folder}/store/mlflow.db"
-        (folder / "store").mkdir(parents=True)
-        variables = {"MLFLOW_TRACKING_URI": uri, "CHIMERA_CACHE": str(folder / "cache")}
-        options = ["--data", self.path, "--time-limit", f"{seconds}", "--seed", f"{seed}", "--json"]
-        command = [sys.executable, "-m", "chimera", "gaggle", *options]
-        environment = os.environ | variables | {"PYTHONPATH": str(Path(__file__).parent.parent)}
-        job = subprocess.Popen(  # MLflow keeps its files in the working folder
-            command, stdout=subprocess.PIPE, env=environment, cwd=folder / "store"
-        )
-        assert job.stdout
-        printed, (_, status, usage) = job.stdout.read(), os.wait4(job.pid, 0)
-        if status:
-            raise click.ClickException(f"The job failed on {self.path}.")
-        result, files = json.loads(printed), (folder / "store").rglob("*")
-        predictions, answer_seconds = self._stored(uri, result)
-        return predictions[self.data.rows["test"].argsort()], result | {
-            "used_seconds": result["seconds"],
-            "peak_gb": usage.ru_maxrss / 2**20,
-            "store_mb": sum(file.stat().st_size for file in files if file.is_file()) / 1e6,
-            "answer_seconds": answer_seconds,
-        }
+        result = fresh_job(folder, ["--data", self.path, "--time-limit", seconds, "--seed", seed])
+        predictions, result["answer_seconds"] = self._stored(store_in(folder), result)
+        return predictions[self.data.rows["test"].argsort()], result
 
     def _stored(self, uri: str, result: dict[str, Any]) -> tuple[Array, float]:
         """The result's test predictions, and the seconds in which it answers one image."""
@@ -164,7 +144,9 @@ class Contest:
     def run(self, method: str, seconds: float, seed: int, keep: bool) -> dict[str, Any]:
         vote, about = self.vote(), dict[str, Any]()
         if method == "chimera":
-            folder = Path(tempfile.mkdtemp(prefix="job-", dir=self.output))
+            folder = Path(
+                tempfile.mkdtemp(prefix=f"{Path(self.path).stem}-{seconds}-", dir=self.output)
+            )
             predictions, about = self.chimera(seconds, seed, folder)
             if not keep:
                 shutil.rmtree(folder)
@@ -177,7 +159,7 @@ class Contest:
 
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, path_type=Path))
-@click.option("--task", "tasks", multiple=True, type=click.Choice(list(SUITE)), default=list(SUITE))
+@click.option("--task", "tasks", multiple=True, type=click.Choice(list(TASKS)), default=list(SUITE))
 @click.option("--method", "methods", multiple=True, type=click.Choice(METHODS), default=METHODS)
 @click.option("--seconds", default=180, show_default=True)
 @click.option("--images", default=0, help="Train on so many images.  [default: all]")
@@ -208,7 +190,7 @@ def main(
         path = _with_fewer(path, images, output / f"{task}-{images}.npz") if images else path
         row = dict(zip(_RUN, run, strict=True)) | {"commit": commit()}
         row = (
-            Contest(path, loaded(path), SUITE[task], output).run(method, seconds, seed, keep) | row
+            Contest(path, loaded(path), TASKS[task], output).run(method, seconds, seed, keep) | row
         )
         line = pd.DataFrame([row]).reindex(columns=_COLUMNS)
         line.to_csv(record, mode="a", header=not record.exists(), index=False, float_format="%.4g")

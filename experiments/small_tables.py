@@ -6,7 +6,8 @@ import pandas as pd
 from experiments.standings import CUSHION, markdown
 
 _SETTING = ["images", "method", "seconds"]
-_APART = "spoken_digits"  # trained networks are nearly perfect there, which would swamp a mean
+# Trained networks are nearly perfect on the first, which would swamp a mean.
+_APART = ["spoken_digits", "pcb_multilabel"]
 
 
 def by_task(rows: pd.DataFrame) -> str:

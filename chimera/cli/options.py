@@ -70,7 +70,8 @@ _voting = combine(
 _metric = _option(
     "--metric",
     "NAME",
-    "What selection optimises: accuracy, balanced_accuracy, auc, loss or mae.  "
+    "What selection optimises: accuracy, balanced_accuracy, auc, average_precision, loss or "
+    "mae.  "
     "[default: from the labels]",
 )
 
@@ -83,9 +84,8 @@ reading = combine(
 )
 labels = combine(
     _option("--label-by", "REGEX", "Take each file's label from its path."),
-    # It takes several so that the settings can refuse them. Click would keep the last.
     click.option(
-        "--label-column", multiple=True, metavar="NAME", help="A table's column of classes."
+        "--label-column", multiple=True, metavar="NAME", help="A table's column of labels; repeats."
     ),
     click.option("--target-column", multiple=True, metavar="NAME", help="Or of numbers; repeats."),
     _option("--group-column", "NAME", "A table's column of subjects."),
@@ -93,9 +93,12 @@ labels = combine(
 )
 data = combine(
     _option("--data", "DATA", "digits, cifar10, fashion-mnist, or a path.  [default: digits]"),
-    _option("--task", "classification|regression", "[default: from the labels]"),
+    _option("--task", "classification|regression|multilabel", "[default: from the labels]"),
+    _option("--dims", "2|3", "With 3, a volume is learnt whole.  [default: 3 for arrays of cubes]"),
     _metric,
-    _option("--image-size", "N|HxW", "Resize all images to this.  [default: their median size]"),
+    _option(
+        "--image-size", "N|HxW|DxHxW", "Resize all images to this.  [default: their median size]"
+    ),
     reading,
     labels,
     _option("--split-column", "NAME", "A table's column of train, val and test."),

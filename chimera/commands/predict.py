@@ -7,15 +7,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from chimera.config import Settings
-from chimera.data.decoding import as_stored, each, with_progress
+from chimera.data.decoding import as_stored, conformed, each, with_progress
 from chimera.data.labels import as_classes, as_numbers
 from chimera.data.listing import Listing
 from chimera.data.load import list_data
+from chimera.data.multilabel import as_flags
 from chimera.data.names import printable, some
 from chimera.data.options import Reading
 from chimera.data.problems import report
@@ -47,11 +49,12 @@ class _Stream:
     def opinions(self, listing: Listing) -> Iterator[tuple[list[int], Array]]:
         """The readable items, decoded as in the model's training, and the members' predictions."""
         predictor, task = self.predictor, self.predictor.bundle.task
-        found = each(
-            lambda content: predictor.conformed(listing.decode(content, task.reading_version)),
-            listing.contents(),
-            math.prod(task.shape) * (256 if task.volumes else 1),
-        )
+
+        def rows(content: Any) -> Array:
+            pixels = predictor.checked(listing.decode(content, task.reading_version))
+            return conformed(listing, content, pixels, task)
+
+        found = each(rows, listing.contents(), math.prod(task.shape) * (256 if task.volumes else 1))
         results = enumerate(
             with_progress(found, listing.count, "Scoring") if self.scoring else found
         )
@@ -82,8 +85,9 @@ def predict(model: str, inputs: Sequence[Path], settings: Settings) -> Iterator[
     for path in inputs:
         needs_reader(path, reading)  # an empty folder is refused before any output
     predictor = load_model(model)
-    stream = _Stream(predictor, scoring=False)
-    for listing in list_inputs(inputs, reading, predictor.bundle.task.volumes):
+    stream, task = _Stream(predictor, scoring=False), predictor.bundle.task
+    reading = replace(reading, dims=task.dims)
+    for listing in list_inputs(inputs, reading, task.volumes or task.dims == 3):
         for note in listing.notes:
             log.warning(note)
         for items, opinions in stream.opinions(listing):
@@ -99,10 +103,10 @@ def evaluate(model: str, settings: Settings) -> Evaluation:
     """Score a model on every row of labelled data, whatever its splits."""
     predictor = load_model(model)
     bundle, own = predictor.bundle, predictor.bundle.task
-    reading = replace(settings.part(Reading), task=own.kind)
+    reading = replace(settings.part(Reading), task=own.kind, dims=own.dims)
     listing = list_data(settings.data, reading, own.names if own.target.exact else ())
     log.info(listing.understood)
-    task, targets = (_classes if own.target.exact else _numbers)(own, listing)
+    task, targets = _MATCHED[own.kind](own, listing)
     groups, stream = listing.groups_by(settings.group_by), _Stream(predictor, scoring=True)
     parts = [(items, bundle.votes.combine(found)) for items, found in stream.opinions(listing)]
     report(stream.problems, settings.skip_bad)
@@ -126,7 +130,9 @@ def evaluate(model: str, settings: Settings) -> Evaluation:
         ).metrics
         for name in (names if len(names) < min(len(groups), _MOST_GROUPS + 1) else ())
     }
-    return Evaluation(len(items), metrics, scored.recall, stream.problems, by_group, notes)
+    return Evaluation(
+        len(items), metrics, scored.recall, stream.problems, by_group, notes, scored.labels
+    )
 
 
 def _classes(task: Task, listing: Listing) -> tuple[Task, Array]:
@@ -134,10 +140,7 @@ def _classes(task: Task, listing: Listing) -> tuple[Task, Array]:
     assert listing.labels is not None
     names, positions = as_classes(listing.labels, listing.classes)
     if set(names).isdisjoint(task.names):
-        raise InputError(
-            f"The model does not know the classes {some(list(map(repr, names)), 10)}. "
-            f"Its own are {some(list(map(repr, task.names)), 20)}."
-        )
+        raise _none_known(task, names)
     places = {name: at for at, name in enumerate(dict.fromkeys((*task.names, *names)))}
     return replace(task, names=tuple(places)), np.array([places[n] for n in names])[positions]
 
@@ -151,6 +154,30 @@ def _numbers(task: Task, listing: Listing) -> tuple[Task, Array]:
     if set(listing.targets) == set(task.names):
         return task, values[:, [listing.targets.index(name) for name in task.names]]
     return task, values
+
+
+def _labels(task: Task, listing: Listing) -> tuple[Task, Array]:
+    """In the model's own order. A label that no cell names is absent; with no column, unknown."""
+    names, flags = as_flags(listing)
+    listed = np.size(listing.labels) == listing.count
+    if not (listed or listing.targets[1:]) and len(names) == len(task.names):  # an array
+        return task, flags
+    if set(names).isdisjoint(task.names):
+        raise _none_known(task, names)
+    if unknown := [repr(name) for name in names if name not in task.names]:
+        log.warning("The model does not know the labels %s, which are left out.", some(unknown, 10))
+    flags = np.column_stack([flags, np.full(len(flags), 0 if listed else np.nan)])
+    return task, flags[:, [names.index(name) if name in names else -1 for name in task.names]]
+
+
+_MATCHED = {"classification": _classes, "regression": _numbers, "multilabel": _labels}
+
+
+def _none_known(task: Task, names: tuple[str, ...]) -> InputError:
+    return InputError(
+        f"The model does not know the {task.target.noun} {some(list(map(repr, names)), 10)}. "
+        f"Its own are {some(list(map(repr, task.names)), 20)}."
+    )
 
 
 def _unknown_note(own: Task, task: Task, targets: Array) -> list[str]:

@@ -22,5 +22,5 @@ def prune(name: str, runs: Sequence[str], options: dict[str, Any]) -> Result:
         )
         run.log_settings(used | {"jobs": sorted({c.job_run for c in stored.candidates})})
         version = register(run, settings, truth, members, votes, len(pool.candidates))
-        published = Published(run, version, members, votes, pool.candidates, truth, settings)
+        published = Published.read(run, version, pool.candidates, truth, settings)
         return published.result(*promote(run, version, settings.promote, truth.task.goal))

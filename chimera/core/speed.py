@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from chimera.runtime.backbones import Pass
 from chimera.runtime.genome import Genome
-from chimera.runtime.shapes import Cost, backbone_cost, cost, frozen_cost
+from chimera.runtime.shapes import Cost, cost, frozen_cost, pass_cost
 
 # Work is counted in multiply-adds. Memory traffic and Muon's step are converted at these rates.
 _PER_ACTIVATION = 60
@@ -58,7 +58,7 @@ class Speed:
 
     def pass_seconds(self, one: Pass, last: int) -> float:
         """For one image, up to this stage."""
-        counted = backbone_cost(one.backbone, last, one.size)
+        counted = pass_cost(one, last)
         if rate := self.per_mac.get(one.backbone.digest):
             return rate * counted.macs
         return self.per_work * _work(counted) / 3

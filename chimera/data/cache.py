@@ -45,6 +45,7 @@ def decoded(listing: Listing, data: str, reading: Reading) -> tuple[Array, Index
         whole = write_pixels(listing, choose_layout(listing, size), buffer := io.BytesIO())
         return np.frombuffer(buffer.getbuffer(), whole.layout.dtype).reshape(_shape(whole)), whole
     key = hashlib.sha256(repr((listing.version, expanded(data).resolve(), size)).encode())
+    key.update(b"volumes" * (listing.dims == 3))
     folder, state = cache_folder() / "decoded" / key.hexdigest()[:16], _fingerprint(listing)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -64,8 +65,8 @@ def decoded(listing: Listing, data: str, reading: Reading) -> tuple[Array, Index
 
 
 def _shape(index: Index) -> tuple[int, ...]:
-    channels, height, width = index.layout.shape
-    return int(index.sizes.sum()), height, width, channels
+    channels, *size = index.layout.shape
+    return int(index.sizes.sum()), *size, channels
 
 
 def _fingerprint(listing: Listing) -> str:
@@ -95,14 +96,15 @@ def _stored(folder: Path, state: str) -> Index | None:
     with np.load(folder / "index.npz") as stored:
         about, sizes, hashes = json.loads(stored["about"].item()), stored["sizes"], stored["hashes"]
         subjects = stored.get("subjects")
-    shape, dtype, slices = about["layout"]
-    layout = Layout(tuple(shape), dtype, slices)
+    layout = Layout(*(tuple(part) if isinstance(part, list) else part for part in about["layout"]))
     index = Index(layout, sizes, hashes, dict(about["problems"]), about["depths"], subjects)
-    whole = (folder / "pixels").stat().st_size == np.prod(_shape(index)) * np.dtype(dtype).itemsize
+    whole = (folder / "pixels").stat().st_size == np.prod(_shape(index)) * np.dtype(
+        layout.dtype
+    ).itemsize
     return index if about["state"] == state and whole else None
 
 
-def _build(folder: Path, state: str, listing: Listing, size: tuple[int, int] | None) -> Index:
+def _build(folder: Path, state: str, listing: Listing, size: tuple[int, ...] | None) -> Index:
     """The index is written last. A job that has the old pixels mapped keeps them."""
     folder.touch()
     clear_unused(folder.parent)

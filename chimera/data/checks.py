@@ -50,6 +50,8 @@ def _one_class_a_row(data: Classes) -> Iterator[str]:
     message = f"{rows:,} images have {classes:,} different labels: {some([*data.names], 3)}. " + (
         "If they are measurements, give --task regression."
         if numbers
+        else "If an image has several labels, give --task multilabel."
+        if any("|" in name for name in data.names)
         else "They look like names of the images. Check the folders, --label-column or --label-by."
     )
     if classes >= 0.8 * rows and not data.chosen:
@@ -88,18 +90,19 @@ def _spelt_twice(data: Classes) -> Iterator[str]:
 def _several_in_a_cell(data: Classes) -> Iterator[str]:
     names = set(data.names)
     parts = {name: re.split(r"\s*[|;,]\s*|\s+", name) for name in data.names}
-    joined = [repr(name) for name, own in parts.items() if own[1:] and names.issuperset(own)]
+    joined = [
+        repr(name)
+        for name, own in parts.items()
+        if "|" in name or (own[1:] and names.issuperset(own))
+    ]
     if joined:
         yield (
-            f"The classes {some(joined)} join other classes' names. Multi-label tasks are not "
-            "supported, so each combination is a class of its own."
+            f"The classes {some(joined)} join other classes' names, and each is a class of its "
+            "own. To learn the labels one by one, separate them with | and give --task multilabel."
         )
 
 
 def _two_labels(data: Classes) -> Iterator[str]:
-    def labelled(item: int) -> str:
-        return f"{data.name(item)} ({data.names[data.targets[item]]})"
-
     order = np.lexsort((data.targets, data.hashes))
     hashes, targets = data.hashes[order], data.targets[order]
     clashes = np.flatnonzero((hashes[1:] == hashes[:-1]) & (targets[1:] != targets[:-1]))
@@ -135,5 +138,5 @@ def check_numbers(targets: Array) -> list[str]:
         return []
     return [
         "The targets are only 0 and 1, and are learnt as numbers. If they are classes, give "
-        "--task classification."
+        "--task classification, or if an image can have several, --task multilabel."
     ]

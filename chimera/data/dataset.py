@@ -15,14 +15,14 @@ SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
 @dataclass(frozen=True)
 class Dataset:
-    """All rows, and which belong to each split. A row is an image, or one slice of a volume.
+    """All rows, and which belong to each split. A row is an image, a volume, or one of its slices.
 
-    Targets are class positions (N) or values (N x T). Each split's rows are in a shuffled
-    order, so the first n of them are a fair subset.
+    Targets are class positions (N) or values or flags (N x T). Each split's rows are in a
+    shuffled order, so the first n of them are a fair subset.
     """
 
     task: Task
-    images: Array  # N x H x W x C in the files' own units, perhaps mapped from the cache
+    images: Array  # N x H x W x C, or N x D x H x W x C, in the files' units; perhaps a mapped file
     targets: Array
     rows: dict[Split, Array]
     items: Array  # each row's image or volume

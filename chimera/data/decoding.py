@@ -16,7 +16,10 @@ from rich.progress import track
 
 from chimera.data.listing import Listing, check_count
 from chimera.errors import InputError
-from chimera.runtime.images import Array, conform
+from chimera.runtime.images import Array
+from chimera.runtime.limits import NOWHERE, check_size
+from chimera.runtime.task import Task
+from chimera.runtime.volumes import oriented, to_rows
 
 MISSING = "there is no such file"
 T = TypeVar("T")
@@ -26,13 +29,15 @@ _SAMPLED = 64
 _QUICK_SECONDS, _TIMED = 4e-4, 5
 # Unless a size is given, images shrink until all fit in so many bytes, but not below _SMALL pixels.
 _DEFAULT_BYTES, _SMALL, _LARGE = 4 * 2**30, 256**2, 2048**2
+_SMALL_VOLUME, _LARGE_VOLUME = 64**3, 128**3
 
 
 @dataclass(frozen=True)
 class Layout:
-    shape: tuple[int, int, int]  # channels, height, width
+    shape: tuple[int, ...]  # as a task's
     dtype: str
     slices: int = 1  # in a typical item
+    spacing: tuple[float, ...] | None = None
 
     def holding(self, pixels: Array) -> "Layout":
         """The same size, with enough channels and depth for these pixels too."""
@@ -89,26 +94,66 @@ def with_progress(items: Iterable[T], count: int, title: str) -> Iterable[T]:
     )
 
 
-def choose_layout(listing: Listing, size: tuple[int, int] | None) -> Layout:
+def choose_layout(listing: Listing, size: tuple[int, ...] | None) -> Layout:
     """From a sample of the items: their median size, unless that would be too much to keep."""
 
-    def outline(content: Any) -> tuple[tuple[int, ...], Array]:
-        pixels = listing.pixels(content)
-        return pixels.shape, pixels[:1, :1, :1].copy()
+    def outline(content: Any) -> tuple[tuple[int, ...], Array, Array | None]:
+        pixels, spacing = listing.pixels(content), None
+        if listing.dims == 3:
+            pixels, spacing = oriented(pixels, listing.placement(content))
+        return pixels.shape[:3], pixels[:1, :1, :1].copy(), spacing
 
     step = max(1, listing.count // _SAMPLED)
     sample = itertools.islice(listing.contents(), 0, 1 if listing.uniform else None, step)
     found = [result for result in each(outline, sample, 2**20) if not isinstance(result, str)]
-    shapes = np.array([shape for shape, _ in found] or [(1, 32, 32, 1)])
-    slices, height, width, _ = np.quantile(shapes, 0.5, axis=0, method="higher").tolist()
+    shapes = np.array([shape for shape, _, _ in found] or [(listing.dims - 1, 32, 32)])
+    slices, height, width = np.quantile(shapes, 0.5, axis=0, method="higher").tolist()
     layout = Layout((1, height, width), "uint8", slices)
-    for _, corner in found:
+    for _, corner, _ in found:
         layout = layout.holding(corner)
+    room = _DEFAULT_BYTES / (listing.count * layout.shape[0] * np.dtype(layout.dtype).itemsize)
+    if listing.dims == 3:
+        placed = [(shape, steps) for shape, _, steps in found if steps is not None]
+        return _of_volumes(layout, np.array(placed), size, room)
     if size is None:
-        per_pixel = listing.count * slices * layout.shape[0] * np.dtype(layout.dtype).itemsize
-        scale = math.sqrt(min(max(_DEFAULT_BYTES / per_pixel, _SMALL), _LARGE) / (height * width))
+        scale = math.sqrt(min(max(room / slices, _SMALL), _LARGE) / (height * width))
         size = (max(1, round(height * min(scale, 1))), max(1, round(width * min(scale, 1))))
+    elif size[2:]:
+        raise InputError("An --image-size of three sides is for volumes. Give --dims 3.")
     return replace(layout, shape=(layout.shape[0], *size))
+
+
+def _of_volumes(usual: Layout, placed: Array, size: tuple[int, ...] | None, room: float) -> Layout:
+    """The grid covers the largest of the `placed` volumes, at their median spacing.
+
+    Each has its shape and its steps. Where there is not the room, the finest axes coarsen first.
+    """
+    grid, steps = np.array([usual.slices, *usual.shape[1:]]), np.ones(3)
+    if grid.min() == 1:
+        raise InputError("--dims 3 is for volumes, and these images have one slice each.")
+    if len(placed):
+        steps = np.median(placed[:, 1], 0)
+        grid = placed.prod(1).max(0) / steps
+    extent, least = grid * steps, steps.min()
+    while (extent / steps.clip(least)).round().prod() > min(
+        max(room, _SMALL_VOLUME), _LARGE_VOLUME
+    ):
+        least *= 1.01
+    sides = (extent / steps.clip(least)).round().clip(2).astype(int).tolist()
+    if size:
+        sides = [*size[:1] * 3] if len(set(size)) == 1 else [*sides[: 3 - len(size)], *size]
+        try:
+            check_size(*sides)
+        except ValueError as error:
+            raise InputError(f"--image-size is too large: {error}.") from error
+    spacing = tuple((extent / sides).tolist()) if len(placed) else None
+    return Layout((usual.shape[0], *sides), usual.dtype, 1, spacing)
+
+
+def conformed(listing: Listing, content: Any, pixels: Array, layout: Layout | Task) -> Array:
+    """The rows of one decoded item."""
+    placement = listing.placement(content) if len(layout.shape) > 3 else NOWHERE
+    return to_rows(pixels, placement, layout.shape, layout.spacing)
 
 
 def as_stored(rows: Array, dtype: str) -> tuple[Array, int]:
@@ -129,7 +174,7 @@ def write_pixels(listing: Listing, layout: Layout, file: IO[bytes]) -> Index:
             known[kind] = layout.holding(pixels)
         if known[kind] != layout:
             return known[kind]
-        return *as_stored(conform(pixels, layout.shape), layout.dtype), pixels.dtype
+        return *as_stored(conformed(listing, content, pixels, layout), layout.dtype), pixels.dtype
 
     file.seek(0)
     file.truncate()

@@ -91,6 +91,7 @@ def list_files(root: Path, files: Sequence[str]) -> Listing:
         lambda item: printable(str(root / files[item])),
         lambda: files,
         lambda file, version: read_file(root / file, version),
+        placement=lambda file: volumes.read_placement(root / file),
         root=root,
         files=files,
         loose=True,

@@ -9,7 +9,7 @@ import numpy as np
 from chimera.errors import InputError
 from chimera.runtime.images import Array
 
-MULTI_LABEL = "That is a multi-label task, which is not supported. Give each image one class."
+MULTI_LABEL = "If an image can have several labels or none, give --task multilabel."
 _FLAG = re.compile(r"true|false|[01]([.,]0*)?(e[+-]?0+)?", re.I)
 
 

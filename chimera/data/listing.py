@@ -13,6 +13,7 @@ from chimera.data.dataset import SPLITS, Split
 from chimera.data.names import printable
 from chimera.errors import InputError
 from chimera.runtime.images import Array
+from chimera.runtime.limits import NOWHERE, Placement
 from chimera.runtime.task import READING_VERSION
 
 MOST_ROWS = 2_000_000
@@ -38,6 +39,9 @@ class Listing:
     files: Sequence[str] = ()  # those that hold the pixels, relative to `root`
     tables: tuple[str, ...] = ()  # those of a folder that were read
     loose: bool = False  # each item is one of `files`
+    multilabel: bool = False  # the labels are flags, or names that bars separate
+    dims: int = 2  # with 3, an item is one row, whatever its slices
+    placement: Callable[[Any], Placement] = lambda content: NOWHERE
     uniform: bool = False  # all items have one shape and type
     scanner: dict[str, Any] | None = None  # the description of simulated CT data
     chosen: bytes = b""  # tells apart choices of items from the same files

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -95,7 +95,16 @@ def _ignored_splits(listing: Listing) -> list[str]:
 
 
 def decode_all(listing: Listing, reading: Reading, data: str = "") -> Source:
-    source = Source(listing, *decoded(listing, data, reading))
+    listing = replace(listing, dims=reading.dims or listing.dims)
+    if listing.scanner and listing.dims == 3:
+        raise InputError("Simulated CT data holds separate windows of slices. Leave out --dims 3.")
+    images, index = decoded(listing, data, reading)
+    if index.sizes.max() > 1 and not (reading.dims or listing.scanner):
+        listing = listing.noting(
+            "Volumes are learnt slice by slice. If the label depends on a shape in 3-D, give "
+            "--dims 3."
+        )
+    source = Source(listing, images, index)
     report(source.skipped, reading.skip_bad)
     if len(source.index.depths) > 1:
         log.warning(

@@ -1,5 +1,6 @@
 """What the names of files and folders say."""
 
+import json
 import os
 import re
 from functools import lru_cache
@@ -103,3 +104,14 @@ def expanded(path: str) -> Path:
 
 def some(names: list[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
+
+
+def cell_text(value: object) -> str:
+    """A typed cell as text. A list of other than one value becomes JSON."""
+    if isinstance(value, list) and len(value) == 1:
+        return cell_text(value[0])
+    if isinstance(value, list):
+        return json.dumps(list(map(cell_text, value)), ensure_ascii=False)
+    if isinstance(value, dict | bool):
+        return json.dumps(value, default=str)
+    return "" if value is None else printable(str(value))

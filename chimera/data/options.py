@@ -11,7 +11,8 @@ class Reading:
 
     task: Kind | None = None
     partition: int = 1
-    image_size: tuple[int, int] | None = None
+    dims: int | None = None
+    image_size: tuple[int, ...] | None = None
     skip_bad: bool = False
     path_column: str | None = None
     label_column: str | None = None

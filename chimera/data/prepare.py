@@ -11,6 +11,7 @@ from chimera.data.checks import Classes, check_classes, check_numbers
 from chimera.data.dataset import SPLITS, Dataset, Split
 from chimera.data.labels import as_classes, as_numbers
 from chimera.data.load import Source
+from chimera.data.multilabel import as_flags, check_labels, is_multilabel, rarest
 from chimera.data.names import printable, some
 from chimera.data.options import Splitting
 from chimera.data.splits import draw_splits, hold_back
@@ -38,7 +39,11 @@ def prepare(source: Source, splitting: Splitting | None = None) -> Dataset:
     groups = None if named is None else _numbered(named[kept], given)
     shape, volumes, notes = index.layout.shape, bool(sizes.max() > 1), list(listing.notes)
     ungrouped = groups is None and index.subjects is None
-    twins = source.twins if splitting.twins and ungrouped and not volumes else None
+    twins = (
+        source.twins
+        if splitting.twins and ungrouped and not volumes and listing.dims == 2
+        else None
+    )
 
     def name(item: int) -> str:
         return listing.name(int(np.flatnonzero(kept)[item]))
@@ -50,7 +55,13 @@ def prepare(source: Source, splitting: Splitting | None = None) -> Dataset:
             return draw_splits(given, strata, groups, splitting), groups
         return _by_subject(given, strata, index.subjects[kept], splitting, notes)
 
-    if splitting.task == "regression" or (not splitting.task and labels.dtype.kind == "f"):
+    if splitting.task == "multilabel" or (not splitting.task and is_multilabel(listing)):
+        names, targets = as_flags(listing)
+        splitting, targets = replace(splitting, task="multilabel"), targets[kept]
+        items, groups = draw(rarest(targets))
+        notes += check_labels(names, targets[items["train"]], targets[items["val"]])
+        task = Task("multilabel", shape, names, metric="average_precision")
+    elif splitting.task == "regression" or (not splitting.task and labels.dtype.kind == "f"):
         targets = as_numbers(labels)
         notes += [] if splitting.task else check_numbers(targets)
         items, groups = draw(np.zeros(len(targets), int))
@@ -94,6 +105,7 @@ def prepare(source: Source, splitting: Splitting | None = None) -> Dataset:
     task = replace(
         task,
         volumes=volumes,
+        spacing=index.layout.spacing,
         reading_version=listing.version,
         dtype=index.layout.dtype,
         value_range=value_range(source.images[row] for row in sample),
@@ -124,7 +136,7 @@ def with_metric(task: Task, metric: str | None) -> Task:
     return replace(task, metric=metric, balanced=balanced)
 
 
-def _classification(shape: tuple[int, int, int], names: tuple[str, ...], train: Array) -> Task:
+def _classification(shape: tuple[int, ...], names: tuple[str, ...], train: Array) -> Task:
     counts = np.bincount(train, minlength=len(names))
     if np.count_nonzero(counts) < 2:
         raise InputError(
@@ -137,7 +149,7 @@ def _classification(shape: tuple[int, int, int], names: tuple[str, ...], train: 
     return with_metric(task, "balanced_accuracy" if lopsided else "accuracy")
 
 
-def _regression(shape: tuple[int, int, int], names: tuple[str, ...], train: Array) -> Task:
+def _regression(shape: tuple[int, ...], names: tuple[str, ...], train: Array) -> Task:
     if (np.ptp(train, axis=0) == 0).any():
         raise InputError("A target has one value in every training row, so nothing can be learnt.")
     if len(names) != train.shape[1]:

@@ -1,10 +1,14 @@
 """Keep one row for each file, so that no file is drawn into two splits."""
 
+from collections import defaultdict
+from dataclasses import replace
+
 import numpy as np
 
 from chimera.data.listing import Listing
 from chimera.data.names import printable
 from chimera.errors import InputError
+from chimera.runtime.targets.labels import SEPARATOR
 
 
 def without_repeats(listing: Listing, skip_bad: bool) -> Listing:
@@ -12,16 +16,17 @@ def without_repeats(listing: Listing, skip_bad: bool) -> Listing:
     if not listing.loose or len(set(listing.files)) == listing.count:
         return listing
     assert listing.labels is not None and listing.splits is not None
-    files, labels = listing.files, listing.labels.reshape(listing.count, -1).tolist()
+    listing = _united(listing) if listing.multilabel else listing
+    files, labels = listing.files, list(map(str, np.asarray(listing.labels).tolist()))
     seen = dict(zip(files, labels, strict=True))
     torn = {file for file, label in zip(files, labels, strict=True) if label != seen[file]}
     if torn:
         found = printable(f"{len(torn):,} files, such as {min(torn)}, are in several rows")
         if not skip_bad:
             raise InputError(
-                f"{found} with different labels. A row for each box or label is for detection or "
-                "a multi-label task, which are not supported. Give each file one row, or leave "
-                "these files out with --skip-bad."
+                f"{found} with different labels. If each row adds a label to its file, give --task "
+                "multilabel. Otherwise give each file one row, or leave these files out with "
+                "--skip-bad."
             )
         listing = listing.noting(f"{found} with different labels, and are left out.")
     firsts: dict[tuple[str, int], int] = {}
@@ -30,8 +35,21 @@ def without_repeats(listing: Listing, skip_bad: bool) -> Listing:
     keep = np.zeros(listing.count, bool)
     keep[[row for (file, _), row in firsts.items() if file not in torn]] = True
     if repeats := sum(file not in torn for file in files) - keep.sum():
+        fate = "and label of another, and are left out"
+        fate = "of another, and add their labels to it" if listing.multilabel else fate
         listing = listing.noting(
-            f"{repeats:,} rows repeat the file and label of another, and are left out. Images are "
-            "read whole, and any boxes are not used."
+            f"{repeats:,} rows repeat the file {fate}. Images are read whole, and any boxes are "
+            "not used."
         )
     return listing.only(keep)
+
+
+def _united(listing: Listing) -> Listing:
+    """Each row of a file gets the labels of all."""
+    labels, rows = np.array(listing.labels), defaultdict[str, list[int]](list)
+    for row, file in enumerate(listing.files):
+        rows[file].append(row)
+    for own in rows.values():
+        named = labels.dtype.kind == "O"
+        labels[own] = SEPARATOR.join(labels[own, 0]) if named else np.fmax.reduce(labels[own])
+    return replace(listing, labels=labels)

@@ -24,15 +24,16 @@ def draw_splits(
     """
     rng, s = np.random.default_rng(splitting.split_seed), splitting
     items, total = dict(given), len(given["train"])
+    covering = s.task == "multilabel"  # every stratum gives a row before any gives two
 
     def take(pool: Array, wanted: float, spare: int) -> Array:
         """From `pool`, leaving at least `spare` of its groups."""
         if not wanted or not len(pool):
             return pool[:0]
         if groups is None:
-            return _take(pool, strata, max(1, round(wanted)), rng)
+            return _take(pool, strata, max(1, round(wanted)), rng, covering)
         if twins:
-            return _take_twins(pool, items["train"], strata, groups, wanted, rng)
+            return _take_twins(pool, items["train"], strata, groups, wanted, rng, covering)
         return _take_groups(pool, items["train"], strata, groups, wanted, spare, rng)
 
     if "test" not in items:
@@ -68,7 +69,9 @@ def hold_back(rows: Array, groups: Array, share: float) -> tuple[Array, int]:
     return rows[held.argsort(kind="stable")], int(held.sum())
 
 
-def _take(rows: Array, strata: Array, count: int, rng: np.random.Generator) -> Array:
+def _take(
+    rows: Array, strata: Array, count: int, rng: np.random.Generator, covering: bool
+) -> Array:
     """Take up to `count` rows evenly from the strata, but never a stratum's last row.
 
     scikit-learn's stratified splitters refuse classes of one row, and small splits.
@@ -78,14 +81,21 @@ def _take(rows: Array, strata: Array, count: int, rng: np.random.Generator) -> A
     for stratum in np.unique(strata[rows]):
         members = np.flatnonzero(strata[rows] == stratum)
         depth[members] = (np.arange(len(members)) + 0.5) / len(members)
+        depth[members[0]] -= covering
         depth[members[-1]] = np.inf
     order = np.argsort(depth, kind="stable")
-    count = min(count, int(np.isfinite(depth).sum()))
+    count = min(max(count, int((depth < 0).sum())), int(np.isfinite(depth).sum()))
     return rows[order[:count]]
 
 
 def _take_twins(
-    pool: Array, train: Array, strata: Array, groups: Array, wanted: float, rng: np.random.Generator
+    pool: Array,
+    train: Array,
+    strata: Array,
+    groups: Array,
+    wanted: float,
+    rng: np.random.Generator,
+    covering: bool,
 ) -> Array:
     """As `_take`, but of whole groups. Each counts towards the rarest stratum that it has."""
     names, members = np.unique(groups[pool], return_inverse=True)
@@ -97,6 +107,7 @@ def _take_twins(
     for stratum in np.unique(homes):
         own = sizes[homes == stratum]
         depth[homes == stratum] = (own.cumsum() - own + 0.5) / own.sum()
+        depth[np.argmax(homes == stratum)] -= covering
     last = np.full(len(totals), -1)
     np.maximum.at(last, strata[pool], members)
     last[strata[np.setdiff1d(train, pool)]] = -1  # these strata stay in training anyway

@@ -23,7 +23,9 @@ class Tree:
 
     @cached_property
     def every_image(self) -> list[str]:
-        found = list(itertools.islice(walk(self.root, others=self._others), MOST_ROWS + 1))
+        """For `--dims 3`, a folder of DICOM files is one."""
+        files = walk(self.root, self.reading.dims == 3, self._others)
+        found = [file.rstrip("/") for file in itertools.islice(files, MOST_ROWS + 1)]
         check_count(len(found), self.root)
         return found
 

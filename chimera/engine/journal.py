@@ -88,7 +88,8 @@ class Journal:
         if record is None:
             log_failure(run, trial, job_seconds)
         else:
-            metrics = split_metrics(self.truth, outcome.predictions, self._rules.huber_delta)
+            truth = self.truth.with_thresholds(outcome.predictions)
+            metrics = split_metrics(truth, outcome.predictions, self._rules.huber_delta)
             metrics |= {f"{split}_rows": rows for split, rows in outcome.rows.items()}
             metrics |= {"latency_ms": outcome.latency_ms, "steps": record.steps}
             metrics["train_rows"] = len(trial.task.sample.rows) if trial.task.sample else 0
@@ -103,7 +104,7 @@ class Journal:
                 run,
                 job_run=self._run,
                 name=self._name,
-                task=self.truth.task,
+                task=truth.task,
                 trial=trial,
                 weights=outcome.weights,
                 predictions=outcome.predictions,

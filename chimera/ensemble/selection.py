@@ -121,7 +121,7 @@ def _objective(
     task: Task, predictions: Array, targets: Array, rows: Array
 ) -> tuple[Array, Callable[[Array], Array]]:
     """What each member adds to a sum on these rows, and the losses of several such sums."""
-    if task.goal != "auc":
+    if task.goal != "auc" or not task.classifies:
         return task.target.additive_loss(predictions, targets, rows)
     rows = rows[: max(_AUC_VALUES // len(task.names), 200)]
 
@@ -167,7 +167,10 @@ def greedy(
 
 
 def tempered_votes(task: Task, predictions: Array, targets: Array, weights: Array) -> Votes:
+    """A vote's temperature acts on the classes together, so no other target has one."""
     votes = Votes(np.tile(weights[:, None] / weights.sum(), len(task.names)))
+    if not task.classifies:
+        return votes
     temperature = scores.fit_temperature(task, votes.combine(predictions), targets)
     return replace(votes, temperature=temperature)
 

@@ -7,7 +7,7 @@ need two tables of 1,024 sums, not one of a million.
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from chimera.runtime.targets import Classes, Numbers
+from chimera.runtime.targets import Classes, Labels, Numbers
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array, Votes
 
@@ -45,7 +45,15 @@ def _of_numbers(task: Task, votes: Votes, predictions: Array, targets: Array) ->
     return cdist(high, -low, "cityblock").ravel() / totals / residuals.shape[1]
 
 
-_SCORERS = {Classes: _of_classes, Numbers: _of_numbers}
+def _of_labels(task: Task, votes: Votes, predictions: Array, targets: Array) -> Array:
+    """Each label of each row is a choice between two classes."""
+    known = np.isfinite(targets)
+    present = predictions[:, known]
+    opinions = np.stack([1 - present, present], 2) * votes.weights[:, :1, None]
+    return _error_rates(opinions, targets[known].astype(int))
+
+
+_SCORERS = {Classes: _of_classes, Numbers: _of_numbers, Labels: _of_labels}
 
 
 def _half_sums(values: Array) -> tuple[Array, Array]:

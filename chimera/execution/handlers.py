@@ -68,7 +68,7 @@ def _solve(task: Solve, work: Work) -> Record:
 
 def _fit(task: Fit, work: Work) -> Record:
     network, budget, waiting = work.network, task.budget, {*task.adopt, *task.adopt_later}
-    schedule = _schedule(task, work, lambda: bool({"hflip", "vflip"} & waiting))
+    schedule = _schedule(task, work, lambda: bool({"hflip", "vflip", "dflip"} & waiting))
 
     def adopt(names: tuple[str, ...]) -> None:
         if names and time.monotonic() < schedule.end:

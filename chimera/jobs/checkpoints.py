@@ -8,8 +8,8 @@ import numpy as np
 from chimera.config import Settings
 from chimera.core.tasks import Checkpoint
 from chimera.data.dataset import SPLITS, Dataset
-from chimera.data.load import Source
-from chimera.data.options import Splitting
+from chimera.data.load import Source, read
+from chimera.data.options import Reading, Splitting
 from chimera.data.prepare import prepare
 from chimera.errors import InputError
 from chimera.execution.worker import Parent
@@ -73,7 +73,11 @@ def resolve_starts(source: Source, settings: Settings, searches: bool) -> Starts
         for name in references
         if name.lower() not in ARCHITECTURES and is_logged(name)
     }
-    data, settings, same = _split(source, settings, [c for cs in earlier.values() for c in cs])
+    candidates = [candidate for found in earlier.values() for candidate in found]
+    guessed = source.listing.dims == 3 and not settings.dims and source.listing.files
+    if guessed and any(candidate.genome.dims == 2 for candidate in candidates):
+        source = read(settings.data, replace(settings.part(Reading), dims=2))  # as that job did
+    data, settings, same = _split(source, settings, candidates)
     found, space, downloads = list[Found](), settings.part(Space), Downloads()
     for name in references:
         if name in earlier:
@@ -90,6 +94,11 @@ def resolve_starts(source: Source, settings: Settings, searches: bool) -> Starts
             "--max-mflops, or loosen the bounds on depth, kernels and channels."
         )
     networks = dict(network for one in found for network in one.networks)
+    if found and not networks and (not searches or settings.recipe == "paper"):
+        raise InputError(
+            "Published networks have two dimensions, and only a search of the fast recipe can "
+            "read volumes with them. Give --dims 2, or start from scratch."
+        )
     to_read = tuple(dict.fromkeys(backbone for one in found for backbone in one.to_read))
     taps = tuple(one.taps for one in found if one.taps)
     rows = len(data.rows["train"]) + data.searched[0]
@@ -113,7 +122,7 @@ def _default(data: Dataset, settings: Settings, downloads: Downloads) -> list[Fo
     """Those of the portfolio that suit the job, and are here or can be downloaded."""
     if settings.recipe == "paper" or min(data.task.shape[1:]) <= PORTFOLIO.fine_tuned.default_above:
         return []
-    names, space = [PORTFOLIO.fine_tuned.default], settings.part(Space)
+    names, space = [PORTFOLIO.fine_tuned.default] * (data.task.dims == 2), settings.part(Space)
     names += PORTFOLIO.read_outs.backbones * (not _LAYER_BOUNDS & settings.model_fields_set)
     found, missing = list[Found](), list[str]()
     for name in names:

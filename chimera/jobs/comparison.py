@@ -19,8 +19,10 @@ _FEW_GROUPS = 5
 
 
 def entry(task: Task, predictions: Array, targets: Array, settings: Settings) -> Entry:
-    recall = task.target.recalls(predictions, targets)
-    return Entry(scores.metrics(task, predictions, targets, settings.huber_delta), recall)
+    target, metrics = task.target, scores.metrics(task, predictions, targets, settings.huber_delta)
+    return Entry(
+        metrics, target.recalls(predictions, targets), target.by_label(predictions, targets)
+    )
 
 
 def lone_group_note(groups: Array) -> str | None:
@@ -47,7 +49,7 @@ def compare(
     rivals = {"result": result[split]} | ({"best_member": member[split]} if member else {})
     rivals["guess"] = np.tile(truth.guess, (count, 1))
     entries = {name: entry(task, found, targets, settings) for name, found in rivals.items()}
-    metric = task.goal if task.goal in entries["result"].metrics else "accuracy"
+    metric = next(m for m in (task.goal, "accuracy", "loss") if m in entries["result"].metrics)
     errors = {name: shortfall(metric, found.metrics[metric]) for name, found in entries.items()}
     ends = [
         metrics[key] for end in ("low", "high") if (key := f"{split}_{metric}_{end}") in metrics

@@ -30,6 +30,7 @@ def fitted_to(settings: Settings, data: Dataset) -> Settings:
         "name": model_name(settings),
         "task": data.task.kind,
         "metric": data.task.goal,
+        "dims": data.task.dims,
     }
     if data.task.scanner and settings.recipe == "paper":  # its protocol for this task
         own = {"head": (4096, 4096), "huber_delta": 0.1 / data.task.scale[0], "min_members": 2}
@@ -39,17 +40,16 @@ def fitted_to(settings: Settings, data: Dataset) -> Settings:
 
 def announce(data: Dataset, settings: Settings) -> None:
     limit = settings.limit_seconds
-    channels, height, width = data.task.shape
+    channels, *size = data.task.shape
     if data.understood:
         log.info(data.understood)
     log.info(
-        "%s: %s training, %s validation and %s test images of %d x %d x %d; %s. Time limit: %s.",
+        "%s: %s training, %s validation and %s test %s of %s; %s. Time limit: %s.",
         settings.name,
         *(f"{len(data.rows[split]):,}" for split in SPLITS),
-        height,
-        width,
-        channels,
-        f"{len(data.task.names)} classes" if data.task.target.exact else "regression",
+        "volumes" if data.task.dims == 3 else "images",
+        " x ".join(map(str, (*size, channels))),
+        "regression" if data.task.scale else f"{len(data.task.names)} {data.task.target.noun}",
         f"{limit:g} s" if limit else "none",
     )
     if data.task.balanced:

@@ -40,14 +40,17 @@ class Found:
 
 
 def examples(data: Dataset) -> Array:
-    stride = math.ceil(min(data.task.shape[1:]) / 128)
-    return data.images[data.rows["train"][:256], ::stride, ::stride]
+    size = data.task.shape[1:]
+    every = slice(None, None, math.ceil(min(size) / 2 ** (14 // len(size))))
+    return data.images[data.rows["train"][:256], *[every] * len(size)]
 
 
 def published(
     name: str, data: Dataset, space: Space, downloads: Downloads, others: list[Found]
 ) -> Found:
     """A ResNet or VGG is rebuilt, so that the bees can edit it. A bare name of one is only that."""
+    if data.task.dims == 3:
+        return _for_volumes(name, downloads)
     networks = []
     again = published_name(name) in {published_name(found.origin) for found in others}
     if source := None if again else load_pretrained(name, downloads):
@@ -66,11 +69,26 @@ def published(
     return Found(name, networks, {backbone: loaded.weights}, (backbone,))
 
 
+def _for_volumes(name: str, downloads: Downloads) -> Found:
+    """Published networks have two dimensions, so they are only read out."""
+    known = published_name(name) if name.lower() in ARCHITECTURES else name
+    if known.startswith("torchvision/") or not (loaded := load_backbone(known, downloads)):
+        raise InputError(
+            f"{name!r} is no timm model, and only those can read volumes in 3-D. Give timm/NAME, "
+            "a folder in timm's format or scratch, or give --dims 2."
+        )
+    return Found(name, [], {loaded.backbone: loaded.weights}, (loaded.backbone,))
+
+
 def logged(candidate: Candidate, same_data: bool, data: Dataset, space: Space) -> Found:
     key, genome = f"models:/{candidate.model_id}", candidate.genome
     shared = {backbone: read_backbone(open_store(), backbone) for backbone in genome.backbones}
+    if not genome.read_out and genome.dims != data.task.dims:
+        raise InputError(
+            f"{key} is a network of {genome.dims} dimensions. Give --dims {genome.dims}."
+        )
     if gene := genome.read_out:
-        trunks = [_trunk(one.name, one, data, space) for one in shared]
+        trunks = [_trunk(one.name, one, data, space) for one in shared if data.task.dims == 2]
         taps = gene.taps if genome.inputs == data.task.shape else ()
         return Found(key, trunks, shared, tuple(shared), taps)
     if not candidate.weight_bytes:

@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -43,6 +43,7 @@ def register(
 ) -> registry.Version:
     """Make the ensemble a version of NAME."""
     name, chosen, predictions = str(settings.name), members.candidates, members.combined(votes)
+    truth = truth.with_thresholds(predictions)
     metrics = split_metrics(truth, predictions, settings.huber_delta)
     metrics |= _costs(chosen) | dict(
         zip(("val_rows", "test_rows"), map(float, members.scored_rows), strict=True)
@@ -136,8 +137,9 @@ class Published:
         if gone := set(numbers) - set(known):
             raise InputError(f"{registry_name(version.name)}/{min(gone)}, a member, was deleted.")
         members = Pool.of(run.client, [known[number] for number in numbers])
-        votes = read_bundle(run.client, registry.model_id_of(version)).votes
-        return cls(run, version, members, votes, candidates, truth, settings)
+        bundle = read_bundle(run.client, registry.model_id_of(version))
+        truth = replace(truth, task=bundle.task)  # with this result's metric and thresholds
+        return cls(run, version, members, bundle.votes, candidates, truth, settings)
 
     @classmethod
     def of(cls, job: StoredJob) -> "Published":

@@ -44,8 +44,8 @@ def read_uncertain(run: Run) -> list[UncertainImage]:
 
 
 def _thumbnail(image: Array) -> bytes:
-    """Stretched to the full range. Channels that are not colours are averaged."""
-    pixels = image.astype(np.float32)
+    """Stretched to the full range. Slices, and channels that are no colours, are averaged."""
+    pixels = image = image.astype(np.float32).reshape(-1, *image.shape[-3:]).mean(0)
     pixels = pixels[..., ::-1] if image.shape[2] == 3 else pixels.mean(2)
     scale = min(_SIDE / max(image.shape[:2]), 1)
     size = [max(round(side * scale), 1) for side in image.shape[1::-1]]

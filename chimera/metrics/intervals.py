@@ -37,7 +37,7 @@ def _independent(name: str, value: float, errors: Array, targets: Array) -> list
     if name == "mae":
         reach = _Z * errors.std() / np.sqrt(len(errors))
         return [max(value - reach, 0), value + reach]
-    sizes = np.unique(targets, return_counts=True)[1]
+    sizes = np.unique(targets[np.isfinite(targets)], return_counts=True)[1]
     rows = len(targets) if name == "accuracy" else len(sizes) ** 2 / (1 / sizes).sum()
     centre = value + _Z**2 / (2 * rows)
     reach = _Z * np.sqrt(max(value * (1 - value), 0) / rows + _Z**2 / (4 * rows**2))

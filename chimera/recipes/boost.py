@@ -21,8 +21,8 @@ _MEMBERS = {"fast": fast.member, "paper": paper.member}
 
 
 def _resolve(task: Task, settings: Settings, checkpoints: Sequence[Checkpoint]) -> Settings:
-    if settings.delta_grid and task.target.exact:
-        raise InputError("--delta-grid is for the Huber loss, and this task has classes.")
+    if settings.delta_grid and task.kind != "regression":
+        raise InputError("--delta-grid is for the Huber loss, and this task has no numbers.")
     if checkpoints:
         check_size(settings.model, native(checkpoints[0].genome), settings.part(Space))
     else:

@@ -44,10 +44,13 @@ def _conv(conv: Conv) -> str:
 
 
 def _tap(tap: Tap) -> str:
-    source, views = tap.source, len(tap.passes)
+    source, views = tap.source, 2 ** tap.mirrors.bit_count()
+    axes = "".join(name for at, name in enumerate("DHW") if tap.axes >> at & 1)
+    slabs = f"{'brightest' if source.brightest else 'mean'} of {source.slabs} slabs along {axes}"
     return _joined(
         "{} at {}\xd7{}".format(source.backbone.name, *source.size),
         f"central {source.crop:.0%}" * (source.crop < 1),
+        slabs * bool(source.slabs),
         f"{views} views" * (views > 1),
         f"stage {tap.stage + 1}",
         tap.pool,
@@ -73,7 +76,7 @@ def blocks(genome: Genome) -> dict[str, Block]:
         return taps | {"/head": Block("head", _layer(gene))}
     stem, head, after = genome.stem, genome.head, shapes(genome)
     tiles = f"{genome.tiles[1] ** 2} tiles" if genome.tiles else ""
-    size = "input {}\xd7{}".format(*input_size(genome))
+    size = "input " + "\xd7".join(map(str, input_size(genome)))
     found = {"/input": Block("input", _joined(size, tiles))}
     if genome.augment:
         found["/augment"] = Block("input", f"augment: {', '.join(genome.augment)}")
@@ -83,7 +86,7 @@ def blocks(genome: Genome) -> dict[str, Block]:
     for at, layer in enumerate(genome.layers):
         text = _joined(_layer(layer), "frozen" * (at < genome.frozen))
         found[layer.id] = Block(layer.type, text, after[at + 1])
-    grid = "{} pool to {}\xd7{}".format(head.pool, *head_input(genome)[1:])
+    grid = f"{head.pool} pool to " + "\xd7".join(map(str, head_input(genome)[1:]))
     dense = (f"dense {width}" for width in (*head.hidden, genome.outputs))
     return found | {"/head": Block("head", _joined(grid, *dense))}
 

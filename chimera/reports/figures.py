@@ -178,7 +178,19 @@ def residuals(axes: Axes, contents: Contents) -> None:
         axes.legend()
 
 
-_MISTAKES = {plot.__name__: plot for plot in (confusion_matrix, residuals)}
+def label_scores(axes: Axes, contents: Contents) -> None:
+    """Of many labels, it shows the worst."""
+    found = contents.result.comparison.entries["result"].labels
+    names = sorted(found, key=lambda name: found[name].get("f1", 1))[:_MOST_CLASSES]
+    for metric, marker in zip(("average_precision", "auc", "f1"), "osx", strict=True):
+        values = [found[name].get(metric, np.nan) for name in names]
+        axes.plot(values, range(len(names)), marker, label=METRIC_NAMES[metric])
+    axes.set_yticks(range(len(names)), names)
+    axes.set(xlim=(0, 1.02))
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+
+
+_MISTAKES = {plot.__name__: plot for plot in (confusion_matrix, residuals, label_scores)}
 
 
 def draw(contents: Contents, kind: str) -> dict[str, bytes]:

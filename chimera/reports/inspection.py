@@ -8,6 +8,9 @@ from chimera.data.dataset import SPLITS, Dataset
 from chimera.data.load import Source
 from chimera.data.problems import MOST_SHOWN
 from chimera.reports.tables import console, plain_table
+from chimera.runtime.votes import Array
+
+_AXES = ("depth", "height", "width")
 
 
 def describe(source: Source, data: Dataset) -> dict[str, Any]:
@@ -16,19 +19,20 @@ def describe(source: Source, data: Dataset) -> dict[str, Any]:
     found: dict[str, Any] = {
         "task": task.kind,
         "metric": task.goal,
-        "classes" if task.target.exact else "targets": task.names,
-        "shape": dict(zip(("channels", "height", "width"), task.shape, strict=True)),
+        task.target.noun: task.names,
+        "shape": dict(zip(("channels", *_AXES[-task.dims :]), task.shape, strict=True)),
+        "dims": task.dims,
         "dtype": data.images.dtype.name,
         "splits": {split: len(rows) for split, rows in leads.items()},
     }
+    if task.spacing:
+        found["spacing"] = task.spacing
     if task.volumes:
         found["slices"] = {split: len(data.rows[split]) for split in SPLITS}
     if data.groups.max() + 1 < len(data.groups):
         found["groups"] = {s: len(np.unique(data.groups[data.items[r]])) for s, r in leads.items()}
-    if task.target.exact:
-        counts = {
-            s: np.bincount(data.targets[r], minlength=len(task.names)) for s, r in leads.items()
-        }
+    if task.kind != "regression":
+        counts = {split: _counts(data, rows) for split, rows in leads.items()}
         found["counts"] = {
             name: {split: int(counts[split][at]) for split in SPLITS}
             for at, name in enumerate(task.names)
@@ -39,16 +43,23 @@ def describe(source: Source, data: Dataset) -> dict[str, Any]:
     return found | {"skipped": source.skipped, "notes": [data.understood, *data.notes]}
 
 
+def _counts(data: Dataset, rows: Array) -> Array:
+    if data.task.classifies:
+        return np.bincount(data.targets[rows], minlength=len(data.task.names))
+    return np.nansum(data.targets[rows], 0)
+
+
 def print_description(found: dict[str, Any]) -> None:
     out, shape = console(), found["shape"]
     out.print(f"Task: {found['task']}, selected by {found['metric']}")
-    out.print(
-        f"Images: {shape['height']} x {shape['width']} x {shape['channels']}, {found['dtype']}"
-    )
+    size = " x ".join(str(shape[axis]) for axis in (*_AXES, "channels") if axis in shape)
+    out.print(f"{'Volumes' if 'depth' in shape else 'Images'}: {size}, {found['dtype']}")
+    if "spacing" in found:
+        out.print("Voxels: {:.3g} x {:.3g} x {:.3g} mm".format(*found["spacing"]))
     for name, (low, high) in found.get("ranges", {}).items():
         out.print(f"Target {name}: {low:g} to {high:g}")
     table = plain_table("", *SPLITS)
-    totals = {"Volumes" if "slices" in found else "Images": found["splits"]}
+    totals = {"Volumes" if "slices" in found or "depth" in shape else "Images": found["splits"]}
     totals |= {key.title(): found[key] for key in ("slices", "groups") if key in found}
     for part in (totals, found.get("counts", {})):
         for label, counts in part.items():

@@ -21,11 +21,21 @@ def _print(title: str, entries: dict[str, Entry], ends: dict[str, float]) -> Non
     console().print(table)
     if len(own.recall) > _MOST_CLASSES:
         console().print(f"These are the {_MOST_CLASSES} lowest recalls. --json has all.")
+    _print_each("Label", own.labels)
+
+
+def _print_each(title: str, parts: dict[str, dict[str, float]]) -> None:
+    if shown := [m for m in METRIC_NAMES if any(m in metrics for metrics in parts.values())]:
+        table = plain_table(title, *(METRIC_NAMES[metric] for metric in shown))
+        for name, metrics in parts.items():
+            table.add_row(name, *(figure(metric, metrics.get(metric)) for metric in shown))
+        console().print("", table, sep="\n")
 
 
 def print_scorecard(result: Result) -> None:
     found, out = result.comparison, console()
-    guess = "Majority guess" if found.entries["result"].recall else "Median guess"
+    own = found.entries["result"]
+    guess = "Majority guess" if own.recall else "Blind guess" if own.labels else "Median guess"
     titles = {"result": "Result", "best_member": "Best member", "guess": guess}
     ends = {k.removeprefix(f"{found.split}_"): v for k, v in result.metrics.items()}
     out.print()
@@ -40,12 +50,6 @@ def print_scorecard(result: Result) -> None:
 
 
 def print_evaluation(found: Evaluation) -> None:
-    _print(
-        f"On {found.rows:,} inputs", {"Model": Entry(found.metrics, found.recall)}, found.metrics
-    )
-    if found.groups:
-        shown = [metric for metric in METRIC_NAMES if metric in found.metrics]
-        table = plain_table("Group", *(METRIC_NAMES[metric] for metric in shown))
-        for name, metrics in found.groups.items():
-            table.add_row(name, *(figure(metric, metrics.get(metric)) for metric in shown))
-        console().print("", table, sep="\n")
+    own = Entry(found.metrics, found.recall, found.labels)
+    _print(f"On {found.rows:,} inputs", {"Model": own}, found.metrics)
+    _print_each("Group", found.groups)

@@ -19,6 +19,7 @@ class Row:
 class Entry:
     metrics: dict[str, float]
     recall: dict[str, float]  # by class
+    labels: dict[str, dict[str, float]] = field(default_factory=dict)  # each one's metrics
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Evaluation:
     skipped: list[str]
     groups: dict[str, dict[str, float]]  # each group's metrics
     notes: list[str]
+    labels: dict[str, dict[str, float]]  # each label's metrics
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,17 @@ _SHORT = {
     "accuracy": "acc.",
     "balanced_accuracy": "bal.",
     "auc": "AUC",
+    "average_precision": "AP",
+    "label_accuracy": "acc.",
     "loss": "loss",
     "mae": "MAE",
 }
 METRIC_NAMES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
+    "average_precision": "Average precision",
     "auc": "AUC",
+    "f1": "F1",
     "mae": "MAE",
     "within_tolerance": "Within tolerance",
     "loss": "Loss",

@@ -79,12 +79,19 @@ class Trunk:
 
 @dataclass(frozen=True)
 class Pass:
-    """One run of a backbone over an image. The bits of `view` mirror x, mirror y and transpose."""
+    """One run of a backbone over an image. The bits of `view` mirror x, mirror y and transpose.
+
+    A volume is cut into `slabs` along an axis. Each is flattened to an image, by its mean or its
+    `brightest` voxels, and their features are pooled.
+    """
 
     backbone: Backbone
     size: tuple[int, int]
     crop: float = 1  # it sees this share of each side, around the centre
     view: int = 0
+    slabs: int = 0
+    brightest: bool = False
+    axis: int = 0
 
 
 @dataclass(frozen=True)
@@ -95,10 +102,13 @@ class Tap:
     stage: int
     pool: str
     mirrors: int = 0
+    axes: int = 1  # it is also averaged over the axes of a volume that have their bit set
 
     @property
     def passes(self) -> list[Pass]:
-        return [replace(self.source, view=v) for v in range(8) if v & self.mirrors == v]
+        views = [view for view in range(8) if view & self.mirrors == view]
+        axes = [axis for axis in range(3) if self.axes >> axis & 1]
+        return [replace(self.source, view=view, axis=axis) for axis in axes for view in views]
 
     @property
     def width(self) -> int:
@@ -130,6 +140,9 @@ class Taps:
                 "stage": tap.stage,
                 "pool": tap.pool,
                 "mirrors": tap.mirrors,
+                "slabs": tap.source.slabs,
+                "brightest": tap.source.brightest,
+                "axes": tap.axes,
             }
             for tap in self.taps
         ]
@@ -140,10 +153,18 @@ class Taps:
         known = [Backbone.from_dict(backbone) for backbone in stored["backbones"]]
         taps = (
             Tap(
-                Pass(known[tap["backbone"]], tuple(tap["size"]), tap["crop"]),
+                Pass(
+                    known[tap["backbone"]],
+                    tuple(tap["size"]),
+                    tap["crop"],
+                    0,
+                    tap["slabs"],
+                    tap["brightest"],
+                ),
                 tap["stage"],
                 tap["pool"],
                 tap["mirrors"],
+                tap["axes"],
             )
             for tap in stored["taps"]
         )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .limits import Array, TooLarge, check_size
+from .limits import Array, Placement, TooLarge, check_size
 
 
 def has_dicom_mark(start: bytes) -> bool:
@@ -66,3 +66,24 @@ def _values(pydicom: Any, file: Any, at: int, frame: Array) -> Array:
         ends = np.array([lowest, lowest + 2**file.BitsStored - 1])
         values = pydicom.pixels.apply_modality_lut(ends, scale).sum(dtype=float) - values
     return values.astype(np.float32)
+
+
+def dicom_placement(headers: list[Any]) -> Placement:
+    first, directions, spacing = headers[0], None, None
+    if axes := first.get("ImageOrientationPatient"):
+        along, down = np.array(axes, float).reshape(2, 3)
+        directions = np.column_stack([along, down, np.cross(along, down)]) * [[-1], [-1], [1]]
+    if pixel := first.get("PixelSpacing"):
+        step = first.get("SpacingBetweenSlices") or first.get("SliceThickness") or pixel[0]
+        if "ImagePositionPatient" in first and len(headers) > 1:
+            step = np.ptp(list(map(slice_position, headers))) / (len(headers) - 1) or step
+        spacing = np.abs(np.array([pixel[1], pixel[0], step], float))
+    return directions, spacing
+
+
+def slice_position(header: Any) -> float:
+    """Along the slices' normal, or else by their number."""
+    if "ImagePositionPatient" not in header:
+        return float(header.get("SliceLocation") or header.get("InstanceNumber") or 0)
+    axes = np.array(header.get("ImageOrientationPatient") or (1, 0, 0, 0, 1, 0), float)
+    return float(np.cross(axes[:3], axes[3:]) @ np.array(header.ImagePositionPatient, float))

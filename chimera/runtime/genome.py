@@ -1,11 +1,12 @@
 """A network's architecture as plain, immutable data, and its stored form."""
 
 from dataclasses import asdict, dataclass, field, replace
+from math import prod
 from typing import Any, Literal
 
 from .backbones import Backbone, Taps, Trunk
 
-FORMAT = 2  # a genome with no backbone is written as format 1
+FORMAT = 2  # a 2-D genome with no backbone is written as format 1
 PoolMode = Literal["max", "avg"]
 
 
@@ -67,7 +68,7 @@ class Head:
     """Pool the feature map to at most `grid` cells, then apply fully connected layers."""
 
     pool: PoolMode = "max"
-    grid: tuple[int, int] = (1, 1)
+    grid: tuple[int, int] = (1, 1)  # a volume's depth gets as many as its height
     hidden: tuple[int, ...] = ()
     norm: bool = False
     dropout: float = 0.0
@@ -75,16 +76,20 @@ class Head:
 
 @dataclass(frozen=True)
 class Genome:
-    inputs: tuple[int, int, int]  # channels, height, width
+    inputs: tuple[int, ...]  # a task's shape. With a depth, every layer has three dimensions
     outputs: int
     layers: tuple[Layer, ...] = ()
     stem: Stem = field(default_factory=Stem)
     head: Head = field(default_factory=Head)
-    resolution: tuple[int, int] | None = None  # images are resized to this first
+    resolution: tuple[int, ...] | None = None  # images are resized to this first
     augment: tuple[str, ...] = ()
     pretrained: bool = False  # its weights come from other data, so it is fine-tuned
     frozen: int = 0  # so many leading layers do not train
     tiles: tuple[int, int] | None = None  # it reads squares of this side, so many along each axis
+
+    @property
+    def dims(self) -> int:
+        return len(self.inputs) - 1
 
     @property
     def all_frozen(self) -> bool:
@@ -110,10 +115,11 @@ class Genome:
     @property
     def mirror_axes(self) -> list[int]:
         """A network that trained on flips also predicts from the image flipped on these axes."""
-        return [axis for axis, name in ((2, "vflip"), (3, "hflip")) if name in self.augment]
+        flips = enumerate(("dflip", "vflip", "hflip")[-self.dims :], 2)
+        return [axis for axis, name in flips if name in self.augment]
 
     @property
-    def view(self) -> tuple[int, int]:
+    def view(self) -> tuple[int, ...]:
         """The size of what it looks at in one pass: a tile, or the whole image."""
         return (self.tiles[0], self.tiles[0]) if self.tiles else self.inputs[1:]
 
@@ -125,12 +131,12 @@ class Genome:
     @property
     def fresh_views(self) -> int:
         """About how many training examples one image is worth."""
-        return min(self.inputs[1] * self.inputs[2] // (self.view[0] * self.view[1]), 16)
+        return min(prod(self.inputs[1:]) // prod(self.view), 16)
 
     def to_dict(self) -> dict[str, Any]:
         stored = asdict(replace(self, layers=()) if self.read_out else self)
         stored |= {"layers": (self.read_out.to_dict(),)} if self.read_out else {}
-        return {"format": FORMAT if self.backbones else 1, **stored}
+        return {"format": FORMAT if self.backbones or self.dims == 3 else 1, **stored}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Genome":

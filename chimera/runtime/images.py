@@ -58,7 +58,7 @@ def _pages(encoded: bytes, most: int) -> list[Array]:
     return [page for page in pages if page.shape == pages[0].shape]  # the others are previews
 
 
-def conform(images: Array, shape: tuple[int, int, int]) -> Array:
+def conform(images: Array, shape: tuple[int, ...]) -> Array:
     """N x H x W x C images with the channels and size of `shape`, which is (C, H, W)."""
     channels, height, width = shape
     if images.dtype.kind == "f" and not np.isfinite(images).all():
@@ -91,7 +91,7 @@ def _resize(plane: Array, height: int, width: int) -> Array:
     return cv2.resize(plane, (width, height), interpolation=cv2.INTER_LINEAR)
 
 
-def as_batch(images: Array, shape: tuple[int, int, int]) -> Array:
+def as_batch(images: Array, shape: tuple[int, ...]) -> Array:
     """An N x H x W, N x H x W x C or N x C x H x W array as N x H x W x C."""
     channels, height, width = shape
     if images.ndim not in (3, 4) or images.dtype.kind not in "buif" or 0 in images.shape[1:]:

@@ -1,10 +1,13 @@
-"""How large an input may be."""
+"""How large an input may be, and the types that describe one."""
 
 from typing import Any
 
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+# Unit vectors along the columns, rows and slices (a matrix's columns, in RAS), and the steps in mm.
+Placement = tuple[Array | None, Array | None]
+NOWHERE: Placement = None, None
 
 MOST_PIXELS = 8192**2  # in one image
 MOST_VOXELS = 2**28  # in one volume

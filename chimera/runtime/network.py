@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from math import prod
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -25,15 +25,21 @@ from .shapes import (
 from .trunks import Shelf, TrunkBlock, Weights
 
 
+def _layer(name: str, dims: int) -> Any:
+    """Such as `nn.Conv3d`."""
+    return getattr(nn, f"{name}{dims}d")
+
+
 class ConvBlock(nn.Module):
     def __init__(self, gene: Conv, shape: Shape, activate: bool = True) -> None:
         super().__init__()
         slide, pool = conv_windows(gene, shape[1:])
-        self.conv = nn.Conv2d(
+        dims = len(shape) - 1
+        self.conv = _layer("Conv", dims)(
             shape[0], gene.channels, slide.kernel, slide.stride, slide.padding, bias=not gene.norm
         )
-        self.pool = nn.MaxPool2d(pool.kernel) if gene.pool > 1 else nn.Identity()
-        self.norm = nn.BatchNorm2d(gene.channels) if gene.norm else nn.Identity()
+        self.pool = _layer("MaxPool", dims)(pool.kernel) if gene.pool > 1 else nn.Identity()
+        self.norm = _layer("BatchNorm", dims)(gene.channels) if gene.norm else nn.Identity()
         self.activate = activate
 
     def forward(self, x: Tensor) -> Tensor:
@@ -81,6 +87,8 @@ class Resize(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[2:] == self.size:
             return x
+        if len(self.size) == 3:  # torch has no antialiasing there
+            return F.adaptive_avg_pool3d(x, self.size)
         return F.interpolate(x, self.size, mode=self.mode, antialias=self.shrinks)
 
 
@@ -91,7 +99,10 @@ def _module(layer: Layer, shape: Shape, shelf: Shelf | None, trains: bool) -> nn
         return TrunkBlock(layer, shape, shelf, trains)
     if isinstance(layer, Pool):
         slide = window(shape[1:], layer.kernel, layer.stride, layer.padding)
-        kind = nn.MaxPool2d if layer.mode == "max" else nn.AvgPool2d
+        if layer.mode == "avg" and len(shape) == 4:  # its own padding would not count for its size
+            margins = tuple(side for side in slide.padding[::-1] for _ in range(2))
+            return nn.Sequential(nn.ZeroPad3d(margins), nn.AvgPool3d(slide.kernel, slide.stride))
+        kind = _layer(f"{layer.mode.title()}Pool", len(shape) - 1)
         return kind(slide.kernel, slide.stride, slide.padding)
     return ConvBlock(layer, shape) if isinstance(layer, Conv) else ResidualBlock(layer, shape)
 
@@ -100,7 +111,7 @@ def _head(genome: Genome) -> nn.Sequential:
     head, shape = genome.head, head_input(genome)
     modules: OrderedDict[str, nn.Module] = OrderedDict()
     if shape != shapes(genome)[-1]:
-        kind = nn.AdaptiveMaxPool2d if head.pool == "max" else nn.AdaptiveAvgPool2d
+        kind = _layer(f"Adaptive{head.pool.title()}Pool", genome.dims)
         modules["pool"] = kind(shape[1:])
     for index, width in enumerate(head.hidden):
         modules[f"hidden{index}"] = Dense(shape, width, head.norm)
@@ -113,7 +124,7 @@ def _head(genome: Genome) -> nn.Sequential:
 
 
 class Network(nn.Module):
-    """Maps N x C x H x W images, in the units of the training files, to logits or values."""
+    """Maps images or volumes, channels first and in the files' units, to logits or values."""
 
     mean: Tensor
     std: Tensor
@@ -124,18 +135,20 @@ class Network(nn.Module):
         super().__init__()
         self.genome = genome
         channels, inputs = input_channels(genome), shapes(genome)
-        self.register_buffer("mean", torch.zeros(channels, 1, 1))
-        self.register_buffer("std", torch.ones(channels, 1, 1))
+        self.register_buffer("mean", torch.zeros(channels, *[1] * genome.dims))
+        self.register_buffer("std", torch.ones_like(self.mean))
         self.register_buffer("temperature", torch.ones(()))
         ramps = [torch.linspace(-1, 1, side) for side in inputs[0][1:]]
         grid = torch.stack(torch.meshgrid(*ramps, indexing="ij"))
         self.register_buffer("coordinates", grid[None], persistent=False)
         self.resize: nn.Module = Resize(genome)
-        self.stem: nn.Conv2d | None = None
+        self.stem: nn.Conv2d | nn.Conv3d | None = None
         if genome.stem.kernel:
             slide, filters = whitening(genome)
-            self.stem = nn.Conv2d(channels, filters, slide.kernel, slide.stride, bias=False)
-            self.stem.requires_grad_(False)
+            stem = _layer("Conv", genome.dims)(
+                channels, filters, slide.kernel, slide.stride, bias=False
+            )
+            self.stem = stem.requires_grad_(False)
         self.layers = nn.Sequential()
         for layer, shape in zip(genome.layers, inputs, strict=False):
             self.layers.add_module(layer.id, _module(layer, shape, shelf, not genome.frozen))
@@ -161,16 +174,16 @@ class Network(nn.Module):
 
     def earlier(self, images: Tensor) -> Tensor:
         """All that does not train: the scaling, the stem and the frozen layers."""
-        x = _channels_last(self.prepare(images))
+        x = channels_last(self.prepare(images))
         if self.stem is not None:
             x = self.stem(x).relu_()
         if self.genome.stem.coordinates:
-            x = torch.cat([x, self.coordinates.expand(x.shape[0], -1, -1, -1).to(x.dtype)], 1)
-        return self.layers[: self.genome.frozen](_channels_last(x))
+            x = torch.cat([x, self.coordinates.expand(x.shape[0], -1, *x.shape[2:]).to(x.dtype)], 1)
+        return self.layers[: self.genome.frozen](channels_last(x))
 
     def later(self, x: Tensor) -> Tensor:
         """From `earlier` to the input of the head."""
-        return self.layers[self.genome.frozen :](_channels_last(x))
+        return self.layers[self.genome.frozen :](channels_last(x))
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.later(self.earlier(images))).float()
@@ -196,6 +209,6 @@ class Network(nn.Module):
         return torch.stack(tiles, 1).flatten(0, 1)
 
 
-def _channels_last(x: Tensor) -> Tensor:
+def channels_last(x: Tensor) -> Tensor:
     # `contiguous` skips a one-channel tensor, and the next layer would run channels-first.
-    return x.to(memory_format=torch.channels_last)
+    return x.to(memory_format=torch.channels_last_3d if x.ndim == 5 else torch.channels_last)

@@ -13,11 +13,13 @@ from safetensors.torch import load, load_file
 
 from .backbones import Backbone
 from .bundle import NO_WEIGHTS, Bundle, lost_its_weights, weights_file
-from .images import Array, as_batch, conform, decode
+from .images import Array, as_batch
+from .limits import NOWHERE, Placement
 from .members import Members
 from .ranges import RangeWatch
 from .shapes import at_once
 from .trunks import Shelf, Weights
+from .volumes import decode_scan, one_volume, to_rows
 
 MOST_INPUTS = 100_000  # in one call
 _VALUES_PER_BATCH = 2**23
@@ -48,14 +50,18 @@ class Predictor:
         watch.warn()
         return self.table(opinions)
 
-    def conformed(self, pixels: Array) -> Array:
-        """One image or volume, in the model's layout."""
+    def conformed(self, pixels: Array, placement: Placement = NOWHERE) -> Array:
+        """One image or volume, as rows in the model's layout."""
+        task = self.bundle.task
+        return to_rows(self.checked(pixels), placement, task.shape, task.spacing)
+
+    def checked(self, pixels: Array) -> Array:
         task = self.bundle.task
         if task.scanner and pixels.shape[1:3] != task.shape[1:]:
             raise ValueError(
                 "a CT model takes a reconstructed volume through `chimera ct estimate`"
             )
-        return conform(pixels, task.shape)
+        return pixels
 
     def opinions(self, inputs: Iterable[Array]) -> Array:
         """Members x inputs x outputs. An input is one image or a volume's slices, conformed."""
@@ -77,7 +83,7 @@ class Predictor:
         return task.target.pool(rows, np.repeat(np.arange(len(sizes)), sizes))
 
     def _outputs(self, images: list[Array]) -> Array:
-        batch = torch.from_numpy(np.array(images, np.float32)).permute(0, 3, 1, 2)
+        batch = torch.from_numpy(np.array(images, np.float32)).movedim(-1, 1)
         with torch.inference_mode():
             return self.members(batch).numpy()
 
@@ -96,11 +102,11 @@ class Predictor:
         if isinstance(given, list) and given and isinstance(given[0], list):
             given = np.array(given)
         if isinstance(given, np.ndarray) and given.dtype.kind not in "OSU":
-            given = as_batch(given, shape)
+            given = as_batch(given, shape) if len(shape) == 3 else _volumes(given, shape)
         for row, cell in enumerate(given):
             try:
                 # No name keeps the full-size image.
-                yield self.conformed(_pixels(cell, shape, self.bundle.task.reading_version))
+                yield self.conformed(*_pixels(cell, shape, self.bundle.task.reading_version))
             except ValueError as error:
                 raise ValueError(
                     f"row {row} must be pixels, an image file's bytes or those in base64: {error}"
@@ -112,7 +118,16 @@ class Predictor:
         return pd.DataFrame(target.columns(votes.combine(predictions), uncertainty))
 
 
-def _pixels(cell: Any, shape: tuple[int, int, int], version: int) -> Array:
+def _volumes(given: Array, shape: tuple[int, ...]) -> Array:
+    if given.ndim == 3 or (given.ndim == 4 and given.shape[3] <= 4 < shape[3]):
+        raise ValueError("this model takes N x D x H x W volumes; for one, give volume[None]")
+    return given
+
+
+def _pixels(cell: Any, shape: tuple[int, ...], version: int) -> tuple[Array, Placement]:
     if isinstance(cell, str | bytes | bytearray):
-        return decode(base64.b64decode(cell) if isinstance(cell, str) else bytes(cell), version)
-    return as_batch(np.asarray(cell)[None], shape)
+        return decode_scan(
+            base64.b64decode(cell) if isinstance(cell, str) else bytes(cell), version
+        )
+    values = np.asarray(cell)
+    return as_batch(values[None], shape) if len(shape) == 3 else one_volume(values), NOWHERE

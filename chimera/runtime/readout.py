@@ -39,12 +39,16 @@ def _resampling(length: int, size: int, crop: float, mirrored: int) -> Tensor:
     return matrix.flip(1) if mirrored else matrix
 
 
+def _parts(values: Tensor, axis: int, count: int) -> list[Tensor]:
+    """As an adaptive pool cuts them, which ONNX lacks."""
+    side = values.shape[axis]
+    ends = [(n * side // count, -(-(n + 1) * side // count)) for n in range(count)]
+    return [values.narrow(axis, start, end - start) for start, end in ends]
+
+
 def _cells(maps: Tensor) -> Tensor:
-    """As an adaptive average pool, which ONNX lacks."""
     for axis in (2, 3):
-        side = maps.shape[axis]
-        ends = [(n * side // GRID, -(-(n + 1) * side // GRID)) for n in range(GRID)]
-        maps = torch.cat([maps.narrow(axis, a, b - a).mean(axis, True) for a, b in ends], axis)
+        maps = torch.cat([part.mean(axis, True) for part in _parts(maps, axis, GRID)], axis)
     return maps
 
 
@@ -60,21 +64,22 @@ class Extractor(nn.Module):
         self,
         one: Pass,
         last: int,
-        shape: tuple[int, int, int],
+        shape: tuple[int, ...],
         levels: tuple[tuple[float, float], ...],
         shelf: Shelf,
     ) -> None:
         super().__init__()
         backbone, self._token = one.backbone, one.backbone.token
         self._indices = [stage.index for stage in backbone.stages[: last + 1]]
-        self._transposes = bool(one.view & 4)
+        self.one = one
+        height, width = (n for at, n in enumerate(shape[1:]) if not one.slabs or at != one.axis)
         self.model = shelf.model(backbone, one.size)
         low, high = torch.tensor(levels, dtype=torch.double).T
         mean, std = (torch.tensor(v, dtype=torch.double) for v in (backbone.mean, backbone.std))
         mix = channel_mix(shape[0], len(mean)) / (high - low) / std[:, None]
         constants = {
-            "rows": _resampling(shape[1], one.size[0], one.crop, one.view & 2).T,
-            "columns": _resampling(shape[2], one.size[1], one.crop, one.view & 1),
+            "rows": _resampling(height, one.size[0], one.crop, one.view & 2).T,
+            "columns": _resampling(width, one.size[1], one.crop, one.view & 1),
             "mix": mix,
             "offset": -(mix @ low + mean / std)[:, None, None],
         }
@@ -82,11 +87,22 @@ class Extractor(nn.Module):
             self.register_buffer(name, value.float().contiguous(), persistent=False)
 
     def forward(self, images: Tensor) -> Pooled:
-        x = self.rows @ images.float() @ self.columns
-        x = torch.einsum("oc,nchw->nohw", self.mix, x) + self.offset
-        x = (x.transpose(2, 3) if self._transposes else x).to(memory_format=torch.channels_last)
+        return self.pooled(self.stages(images))
+
+    def stages(self, images: Tensor) -> list[tuple[Tensor, Tensor | None]]:
+        """Each one's maps and class token, with a row for each image, or each slab of a volume."""
+        one, x = self.one, images.float()
+        if one.slabs:
+            flatten = torch.amax if one.brightest else torch.mean
+            slabs = [flatten(part, one.axis + 2) for part in _parts(x, one.axis + 2, one.slabs)]
+            x = torch.stack(slabs, 1).flatten(0, 1)
+        x = torch.einsum("oc,nchw->nohw", self.mix, self.rows @ x @ self.columns) + self.offset
+        x = (x.transpose(2, 3) if one.view & 4 else x).to(memory_format=torch.channels_last)
+        return read_stages(self.model, x, self._indices, self._token)
+
+    def pooled(self, stages: list[tuple[Tensor, Tensor | None]]) -> Pooled:
         found: Pooled = {}
-        for at, (maps, token) in enumerate(read_stages(self.model, x, self._indices, self._token)):
+        for at, (maps, token) in enumerate(stages):
             mean = maps.mean((2, 3), keepdim=True)
             pools = {
                 "mean": mean.flatten(1),
@@ -94,7 +110,11 @@ class Extractor(nn.Module):
                 "spread": (maps - mean).square().mean((2, 3)).sqrt(),
                 "grid": _cells(maps),
             } | ({} if token is None else {"token": token})
-            found |= {pooled_name(at, pool): values for pool, values in pools.items()}
+            for pool, values in pools.items():
+                if self.one.slabs > 1:
+                    slabs = values.unflatten(0, (-1, self.one.slabs))
+                    values = slabs.amax(1) if pool == "max" else slabs.mean(1)
+                found[pooled_name(at, pool)] = values
         return found
 
 

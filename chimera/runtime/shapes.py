@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
 
-from .backbones import Backbone, Tap, Taps, Trunk, deepest
+from .backbones import Backbone, Pass, Tap, Taps, Trunk, deepest
 from .genome import Conv, Genome, Layer, Pool, Residual
 
-Pair = tuple[int, int]
-Shape = tuple[int, int, int]
+Size = tuple[int, ...]  # height and width, after a volume's depth
+Shape = tuple[int, ...]  # channels, and then a size
 
 
 class ShapeError(ValueError):
@@ -18,12 +18,12 @@ class ShapeError(ValueError):
 
 @dataclass(frozen=True)
 class Window:
-    """A sliding window's settings and its output size, each as (height, width)."""
+    """A sliding window's settings and its output size."""
 
-    kernel: Pair
-    stride: Pair
-    padding: Pair
-    size: Pair
+    kernel: Size
+    stride: Size
+    padding: Size
+    size: Size
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Cost:
         )
 
 
-def window(size: Pair, kernel: int, stride: int, padding: int) -> Window:
+def window(size: Size, kernel: int, stride: int, padding: int) -> Window:
     """On a strip, the window stops sliding along the short axis once that is used up."""
     axes = []
     for side in size:
@@ -56,7 +56,7 @@ def window(size: Pair, kernel: int, stride: int, padding: int) -> Window:
     return Window(*zip(*axes, strict=True))
 
 
-def conv_windows(conv: Conv, size: Pair) -> tuple[Window, Window]:
+def conv_windows(conv: Conv, size: Size) -> tuple[Window, Window]:
     """The windows of a convolution and of the pool that follows it."""
     first = window(size, conv.kernel, conv.stride, conv.padding)
     return first, window(first.size, conv.pool, conv.pool, 0)
@@ -71,18 +71,24 @@ def branches(block: Residual, channels: int) -> tuple[tuple[Conv, ...], Conv | N
     return block.body, Conv("shortcut", last.channels, 1, stride, 0, last.norm)
 
 
-def backbone_cost(backbone: Backbone, last: int, size: Pair) -> Cost:
+def backbone_cost(backbone: Backbone, last: int, size: Size) -> Cost:
     """Of its stages up to this one."""
     stage, pixels = backbone.stages[last], prod(size)
     macs, values = round(stage.macs * pixels), round(stage.activations * pixels)
     return Cost(stage.params, macs, values, stage.modules)
 
 
+def pass_cost(one: Pass, last: int) -> Cost:
+    """A volume's slabs each run through the backbone."""
+    each, count = backbone_cost(one.backbone, last, one.size), one.slabs or 1
+    return replace(each, macs=count * each.macs, activations=count * each.activations)
+
+
 def taps_cost(taps: Sequence[Tap]) -> Cost:
     """Each pass runs once, and each backbone's weights count once."""
     total, params = Cost(), dict[str, int]()
     for one, last in deepest(taps).items():
-        total += (added := backbone_cost(one.backbone, last, one.size))
+        total += (added := pass_cost(one, last))
         params[one.backbone.digest] = max(params.get(one.backbone.digest, 0), added.params)
     return replace(total, params=sum(params.values()))
 
@@ -91,7 +97,7 @@ def layer_output(layer: Layer, shape: Shape) -> tuple[Shape, Cost]:
     """The shape after one layer, and that layer's cost."""
     channels, size = shape[0], shape[1:]
     if isinstance(layer, Taps):
-        return (sum(tap.width for tap in layer.taps), 1, 1), taps_cost(layer.taps)
+        return (sum(tap.width for tap in layer.taps), *(1 for _ in size)), taps_cost(layer.taps)
     if isinstance(layer, Trunk):
         if layer.backbone.nearest(*size) != size:
             raise ShapeError(f"{layer.backbone.name} does not read images of {size}")
@@ -117,7 +123,7 @@ def layer_output(layer: Layer, shape: Shape) -> tuple[Shape, Cost]:
     return shape, total
 
 
-def input_size(genome: Genome) -> Pair:
+def input_size(genome: Genome) -> Size:
     return genome.resolution or genome.view
 
 
@@ -148,7 +154,7 @@ def _trace(genome: Genome) -> tuple[tuple[Shape, ...], tuple[Cost, ...]]:
         weights, size = channels * filters * prod(slide.kernel), slide.size
         total += Cost(weights, weights * prod(size), filters * prod(size), 1)
         channels = filters
-    found, totals = [(channels + 2 * genome.stem.coordinates, *size)], [total]
+    found, totals = [(channels + genome.dims * genome.stem.coordinates, *size)], [total]
     for layer in genome.layers:
         shape, added = layer_output(layer, found[-1])
         found.append(shape)
@@ -163,8 +169,8 @@ def shapes(genome: Genome) -> tuple[Shape, ...]:
 
 def head_input(genome: Genome) -> Shape:
     """The feature map after the head's pool, which never enlarges it."""
-    channels, height, width = shapes(genome)[-1]
-    return channels, min(height, genome.head.grid[0]), min(width, genome.head.grid[1])
+    (channels, *size), grid = shapes(genome)[-1], genome.head.grid
+    return channels, *map(min, size, (grid[0], *grid)[-genome.dims :])
 
 
 def cost(genome: Genome) -> Cost:
@@ -205,4 +211,4 @@ def at_once(genome: Genome) -> int:
     if not genome.read_out:
         return cost(genome).activations * genome.passes
     passes = deepest(genome.read_out.taps)
-    return max(backbone_cost(one.backbone, 0, one.size).activations for one in passes)
+    return max(pass_cost(one, 0).activations for one in passes)

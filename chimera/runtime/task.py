@@ -6,17 +6,17 @@ from typing import Any, Literal
 from .ranges import ValueRange
 from .targets import TARGETS, Target
 
-Kind = Literal["classification", "regression"]
+Kind = Literal["classification", "regression", "multilabel"]
 # How files become labelled pixels. A job and its model keep the version that they began with.
 READING_VERSION = 2
 
 
 @dataclass(frozen=True)
 class Task:
-    """`names` are the classes or the targets. Networks learn `(target - centre) / scale`."""
+    """`names` are the classes, labels or targets. Networks learn `(target - centre) / scale`."""
 
     kind: Kind
-    shape: tuple[int, int, int]  # channels, height, width
+    shape: tuple[int, ...]  # channels, for a volume its depth, and then height and width
     names: tuple[str, ...]
     centre: tuple[float, ...] = ()
     scale: tuple[float, ...] = ()
@@ -28,6 +28,12 @@ class Task:
     reading_version: int = READING_VERSION  # how the training files were decoded
     dtype: str | None = None  # of the training images
     value_range: ValueRange | None = None
+    spacing: tuple[float, ...] | None = None  # of a volume's voxels, in mm
+    thresholds: tuple[float | None, ...] = ()  # the probability from which each name is said
+
+    @property
+    def dims(self) -> int:
+        return len(self.shape) - 1
 
     @property
     def target(self) -> Target:

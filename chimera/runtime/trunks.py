@@ -29,7 +29,7 @@ class Shelf:
     def __init__(self, read: Callable[[Backbone], Weights]) -> None:
         self._read, self._models = read, dict[str, nn.Module]()
 
-    def model(self, backbone: Backbone, size: tuple[int, int]) -> Any:
+    def model(self, backbone: Backbone, size: tuple[int, ...]) -> Any:
         """Frozen, and for images of this size. All that it gives share their weights."""
         if backbone.digest not in self._models:
             model = create(backbone.architecture, backbone.arguments)
@@ -38,7 +38,7 @@ class Shelf:
         return sized(self._models[backbone.digest], size if backbone.step else None)
 
 
-def sized(model: nn.Module, size: tuple[int, int] | None) -> Any:
+def sized(model: nn.Module, size: tuple[int, ...] | None) -> Any:
     """A transformer's table of positions is resampled, in a copy that shares everything else."""
     tensors = itertools.chain(model.parameters(), model.buffers())
     twin: Any = copy.deepcopy(model, {id(tensor): tensor for tensor in tensors})
@@ -83,9 +83,7 @@ class TrunkBlock(nn.Module):
 
     mix: Tensor
 
-    def __init__(
-        self, gene: Trunk, shape: tuple[int, int, int], shelf: Shelf, trains: bool
-    ) -> None:
+    def __init__(self, gene: Trunk, shape: tuple[int, ...], shelf: Shelf, trains: bool) -> None:
         super().__init__()
         backbone, self.gene = gene.backbone, gene
         published = shelf.model(backbone, shape[1:])
@@ -93,7 +91,7 @@ class TrunkBlock(nn.Module):
         self.register_buffer("mix", channel_mix(shape[0], len(backbone.mean)), persistent=False)
         self._own = self._thaw(shape[1:]) if trains else set[str]()
 
-    def _thaw(self, size: tuple[int, int]) -> set[str]:
+    def _thaw(self, size: tuple[int, ...]) -> set[str]:
         """Returns the names of the modules that train."""
         gene, stages = self.gene, self.gene.backbone.stages
         indices = [stages[at].index for at in range(max(gene.frozen - 1, 0), gene.stage + 1)]

@@ -1,4 +1,4 @@
-"""Combine the members' predictions: probabilities for classes, values for regression."""
+"""Combine the members' predictions: probabilities, or values for regression."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -59,6 +59,10 @@ class Votes:
 def softmax(logits: Array) -> Array:
     powers = np.exp(logits - logits.max(-1, keepdims=True))
     return powers / powers.sum(-1, keepdims=True)
+
+
+def sigmoid(logits: Array) -> Array:
+    return np.exp(-np.logaddexp(0, -logits))
 
 
 def temper(probabilities: Array, temperature: float) -> Array:

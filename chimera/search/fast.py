@@ -44,6 +44,8 @@ def fast_search(
         sources, speed = stage.to_train(), course.clock(f"{key}/train")
         if settled.population and course.left(speed) < course.tuning.race_share / 2 * total:
             return
+    if not (sources.scratch or sources.checkpoints):
+        return
     for colony in _train(course, sources, bees, key, speed, veterans):
         yield Colony(
             settled.population + colony.population,

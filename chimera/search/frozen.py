@@ -35,6 +35,8 @@ class FrozenStage:
         course, readable = self.course, self.sources.readable
         assert readable
         total, unused = course.left(speed), 1 - _SIZES.most_rows / readable.rows
+        if self.sources.task.dims == 3:  # flat views miss much, so networks are sure of their turn
+            unused = max(unused, 1 - course.tuning.race_share) * self.sources.scratch
         others = 0 if speed.left is None else max(unused, 0) * total
         own = replace(course, reserve=course.reserve + others)
         per_image = max(total / _SIZES.priced_rows, _SIZES.quick_seconds)

@@ -1,5 +1,6 @@
 """Turn the portfolio's designs into genomes, each sized for the input and the time."""
 
+import math
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -15,8 +16,6 @@ from chimera.spaces.space import Space
 
 DESIGNS = tuple(design for design in PORTFOLIO.scratch.designs if not design.tiles)
 _WIDTHS, _LAST_RESORT_WIDTHS = PORTFOLIO.scratch.widths, PORTFOLIO.scratch.last_resort_widths
-_LARGEST_MAP = 64 * 64
-_SMALL_MAP = 32 * 32  # a map this small is never shrunk to save time
 
 
 def random_design(rng: random.Random) -> Design:
@@ -28,6 +27,7 @@ def random_design(rng: random.Random) -> Design:
 
 def designs(task: Task, rng: random.Random) -> Iterator[Design]:
     suited = [d for d in PORTFOLIO.scratch.designs if min(task.shape[1:]) >= d.least_side]
+    suited = [design for design in suited if task.dims == 2 or not design.tiles]
     tiled = [design for design in suited if design.tiles]
     yield from suited
     while True:
@@ -43,17 +43,18 @@ def sized(
     design: Design, task: Task, space: Space, affordable: Callable[[Genome], bool]
 ) -> Genome | None:
     """The widest affordable network of a design, downsampling sooner only if none is."""
-    last = None
+    last, sizes, dims = None, PORTFOLIO.scratch, task.dims
+    largest, small = sizes.largest_map[dims] ** dims, sizes.small_map[dims] ** dims
     for shrink in (1, 2, 4, 8, 16, 32, 64):
         for width in _WIDTHS + _LAST_RESORT_WIDTHS:
             try:
                 genome = _draw(design, task, space, width, shrink)
-                _, height, length = shapes(genome)[0]
+                cells = math.prod(shapes(genome)[0][1:])
             except ShapeError:
                 break
-            if height * length > _LARGEST_MAP or not within_bounds(genome, space):
+            if cells > largest or not within_bounds(genome, space):
                 continue
-            if affordable(genome) or (height * length <= _SMALL_MAP and width <= _WIDTHS[-1]):
+            if affordable(genome) or (cells <= small and width <= _WIDTHS[-1]):
                 return genome
             last = genome
             if width <= _WIDTHS[-1]:
@@ -78,7 +79,7 @@ def _draw(design: Design, task: Task, space: Space, width: int, shrink: int) -> 
     if shrink > 1:  # whitening a large patch is slow, so the stem does only the last halving
         stem = replace(stem, kernel=max(stem.kernel, 1) * 2, stride=stem.stride * 2)
     if shrink > 2:
-        size = (max(1, 2 * view[0] // shrink), max(1, 2 * view[1] // shrink))
+        size = tuple(max(1, 2 * side // shrink) for side in view)
     genome = Genome(task.shape, len(task.names), (), stem, design.head, size, space.fixed_augment)
     genome = replace(genome, tiles=design.tiles)
 

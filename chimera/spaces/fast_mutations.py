@@ -116,8 +116,9 @@ def tiles(genome: Genome, space: Space, rng: random.Random) -> Genome | None:
 
 
 def possible_augmentations(genome: Genome) -> list[str]:
-    square = genome.view[0] == genome.view[1]
-    return [name for name in AUGMENTATIONS if square or name != "transpose"]
+    depth, height, width = (None, *genome.view)[-3:]
+    able = {"transpose": height == width, "dflip": bool(depth), "dtranspose": depth == height}
+    return [name for name in AUGMENTATIONS if able.get(name, True)]
 
 
 def augment(genome: Genome, space: Space, rng: random.Random) -> Genome | None:

@@ -1,5 +1,6 @@
 """The hand-designed networks, as genomes."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -25,13 +26,13 @@ def _lenet5(task: Task) -> Genome:
         Pool("pool2"),
     )
     head = Head("avg", (5, 5), (120, 84))
-    return Genome(task.shape, len(task.names), layers, head=head, resolution=(32, 32))
+    return Genome(task.shape, len(task.names), layers, head=head, resolution=(32,) * task.dims)
 
 
-def native_size(height: int, width: int) -> tuple[int, int]:
+def native_size(*size: int) -> tuple[int, ...]:
     """The images' own size, within what a VGG or a ResNet can train at."""
-    scale = min(_MOST_SIDE / (height * width) ** 0.5, 1)
-    return max(LEAST_SIDE, round(height * scale)), max(LEAST_SIDE, round(width * scale))
+    scale = min(_MOST_SIDE / math.prod(size) ** (1 / len(size)), 1)
+    return tuple(max(LEAST_SIDE, round(side * scale)) for side in size)
 
 
 def _deep(task: Task, layers: list[Layer], head: Head) -> Genome:

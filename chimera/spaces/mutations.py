@@ -96,6 +96,6 @@ def random_genome(task: Task, space: Space, rng: random.Random) -> Genome:
 
 def no_network_fits(task: Task) -> InputError:
     return InputError(
-        f"No network for {task.shape[1]} x {task.shape[2]} images keeps the bounds. "
+        f"No network for {' x '.join(map(str, task.shape[1:]))} images keeps the bounds. "
         "Raise --max-params or --max-mflops, or loosen the bounds on depth, kernels and channels."
     )

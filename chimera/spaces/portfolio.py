@@ -24,6 +24,8 @@ class Design:
 
 @dataclass(frozen=True)
 class ScratchSizes:
+    largest_map: dict[int, int]
+    small_map: dict[int, int]
     widths: tuple[int, ...]
     last_resort_widths: tuple[int, ...]
     growth: tuple[float, ...]
@@ -58,6 +60,7 @@ class ReadOutSizes:
     step: float
     most_enlarged: float
     crops: tuple[float, ...]
+    slabs: tuple[int, ...]
     pools: tuple[str, ...]
     most_weights: int
     most_rows: int

@@ -13,6 +13,7 @@ from chimera.spaces.portfolio import PORTFOLIO
 from chimera.spaces.space import MIRRORS, Space
 
 _SIZES = PORTFOLIO.read_outs
+_ALL_AXES = 0b111
 Chosen = frozenset[Tap]
 
 
@@ -40,12 +41,15 @@ def ordered(taps: Iterable[Tap]) -> list[Tap]:
     return sorted(taps, key=lambda t: (_name(t), t.stage, t.pool))
 
 
-def _name(tap: Tap) -> tuple[str, tuple[int, int], float, int]:
-    return tap.source.backbone.digest, tap.source.size, tap.source.crop, tap.mirrors
+def _name(tap: Tap) -> tuple[str, tuple[int, int], float, int, int, bool, int]:
+    one = tap.source
+    return one.backbone.digest, one.size, one.crop, tap.mirrors, one.slabs, one.brightest, tap.axes
 
 
 def at_side(backbone: Backbone, task: Task, side: float) -> Pass:
-    """With about `side` squared pixels, in the images' proportions."""
+    """With about `side` squared pixels, in the images' proportions. A volume's views are square."""
+    if task.dims == 3:
+        return Pass(backbone, backbone.nearest(side, side), slabs=_SIZES.slabs[0])
     _, height, width = task.shape
     scale = side / math.sqrt(height * width)
     return Pass(backbone, backbone.nearest(height * scale, width * scale))
@@ -64,7 +68,8 @@ def whole(one: Pass, task: Task, mirrors: int = 0) -> Chosen:
     widths = itertools.accumulate(POOLS[pool] * channels * len(task.names) for pool in pools)
     pools = pools[: max(sum(width <= _SIZES.most_weights for width in widths), 1)]
     stages = range(len(one.backbone.stages))
-    return frozenset(Tap(one, stage, pool, mirrors) for stage in stages for pool in pools)
+    axes = _ALL_AXES if one.slabs else 1
+    return frozenset(Tap(one, stage, pool, mirrors, axes) for stage in stages for pool in pools)
 
 
 def by_stage(taps: Chosen) -> list[Chosen]:
@@ -105,11 +110,18 @@ def _join(taps: Chosen, stock: Sequence[Chosen], rng: random.Random) -> Chosen:
     return taps | rng.choice(by_stage(rng.choice(stock)))
 
 
+def _axes(taps: Chosen, stock: Sequence[Chosen], rng: random.Random) -> Chosen:
+    """Read a volume along one axis, along each apart, or along all as one."""
+    chosen = rng.choice([(1,), (2,), (4,), (1, 2, 4), (1, 2, 4), (_ALL_AXES,)])
+    return frozenset(replace(t, axes=a) if t.source.slabs else t for t in taps for a in chosen)
+
+
 CHEAP: dict[str, Callable[[Chosen, Sequence[Chosen], random.Random], Chosen]] = {
     "depth": _depth,
     "pooling": _pooling,
     "focus": _focus,
     "join": _join,
+    "axes": _axes,
 }
 
 
@@ -126,13 +138,17 @@ def dear(taps: Chosen, task: Task, space: Space) -> Iterator[tuple[str, Chosen]]
     """Mutations of one pass's taps that need another run of the backbone, each with its kind."""
     model = ordered(taps)[0]
     one, mirrors = model.source, model.mirrors
-    for bit, name in enumerate(MIRRORS):
+    for bit, name in enumerate(MIRRORS[:3]):
         square = name != "transpose" or one.size[0] == one.size[1]
         if square and not mirrors >> bit & 1 and (space.augment == "auto" or name in space.augment):
             yield name, whole(one, task, mirrors | 1 << bit)
     side = math.sqrt(math.prod(one.size))
-    most = _SIZES.most_enlarged * math.sqrt(math.prod(task.shape[1:])) * one.crop
+    most = _SIZES.most_enlarged * math.prod(task.shape[1:]) ** (1 / task.dims) * one.crop
     for larger in [length for length in _SIZES.sides if _SIZES.step * side <= length <= most][:1]:
-        yield "enlarge", whole(replace(at_side(one.backbone, task, larger), crop=one.crop), task)
+        yield "enlarge", whole(replace(one, size=at_side(one.backbone, task, larger).size), task)
     for crop in [crop for crop in _SIZES.crops if crop < one.crop][:1]:
         yield "crop", whole(replace(one, crop=crop), task)
+    if one.slabs and not one.brightest:
+        yield "brightest", whole(replace(one, brightest=True), task)
+    for slabs in [n for n in _SIZES.slabs if 0 < one.slabs < n <= min(task.shape[1:])][:1]:
+        yield "slice", whole(replace(one, slabs=slabs), task)

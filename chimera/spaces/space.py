@@ -6,7 +6,7 @@ from typing import Literal
 
 from chimera.runtime.genome import PoolMode
 
-MIRRORS = ("hflip", "vflip", "transpose")
+MIRRORS = ("hflip", "vflip", "transpose", "dflip", "dtranspose")  # the last two need a depth
 AUGMENTATIONS = (*MIRRORS, "shift", "far-shift", "warp", "cutout", "noise")
 UNBOUNDED = 2**62
 

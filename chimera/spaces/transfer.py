@@ -29,10 +29,10 @@ def on_backbone(backbone: Backbone) -> Genome:
     return Genome((len(backbone.mean), *backbone.nearest(*usual)), 1, layers, head=Head("avg"))
 
 
-def _readable(genome: Genome, height: float, width: float) -> tuple[int, int]:
+def _readable(genome: Genome, *size: float) -> tuple[int, ...]:
     if genome.trunk:
-        return genome.trunk.backbone.nearest(height, width)
-    return max(1, round(height)), max(1, round(width))
+        return genome.trunk.backbone.nearest(*size)
+    return tuple(max(1, round(length)) for length in size)
 
 
 def adapt(genome: Genome, task: Task, space: Space) -> Genome:
@@ -57,7 +57,7 @@ def native(genome: Genome) -> Genome:
 
 def side(genome: Genome) -> int:
     """The side of a square with as many pixels as the network reads."""
-    return round(math.sqrt(math.prod(input_size(genome))))
+    return round(math.prod(input_size(genome)) ** (1 / genome.dims))
 
 
 def at_side(genome: Genome, length: float) -> Genome:
@@ -66,9 +66,8 @@ def at_side(genome: Genome, length: float) -> Genome:
         return replace(
             genome, tiles=(_readable(genome, length, length)[0], genome.tiles[1]), resolution=None
         )
-    _, height, width = genome.inputs
-    scale = length / math.sqrt(height * width)
-    return replace(genome, resolution=_readable(genome, height * scale, width * scale))
+    scale = length / math.prod(size := genome.inputs[1:]) ** (1 / genome.dims)
+    return replace(genome, resolution=_readable(genome, *(own * scale for own in size)))
 
 
 def stage_starts(genome: Genome) -> list[int]:
@@ -93,7 +92,7 @@ def shorter(genome: Genome) -> list[Genome]:
 def smaller(genome: Genome) -> Iterator[Genome]:
     """At each usable resolution, from its own down."""
     enlarged = PORTFOLIO.fine_tuned.most_enlarged
-    most = max(enlarged * math.sqrt(math.prod(genome.inputs[1:])), LEAST_SIDE)
+    most = max(enlarged * math.prod(genome.inputs[1:]) ** (1 / genome.dims), LEAST_SIDE)
     lengths = {length for length in (*SIDES, side(genome)) if length <= min(side(genome), most)}
     for length in sorted(lengths, reverse=True):
         try:

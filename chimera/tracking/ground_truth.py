@@ -2,7 +2,8 @@
 
 import json
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +76,17 @@ class GroundTruth:
         """The targets and groups of the training entries, and then of the validation entries."""
         assert self.train is not None and self.train_groups is not None
         return np.concatenate([self.train, self.val]), np.append(self.train_groups, self.val_groups)
+
+    def out_of_sample(self, predictions: Mapping[str, Array]) -> tuple[Array, Array]:
+        """A model's predictions for the most labelled rows that it has, and their targets."""
+        own, targets = ("cv", self.labelled[0]) if "cv" in predictions else ("val", self.val)
+        return predictions[own], targets[: len(predictions[own])]
+
+    def with_thresholds(self, predictions: Mapping[str, Array]) -> "GroundTruth":
+        """Its task gets those that suit a model, unless it has some."""
+        task = self.task
+        found = task.thresholds or task.target.fit_thresholds(*self.out_of_sample(predictions))
+        return replace(self, task=replace(task, thresholds=found))
 
     def deciding(self, select_on: str | None, scored: int | None = None) -> slice:
         """The validation entries that choose the ensemble, among the first `scored`.

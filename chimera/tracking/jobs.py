@@ -28,7 +28,7 @@ FORMAT = 2
 CLOCK = f"{HIDDEN}clock/"
 _RECORD, _PIECE = f"{HIDDEN}job/", 4000  # a tag holds 8,000 characters, and on some servers 5,000
 # What a job that predates a setting did without it.
-_UNSTATED = {"reading_version": 1, "twins": False}
+_UNSTATED = {"reading_version": 1, "twins": False, "dims": 2}
 
 
 @dataclass(frozen=True)

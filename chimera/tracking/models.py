@@ -35,8 +35,9 @@ _WEIGHTS = f"{BUNDLE}/{weights_file(0)}"
 
 
 def _requirements(backbones: bool) -> list[str]:
-    """A model reads DICOM if the installation that made it could."""
-    medical = ("pydicom", "pillow") if find_spec("pydicom") else ()
+    """A model reads DICOM and NIfTI if the installation that made it could."""
+    medical = ["pydicom", "pillow"] if find_spec("pydicom") else []
+    medical += ["nibabel"] if find_spec("nibabel") else []
     return [
         *_REQUIREMENTS,
         "tifffile",

@@ -1,5 +1,6 @@
-"""Augment whole N x C x H x W batches on their device, with a draw for each image."""
+"""Augment whole batches of images or volumes on their device, with a draw for each image."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 
@@ -8,55 +9,74 @@ from torch import Tensor
 from torch.nn import functional as F
 
 
-def _transpose(images: Tensor) -> Tensor:
-    return images.transpose(2, 3) if images.shape[2] == images.shape[3] else images
+def _flip(images: Tensor, axis: int) -> Tensor:
+    """Axes count from the end. One that an image lacks is left alone."""
+    return images.flip(axis) if images.ndim + axis > 1 else images
+
+
+def _transpose(images: Tensor, axis: int) -> Tensor:
+    able = images.ndim + axis > 1 and images.shape[axis] == images.shape[axis + 1]
+    return images.transpose(axis, axis + 1) if able else images
+
+
+def _per_image(values: Tensor, images: Tensor) -> Tensor:
+    return values.view(-1, *[1] * (images.ndim - 1))
 
 
 def _shift(images: Tensor, share: float) -> Tensor:
     """Move by up to `share` of the shorter side. Edges repeat, so nothing appears mirrored."""
-    count, _, height, width = images.shape
-    reach = max(1, round(share * min(height, width)))
-    windows = F.pad(images, (reach,) * 4, "replicate").unfold(2, height, 1).unfold(3, width, 1)
-    top, left = torch.randint(2 * reach + 1, (2, count), device=images.device)
-    return windows[torch.arange(count, device=images.device), :, top, left]
+    count, _, *size = images.shape
+    reach = max(1, round(share * min(size)))
+    windows = F.pad(images, (reach,) * 2 * len(size), "replicate")
+    for axis, side in enumerate(size, 2):
+        windows = windows.unfold(axis, side, 1)
+    corner = torch.randint(2 * reach + 1, (len(size), count), device=images.device)
+    return windows[torch.arange(count, device=images.device), :, *corner]
 
 
 def _warp(images: Tensor) -> Tensor:
     """Turn by up to 15 degrees and zoom by up to 12%. Nearest pixels keep the noise's texture."""
-    count, _, height, width = images.shape
-    angle, zoom = 2 * torch.rand(2, count, device=images.device) - 1
-    angle, zoom = angle * 0.26 * min(height, width) / max(height, width), 1 + 0.12 * zoom
-    cos, sin, zero = zoom * angle.cos(), zoom * angle.sin(), torch.zeros_like(zoom)
-    matrix = torch.stack([cos, -sin * height / width, zero, sin * width / height, cos, zero], 1)
-    grid = F.affine_grid(matrix.view(count, 2, 3), list(images.shape), align_corners=False)
+    count, _, *size = images.shape
+    planes, sides = list(itertools.combinations(range(len(size)), 2)), size[::-1]
+    *angles, zoom = 2 * torch.rand(len(planes) + 1, count, device=images.device) - 1
+    unit = torch.eye(len(size), device=images.device).expand(count, -1, -1)
+    matrix = unit * (1 + 0.12 * zoom)[:, None, None]
+    for (x, y), angle in zip(planes, angles, strict=True):
+        ratio, turn = sides[y] / sides[x], unit.clone()
+        angle = angle * 0.26 * min(ratio, 1 / ratio)
+        turn[:, x, x] = turn[:, y, y] = angle.cos()
+        turn[:, x, y], turn[:, y, x] = -angle.sin() * ratio, angle.sin() / ratio
+        matrix = matrix @ turn
+    grid = F.affine_grid(F.pad(matrix, (0, 1)), list(images.shape), align_corners=False)
     return F.grid_sample(images, grid, "nearest", "border", align_corners=False)
 
 
 def _cutout(images: Tensor) -> Tensor:
-    """Fill a square, 3/8 of the shorter side, with the image's mean."""
-    count, _, height, width = images.shape
-    reach = 3 / 16 * min(height, width)
-    rows, columns = (
-        (torch.arange(side, device=images.device) - side * centre).abs() < reach
-        for side, centre in zip(
-            (height, width), torch.rand(2, count, 1, device=images.device), strict=True
-        )
-    )
-    hole = rows[:, None, :, None] & columns[:, None, None, :]
-    return torch.where(hole, images.mean((2, 3), keepdim=True), images)
+    """Fill a square or a cube, 3/8 of the shorter side, with the image's mean."""
+    count, _, *size = images.shape
+    hole = torch.ones(count, 1, dtype=torch.bool, device=images.device)
+    for side, centre in zip(
+        size, torch.rand(len(size), count, 1, device=images.device), strict=True
+    ):
+        near = (torch.arange(side, device=images.device) - side * centre).abs() < 3 / 16 * min(size)
+        hole = hole[..., None] & near.view(count, *[1] * (hole.ndim - 1), side)
+    return torch.where(hole, images.mean(tuple(range(2, images.ndim)), keepdim=True), images)
 
 
 def _noise(images: Tensor) -> Tensor:
     """Add Gaussian noise of up to 60% of the batch's spread."""
-    strength = 0.6 * torch.rand(len(images), 1, 1, 1, device=images.device)
-    return images + torch.randn_like(images) * strength * images.std((0, 2, 3), keepdim=True)
+    strength = 0.6 * _per_image(torch.rand(len(images), device=images.device), images)
+    spread = images.std((0, *range(2, images.ndim)), keepdim=True)
+    return images + torch.randn_like(images) * strength * spread
 
 
 # In training, each of these applies to half of the images.
 MIRRORS: dict[str, Callable[[Tensor], Tensor]] = {
-    "hflip": partial(torch.flip, dims=[3]),
-    "vflip": partial(torch.flip, dims=[2]),
-    "transpose": _transpose,
+    "hflip": partial(_flip, axis=-1),
+    "vflip": partial(_flip, axis=-2),
+    "transpose": partial(_transpose, axis=-2),
+    "dflip": partial(_flip, axis=-3),
+    "dtranspose": partial(_transpose, axis=-3),
 }
 TRANSFORMS: dict[str, Callable[[Tensor], Tensor]] = MIRRORS | {
     "warp": _warp,
@@ -77,7 +97,7 @@ def augment(images: Tensor, names: tuple[str, ...], turns: Tensor) -> Tensor:
         if name in names and not (name == "shift" and "far-shift" in names):
             changed = transform(images.float())
             if name in MIRRORS:
-                changed = torch.where((turns % 2 == 1).view(-1, 1, 1, 1), changed, images)
+                changed = torch.where(_per_image(turns % 2 == 1, images), changed, images)
                 turns = turns // 2
             images = changed
     return images

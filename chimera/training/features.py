@@ -23,7 +23,7 @@ from chimera.runtime.backbones import Pass, Tap, deepest
 from chimera.runtime.genome import Genome
 from chimera.runtime.images import Array
 from chimera.runtime.readout import Extractor, Pooled, pooled_name, tapped
-from chimera.runtime.shapes import backbone_cost
+from chimera.runtime.shapes import pass_cost
 from chimera.runtime.trunks import Shelf
 from chimera.training.pixels import Pixels
 
@@ -41,7 +41,7 @@ class FeatureCache:
 
     def __init__(self, images: Array, pixels: Pixels, device: torch.device, shelf: Shelf) -> None:
         self._images, self._pixels, self._device, self._shelf = images, pixels, device, shelf
-        self._shape = (images.shape[3], images.shape[1], images.shape[2])
+        self._shape = (images.shape[-1], *images.shape[1:-1])
         self._hashes: dict[int, int] = {}
         self.timings: list[Timing] = []
         self._rates: dict[str, float] = {}  # by backbone, the seconds of a multiply-add
@@ -87,6 +87,7 @@ class FeatureCache:
         backbone = one.backbone
         weights = (backbone.digest, backbone.mean, backbone.std)
         key = repr((_VERSION, inputs, weights, one.size, float(one.crop), one.view))
+        key += repr((one.slabs, one.brightest, one.axis)) if one.slabs else ""
         return cache_folder() / "features" / hashlib.sha256(key.encode()).hexdigest()[:24]
 
     def _hashed(self, rows: Array) -> Array:
@@ -117,9 +118,8 @@ class FeatureCache:
         """A file's worth at a time. Batches suit a CPU's cache, or fill a GPU."""
         run = Extractor(one, last, self._shape, levels, self._shelf)
         run.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        stage, pixels = one.backbone.stages[last], math.prod(one.size)
         room = 2**30 if self._device.type == "cuda" else 2**25
-        size = max(int(room // max(stage.activations * pixels, math.prod(self._shape))), 1)
+        size = max(int(room // max(pass_cost(one, last).activations, math.prod(self._shape))), 1)
         for start in range(0, len(rows), _FILE_ROWS):
             chunks, began, part = list[Pooled](), time.monotonic(), rows[start : start + _FILE_ROWS]
             for chunk in torch.from_numpy(part).split(size):
@@ -138,7 +138,7 @@ class FeatureCache:
 
 
 def _work(one: Pass, last: int) -> int:
-    return backbone_cost(one.backbone, last, one.size).macs
+    return pass_cost(one, last).macs
 
 
 def _files(folder: Path, stage: int) -> Iterator[tuple[Path, Array]]:

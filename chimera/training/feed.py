@@ -13,7 +13,7 @@ from chimera.data.dataset import SPLITS, Dataset, Split
 from chimera.metrics import scores
 from chimera.runtime.genome import Genome
 from chimera.runtime.images import Array
-from chimera.training.augment import augment
+from chimera.training.augment import MIRRORS, augment
 from chimera.training.pixels import Pixels
 
 Batch = tuple[Tensor, Tensor, Tensor]  # images, targets, weights
@@ -44,7 +44,7 @@ class Feed:
         self._balance = scores.row_weights(self.task, known).clip(max=_MOST_WEIGHT)
         stride = math.ceil(min(self.task.shape[1:]) / 256)
         sample = self.pixels.whole(self._example_rows(self.task.shape[1:]))[..., ::stride, ::stride]
-        std, mean = torch.std_mean(sample.double(), (0, 2, 3), keepdim=True)
+        std, mean = torch.std_mean(sample.double(), (0, *range(2, sample.ndim)), keepdim=True)
         self.mean, self.std = mean[0].float(), torch.where(std > 0, std, 1)[0].float()
 
     def _example_rows(self, size: tuple[int, ...]) -> Tensor:
@@ -98,7 +98,7 @@ class Feed:
         """
         rows, targets = self.sampled(sample), self.targets[sample.rows]
         weights = torch.from_numpy(self.weights(sample)).to(self.device, torch.float)
-        turns = torch.randint(8, (len(rows),), device=self.device)
+        turns = torch.randint(2 ** len(MIRRORS), (len(rows),), device=self.device)
         for epoch in itertools.count():
             order = torch.randperm(len(rows), device=self.device)
             pairs = zip(order.split(size), rows[order.to(rows.device)].split(size), strict=True)

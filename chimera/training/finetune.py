@@ -31,7 +31,7 @@ class RelativeAdam:
     """
 
     def __init__(self, network: Network) -> None:
-        normalised = any(isinstance(module, nn.BatchNorm2d) for module in network.modules())
+        normalised = any(isinstance(m, nn.BatchNorm2d | nn.BatchNorm3d) for m in network.modules())
         groups = []
         for weight in (p for p in network.parameters() if p.requires_grad):
             size = _VECTOR_SIZE
@@ -68,6 +68,7 @@ def fit_output(network: Network, feed: Feed, sample: Sample, count: int, deadlin
     x = torch.cat(chunks).nan_to_num().double()
     picks = picks[: len(x)]
     y = feed.task.target.ridge_targets(feed.targets[sample.rows[picks]].cpu().numpy())
+    y = np.where(np.isnan(y), np.nansum(y, 0) / np.isfinite(y).sum(0).clip(1), y)
     spread = x.std(0) + x.std(0).mean() + 1e-12  # a nearly dead feature must not be magnified
     ridge = RidgeCV(x.shape[1] * np.geomspace(1e-3, 10, 9))
     ridge.fit((x / spread).numpy(), y.astype(float), feed.weights(sample)[picks])

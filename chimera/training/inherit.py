@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from chimera.runtime.genome import Genome
-from chimera.runtime.network import ConvBlock, Network, ResidualBlock
+from chimera.runtime.network import ConvBlock, Network, ResidualBlock, channels_last
 from chimera.runtime.trunks import Shelf
 from chimera.training.feed import Feed
 
@@ -36,8 +36,8 @@ def build(
         resized = ".model." in name and name in inherited and inherited[name].shape != tensor.shape
         if name in inherited and not resized:  # a backbone's positions come anew from the shelf
             _copy_overlap(tensor, inherited[name].to(feed.device), resample=name.startswith("head"))
-    network.to(memory_format=torch.channels_last)
-    network.head.to(memory_format=torch.contiguous_format)
+    for conv in (m for m in network.modules() if isinstance(m, nn.Conv2d | nn.Conv3d)):
+        conv.weight.data = channels_last(conv.weight.data)
     if parent:
         _make_new_norms_neutral(network, parent, feed.examples(genome, 32))
     return network
@@ -58,10 +58,13 @@ def _initialise(network: Network) -> None:
             nn.init.kaiming_normal_(conv.weight, nonlinearity="relu")
 
 
-def _whitening_filters(images: Tensor, stem: nn.Conv2d) -> Tensor:
+def _whitening_filters(images: Tensor, stem: nn.Conv2d | nn.Conv3d) -> Tensor:
     """The leading eigenvectors of the training patches, scaled to unit variance, in both signs."""
     images = images[: max(1, _WHITENING_PATCHES * prod(stem.stride) // prod(images.shape[2:]))]
-    patches = F.unfold(images, stem.kernel_size, stride=stem.stride).transpose(1, 2).flatten(0, 1)
+    patches = images.movedim(1, -1)
+    for axis, window in enumerate(zip(stem.kernel_size, stem.stride, strict=True), 1):
+        patches = patches.unfold(axis, *window)
+    patches = patches.reshape(-1, stem.weight[0].numel())
     values, vectors = torch.linalg.eigh((patches.T @ patches / len(patches)).double())
     filters = (vectors / (values.clamp(min=0) + _WHITENING_EPSILON).sqrt()).T.flip(0)
     filters = filters[: stem.out_channels // 2].reshape(-1, *stem.weight.shape[1:])
@@ -79,9 +82,9 @@ def _copy_overlap(new: Tensor, old: Tensor, resample: bool) -> None:
         return
     if resample:  # the head's grid changed: spread each cell's weight over the cells that cover it
         cells = prod(old.shape[2:]) / prod(new.shape[2:])
-        old = F.adaptive_avg_pool2d(old, (new.shape[2], new.shape[3])) * cells
-    _, inputs, rows, columns = (a - b for a, b in zip(new.shape, old.shape, strict=True))
-    margins = (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2, 0, inputs)
+        old = getattr(F, f"adaptive_avg_pool{new.ndim - 2}d")(old, new.shape[2:]) * cells
+    _, inputs, *rims = (a - b for a, b in zip(new.shape, old.shape, strict=True))
+    margins = [*(n for rim in reversed(rims) for n in (rim // 2, rim - rim // 2)), 0, inputs]
     new[:kept] = F.pad(old[:kept], margins)  # negative margins crop
     if kept < len(new):  # Muon rescales a weight as a whole, so new rows must match the old
         fresh = F.normalize(torch.randn_like(new[kept:]).flatten(1)).view(new[kept:].shape)
@@ -92,7 +95,7 @@ def _make_new_norms_neutral(network: Network, parent: Weights, images: Tensor) -
     """A new layer's batch norm undoes its own normalisation, as in Net2Net (Chen et al., 2016)."""
 
     def neutralise(norm: nn.Module, inputs: tuple[Tensor]) -> None:
-        variance, mean = torch.var_mean(inputs[0], (0, 2, 3), correction=0)
+        variance, mean = torch.var_mean(inputs[0], (0, *range(2, images.ndim)), correction=0)
         spread = (variance + norm.eps).sqrt()  # type: ignore[operator]
         state = {"running_mean": mean, "running_var": variance, "weight": spread, "bias": mean}
         norm.load_state_dict(state, strict=False)

@@ -26,7 +26,7 @@ def orthogonalise(matrix: Tensor, iterations: int = 3) -> Tensor:
 
 def _rows(weight: Tensor) -> Tensor:
     """One row for each output, as a view of the weight's own memory."""
-    return (weight if weight.is_contiguous() else weight.permute(0, 2, 3, 1)).flatten(1)
+    return (weight if weight.is_contiguous() else weight.movedim(1, -1)).flatten(1)
 
 
 class Muon:

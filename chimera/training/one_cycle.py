@@ -86,7 +86,7 @@ def train_one_cycle(
     optimiser = finetune.RelativeAdam(network) if network.genome.pretrained else _Optimiser(network)
     record = Record(bounds)
     for module in network.modules():
-        if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
+        if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d):
             module.momentum = min(0.4, max(budget.batch / 640, 5 / budget.steps))
     network.train()
     cached = finetune.frozen_outputs(network, feed, sample, budget)

@@ -36,7 +36,7 @@ def train_paper(
 ) -> Record:
     """Train in place until the validation loss stalls, and keep the best epoch's weights."""
     batch = options.batch_size or 64
-    cyclic = options.schedule == "cyclic" if options.schedule else not feed.task.target.exact
+    cyclic = options.schedule == "cyclic" if options.schedule else feed.task.kind == "regression"
     if options.learning_rate and not cyclic:
         record = Record((options.learning_rate, options.learning_rate))
     else:

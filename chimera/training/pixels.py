@@ -34,11 +34,11 @@ class Pixels:
                 self._all, self._mapping = _plain(self._all.to(device)), None
                 self._copy_bytes = int(room / 4)
         self.home = self._all.device
-        self._copies: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
+        self._copies: dict[tuple[int, ...], tuple[Tensor, Tensor]] = {}
 
     def whole(self, rows: Tensor) -> Tensor:
-        """N x C x H x W, as stored."""
-        return self._fetched(self._all[rows]).permute(0, 3, 1, 2)
+        """As stored, with the channels first."""
+        return self._fetched(self._all[rows]).movedim(-1, 1)
 
     def for_prediction(self, rows: Tensor, genome: Genome) -> Tensor:
         """Already shrunk, if the network would shrink them."""
@@ -49,9 +49,9 @@ class Pixels:
             return self._shrunk(rows, resize)
         images, filled = copy
         if len(new := rows[~filled[rows]].unique()):
-            images[new] = self._shrunk(new, resize).permute(0, 2, 3, 1).to(images)
+            images[new] = self._shrunk(new, resize).movedim(1, -1).to(images)
             filled[new] = True
-        return images[rows].to(self._device, torch.float).permute(0, 3, 1, 2)
+        return images[rows].to(self._device, torch.float).movedim(-1, 1)
 
     def for_training(self, rows: Tensor, genome: Genome) -> Tensor:
         """Likewise, or a random tile of each."""
@@ -60,7 +60,7 @@ class Pixels:
         side = genome.tiles[0]
         windows = self._all.unfold(1, side, 1).unfold(2, side, 1).permute(0, 1, 2, 4, 5, 3)
         top, left = (torch.randint(n, rows.shape, device=self.home) for n in windows.shape[1:3])
-        return self._fetched(windows[rows, top, left]).permute(0, 3, 1, 2)
+        return self._fetched(windows[rows, top, left]).movedim(-1, 1)
 
     def warm(self, rows: Tensor, genome: Genome, deadline: float) -> None:
         """Shrink ahead, so that the first network to read a size does not pay for it."""
@@ -79,9 +79,9 @@ class Pixels:
         step = max(1, _VALUES_PER_READ // prod(self._all.shape[1:]))
         return torch.cat([resize(self.whole(chunk).float()) for chunk in rows.split(step)])
 
-    def _copy(self, size: tuple[int, int]) -> tuple[Tensor, Tensor] | None:
+    def _copy(self, size: tuple[int, ...]) -> tuple[Tensor, Tensor] | None:
         """Room for all images at a size, and which are in it. The longest unused copy makes way."""
-        shape = (len(self._all), *size, self._all.shape[3])
+        shape = (len(self._all), *size, self._all.shape[-1])
         kind = torch.half if self._all.dtype == torch.uint8 else torch.float
         if prod(shape) * kind.itemsize > self._copy_bytes:
             return None

@@ -33,7 +33,7 @@ class _MatrixResize(nn.Module):
     rows: Tensor
     columns: Tensor
 
-    def __init__(self, resize: Resize, view: tuple[int, int]) -> None:
+    def __init__(self, resize: Resize, view: tuple[int, ...]) -> None:
         super().__init__()
         for name, old, new in zip(("rows", "columns"), view, resize.size, strict=True):
             unit = torch.eye(old)[None, None]
@@ -65,7 +65,11 @@ class _SlicePool(nn.Module):
 def _make_plain(network: Network) -> None:
     genome = network.genome
     if (resize := Resize(genome)).size != genome.view:
-        network.resize = _MatrixResize(resize, genome.view)
+        network.resize = (
+            _MatrixResize(resize, genome.view)
+            if genome.dims == 2
+            else _SlicePool("avg", genome.view, resize.size)
+        )
     if hasattr(network.head, "pool"):
         pool = _SlicePool(genome.head.pool, shapes(genome)[-1][1:], head_input(genome)[1:])
         network.head.pool = pool
@@ -110,7 +114,7 @@ def example_images(predictor: Predictor, count: int) -> Array:
     if not isinstance(network, Network):
         gene = predictor.bundle.genomes[0].read_out
         assert gene
-        low, high = np.array(gene.levels, np.float32).T[..., None, None]
+        low, high = np.array(gene.levels, np.float32).T.reshape(2, -1, *[1] * (len(shape) - 1))
         return (low + high) / 2 + noise * (high - low) / 4
     return noise * network.std[: shape[0]].numpy() + network.mean[: shape[0]].numpy()
 
@@ -139,6 +143,8 @@ def write_onnx(predictor: Predictor, path: Path) -> None:
         )
     assert program is not None
     program.model.metadata_props["names"] = json.dumps(task.names)
+    stated = {"thresholds": task.thresholds, "spacing": task.spacing}
+    program.model.metadata_props.update({key: json.dumps(v) for key, v in stated.items() if v})
     program.model.metadata_props.update(name_backbones(predictor.bundle.backbones))
     if weights := onnx_weights(predictor, path):
         log.info("The weights go in %s. Keep it beside %s.", weights.name, path.name)
@@ -148,9 +154,7 @@ def write_onnx(predictor: Predictor, path: Path) -> None:
     session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
     [found] = session.run(None, {"images": images})
     del session  # Windows cannot move a file that is mapped
-    wanted = predictor.bundle.votes.combine(
-        predictor.opinions(images.transpose(0, 2, 3, 1)[:, None])
-    )
+    wanted = predictor.bundle.votes.combine(predictor.opinions(np.moveaxis(images, 1, -1)[:, None]))
     if not np.allclose(found, wanted, 1e-6, _TOLERANCE * np.array(task.scale or 1)):
         gap = np.abs(found - wanted).max()
         raise ChimeraError(f"ONNX Runtime's outputs differ from the model's by {gap:.2g}.")

@@ -130,7 +130,7 @@ def _levels(examples: Array) -> tuple[float, float]:
 
 def levels(examples: Array) -> tuple[tuple[float, float], ...]:
     """For each channel, the values that published weights see as 0 and 1. Colours share theirs."""
-    if (channels := examples.shape[3]) not in (1, 3):
+    if (channels := examples.shape[-1]) not in (1, 3):
         return tuple(_levels(examples[..., channel]) for channel in range(channels))
     low, high = _levels(examples)
     return ((0.0, 255.0) if examples.dtype == "uint8" and high > 100 else (low, high),) * channels

@@ -15,7 +15,7 @@ from chimera.runtime.votes import Array
 from chimera.training.calibration import CALIBRATIONS
 from chimera.training.features import FeatureCache, Levels
 from chimera.training.feed import Feed
-from chimera.training.ridge import Ridge
+from chimera.training.ridge import solve
 
 _PENALTIES = np.geomspace(0.003, 10, 8).round(4).tolist()  # a row's own similarity is 1
 _FLOOR = 0.1  # of the mean spread: a nearly dead feature must not be magnified
@@ -59,22 +59,18 @@ class ReadOuts:
             for values in (target.ridge_targets(known), feed.weights(sample))
         )
         kernel = sum((c.kernel for c in columns[1:]), columns[0].kernel) / len(columns)
-        ridge = Ridge(kernel, wanted, weights / weights.mean(), feed.folds(sample))
-        tried = ((p, ridge.left_out(p)) for p in ([gene.penalty] if gene.penalty else _PENALTIES))
-        penalty, left_out = min(
-            tried, key=lambda t: float(weights @ (t[1] - wanted).square().sum(1))
-        )
-        outputs = left_out.double().nan_to_num().cpu().numpy()
+        penalties = [gene.penalty] if gene.penalty else _PENALTIES
+        found = solve(kernel, wanted, weights / weights.mean(), feed.folds(sample), penalties)
+        outputs = found.left_out.double().nan_to_num().cpu().numpy()
         line = CALIBRATIONS[feed.task.kind](outputs, known, feed.weights(sample))
-        duals, intercept = ridge.fit(penalty)
-        network = ReadOut(replace(genome, layers=(replace(gene, penalty=penalty),)))
+        network = ReadOut(replace(genome, layers=(replace(gene, penalty=found.penalty),)))
+        gain = torch.from_numpy(line.gain).to(found.duals)
+        duals = (found.duals * gain / len(columns)).T
         state = {
             "centre": torch.cat([c.centre for c in columns]),
             "scale": torch.cat([c.scale for c in columns]),
-            "output.weight": line.gain
-            / len(columns)
-            * torch.cat([duals.T @ c.values for c in columns], 1),
-            "output.bias": line.gain * intercept.cpu() + torch.from_numpy(line.shift),
+            "output.weight": torch.cat([duals @ c.values for c in columns], 1),
+            "output.bias": (gain * found.intercept).cpu() + torch.from_numpy(line.shift),
             "low": torch.from_numpy(line.low),
             "high": torch.from_numpy(line.high),
         }

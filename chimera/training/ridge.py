@@ -1,5 +1,8 @@
 """Weighted ridge regression in its dual form, with exact leave-one-group-out predictions."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -48,6 +51,40 @@ class Ridge:
             residuals[rows] = torch.linalg.solve_ex(own @ own.mT, duals[rows])[0]
         pull = self._shares[:, None] - self._roots * self._solved(penalty, self._mean_row[:, None])
         return self._targets - (1 - pull) * residuals / self._roots
+
+
+@dataclass(frozen=True)
+class Solution:
+    penalty: float
+    duals: Tensor
+    intercept: Tensor
+    left_out: Tensor
+
+
+def solve(
+    kernel: Tensor, targets: Tensor, weights: Tensor, groups: Array, penalties: Sequence[float]
+) -> Solution:
+    """With the penalty of least left-out error. A target that is NaN enters no fit.
+
+    Outputs that are known on the same rows share one decomposition.
+    """
+    tried = [Solution(p, *map(torch.zeros_like, (targets, targets[0], targets))) for p in penalties]
+    patterns, kinds = targets.isfinite().unique(dim=1, return_inverse=True)
+    for kind, known in enumerate(patterns.T):
+        rows, columns = known.nonzero()[:, 0], (kinds == kind).nonzero()[:, 0]
+        if len(np.unique(own := groups[rows.cpu().numpy()])) < 2:
+            continue
+        cells, unknown = (rows[:, None], columns), (~known).nonzero()
+        part = kernel[rows[:, None], rows] if len(unknown) else kernel
+        ridge = Ridge(part, targets[cells], weights[rows], own)
+        for found in tried:
+            found.duals[cells], found.intercept[columns] = duals, intercept = ridge.fit(
+                found.penalty
+            )
+            found.left_out[cells] = ridge.left_out(found.penalty)
+            found.left_out[unknown, columns] = kernel[unknown, rows] @ duals + intercept
+    errors = (torch.where(targets.isnan(), 0, found.left_out - targets) for found in tried)
+    return tried[int(torch.stack([weights @ error.square().sum(1) for error in errors]).argmin())]
 
 
 def _by_size(groups: Array) -> list[Array]:

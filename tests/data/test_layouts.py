@@ -148,8 +148,6 @@ def test_unlabelled_images_beside_a_table_get_a_note(tmp_path):
         ("{colour,grey}/{train,test}/{a,b}/#.png", {}, "several data sets"),
         ("{train/cat,train/dog,test/Cat,test/Dog}/#.png", {}, "no class in common"),
         ("p{1,2}#/0.png", {}, "12 images have 12 different labels"),
-        ("train/#.png", {"train/_classes.csv": FLAGS + "0.png,1,1"}, "line 8 has 2.*multi-label"),
-        ("#.png", {"metadata.jsonl": '{"file_name": "0.png", "label": [1, 2]}'}, "multi-label"),
         ("{train,test}/#.png", {"train.csv": rows("id,grade", "{n},{c}")}, "--label-column"),
         ("images/#.png", {"t.csv": rows("uid,label", "{n},{c}")}, "t.csv has no.*--path-column"),
         ("#.png", {f"{t}.csv": rows("id,label", "{n},{c}") for t in "ab"}, "Several tables"),
@@ -262,8 +260,8 @@ def test_parquet_splits_by_column_and_rows_without_labels(tmp_path):
         listed(tmp_path)
     assert summary(listed(tmp_path, skip_bad=True)) == "train: -1 4, 1 4"
     parquet(tmp_path / "a.parquet", [[0], [0, 1]])
-    with pytest.raises(InputError, match="multi-label"):
-        listed(tmp_path)
+    with pytest.raises(InputError, match="--task multilabel"):
+        listed(tmp_path, task="classification")
 
 
 def test_the_first_version_of_the_reading_keeps_its_mistakes(tmp_path):

@@ -8,7 +8,7 @@ from chimera.data.dataset import SPLITS
 from chimera.data.readers.cells import parse_numbers
 from chimera.errors import InputError
 from tests.data.trees import listed, make, rows
-from tests.helpers import bands, invoke, labels_of, load, run_json, write, write_folders
+from tests.helpers import bands, labels_of, load, run_json, write, write_folders
 
 VALUES = [1.5, -2.25, 1234.5, 0.125, 7.0, 8.5] * 2
 
@@ -171,8 +171,8 @@ def test_one_hot_columns_and_a_repeated_label_column(tmp_path):
     assert run_json(*data, *flags, "--task", "classification")["classes"] == ["cat", "dog"]
     assert run_json(*data, *flags)["targets"] == ["dog", "cat"]
     assert run_json(*data, "--label-column", "cat")["classes"] == ["0", "1"]
-    refusal = invoke(*data, "--label-column", "cat", "--label-column", "dog")
-    assert refusal.exit_code == 2 and "multi-label" in refusal.stderr
+    both = run_json(*data, "--label-column", "cat", "--label-column", "dog")
+    assert both["labels"] == ["cat", "dog"]
 
 
 @pytest.mark.parametrize(
@@ -182,7 +182,7 @@ def test_one_hot_columns_and_a_repeated_label_column(tmp_path):
         ("label", ["1", "1.0", "2"] * 4, "'1' and '1.0'"),
         ("label", ["a b", "a\xa0b", "c"] * 4, "look like one"),
         ("label", ["train", "test"] * 6, "look like splits"),
-        ("label", ["a", "b", "a|b"] * 4, "Multi-label"),
+        ("label", ["a", "b", "a|b"] * 4, "--task multilabel"),
         ("label", ["007", "7"] * 6, "no groups"),
     ],
 )

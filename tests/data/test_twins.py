@@ -6,7 +6,7 @@ import pytest
 from scipy import ndimage
 
 from chimera.data import likeness, twins
-from chimera.data import prepare as preparing
+from chimera.data import load as loading
 from chimera.data.dataset import SPLITS
 from chimera.data.decoding import as_stored
 from chimera.data.load import read
@@ -141,14 +141,11 @@ def test_drawn_splits_keep_twins_together(tmp_path, kind):
 
 def test_repeats_test_other_rows_and_share_one_search(tmp_path, monkeypatch):
     calls = []
-    monkeypatch.setattr(preparing, "find_twins", lambda *a: calls.append(1) or twins.find_twins(*a))
+    monkeypatch.setattr(loading, "find_twins", lambda *a: calls.append(1) or twins.find_twins(*a))
     source = source_of(tmp_path, x=shots(scenes(40), 2), y=np.arange(80) % 2)
     found = [prepare(source, replace(ON, repeats=5, repeat=at)) for at in range(1, 6)]
     assert sorted(np.concatenate([data.rows["test"] for data in found])) == list(range(80))
     assert all(apart(data.groups, data.rows) for data in found) and len(calls) == 1
-    key = id(source)
-    del source
-    assert key not in preparing._TWINS
 
 
 @pytest.mark.parametrize("case", ["no twins", "groups", "volumes"])

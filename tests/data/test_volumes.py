@@ -92,3 +92,13 @@ def test_a_volume_is_scored_and_predicted_by_the_median_of_its_slices(client, tm
     sent = pd.DataFrame({"image": [(tmp_path / "01.tif").read_bytes()]})
     assert model.predict(sent)["prediction"].tolist() == pytest.approx(medians[1:2], abs=0.01)
     assert run_json("best", "scans")["metrics"]["test_mae"] == pytest.approx(metrics["test_mae"])
+
+
+def test_class_folders_of_series_are_volumes_in_three_dimensions(tmp_path):
+    volumes = RNG.integers(-900, 3000, (8, 7, 6, 5), np.int16)
+    for number, volume in enumerate(volumes):
+        (folder := tmp_path / "scans" / "ab"[number // 4]).mkdir(parents=True, exist_ok=True)
+        write_dicom(folder / f"scan{number}", volume, f"1.{number}")
+    data = load(tmp_path / "scans", dims=3)
+    assert data.task.names == ("a", "b")
+    assert np.array_equal(data.images[..., 0], volumes[:, :, ::-1, ::-1])  # from LPS to RAS

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from sklearn import metrics
 
 from chimera.runtime.targets import TARGETS
 from chimera.runtime.task import Task
@@ -17,6 +18,10 @@ CASES = {
     "regression": (
         Task("regression", TASK.shape, ("x", "y", "z"), (5.0, 0.0, 1.0), (2.0, 1.0, 0.1)),
         RNG.normal(size=(20, 3)),
+    ),
+    "multilabel": (
+        Task("multilabel", TASK.shape, TASK.names),
+        RNG.choice([0, 1, np.nan], (20, 3)),
     ),
 }
 OUTPUTS = RNG.normal(size=(2, 20, 3))
@@ -38,15 +43,35 @@ def test_training_and_scoring_have_one_loss(case):
 def test_a_perfect_read_out_gives_the_targets(case):
     target, targets = case
     predictions = target.decode(target.ridge_targets(target.encode(targets)))
-    assert target.decide(predictions) == pytest.approx(targets)
+    assert target.decide(predictions) == pytest.approx(np.nan_to_num(targets))
 
 
 def test_the_exported_vote_is_the_models(case):
     target, _ = case
-    votes = Votes(np.tile([[1.0], [3.0]], 3), temperature=0.7 if target.calibrates else 1)
+    votes = Votes(np.tile([[1.0], [3.0]], 3), temperature=0.7 if target.exact else 1)
     constants = {name: torch.from_numpy(array) for name, array in target.constants(votes).items()}
     found = target.graph(torch.from_numpy(OUTPUTS), votes, constants)
     assert found.numpy() == pytest.approx(votes.combine(target.decode(OUTPUTS)))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_each_labels_metrics_are_scikit_learns_on_its_known_rows(seed):
+    rng, task = np.random.default_rng(seed), CASES["multilabel"][0]
+    flags, counts = rng.choice([0, 1, np.nan], (60, 3)), rng.integers(3, size=(2, 60))
+    found = (rng.random(flags.shape) * 0.7 + 0.2 * (flags == 1)).round(1)
+    references = {
+        "average_precision": metrics.average_precision_score,
+        "auc": metrics.roc_auc_score,
+        "f1": lambda truth, own, **weights: metrics.f1_score(truth, own >= 0.5, **weights),
+    }
+    known = [(flags[rows, at], found[rows, at], rows) for at, rows in enumerate(flags.T >= 0)]
+    for name, reference in references.items():
+        each = [[reference(t, s, sample_weight=own[r]) for t, s, r in known] for own in counts]
+        assert task.target.headline[name](found, flags, counts) == pytest.approx(np.mean(each, 1))
+    for (truth, own, _), cut in zip(known, task.target.fit_thresholds(found, flags), strict=True):
+        assert metrics.f1_score(truth, own >= cut) == max(
+            metrics.f1_score(truth, own >= other) for other in np.unique(own)
+        )
 
 
 def test_selection_loads_no_torch():

@@ -14,6 +14,7 @@ from chimera.spaces import paper_mutations
 from chimera.spaces.family import TrainingTime
 from chimera.spaces.mutations import mutate
 from chimera.spaces.scratch import Scratch
+from chimera.training.augment import TRANSFORMS
 from chimera.training.inherit import build
 from chimera.training.one_cycle import train_one_cycle
 from tests import helpers
@@ -49,6 +50,21 @@ def test_function_preserving_mutations_leave_the_outputs_unchanged(feed, kind, h
         torch.testing.assert_close(
             outputs(child, feed), outputs(parent, feed), atol=1e-4, rtol=1e-4
         )
+
+
+def test_networks_of_three_dimensions_inherit_and_augment_too():
+    cubes = np.random.default_rng(0).integers(0, 255, (100, 9, 9, 9), np.uint8)
+    feed, kinds = helpers.feed(cubes, np.arange(100) % 2), ["widen", "deepen", "kernel", "residual"]
+    parent = trained(feed, HEADS[2])
+    recipe = helpers.space(mutations=dict.fromkeys(kinds, 1), mutation_steps=4)
+    for seed in range(4):
+        genome = mutate(parent.genome, 0, recipe, random.Random(seed))[0]
+        child = build(genome, feed, parent.state_dict())
+        assert cost(genome).params == sum(weight.numel() for weight in child.parameters())
+        assert torch.allclose(outputs(child, feed), outputs(parent, feed), atol=1e-4)
+    plain = feed.pixels.whole(feed.rows["val"]).float()
+    for transform in TRANSFORMS.values():
+        assert (changed := transform(plain)).shape == plain.shape and not changed.equal(plain)
 
 
 @pytest.mark.parametrize("head", HEADS)

@@ -4,7 +4,7 @@ import torch
 from sklearn.linear_model import Ridge as Reference
 from sklearn.metrics import roc_auc_score
 
-from chimera.training.ridge import Ridge
+from chimera.training.ridge import Ridge, solve
 
 
 def solver(x, y, weights, groups):
@@ -23,10 +23,23 @@ def test_it_agrees_with_weighted_fits_that_lack_each_group(seed):
     assert np.allclose(x @ x.T @ duals + intercept, whole.predict(x))
     for group in np.unique(groups):
         out = groups == group
+        fit, found = Reference(0.7).fit(x[~out], y[~out], weights[~out]), ridge.left_out(0.7)[out]
         if out.sum() == 1:  # the slopes are those without it, and the intercept stays
-            fit = Reference(0.7).fit(x[~out], y[~out], weights[~out])
-            expected = x[out] @ fit.coef_.T + whole.intercept_
-            assert np.allclose(ridge.left_out(0.7).numpy()[out], expected)
+            assert np.allclose(found, x[out] @ fit.coef_.T + whole.intercept_)
+        else:  # each row's own small pull on the intercept is undone
+            assert np.allclose(found, fit.predict(x[out]), atol=0.15)
+
+
+def test_an_unknown_target_enters_no_fit():
+    rng = np.random.default_rng(0)
+    x, y, weights = rng.normal(size=(40, 9)), rng.normal(size=(40, 3)), rng.uniform(0.5, 2, 40)
+    y[:10, 0] = y[30:, 1] = np.nan
+    found = solve(*map(torch.from_numpy, (x @ x.T, y, weights)), np.arange(40), [0.7])
+    fitted = x @ x.T @ found.duals.numpy() + found.intercept.numpy()
+    for column, known in enumerate(np.isfinite(y.T)):
+        expected = Reference(0.7).fit(x[known], y[known, column], weights[known]).predict(x)
+        assert np.allclose(fitted[:, column], expected)
+        assert np.allclose(found.left_out[~known, column], expected[~known])
 
 
 def test_a_row_learns_nothing_from_its_twins():

@@ -19,6 +19,7 @@ from chimera.data.options import Reading
 from chimera.errors import InputError
 from chimera.runtime.images import Array
 from chimera.runtime.limits import check_size
+from chimera.runtime.volumes import one_volume
 
 _BYTES_PER_READ, _MOST_BYTES_AT_ONCE = 2**22, 2**30
 # A split, and the names of its images, labels and groups.
@@ -83,8 +84,10 @@ class Part:
     groups: Array | None = None
 
 
-def list_parts(parts: Sequence[Part], files: Sequence[Path] = ()) -> Listing:
-    """The parts' rows, one part after another."""
+def list_parts(
+    parts: Sequence[Part], files: Sequence[Path] = (), dims: int | None = None
+) -> Listing:
+    """The parts' rows, one part after another. Cubes, and arrays of five axes, are volumes."""
     for part in parts:
         _check(part)
     parts = [part for part in parts if part.images.shape[0]]
@@ -98,27 +101,34 @@ def list_parts(parts: Sequence[Part], files: Sequence[Path] = ()) -> Listing:
             raise InputError(f"{', '.join(part.name for part in parts)} differ in their {what}.")
         return np.concatenate(present)
 
+    shapes = [part.images.shape[1:] for part in parts]
+    solid = bool(parts) and all(len(s) == 4 or (len(s) == 3 and len(set(s)) == 1) for s in shapes)
+    note = "The arrays are read as volumes, in 3-D. To read them as images, give --dims 2."
+    notes, dims = (note,) * (solid and not dims), dims or 2 + solid
     groups = column([part.groups for part in parts], "groups")
     return Listing(
         sum(sizes),
         part_names([part.name for part in parts], sizes),
         lambda: (image for part in parts for image in part.images),
-        lambda image, version: one_image(image),
+        lambda image, version: one_item(image, dims),
         column([part.labels for part in parts], "labels"),
         split_column([part.split for part in parts], sizes),
         None if groups is None else groups[:, 0],
         files=[str(file) for file in files],
         uniform=True,
+        dims=dims,
+        notes=notes,
         understood=f"Read as arrays: {some([f'{Path(p.name).name} is {p.split}' for p in parts])}.",
     )
 
 
 def _check(part: Part) -> None:
     shape = part.images.shape
-    if len(shape) not in (3, 4) or 0 in shape[1:] or part.images.dtype.kind not in "buif":
+    if len(shape) not in (3, 4, 5) or 0 in shape[1:] or part.images.dtype.kind not in "buif":
         raise InputError(
             f"{part.name} is {part.images.dtype} of shape {shape}. "
-            "Give numbers, as N x H x W, N x H x W x C or N x C x H x W."
+            "Give numbers, as N x H x W, N x H x W x C or N x C x H x W, or volumes with a D "
+            "before the H."
         )
     check_count(shape[0], part.name)
     try:
@@ -130,7 +140,12 @@ def _check(part: Part) -> None:
             raise InputError(f"{part.name} has {shape[0]} images, {array.size} {what}.")
 
 
-def one_image(image: Array) -> Array:
+def one_item(values: Array, dims: int) -> Array:
+    """Slices x H x W x C."""
+    return one_volume(values) if values.ndim > (2 if dims == 3 else 3) else _one_image(values)
+
+
+def _one_image(image: Array) -> Array:
     """1 x H x W x C. The channel axis is the end that is the odd one out, else the shorter."""
     if image.ndim == 2:
         return image[None, ..., None]
@@ -158,7 +173,9 @@ def read_npz(path: Path, reading: Reading, labelled: bool) -> Listing:
             f"{path} holds {', '.join(arrays) or 'nothing'}. "
             "Name the arrays x and y, or x_train, y_train, x_test, y_test."
         )
-    return list_parts(parts if parts[1:] else [replace(parts[0], name=str(path))], [path])
+    return list_parts(
+        parts if parts[1:] else [replace(parts[0], name=str(path))], [path], reading.dims
+    )
 
 
 @contextmanager

@@ -156,6 +156,8 @@ def _read_all(
             )
         except NoLabels as error:
             lacking.append((split, error))
+    if not reading.task and len({part.multilabel for part in parts.values()}) > 1:
+        return _read_all(tree, finder, tables, replace(reading, task="multilabel"), share)
     if not parts or ("train" in dict(lacking) and all(splits[n] in ("val", "test") for n in parts)):
         raise min(lacking, key=lambda found: found[0] != "train")[1]
     listing = replace(_joined(tree, parts), tables=tuple(parts))
@@ -204,6 +206,7 @@ def _joined(tree: Tree, parts: dict[str, Listing]) -> Listing:
         splits=np.concatenate(splits),
         groups=np.concatenate(groups) if len(groups) == len(parts) else None,
         targets=first.targets,
+        multilabel=first.multilabel,
         understood=f"Read the tables {some(list(parts))}:{first.understood.partition(':')[2]}",
         notes=tuple(notes),
     )

@@ -15,7 +15,7 @@ from typing import Any
 
 from chimera.data.files import is_image_name
 from chimera.data.listing import check_count
-from chimera.data.names import printable
+from chimera.data.names import cell_text, printable
 from chimera.data.readers.parquet import opened
 from chimera.errors import InputError
 
@@ -144,7 +144,7 @@ def _json_lines(path: Path) -> Iterator[tuple[str, Iterator[Line]]]:
         try:
             if not isinstance(record := parse(line.strip() or "{}"), dict):
                 raise ValueError("it is not in braces")
-            records.append((number, {printable(k): _text(v) for k, v in record.items()}))
+            records.append((number, {printable(k): cell_text(v) for k, v in record.items()}))
         except (ValueError, RecursionError) as error:
             raise InputError(
                 f"{path}, line {number} is no JSON object ({getattr(error, 'msg', error)}). Write "
@@ -160,23 +160,13 @@ def _parquet(path: Path) -> Iterator[tuple[str, Iterator[Line]]]:
         groups = map(about.row_group, range(about.num_row_groups))
         _check_bytes(sum(group.total_byte_size for group in groups), path)
         rows = enumerate(content.read().to_pylist(), 1)
-    yield "", _under_header([(n, {k: _text(v) for k, v in row.items()}) for n, row in rows])
+    yield "", _under_header([(n, {k: cell_text(v) for k, v in row.items()}) for n, row in rows])
 
 
 def _under_header(records: list[tuple[int, dict[str, str]]]) -> Iterator[Line]:
     header = list(dict.fromkeys(key for _, record in records for key in record))
     rows = ((number, [record.get(key, "") for key in header]) for number, record in records)
     return _filled(itertools.chain([(0, header)], rows))
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, list) and len(value) == 1:
-        return _text(value[0])
-    if isinstance(value, list):
-        return json.dumps(list(map(_text, value)))
-    if isinstance(value, dict | bool):
-        return json.dumps(value, default=str)
-    return "" if value is None else printable(str(value))
 
 
 def parse_numbers(cells: Sequence[str], delimiter: str, place: Callable[[int], str]) -> list[float]:

@@ -2,9 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
+from chimera.data.multilabel import all_flags, hold_several
 from chimera.data.names import CLASS_WORDS, words
 from chimera.data.options import Reading
 from chimera.errors import InputError
@@ -40,6 +41,7 @@ class Columns:
     group: int | None
     split: int | None
     guessed: bool = False  # no column is named as labels, so `labels` are all that remain
+    several: bool = False  # an image may have any number of labels
 
 
 def _plain(name: str) -> str:
@@ -84,7 +86,8 @@ def no_labels(header: Sequence[str], source: object) -> NoLabels:
     return NoLabels(
         f"{source} has no 'label' or 'target' column, only {', '.join(header)}. "
         "Name one with --label-column (classes) or --target-column (numbers). For a column of "
-        "only 0 and 1 for each class, repeat --target-column and give --task classification."
+        "only 0 and 1 for each class, repeat --target-column and give --task classification, "
+        "or --task multilabel if an image can have several."
     )
 
 
@@ -119,3 +122,21 @@ def find_columns(
             label = None
     numbers = reading.task == "regression" if reading.task else label is None
     return Columns(targets if label is None else [label], numbers, group, split)
+
+
+def with_cells(
+    columns: Columns,
+    header: Sequence[str],
+    cells: Mapping[int, Sequence[str]],
+    reading: Reading,
+    typed: bool,
+) -> Columns:
+    """Only the cells tell several labels from one class. A table that has none has no labels."""
+    labels, asked = columns.labels, reading.task == "multilabel"
+    if asked and columns.guessed:
+        labels = [at for at in labels if all_flags([cells[at]])]
+    own, names = [cells[at] for at in labels], [header[at] for at in labels]
+    if columns.numbers or not any(map(any, own)) or (columns.guessed and not own[1:]):
+        return columns
+    several = asked or (not reading.task and hold_several(own, names, typed))
+    return replace(columns, labels=labels, several=several)

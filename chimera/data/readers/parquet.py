@@ -14,12 +14,14 @@ from chimera.data.dataset import SPLITS, Split
 from chimera.data.filters import wanted
 from chimera.data.labels import MULTI_LABEL, from_flags
 from chimera.data.listing import Listing, check_count, part_names, split_column
-from chimera.data.names import some, split_along, split_in, split_of
+from chimera.data.multilabel import all_flags, from_cells
+from chimera.data.names import cell_text, some, split_along, split_in, split_of
 from chimera.data.options import Reading
-from chimera.data.readers.columns import find_columns
+from chimera.data.readers.columns import Columns, find_columns, no_labels, with_cells
 from chimera.data.tree import Tree
 from chimera.errors import InputError
 from chimera.runtime.images import Array, decode
+from chimera.runtime.targets.labels import SEPARATOR
 
 
 def parquet_files(path: Path) -> list[Path]:
@@ -97,19 +99,30 @@ def read_parquet(
     )
     if not labelled or not listing.count:
         return listing
-    columns = find_columns(schema.names, reading, files[0])
+    columns = _columns(files, schema, reading)
     names = [schema.names[at] for at in columns.labels]
     group, split = (
         None if at is None else schema.names[at] for at in (columns.group, columns.split)
     )
     if reading.reading_version == 1 or (len(set(splits)) > 1 and not reading.split_column):
         split = None
-    listing, cells = _filled(listing, files, [*names, *filter(None, [group])], split, reading)
-    labels = np.column_stack([_values(cells[name], name, listing) for name in names])
+    needed, optional = ([], names) if columns.several else (names, [])
+    listing, cells = _filled(
+        listing,
+        files,
+        [*needed, *filter(None, [group])],
+        [*optional, *filter(None, [split])],
+        reading,
+    )
     classes = _class_names(schema, names[0])
+    if columns.several:
+        own = [_texts(cells[name]) for name in names]
+        labels, classes = _named(from_cells(own, names), schema, names[0]), ()
+    else:
+        labels = np.column_stack([_values(cells[name], name, listing) for name in names])
     if columns.numbers and labels.dtype.kind in "iu":
         labels = labels.astype(float)
-    elif not columns.numbers and names[1:]:
+    elif not (columns.numbers or columns.several) and names[1:]:
         labels, classes = from_flags(labels.T.tolist(), names, listing.name), ()
     listing = replace(
         listing,
@@ -117,6 +130,7 @@ def read_parquet(
         groups=None if group is None else _values(cells[group], group, listing),
         classes=classes,
         targets=tuple(names),
+        multilabel=columns.several,
         understood=f"Read Parquet, with labels in {some(list(map(repr, names)))}: "
         + some([f"{file.name} is {split}" for file, split in zip(files, splits, strict=True)])
         + ".",
@@ -124,16 +138,61 @@ def read_parquet(
     return _with_splits(listing, cells[split].to_pylist(), split, reading) if split else listing
 
 
+def _columns(files: Sequence[Path], schema: pa.Schema, reading: Reading) -> Columns:
+    """A list of floats is numbers, as is a list of one a class."""
+    image = schema.get_field_index(_image_column(schema) or "")
+    columns = find_columns(schema.names, reading, files[0], image)
+    if columns.guessed:
+        plain = [at for at in columns.labels if not pa.types.is_nested(schema.types[at])]
+        columns = replace(columns, labels=plain)
+    inner = [getattr(schema.types[at], "value_type", pa.null()) for at in columns.labels]
+    if columns.numbers or (any(map(pa.types.is_floating, inner)) and reading.task != "multilabel"):
+        if columns.guessed:
+            raise no_labels(schema.names, files[0])
+        return columns
+    cells: dict[int, list[str]] = {at: [] for at in columns.labels}
+    for file in files:
+        with opened(file) as content:
+            table = content.read([schema.names[at] for at in cells])
+        for at in (at for at in cells if schema.names[at] in table.column_names):
+            cells[at] += _texts(table[schema.names[at]])
+    typed = any(pa.types.is_nested(schema.types[at]) for at in cells)
+    alike = len(set(map(len, cells.values()))) == 1
+    columns = with_cells(columns, schema.names, cells, reading, typed) if alike else columns
+    if columns.guessed and not (
+        columns.labels[1:] and all_flags([cells[at] for at in columns.labels])
+    ):
+        raise no_labels(schema.names, files[0])
+    return columns
+
+
+def _texts(column: pa.ChunkedArray) -> list[str]:
+    """pandas saves a blank among numbers as NaN."""
+    return ["" if cell != cell else cell_text(cell) for cell in column.to_pylist()]
+
+
+def _named(labels: Array, schema: pa.Schema, column: str) -> Array:
+    """Labels' numbers become the names that the file gives them."""
+    names = {str(at): name for at, name in enumerate(_class_names(schema, column, listed=True))}
+    if labels.dtype.kind != "O" or not names:
+        return labels
+    cells = (cell.split(SEPARATOR) for cell in labels[:, 0])
+    return np.array([[SEPARATOR.join(names.get(n, n) for n in cell)] for cell in cells], object)
+
+
 def _filled(
-    listing: Listing, files: Sequence[Path], needed: list[str], split: str | None, reading: Reading
+    listing: Listing, files: Sequence[Path], needed: list[str], others: list[str], reading: Reading
 ) -> tuple[Listing, pa.Table]:
     """The columns, without the rows that lack a needed cell. A test file may lack them all."""
     tables, keep = [], []
-    names = list(dict.fromkeys([*needed, *filter(None, [split])]))
+    names = list(dict.fromkeys([*needed, *others]))
     for file in files:
         with opened(file) as content:
             table, rows = content.read(names), content.metadata.num_rows
         filled = np.ones(rows, bool)
+        valued = {name for name in table.column_names if table[name].null_count < rows}
+        if split_along(file.as_posix()) == "test" and valued.isdisjoint(names):
+            filled[:] = False
         for name in needed:
             filled &= table[name].is_valid().to_numpy() if name in table.column_names else False
             unlabelled = not filled.any() and split_along(file.as_posix()) == "test"
@@ -152,7 +211,7 @@ def _filled(
         raise InputError(f"The files beside {files[0]} differ in their columns: {error}") from error
     if (kept := np.concatenate(keep)).all():
         return listing, cells
-    note = f"{(~kept).sum():,} rows have no {' or no '.join(needed)}, and are left out."
+    note = f"{(~kept).sum():,} rows have no {' or no '.join(needed or others)}, and are left out."
     return listing.only(kept).noting(note), cells
 
 
@@ -166,11 +225,12 @@ def _values(column: pa.ChunkedArray, name: str, listing: Listing) -> Array:
     return np.stack(values)
 
 
-def _class_names(schema: pa.Schema, column: str) -> tuple[str, ...]:
+def _class_names(schema: pa.Schema, column: str, listed: bool = False) -> tuple[str, ...]:
     try:
         about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-        return tuple(map(str, about["info"]["features"][column]["names"]))
-    except (ValueError, LookupError, TypeError):  # the names are optional
+        found = about["info"]["features"][column]
+        return tuple(map(str, (found.get("feature", found) if listed else found)["names"]))
+    except (ValueError, LookupError, TypeError, AttributeError):  # the names are optional
         return ()
 
 

@@ -11,12 +11,20 @@ import numpy as np
 from chimera.data.dataset import Split
 from chimera.data.files import list_files
 from chimera.data.filters import filter_note, wanted
-from chimera.data.labels import MULTI_LABEL, are_flags, from_flags
+from chimera.data.labels import MULTI_LABEL, from_flags
 from chimera.data.listing import Listing, check_count, split_column
+from chimera.data.multilabel import all_flags, from_cells
 from chimera.data.names import expanded, some, split_in, split_of
 from chimera.data.options import Reading
 from chimera.data.readers.cells import TYPED, Line, parse_numbers
-from chimera.data.readers.columns import Columns, NoLabels, find_columns, may_be_groups, no_labels
+from chimera.data.readers.columns import (
+    Columns,
+    NoLabels,
+    find_columns,
+    may_be_groups,
+    no_labels,
+    with_cells,
+)
 from chimera.data.readers.header import Table, open_table
 from chimera.data.readers.paths import Finder, as_written
 from chimera.data.tree import Tree
@@ -79,7 +87,10 @@ def read_rows(
         rest = set(range(len(table.header))) - {table.path, *columns.labels}
         ids = {at: [] for at in sorted(rest) if may_be_groups(table.header[at])}
         table = replace(table, lines=_collecting(table.lines, ids))
-    cells, numbers, notes = _cells(path, table, columns, reading.skip_bad)
+    cells, numbers = _cells(path, table, columns)
+    if columns:
+        columns = with_cells(columns, table.header, cells, reading, path.suffix.lower() in TYPED)
+    cells, numbers, notes = _filled(path, table, columns, cells, numbers, reading.skip_bad)
 
     def place(row: int) -> str:
         return f"{path}, line {numbers[row]}"
@@ -101,6 +112,7 @@ def read_rows(
         return listing
     targets = tuple(table.header[at] for at in columns.labels)
     kind = "targets" if columns.numbers else "one-hot classes" if targets[1:] else "classes"
+    kind = "several labels" if columns.several else kind
     understood += f", {kind} in {some(list(map(repr, targets)))}"
     for role, at in (("groups", columns.group), ("splits", columns.split)):
         understood += "" if at is None else f", {role} in {table.header[at]!r}"
@@ -110,6 +122,7 @@ def read_rows(
         splits=split_column(own or "train" for own in splits),
         groups=None if columns.group is None else np.array(cells[columns.group], object),
         targets=targets,
+        multilabel=columns.several,
         understood=f"Read the table {path.name}: {understood}.",
     )
 
@@ -132,29 +145,45 @@ def _group_hint(table: Table, ids: Cells, files: int) -> list[str]:
     ]
 
 
-def _cells(
-    path: Path, table: Table, columns: Columns | None, skip_bad: bool
-) -> tuple[Cells, list[int], tuple[str, ...]]:
-    """The columns that are needed, each row's line, and a note of the rows that are left out."""
-    header, labels = table.header, columns.labels if columns else []
-    needed = [table.path, *labels, *((columns.group, columns.split) if columns else ())]
-    cells: Cells = {at: [] for at in needed if at is not None}
+def _cells(path: Path, table: Table, columns: Columns | None) -> tuple[Cells, list[int]]:
+    """The columns that may be needed, and each row's line."""
+    others = (*columns.labels, columns.group, columns.split) if columns else ()
+    cells: Cells = {at: [] for at in (table.path, *others) if at is not None}
     numbers: list[int] = []
-    blank: list[tuple[int, int]] = []  # lines and columns
     for number, row in table.lines:
-        check_count(len(numbers) + len(blank) + 1, path)
-        if any(row[len(header) :]):
+        numbers.append(number)
+        check_count(len(numbers), path)
+        if any(row[len(table.header) :]):
             raise InputError(
                 f"{path}, line {number} has more cells than the header. Put quotes around "
                 f"any value that holds a {table.delimiter!r}."
             )
-        if empty := [at for at in cells if at >= len(row) or not row[at]]:
-            blank.append((number, empty[0]))
-            continue
-        numbers.append(number)
         for at, column in cells.items():
-            column.append(row[at] if at == table.path else unicodedata.normalize("NFC", row[at]))
-    if columns and columns.guessed and not (numbers and are_flags([cells[at] for at in labels])):
+            cell = row[at] if at < len(row) else ""
+            column.append(cell if at == table.path else unicodedata.normalize("NFC", cell))
+    return cells, numbers
+
+
+def _filled(
+    path: Path,
+    table: Table,
+    columns: Columns | None,
+    cells: Cells,
+    numbers: list[int],
+    skip_bad: bool,
+) -> tuple[Cells, list[int], tuple[str, ...]]:
+    """Without the rows that lack a needed cell, and with a note of those."""
+    header, labels = table.header, columns.labels if columns else []
+    needed = [table.path]
+    if columns:
+        needed += [] if columns.several else labels
+        needed += [at for at in (columns.group, columns.split) if at is not None]
+    gaps = {row: at for at in reversed(needed) for row, cell in enumerate(cells[at]) if not cell}
+    if blank := [(numbers[row], gaps[row]) for row in sorted(gaps)]:  # lines and columns
+        kept = [row for row in range(len(numbers)) if row not in gaps]
+        cells = {at: [column[row] for row in kept] for at, column in cells.items()}
+        numbers = [numbers[row] for row in kept]
+    if columns and columns.guessed and not all_flags([cells[at] for at in labels]):
         raise no_labels(header, path)
     if not blank:
         return cells, numbers, ()
@@ -165,6 +194,8 @@ def _cells(
         raise InputError(
             f"{path}, line {line} has no {name}. Fill it in, or leave out the rows with an empty "
             f"cell ({len(blank):,}) with --skip-bad."
+            + f" {MULTI_LABEL}"
+            * bool(columns and not columns.numbers and blank[0][1] in labels)
         )
     note = f"{len(blank):,} rows of {path.name} have an empty cell, and are left out."
     return cells, numbers, (f"{note} The first is line {line}, with no {name}.",)
@@ -178,6 +209,8 @@ def _split(cell: str, row: int, place: Place) -> Split:
 
 def _labels(path: Path, table: Table, columns: Columns, cells: Cells, place: Place) -> Array:
     own = [cells[at] for at in columns.labels]
+    if columns.several:
+        return from_cells(own, [table.header[at] for at in columns.labels])
     if columns.numbers:
         return np.array([parse_numbers(column, table.delimiter, place) for column in own]).T
     if own[1:]:

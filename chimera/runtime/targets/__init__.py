@@ -2,8 +2,13 @@
 
 from .base import Target
 from .classes import Classes
+from .labels import Labels
 from .numbers import Numbers
 
-TARGETS: dict[str, type[Target]] = {"classification": Classes, "regression": Numbers}
+TARGETS: dict[str, type[Target]] = {
+    "classification": Classes,
+    "regression": Numbers,
+    "multilabel": Labels,
+}
 
-__all__ = ["TARGETS", "Classes", "Numbers", "Target"]
+__all__ = ["TARGETS", "Classes", "Labels", "Numbers", "Target"]

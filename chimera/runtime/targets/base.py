@@ -25,12 +25,12 @@ class Target(ABC):
     task: "Task"
 
     goals: ClassVar[tuple[str, ...]]  # what selection can optimise; the first is the default
-    headline: ClassVar[dict[str, Metric]]  # the metrics that get intervals
-    exact: ClassVar[bool]  # a prediction is right or wrong, not near or far
+    exact: ClassVar[bool]  # a prediction is one of the names, and so is right or wrong
     calibrates: ClassVar[bool] = False  # predictions are probabilities that a temperature scales
     guess_name: ClassVar[str]  # of the blind guess, in a sentence
     output_name: ClassVar[str]  # in an exported graph
     figure: ClassVar[str]  # the report's picture of the mistakes
+    noun: ClassVar[str]  # for the task's names
 
     # The link
 
@@ -65,9 +65,14 @@ class Target(ABC):
 
     @abstractmethod
     def ridge_targets(self, encoded: Array) -> Array:
-        """The rows x outputs values that a least-squares read-out should give, before `decode`."""
+        """The rows x outputs values that a least-squares fit should give, or NaN if unknown."""
 
     # Scoring
+
+    @property
+    @abstractmethod
+    def headline(self) -> dict[str, Metric]:
+        """The metrics that get intervals."""
 
     def row_weights(self, targets: Array) -> Array:
         """They average 1."""
@@ -93,6 +98,10 @@ class Target(ABC):
         """By name, where there are names to find."""
         return {}
 
+    def by_label(self, predictions: Array, targets: Array) -> dict[str, dict[str, float]]:
+        """Each label's own metrics, where an image has several."""
+        return {}
+
     @abstractmethod
     def blind_guess(self, targets: Array) -> Array:
         """The prediction that ignores the image."""
@@ -105,6 +114,10 @@ class Target(ABC):
     def calibration_loss(self, predictions: Array, targets: Array) -> float:
         """What the temperature minimises."""
         return float(self.row_losses(predictions, targets, 0).mean())
+
+    def fit_thresholds(self, predictions: Array, targets: Array) -> tuple[float | None, ...]:
+        """What `decide` needs, from out-of-sample predictions."""
+        return ()
 
     # Ensembles
 

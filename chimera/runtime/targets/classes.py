@@ -1,7 +1,7 @@
 """One class for each image. Targets are the classes' positions, and predictions probabilities."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,15 +17,19 @@ _LOGIT_SCALE = 5.0  # from a regression on one-hot targets to logits
 
 class Classes(Target):
     goals = ("accuracy", "balanced_accuracy", "auc", "loss")
-    headline: ClassVar = {
-        "accuracy": counted.accuracy,
-        "balanced_accuracy": counted.balanced_accuracy,
-        "auc": counted.auc,
-    }
     exact = calibrates = True
     guess_name = "the majority guess"
     output_name = "probabilities"
     figure = "confusion_matrix"
+    noun = "classes"
+
+    @property
+    def headline(self) -> dict[str, counted.Metric]:
+        return {
+            "accuracy": counted.accuracy,
+            "balanced_accuracy": counted.balanced_accuracy,
+            "auc": counted.auc,
+        }
 
     def encode(self, targets: Array) -> Array:
         return targets

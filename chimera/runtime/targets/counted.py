@@ -73,3 +73,42 @@ def auc(probabilities: Array, targets: Array, counts: Array) -> Array:
 
 def mae(values: Array, targets: Array, counts: Array) -> Array:
     return _ratio(counts @ np.abs(values - targets).mean(1), counts.sum(-1))
+
+
+def each_label(metric: Metric, scores: Array, flags: Array, counts: Array) -> Array:
+    """Labels x ... values of a metric of one label, each on the rows where that is known."""
+    return np.array(
+        [
+            metric(own[rows], truth[rows] == 1, counts[..., rows])
+            if rows.any()
+            else np.full(counts.shape[:-1], np.nan)
+            for own, truth, rows in zip(scores.T, flags.T, np.isfinite(flags.T), strict=True)
+        ]
+    )
+
+
+def mean_of(each: Metric, scores: Array, flags: Array, counts: Array) -> Array:
+    return _mean_over_classes(each(scores, flags, counts))
+
+
+def _by_score(scores: Array, present: Array, counts: Array) -> tuple[Array, Array]:
+    """For each distinct score from the highest, its rows that have the label, and the others."""
+    return _by_class(counts * present, -scores), _by_class(counts * ~present, -scores)
+
+
+def binary_auc(scores: Array, present: Array, counts: Array) -> Array:
+    hits, others = _by_score(scores, present, counts)
+    return _ratio((others * (hits.cumsum(0) - hits / 2)).sum(0), hits.sum(0) * others.sum(0))
+
+
+def average_precision(scores: Array, present: Array, counts: Array) -> Array:
+    hits, others = _by_score(scores, present, counts)
+    precisions = hits.cumsum(0) / (hits + others).cumsum(0).clip(1)
+    return _ratio((hits * precisions).sum(0), hits.sum(0))
+
+
+def f1(said: Array, present: Array, counts: Array) -> Array:
+    """NaN for a label that no row has, as the other metrics give."""
+    positives = counts @ present
+    found = _ratio(2 * counts @ (said * present), positives + counts @ said)
+    return np.where(positives > 0, found, np.nan)

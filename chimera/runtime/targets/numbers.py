@@ -1,7 +1,7 @@
 """One or several numbers for each image. Networks learn `(target - centre) / scale`."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,11 +15,15 @@ if TYPE_CHECKING:
 
 class Numbers(Target):
     goals = ("mae",)
-    headline: ClassVar = {"mae": counted.mae}
     exact = False
     guess_name = "guessing the median"
     output_name = "values"
     figure = "residuals"
+    noun = "targets"
+
+    @property
+    def headline(self) -> dict[str, counted.Metric]:
+        return {"mae": counted.mae}
 
     def encode(self, targets: Array) -> Array:
         return (targets - self.task.centre) / np.array(self.task.scale)

@@ -1,0 +1,152 @@
+"""Any number of labels for each image. Targets are 1, 0, or NaN where a label is unknown."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..votes import Array, Votes, sigmoid
+from . import counted
+from .base import Target
+from .counted import Metric
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+SEPARATOR = "|"
+_LOGIT_SCALE = 5.0  # from a regression on 0 and 1 to logits
+_SURE = 1e-7  # float32 cannot tell a probability that is nearer to 1
+
+
+class Labels(Target):
+    goals = ("average_precision", "auc", "loss")
+    exact, calibrates = False, True
+    guess_name = "guessing each label's share"
+    output_name = "probabilities"
+    figure = "label_scores"
+    noun = "labels"
+
+    @property
+    def headline(self) -> dict[str, Metric]:
+        return {name: partial(counted.mean_of, each) for name, each in self._each.items()}
+
+    @property
+    def _each(self) -> dict[str, Metric]:
+        """These give a value for each label."""
+        return {
+            "average_precision": partial(counted.each_label, counted.average_precision),
+            "auc": partial(counted.each_label, counted.binary_auc),
+            "f1": lambda found, *known: counted.each_label(counted.f1, self.decide(found), *known),
+        }
+
+    def encode(self, targets: Array) -> Array:
+        return targets
+
+    def decode(self, outputs: Array) -> Array:
+        return sigmoid(outputs)
+
+    def middle(self, slices: Array) -> Array:
+        return np.mean(slices, axis=-2)
+
+    def training_losses(
+        self, outputs: "Tensor", encoded: "Tensor", delta: float, smoothing: float
+    ) -> "Tensor":
+        """Without smoothing, which would swamp a rare label."""
+        from torch.nn.functional import binary_cross_entropy_with_logits as entropy
+
+        return (entropy(outputs, encoded.nan_to_num(), reduction="none") * ~encoded.isnan()).mean(1)
+
+    def ridge_targets(self, encoded: Array) -> Array:
+        return _LOGIT_SCALE * (encoded - 0.5)
+
+    def row_losses(self, predictions: Array, targets: Array, delta: float) -> Array:
+        return -np.log(_of_the_truth(predictions, targets)).mean(-1)
+
+    def row_errors(self, predictions: Array, targets: Array) -> Array:
+        return (self.decide(predictions) == 1 - targets).mean(-1)
+
+    @property
+    def error_metric(self) -> str:
+        return "label_accuracy"
+
+    def other_metrics(self, predictions: Array, targets: Array) -> dict[str, float]:
+        return {}
+
+    def by_label(self, predictions: Array, targets: Array) -> dict[str, dict[str, float]]:
+        once = np.ones(len(targets))
+        found = {name: each(predictions, targets, once) for name, each in self._each.items()}
+        found["positives"] = np.nansum(targets, 0)
+        return {
+            label: {name: float(v[at]) for name, v in found.items() if np.isfinite(v[at])}
+            for at, label in enumerate(self.task.names)
+        }
+
+    def blind_guess(self, targets: Array) -> Array:
+        return (np.nansum(targets, 0) + 0.5) / (np.isfinite(targets).sum(0) + 1)
+
+    def temper(self, predictions: Array, temperature: float) -> Array:
+        bounded = predictions.astype(float).clip(_SURE, 1 - _SURE)
+        return sigmoid(np.log(bounded / (1 - bounded)) / temperature)
+
+    def calibration_loss(self, predictions: Array, targets: Array) -> float:
+        """With the targets softened, as for classes."""
+        doubt = 1 / (len(targets) + 2)
+        own, other = (self.row_losses(predictions, t, 0).mean() for t in (targets, 1 - targets))
+        return float((1 - doubt) * own + doubt * other)
+
+    def fit_thresholds(self, predictions: Array, targets: Array) -> tuple[float | None, ...]:
+        return tuple(map(_best_f1, predictions.T, targets.T))
+
+    def failed(self, errors: Array, tolerance: float | None) -> Array:
+        return errors > 0
+
+    def merits(self, errors: Array) -> Array:
+        return 1 - errors + _SURE
+
+    def additive_loss(
+        self, predictions: Array, targets: Array, rows: Array
+    ) -> tuple[Array, Callable[[Array], Array]]:
+        own = _of_the_truth(predictions[:, rows], targets[rows])
+        return own, lambda sums: -np.log(sums).mean((1, 2))
+
+    def uncertainty(self, votes: Votes, predictions: Array) -> Array:
+        """The chance that its least certain label is decided wrongly."""
+        combined = votes.combine(predictions)
+        return np.abs(self.decide(combined) - combined).max(1)
+
+    def decide(self, combined: Array) -> Array:
+        return (combined >= np.array(self.task.thresholds or 0.5)).astype(int)
+
+    def text(self, target: Array) -> str:
+        return SEPARATOR.join(self.task.names[at] for at in np.flatnonzero(target == 1))
+
+    def columns(self, combined: Array, uncertainty: Array) -> dict[str, Array]:
+        return {
+            "prediction": np.array(list(map(self.text, self.decide(combined))), object),
+            "uncertainty": uncertainty,
+            **{f"probability_{name}": combined[:, k] for k, name in enumerate(self.task.names)},
+        }
+
+    def constants(self, votes: Votes) -> dict[str, Array]:
+        return {"weights": votes.fractions}
+
+    def graph(self, outputs: "Tensor", votes: Votes, constants: Mapping[str, "Tensor"]) -> "Tensor":
+        return (outputs.sigmoid() * constants["weights"]).sum(0)
+
+
+def _of_the_truth(predictions: Array, targets: Array) -> Array:
+    """The probability of each label's true state. An unknown one has 1, and so costs nothing."""
+    own = np.where(targets == 1, predictions, 1 - predictions)
+    return np.where(np.isnan(targets), 1, own).clip(_SURE)
+
+
+def _best_f1(scores: Array, flags: Array) -> float:
+    """Halfway between the last score that it takes in and the next."""
+    known = np.isfinite(flags)
+    values, places = np.unique(-scores[known].astype(float), return_inverse=True)
+    if not (positives := flags[known].sum()):
+        return 0.5
+    found, said = (np.bincount(places, weights).cumsum() for weights in (flags[known], None))
+    best = int((found / (said + positives)).argmax())
+    return -float(np.append(values, 0)[best : best + 2].mean())

@@ -1,0 +1,38 @@
+"""Run the main job as a new user would: in a process of its own, with an empty store and cache."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+
+def store_in(folder: Path) -> str:
+    return f"sqlite:///{folder}/store/mlflow.db"
+
+
+def fresh_job(folder: Path, options: Sequence[object]) -> dict[str, Any]:
+    """Its JSON, and what it took."""
+    (store := folder / "store").mkdir(parents=True)
+    variables = {
+        "MLFLOW_TRACKING_URI": store_in(folder),
+        "CHIMERA_CACHE": str(folder / "cache"),
+        "PYTHONPATH": str(Path(__file__).parent.parent),
+    }
+    command = [sys.executable, "-m", "chimera", "gaggle", *map(str, options), "--json"]
+    # MLflow keeps its files in the working folder.
+    job = subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | variables, cwd=store)
+    assert job.stdout
+    printed, (_, status, usage) = job.stdout.read(), os.wait4(job.pid, 0)
+    if status:
+        raise click.ClickException(f"This failed: {' '.join(command)}")
+    result = json.loads(printed)
+    return result | {
+        "used_seconds": result["seconds"],
+        "peak_gb": usage.ru_maxrss / 2**20,
+        "store_mb": sum(file.stat().st_size for file in store.rglob("*") if file.is_file()) / 1e6,
+    }
