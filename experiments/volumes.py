@@ -1,6 +1,6 @@
 """Jobs on volumes, each with an empty store and cache. Prints CSV rows.
 
-FOLDER holds `medmnist/vesselmnist3d.npz` and `vesselmnist3d_64.npz`. The task `tilted` is generated.
+FOLDER holds `medmnist/vesselmnist3d.npz` and `vesselmnist3d_64.npz`. `tilted` is generated.
 """
 
 import csv
