@@ -101,6 +101,7 @@ class Settings(BaseModel):
     metric: Metric | None = None
     repeats: Annotated[int, Field(ge=1, le=100)] = 1
     repeat: PositiveInt | None = None
+    final: bool = False
     start: Annotated[tuple[str, ...], Field(min_length=1)] | None = Field(None, alias="from")
 
     # Reading the data

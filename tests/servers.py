@@ -89,3 +89,19 @@ def breaking_proxy(port):
             yield f"http://127.0.0.1:{proxy.server_port}", broken
         finally:
             proxy.shutdown()
+
+
+@contextmanager
+def tracking_server(folder):
+    """On the folder's database. Gives its address, once it answers."""
+    options = [
+        "--backend-store-uri",
+        "sqlite:///mlflow.db",
+        "--host",
+        "127.0.0.1",
+        "--workers",
+        "1",
+    ]
+    with server("mlflow", "server", *options, cwd=folder, port=(port := free_port())) as post:
+        post("api/2.0/mlflow/experiments/search", max_results=1)
+        yield f"http://127.0.0.1:{port}"

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from chimera import __version__
-from chimera.cli import options, store
+from chimera.cli import options, review, store
 from chimera.cli.ct import ct
 from chimera.cli.failures import explained
 from chimera.cli.interrupts import INTERRUPTED, exit_on_interrupt, was_interrupted
@@ -57,7 +57,7 @@ def main(ctx: click.Context) -> None:
     logger.setLevel(logging.INFO)
 
 
-for command in (ct, store.init, store.doctor, store.report, store.ui):
+for command in (ct, store.init, store.doctor, store.report, store.ui, *review.COMMANDS):
     main.add_command(command)
 
 
@@ -146,14 +146,17 @@ def inspect(config: Path | None, as_json: bool, **values: Any) -> None:
 @click.argument("model")
 @click.argument("inputs", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--output", type=click.Path(dir_okay=False, path_type=Path), help="The CSV file.")
+@click.option("--novelty", is_flag=True, help="Add how unlike the known images each one is.")
 @options.reading
-def predict(model: str, inputs: tuple[Path, ...], output: Path | None, **values: Any) -> None:
+def predict(
+    model: str, inputs: tuple[Path, ...], output: Path | None, novelty: bool, **values: Any
+) -> None:
     """Predict images, volumes, folders, tables or arrays, as CSV."""
     from chimera.commands.predict import predict
     from chimera.config import load_settings
     from chimera.reports.spreadsheet import save_csv, write_csv
 
-    tables = predict(model, inputs, load_settings(options.given(values)))
+    tables = predict(model, inputs, load_settings(options.given(values)), novelty)
     if output is None:
         write_csv(tables, sys.stdout)
     elif not output.parent.is_dir():
@@ -165,14 +168,15 @@ def predict(model: str, inputs: tuple[Path, ...], output: Path | None, **values:
 @main.command(epilog=options.MODEL)
 @click.argument("model")
 @click.option("--data", required=True, help="Labelled data, in any form that training reads.")
+@click.option("--by", metavar="COLUMN", help="Also score each site or device on its own.")
 @options.combine(options.reading, options.labels, options.output)
-def evaluate(model: str, config: Path | None, as_json: bool, **values: Any) -> None:
+def evaluate(model: str, by: str | None, config: Path | None, as_json: bool, **values: Any) -> None:
     """Score a model on all the rows of labelled data."""
     from chimera.commands.predict import evaluate
     from chimera.config import load_settings
     from chimera.reports.scorecard import print_evaluation
 
-    found = evaluate(model, load_settings(options.given(values), config))
+    found = evaluate(model, load_settings(options.given(values), config), by)
     click.echo(json.dumps(vars(found))) if as_json else print_evaluation(found)
 
 

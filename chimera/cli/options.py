@@ -127,6 +127,7 @@ training = combine(
     _option("--time-limit", "TIME", "Such as 90s, 10m, 2h or none.  [default: from the data]"),
     _option("--seed", "N", "Seeds the search and the training.  [default: 0]"),
     _option("--repeats", "N", "Run on N seeds and splits, and give the mean and spread."),
+    click.option("--final", is_flag=True, default=None, help="Then train the result on all rows."),
     _option("--augment", "LIST", "auto, none, or a list such as hflip,shift.  [default: auto]"),
     click.option(
         "--from",

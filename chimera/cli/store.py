@@ -34,7 +34,7 @@ def doctor(ctx: click.Context, fix: bool, free_space: bool) -> None:
 
 @click.command()
 @click.argument("name")
-@click.option("--run", help="A job's run id.  [default: the latest with a result]")
+@click.option("--run", help="The run id of a job or a pruning.  [default: the champion's]")
 @click.option(
     "--output",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -42,7 +42,7 @@ def doctor(ctx: click.Context, fix: bool, free_space: bool) -> None:
     show_default=True,
 )
 def report(name: str, run: str | None, output: Path) -> None:
-    """Write one HTML page about a job, which opens offline."""
+    """Write one HTML page about a result, which opens offline."""
     from chimera.commands.report import write_report
 
     write_report(name, run, output)

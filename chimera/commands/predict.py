@@ -46,8 +46,8 @@ class _Stream:
         self.problems: list[str] = []
         self.hashes: list[int] = []  # of the readable items, when scoring
 
-    def opinions(self, listing: Listing) -> Iterator[tuple[list[int], Array]]:
-        """The readable items, decoded as in the model's training, and the members' predictions."""
+    def parts(self, listing: Listing) -> Iterator[tuple[list[int], Iterator[Array]]]:
+        """The readable items, decoded as in the model's training. Each list fills as they come."""
         predictor, task = self.predictor, self.predictor.bundle.task
 
         def rows(content: Any) -> Array:
@@ -75,40 +75,50 @@ class _Stream:
 
         for _ in range(0, listing.count, _ITEMS_PER_TABLE):
             items: list[int] = []
-            watched = self.watch.passing(readable(items), partial(latest, items))
-            yield items, predictor.opinions(watched)
+            yield items, self.watch.passing(readable(items), partial(latest, items))
 
 
-def predict(model: str, inputs: Sequence[Path], settings: Settings) -> Iterator[pd.DataFrame]:
+def predict(
+    model: str, inputs: Sequence[Path], settings: Settings, novelty: bool = False
+) -> Iterator[pd.DataFrame]:
     """Tables whose first column, `input`, names each image. They keep the inputs' order."""
     reading = settings.part(Reading)
     for path in inputs:
         needs_reader(path, reading)  # an empty folder is refused before any output
     predictor = load_model(model)
+    try:
+        if novelty:
+            predictor.check_novelty()
+    except ValueError as error:
+        raise InputError(f"{model} gives no novelty: {error}.") from error
     stream, task = _Stream(predictor, scoring=False), predictor.bundle.task
     reading = replace(reading, dims=task.dims)
     for listing in list_inputs(inputs, reading, task.volumes or task.dims == 3):
         for note in listing.notes:
             log.warning(note)
-        for items, opinions in stream.opinions(listing):
+        for items, rows in stream.parts(listing):
+            table = predictor.table(rows, novelty)
             if settings.skip_bad or not stream.problems:
-                table = predictor.table(opinions)
                 table.insert(0, "input", [listing.name(item) for item in items])
                 yield table
     report(stream.problems, settings.skip_bad)
     stream.watch.warn()
 
 
-def evaluate(model: str, settings: Settings) -> Evaluation:
+def evaluate(model: str, settings: Settings, by: str | None = None) -> Evaluation:
     """Score a model on every row of labelled data, whatever its splits."""
     predictor = load_model(model)
     bundle, own = predictor.bundle, predictor.bundle.task
     reading = replace(settings.part(Reading), task=own.kind, dims=own.dims)
     listing = list_data(settings.data, reading, own.names if own.target.exact else ())
     log.info(listing.understood)
+    sites = _column(by, settings.data, reading, listing) if by else None
     task, targets = _MATCHED[own.kind](own, listing)
     groups, stream = listing.groups_by(settings.group_by), _Stream(predictor, scoring=True)
-    parts = [(items, bundle.votes.combine(found)) for items, found in stream.opinions(listing)]
+    parts = [
+        (items, bundle.votes.combine(predictor.opinions(rows)))
+        for items, rows in stream.parts(listing)
+    ]
     report(stream.problems, settings.skip_bad)
     if not (items := [item for found, _ in parts for item in found]):
         raise InputError(f"None of the images in {settings.data} can be read.")
@@ -123,16 +133,34 @@ def evaluate(model: str, settings: Settings) -> Evaluation:
     groups = np.array(items) if groups is None else groups[items]
     scored = entry(task, predictions, targets, settings)
     metrics = scored.metrics | intervals(task, predictions, targets, groups)
-    names = np.unique(groups)
-    by_group = {
-        printable(str(name)): entry(
-            task, predictions[groups == name], targets[groups == name], settings
-        ).metrics
-        for name in (names if len(names) < min(len(groups), _MOST_GROUPS + 1) else ())
-    }
+    parted = groups if sites is None else sites[items]
+    names, by_group = np.unique(parted), {}
+    for name in names if by or len(names) < min(len(groups), _MOST_GROUPS + 1) else ():
+        rows = parted == name
+        found = entry(task, predictions[rows], targets[rows], settings).metrics
+        if by:
+            found |= intervals(task, predictions[rows], targets[rows], groups[rows])
+            found["rows"] = int(rows.sum())
+        by_group[printable(str(name))] = found
     return Evaluation(
         len(items), metrics, scored.recall, stream.problems, by_group, notes, scored.labels
     )
+
+
+def _column(name: str, data: str, reading: Reading, listing: Listing) -> Array:
+    """Each item's cell in a column of its table."""
+    found = list_data(data, replace(reading, group_column=name))
+    if found.groups is None:
+        raise InputError(
+            f"--by needs a table with the column {name!r}. For paths, give --group-by."
+        )
+    if found.count != listing.count:
+        raise InputError(f"Some rows have no {name}. Fill them in.")
+    if (count := len(np.unique(found.groups))) > _MOST_GROUPS:
+        raise InputError(
+            f"{name!r} has {count:,} values, past the limit of {_MOST_GROUPS} for --by."
+        )
+    return found.groups
 
 
 def _classes(task: Task, listing: Listing) -> tuple[Task, Array]:
@@ -159,7 +187,7 @@ def _numbers(task: Task, listing: Listing) -> tuple[Task, Array]:
 def _labels(task: Task, listing: Listing) -> tuple[Task, Array]:
     """In the model's own order. A label that no cell names is absent; with no column, unknown."""
     names, flags = as_flags(listing)
-    listed = np.size(listing.labels) == listing.count
+    listed = np.asarray(listing.labels).size == listing.count
     if not (listed or listing.targets[1:]) and len(names) == len(task.names):  # an array
         return task, flags
     if set(names).isdisjoint(task.names):

@@ -5,7 +5,8 @@ from typing import Any
 
 from chimera.engine.pool import Pool, eligible, select
 from chimera.ensemble.rules import SelectionRules
-from chimera.jobs.result import Published, promote, register
+from chimera.jobs.promotion import promote
+from chimera.jobs.result import Published, register
 from chimera.jobs.stored import read_jobs
 from chimera.reports.summary import Result
 from chimera.tracking.jobs import job_run
@@ -23,4 +24,4 @@ def prune(name: str, runs: Sequence[str], options: dict[str, Any]) -> Result:
         run.log_settings(used | {"jobs": sorted({c.job_run for c in stored.candidates})})
         version = register(run, settings, truth, members, votes, len(pool.candidates))
         published = Published.read(run, version, pool.candidates, truth, settings)
-        return published.result(*promote(run, version, settings.promote, truth.task.goal))
+        return published.result(*promote(published, settings.promote))

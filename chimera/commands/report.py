@@ -1,4 +1,4 @@
-"""`report`: one HTML page about a job."""
+"""`report`: one HTML page about a result, which by default is the champion."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,35 +6,69 @@ from pathlib import Path
 from chimera.config import load_settings
 from chimera.errors import InputError
 from chimera.jobs.figures import report_contents
-from chimera.jobs.result import Published
-from chimera.jobs.uncertain import read_uncertain
+from chimera.jobs.parameters import applicable
+from chimera.jobs.pictures import read_galleries
+from chimera.jobs.repeats import read_repeats
+from chimera.jobs.result import Published, warnings_on
+from chimera.jobs.review import Review
 from chimera.outputs import whole
 from chimera.tracking import registry
-from chimera.tracking.jobs import training_jobs
+from chimera.tracking.jobs import read_job
 from chimera.tracking.store import open_store
 
 _CURVES = ("epoch_train_loss", "epoch_val_loss", "range_test_rate", "range_test_loss")
 _MOST_CURVES = 10
+_SURE = 0.9  # a doubt
 
 
 def write_report(name: str, run_id: str | None, output: Path) -> None:
     from chimera.reports.page import render  # matplotlib is slow to import
 
     name = str(load_settings({"name": name}).name)
-    jobs = training_jobs(open_store(create=False), name)
-    named = (job for job in jobs if run_id in (None, job.run.run_id))
-    if not (job := next((job for job in named if registry.results_of(job.run, name)), None)):
+    client = open_store(create=False)
+    found = [v for v in registry.versions(client, name) if run_id in (None, v.run_id)]
+    if not found:
         raise InputError(
             f"No job named {name}{f' with the run id {run_id}' * bool(run_id)} has a result. "
             "Train one, or finish an interrupted one with `chimera resume`."
         )
-    published = Published.of(job)
+    champion = None if run_id else registry.champion(client, name)
+    published = Published.of_version(client, champion or found[-1])
+    contents = report_contents(published)
     curves = {
-        member.key: {key: replace(job.run, run_id=member.run_id).curve(key) for key in _CURVES}
+        member.key: {
+            key: replace(published.job, run_id=member.run_id).curve(key) for key in _CURVES
+        }
         for member in published.members.candidates[:_MOST_CURVES]
     }
-    page = render(
-        replace(report_contents(published), curves=curves, uncertain=read_uncertain(job.run))
+    interim = published.version.tags["interrupted"] == "true"
+    job = read_job(client, published.job.run_id)
+    contents = replace(
+        contents,
+        result=replace(contents.result, repeats=read_repeats(published.run)),
+        settings=applicable(contents.settings, job.tags["command"]),
+        curves=curves,
+        galleries=read_galleries(published),
+        warnings=list(warnings_on(published.members, published.truth, published.settings, interim)),
+        by_size=_by_size(published),
+        contradicted=_contradicted(published),
     )
+    page = render(contents)
     with whole(output) as draft:
         draft.write_text(page, encoding="utf-8")
+
+
+def _by_size(published: Published) -> list[tuple[float, float]]:
+    """The curve of the heaviest read-out that has one."""
+    for candidate in (c for c in published.members.candidates if c.genome.read_out):
+        run = replace(published.job, run_id=candidate.run_id)
+        if rows := run.curve("by_size_rows"):
+            return list(zip(rows, run.curve("by_size_error"), strict=True))
+    return []
+
+
+def _contradicted(published: Published) -> float:
+    if not published.manifest or published.truth.task.kind == "regression":
+        return 0
+    review = Review.of(published)
+    return float((review.doubts[review.known] > _SURE).mean())

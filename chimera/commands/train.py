@@ -1,6 +1,5 @@
 """Run a training command: once, or for `--repeats` on further seeds and splits."""
 
-import statistics
 import time
 import uuid
 from dataclasses import replace
@@ -10,11 +9,12 @@ from chimera.data.load import Source
 from chimera.data.options import Splitting
 from chimera.data.prepare import prepare
 from chimera.jobs.defaults import model_name
+from chimera.jobs.repeats import log_repeats, summarise
 from chimera.jobs.result import Published
 from chimera.jobs.run import run_job
 from chimera.recipes.boost import BASELINE, BOOST
 from chimera.recipes.gaggle import GAGGLE, SEARCH
-from chimera.reports.summary import Repeats, Result
+from chimera.reports.summary import Result
 from chimera.tracking.jobs import StoredJob, mark_finished, training_jobs
 from chimera.tracking.runs import Run
 from chimera.tracking.store import open_store
@@ -29,12 +29,13 @@ def run_command(
     started: float,
     earlier: StoredJob | None = None,
 ) -> Result:
-    """The first repeat is the result. The others get names of their own, so `prune` finds it."""
+    """The result is the first repeat, or the `final` job. The others get names of their own."""
     workflow, name = WORKFLOWS[command], model_name(settings)
     if earlier:
         series = earlier.record.series if settings.repeat == 1 else None
     else:
-        series = None if settings.repeat or settings.repeats == 1 else f"{name}/{uuid.uuid4().hex}"
+        several = (settings.repeats > 1 or settings.final) and not settings.repeat
+        series = f"{name}/{uuid.uuid4().hex}" if several else None
     if not series:
         return run_job(workflow, source, settings, started, earlier)
     jobs = [_repeat(settings, name, number + 1) for number in range(settings.repeats)]
@@ -42,40 +43,27 @@ def run_command(
         prepare(source, job.part(Splitting))
     stored = training_jobs(earlier.run.client) if earlier else []
     begun = {job.record.settings["repeat"]: job for job in stored if job.record.series == series}
-    results = []
-    for job in jobs:
+
+    def finish(job: Settings) -> Result:
+        nonlocal started
         if (own := begun.get(job.repeat)) and own.finished:
-            results.append(Published.of(own).as_it_stands())
-        else:
-            results.append(run_job(workflow, source, job, started, own, series))
-        started = time.monotonic()
-    return _summarised(results)
+            return Published.of(own).as_it_stands()
+        found, started = run_job(workflow, source, job, started, own, series), time.monotonic()
+        return found
+
+    results, client = list(map(finish, jobs)), open_store()
+    result, repeats = results[0], summarise(client, results)
+    if settings.final:  # it has no score of its own, so the first repeat's decides the alias
+        changes = {"repeat": None, "repeats": 1, "test_share": 0.0, "promote": result.promoted}
+        result = finish(jobs[0].model_copy(update=changes))
+        result = replace(result, reason=f"as for the first repeat, {results[0].reason}")
+        log_repeats(Run.of(client, result.run_id), repeats)
+    log_repeats(first := Run.of(client, results[0].run_id), repeats)
+    mark_finished(first)
+    return replace(result, metrics=result.metrics | repeats.figures, repeats=repeats)
 
 
 def _repeat(settings: Settings, name: str, number: int) -> Settings:
     name = f"{name[:88]}-repeat{number}" if number > 1 else name
     changes = {"repeat": number, "seed": settings.seed + number - 1, "name": name}
     return settings.model_copy(update=changes)
-
-
-def _summarised(results: list[Result]) -> Result:
-    first = results[0]
-    values = {
-        key: [result.metrics[key] for result in results]
-        for key in first.metrics
-        if all(key in result.metrics for result in results)
-        and key.startswith(("val_", "test_"))
-        and not key.endswith(("_low", "_high", "_rows"))
-    }
-    repeats = Repeats(
-        [result.run_id for result in results],
-        values,
-        {key: statistics.mean(found) for key, found in values.items()},
-        {key: statistics.stdev(found) for key, found in values.items()},
-    )
-    figures = {f"{key}_mean": value for key, value in repeats.mean.items()}
-    figures |= {f"{key}_std": value for key, value in repeats.std.items()}
-    run = Run.of(open_store(), first.run_id)
-    run.log(figures, tags={"repeat_runs": repeats.run_ids})
-    mark_finished(run)
-    return replace(first, metrics=first.metrics | figures, repeats=repeats)

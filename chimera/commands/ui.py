@@ -1,7 +1,9 @@
 """`ui`: the MLflow UI on loopback."""
 
+import errno
 import os
 import platform
+import socket
 import subprocess
 import sys
 from typing import NoReturn
@@ -15,6 +17,11 @@ def serve_ui(port: int) -> NoReturn:
     uri = tracking_uri()
     if uri.startswith(("http:", "https:")):
         raise InputError(f"MLFLOW_TRACKING_URI names a server, which has its own UI at {uri}.")
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        reason = "in use" if error.errno == errno.EADDRINUSE else f"not available ({error})"
+        raise InputError(f"Port {port} is {reason}. Give another with --port.") from error
     latest = open_store().search_experiments(max_results=1)
     page = f"experiments/{latest[0].experiment_id}/runs" if latest else ""
     address = f"http://127.0.0.1:{port}/#/{page}?workflowType=machine_learning"

@@ -24,6 +24,7 @@ from chimera.errors import ChimeraError
 from chimera.runtime.images import Array
 
 _KEPT_DAYS = 30
+_ARRAYS = ("sizes", "hashes", "identities", "traits")  # of an index
 
 
 def cache_folder() -> Path:
@@ -71,7 +72,7 @@ def _shape(index: Index) -> tuple[int, ...]:
 
 def _fingerprint(listing: Listing) -> str:
     """The change time is part of it, since copying tools restore the modification time."""
-    digest, root = hashlib.sha256(listing.chosen), str(listing.root)
+    digest, root = hashlib.sha256(repr(_ARRAYS).encode() + listing.chosen), str(listing.root)
 
     def add(path: str) -> None:
         try:
@@ -94,14 +95,16 @@ def _stored(folder: Path, state: str) -> Index | None:
     if not (folder / "index.npz").exists() or not (folder / "pixels").exists():
         return None
     with np.load(folder / "index.npz") as stored:
-        about, sizes, hashes = json.loads(stored["about"].item()), stored["sizes"], stored["hashes"]
-        subjects = stored.get("subjects")
-    layout = Layout(*(tuple(part) if isinstance(part, list) else part for part in about["layout"]))
-    index = Index(layout, sizes, hashes, dict(about["problems"]), about["depths"], subjects)
+        if (about := json.loads(stored["about"].item()))["state"] != state:
+            return None
+        arrays = {name: stored[name] for name in stored.files if name != "about"}
+    shape, dtype, slices, spacing = about["layout"]
+    layout = Layout(tuple(shape), dtype, slices, spacing and tuple(spacing))
+    index = Index(layout, problems=dict(about["problems"]), depths=about["depths"], **arrays)
     whole = (folder / "pixels").stat().st_size == np.prod(_shape(index)) * np.dtype(
         layout.dtype
     ).itemsize
-    return index if about["state"] == state and whole else None
+    return index if whole else None
 
 
 def _build(folder: Path, state: str, listing: Listing, size: tuple[int, ...] | None) -> Index:
@@ -122,7 +125,7 @@ def _build(folder: Path, state: str, listing: Listing, size: tuple[int, ...] | N
         "problems": list(index.problems.items()),
         "depths": index.depths,
     }
-    arrays: dict[str, Any] = {"sizes": index.sizes, "hashes": index.hashes}
+    arrays: dict[str, Any] = {name: getattr(index, name) for name in _ARRAYS}
     if listing.loose and listing.version > 1:
         index = replace(index, subjects=read_subjects(listing.root, listing.files, index.problems))
         arrays |= {} if index.subjects is None else {"subjects": index.subjects}

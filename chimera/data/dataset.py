@@ -33,6 +33,9 @@ class Dataset:
     understood: str = ""  # how the data was read, in one line
     # Whether each item is a test, or given validation, item with a twin in an earlier split.
     twinned: Array | None = None  # None if no item is
+    twins: Array | None = None  # each item's group of twins, if any were found
+    group_names: Array | None = None  # each item's, if the data has them
+    traits: Array | None = None  # as an index has them
 
     def targets_of(self, split: Split) -> Array:
         return self.targets[self.rows[split]]

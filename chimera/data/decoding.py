@@ -5,6 +5,7 @@ import itertools
 import math
 import os
 import time
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -22,6 +23,7 @@ from chimera.runtime.task import Task
 from chimera.runtime.volumes import oriented, to_rows
 
 MISSING = "there is no such file"
+TRAITS = ("file size", "file format", "image size")
 T = TypeVar("T")
 _THREADS = min(os.cpu_count() or 1, 16)
 _SAMPLED = 64
@@ -55,6 +57,8 @@ class Index:
     layout: Layout
     sizes: Array
     hashes: Array
+    identities: Array  # hashes of the pixels as they were decoded, before any resizing
+    traits: Array  # items x TRAITS, as numbers
     problems: dict[int, str]
     depths: list[str]  # the types that the files have
     subjects: Array | None = None  # of loose DICOM files: items x (patient, series)
@@ -161,24 +165,33 @@ def as_stored(rows: Array, dtype: str) -> tuple[Array, int]:
     if rows.dtype.kind == "f" and dtype != "float32":
         rows = rows.round()
     rows = np.ascontiguousarray(rows, dtype)
-    return rows, int.from_bytes(hashlib.sha256(rows.data).digest()[:8])
+    return rows, _hashed(rows)
+
+
+def _hashed(pixels: Array) -> int:
+    return int.from_bytes(hashlib.sha256(np.ascontiguousarray(pixels).data).digest()[:8])
 
 
 def write_pixels(listing: Listing, layout: Layout, file: IO[bytes]) -> Index:
     """Write every item's rows. One that needs more channels or depth starts the pass again."""
     known: dict[tuple[Any, int], Layout] = {}
 
-    def convert(content: Any) -> tuple[Array, int, np.dtype[Any]] | Layout:
+    def convert(content: Any) -> tuple[Array, int, int, tuple[int, ...], np.dtype[Any]] | Layout:
         pixels = listing.pixels(content)
         if (kind := (pixels.dtype, pixels.shape[3])) not in known:
             known[kind] = layout.holding(pixels)
         if known[kind] != layout:
             return known[kind]
-        return *as_stored(conformed(listing, content, pixels, layout), layout.dtype), pixels.dtype
+        rows, stored = as_stored(conformed(listing, content, pixels, layout), layout.dtype)
+        same = rows.shape == pixels.shape and rows.dtype == pixels.dtype
+        (size, suffix), (_, height, width, _) = listing.file_of(content), pixels.shape
+        traits = size, zlib.crc32(suffix), height * width * 2**14 + height
+        return rows, stored, stored if same else _hashed(pixels), traits, pixels.dtype
 
     file.seek(0)
     file.truncate()
     sizes, hashes = np.zeros(listing.count, np.int32), np.zeros(listing.count, np.uint64)
+    identities, traits = hashes.copy(), np.zeros((listing.count, len(TRAITS)), np.int64)
     problems, depths, total = {}, set(), 0
     results = each(convert, listing.contents(), layout.slices * math.prod(layout.shape))
     for item, result in enumerate(with_progress(results, listing.count, "Decoding")):
@@ -187,9 +200,10 @@ def write_pixels(listing: Listing, layout: Layout, file: IO[bytes]) -> Index:
         if isinstance(result, str):
             problems[item] = result
             continue
-        rows, hashes[item], depth = result
+        rows, hashes[item], identities[item], traits[item], depth = result
         sizes[item], total = len(rows), total + len(rows)
         check_count(total, "The data")
         depths.add(depth)
         file.write(rows.data)
-    return Index(layout, sizes, hashes, problems, sorted({depth.name for depth in depths}))
+    names = sorted({depth.name for depth in depths})
+    return Index(layout, sizes, hashes, identities, traits, problems, names)

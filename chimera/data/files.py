@@ -85,6 +85,11 @@ def read_file(path: Path, version: int = READING_VERSION) -> Array:
     return decode(path.read_bytes(), version)
 
 
+def _size_and_format(path: str) -> tuple[int, bytes]:
+    """pathlib would double the time."""
+    return os.stat(path).st_size, os.fsencode(os.path.splitext(path)[1].lower())  # noqa: PTH116, PTH122
+
+
 def list_files(root: Path, files: Sequence[str]) -> Listing:
     return Listing(
         len(files),
@@ -92,6 +97,7 @@ def list_files(root: Path, files: Sequence[str]) -> Listing:
         lambda: files,
         lambda file, version: read_file(root / file, version),
         placement=lambda file: volumes.read_placement(root / file),
+        file_of=lambda file: _size_and_format(os.path.join(root, file)),  # noqa: PTH118
         root=root,
         files=files,
         loose=True,

@@ -42,6 +42,7 @@ class Listing:
     multilabel: bool = False  # the labels are flags, or names that bars separate
     dims: int = 2  # with 3, an item is one row, whatever its slices
     placement: Callable[[Any], Placement] = lambda content: NOWHERE
+    file_of: Callable[[Any], tuple[int, bytes]] = lambda content: (0, b"")  # its size and format
     uniform: bool = False  # all items have one shape and type
     scanner: dict[str, Any] | None = None  # the description of simulated CT data
     chosen: bytes = b""  # tells apart choices of items from the same files

@@ -38,6 +38,16 @@ class Source:
         return [f"{self.listing.name(item)}: {printable(why)}" for item, why in problems]
 
     @cached_property
+    def identities(self) -> Array:
+        """Of the readable items. Each further copy of an image has the next number."""
+        found = self.index.identities[self.index.sizes > 0]
+        order = found.argsort(kind="stable")
+        found[order] += (np.arange(len(found)) - found[order].searchsorted(found[order])).astype(
+            "u8"
+        )
+        return found
+
+    @cached_property
     def twins(self) -> Array | None:
         """Each readable item's group of twins, if any item has a twin."""
         twins = find_twins(self.images, self.index.hashes[self.index.sizes > 0])

@@ -41,3 +41,4 @@ class Splitting:
     repeats: int = 1
     repeat: int | None = None
     twins: bool = True
+    final: bool = False

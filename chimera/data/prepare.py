@@ -2,41 +2,51 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from chimera.data.checks import Classes, check_classes, check_numbers
 from chimera.data.dataset import SPLITS, Dataset, Split
+from chimera.data.kept_splits import keep_splits
 from chimera.data.labels import as_classes, as_numbers
 from chimera.data.load import Source
+from chimera.data.manifest import Manifest, known_splits
 from chimera.data.multilabel import as_flags, check_labels, is_multilabel, rarest
 from chimera.data.names import printable, some
 from chimera.data.options import Splitting
 from chimera.data.splits import draw_splits, hold_back
+from chimera.data.twin_splits import by_twins, shared_images, shared_twins, twinned_items
 from chimera.errors import InputError
 from chimera.runtime.images import Array
 from chimera.runtime.ranges import value_range
 from chimera.runtime.task import Task
 
 log = logging.getLogger(__name__)
+_USUAL = Splitting()
 _IMBALANCE = 5  # the largest class over the smallest
 _SAMPLED_VALUES = 2**26  # that show the range
-_WORDS = {"val": "validation", "test": "test"}
 
 
-def prepare(source: Source, splitting: Splitting | None = None) -> Dataset:
-    splitting, listing, index = splitting or Splitting(), source.listing, source.index
+def prepare(
+    source: Source, splitting: Splitting = _USUAL, earlier: Sequence[Manifest] = ()
+) -> Dataset:
+    """Images that the `earlier` manifests have keep their splits. The first one counts most."""
+    listing, index = source.listing, source.index
     assert listing.labels is not None and listing.splits is not None
     kept = index.sizes > 0
     sizes, hashes, labels = index.sizes[kept], index.hashes[kept], listing.labels[kept]
     given = {s: np.flatnonzero(listing.splits[kept] == at) for at, s in enumerate(SPLITS)}
+    if splitting.final and not splitting.repeat:
+        given |= {"train": np.union1d(given["train"], given["test"]), "test": given["test"][:0]}
+        splitting = replace(splitting, test_share=0)
     given = {split: items for split, items in given.items() if len(items)}
     if "train" not in given:
         raise InputError("The data has no training images.")
     named = listing.groups_by(splitting.group_by)
-    groups = None if named is None else _numbered(named[kept], given)
+    named = None if named is None else named[kept]
+    groups = None if named is None else _numbered(named, given)
     shape, volumes, notes = index.layout.shape, bool(sizes.max() > 1), list(listing.notes)
     ungrouped = groups is None and index.subjects is None
     twins = (
@@ -49,8 +59,16 @@ def prepare(source: Source, splitting: Splitting | None = None) -> Dataset:
         return listing.name(int(np.flatnonzero(kept)[item]))
 
     def draw(strata: Array) -> tuple[dict[Split, Array], Array | None]:
+        items, homes = draw_anew(strata)
+        if earlier:
+            known = known_splits(earlier, source.identities, named)
+            items, found = keep_splits(items, given, strata, homes, known, twins is not None)
+            notes.extend(found)
+        return items, homes
+
+    def draw_anew(strata: Array) -> tuple[dict[Split, Array], Array | None]:
         if twins is not None:
-            return _by_twins(given, strata, twins, splitting, notes, name)
+            return by_twins(given, strata, twins, splitting, notes, name)
         if groups is not None or index.subjects is None:
             return draw_splits(given, strata, groups, splitting), groups
         return _by_subject(given, strata, index.subjects[kept], splitting, notes)
@@ -86,9 +104,9 @@ def prepare(source: Source, splitting: Splitting | None = None) -> Dataset:
     if volumes:
         rng = np.random.default_rng(splitting.split_seed)
         rows = {s: rng.permutation(np.flatnonzero(np.isin(owners, items[s]))) for s in SPLITS}
-    notes += _shared_images(hashes, items)
-    twinned = None if twins is None else _twinned(twins, given, items)
-    notes += [] if twinned is None else _shared_twins(twinned, hashes, items)
+    notes += shared_images(hashes, items)
+    twinned = None if twins is None else twinned_items(twins, given, items)
+    notes += [] if twinned is None else shared_twins(twinned, hashes, items)
     if listing.loose and ungrouped:
         notes.append(
             "The files have no groups. If several show one subject, the scores are inflated: "
@@ -122,6 +140,9 @@ def prepare(source: Source, splitting: Splitting | None = None) -> Dataset:
         held_back=held,
         understood=listing.understood,
         twinned=twinned,
+        twins=twins,
+        group_names=named,
+        traits=index.traits[kept],
     )
 
 
@@ -202,77 +223,6 @@ def _by_subject(
     return draw_splits(given, strata, None, splitting), None
 
 
-def _by_twins(
-    given: dict[Split, Array],
-    strata: Array,
-    twins: Array,
-    splitting: Splitting,
-    notes: list[str],
-    name: Callable[[int], str],
-) -> tuple[dict[Split, Array], Array | None]:
-    """Splits that keep twins together, and their groups. Failing that, the plain splits."""
-    plain, sizes = draw_splits(given, strata, None, splitting), np.bincount(twins)
-    groups, pair = int((sizes > 1).sum()), np.flatnonzero(twins == sizes.argmax())[:2]
-    found = (
-        f"{sizes[sizes > 1].sum():,} images look like twins (copies or near copies, such as "
-        f"{' and '.join(map(name, pair))}), in {groups:,} "
-        f"group{'s' * (groups > 1)}"
-    )
-    items = _twins_together(given, strata, twins, splitting, plain)
-    if items is None:
-        notes.append(
-            f"{found}. Too few other images are left to keep each group in one split, so the "
-            "scores may be inflated. Add images of other objects, or give --no-twins."
-        )
-        return plain, None
-    kept = "" if len(given) == len(SPLITS) else ", which stay together in the drawn splits"
-    notes.append(f"{found}{kept}. To treat them as unrelated, give --no-twins.")
-    return items, twins
-
-
-def _twins_together(
-    given: dict[Split, Array],
-    strata: Array,
-    twins: Array,
-    splitting: Splitting,
-    plain: dict[Split, Array],
-) -> dict[Split, Array] | None:
-    """None if the splits could not do what the plain ones do."""
-    train, items = given["train"], plain
-    if len(given) < len(SPLITS) and len(np.unique(twins[train])) < len(train):
-        homes = np.bincount(np.unique([strata[train], twins[train]], axis=1)[0])
-        if np.mean(homes[strata[train]] == 1) > 0.5:  # most classes could only be in training
-            return None
-        try:
-            items = draw_splits(given, strata, twins, splitting, twins=True)
-        except InputError:
-            return None
-    no_test = len(plain["test"]) and not len(items["test"])
-    no_hold_back = splitting.hold_back and len(np.unique(twins[items["val"]])) < 2
-    return None if no_test or no_hold_back else items
-
-
-def _twinned(twins: Array, given: dict[Split, Array], items: dict[Split, Array]) -> Array | None:
-    twinned, (train, val, test) = np.zeros(len(twins), bool), (items[s] for s in SPLITS)
-    twinned[test] = np.isin(twins[test], twins[np.r_[train, val]])
-    if "val" in given:
-        twinned[val] = np.isin(twins[val], twins[train])
-    return twinned if twinned.any() else None
-
-
-def _shared_twins(twinned: Array, hashes: Array, items: dict[Split, Array]) -> list[str]:
-    """Leaves out the copies of training images, which `_shared_images` counts."""
-    notes, copied = [], np.isin(hashes, hashes[items["train"]])
-    for split, earlier in zip(SPLITS[1:], ("training", "training or validation"), strict=True):
-        own = items[split]
-        if count := np.count_nonzero(twinned[own] & ~copied[own]):
-            notes.append(
-                f"{count:,}{' more' * bool(copied[own].any())} of the {_WORDS[split]} images have "
-                f"a twin in {earlier}, which inflates the score."
-            )
-    return notes
-
-
 def _absent_from_validation(
     names: tuple[str, ...], targets: Array, items: dict[Split, Array]
 ) -> list[str]:
@@ -283,12 +233,3 @@ def _absent_from_validation(
         f"Validation has no image of {some(absent)}, so nothing checks how well those classes are "
         "learnt. Add images, or raise --val-share."
     ] * bool(absent)
-
-
-def _shared_images(hashes: Array, items: dict[Split, Array]) -> list[str]:
-    seen = {s: np.isin(hashes[items[s]], hashes[items["train"]]).sum() for s in SPLITS[1:]}
-    return [
-        f"{count:,} of the {_WORDS[split]} images are also in training, which inflates the score."
-        for split, count in seen.items()
-        if count
-    ]

@@ -33,7 +33,7 @@ def draw_splits(
         if groups is None:
             return _take(pool, strata, max(1, round(wanted)), rng, covering)
         if twins:
-            return _take_twins(pool, items["train"], strata, groups, wanted, rng, covering)
+            return take_evenly(pool, items["train"], strata, groups, wanted, rng, covering)
         return _take_groups(pool, items["train"], strata, groups, wanted, spare, rng)
 
     if "test" not in items:
@@ -88,14 +88,14 @@ def _take(
     return rows[order[:count]]
 
 
-def _take_twins(
+def take_evenly(
     pool: Array,
     train: Array,
     strata: Array,
     groups: Array,
     wanted: float,
     rng: np.random.Generator,
-    covering: bool,
+    covering: bool = False,
 ) -> Array:
     """As `_take`, but of whole groups. Each counts towards the rarest stratum that it has."""
     names, members = np.unique(groups[pool], return_inverse=True)

@@ -97,6 +97,8 @@ class Journal:
             curves = {f"epoch_{name}": curve for name, curve in record.curves.items()}
             curves["range_test_rate"] = [rate for rate, _ in record.range_test]
             curves["range_test_loss"] = [loss for _, loss in record.range_test]
+            curves["by_size_rows"] = list(record.by_size)
+            curves["by_size_error"] = list(record.by_size.values())
             for backbone in trial.task.genome.backbones:
                 if weights := self._unstored.pop(backbone.digest, None):
                     store_backbone(self.client, backbone, weights)

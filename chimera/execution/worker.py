@@ -124,20 +124,29 @@ class Worker:
         on_val, late = left_out[len(feed.train_targets) :], deadline + self._grace
         on_val = np.concatenate([on_val, solver.predict(network, val[len(on_val) :], late)])
         on_test, pooled = solver.predict(network, test, late), feed.pooled("val", on_val)
+        state, record = network.state_dict(), Record((0.0, 0.0), 1)
+        if self._complete(len(on_val), len(on_test)):
+            state |= solver.familiar(network).weights
+            if task.scored == ALL_ROWS or not task.parent:
+                record.by_size = solver.by_size(network, task.sample, left_out)
         return Outcome(
             trial=Trial(replace(task, genome=network.genome), feed.val_loss(pooled), (0.0, 0.0)),
-            weights=_saved(network.state_dict()),
+            weights=_saved(state),
             predictions={
                 "val": pooled,
                 "test": feed.pooled("test", on_test),
                 "cv": feed.pooled_labelled(left_out),
             },
-            record=Record((0.0, 0.0), 1),
+            record=record,
             latency_ms=1000 * solver.cache.seconds_per_row(network.genome),
             rows={"val": len(on_val), "test": len(on_test), "cv": len(left_out)},
             cut_short=len(on_val) < len(val) or len(on_test) < len(test),
             passes=tuple(solver.cache.timings),
         )
+
+    def _complete(self, val: int, test: int) -> bool:
+        """Whether so many scored rows are all, which a result's members need."""
+        return (val, test) == (len(self._feed.rows["val"]), len(self._feed.rows["test"]))
 
     def _run(self, task: TrainTask, parent: Parent | None, deadline: float) -> Outcome:
         feed = self._feed
@@ -150,6 +159,7 @@ class Worker:
         feed.pixels.warm(torch.cat([val, feed.sampled(sample)]), task.genome, min(soon, deadline))
         start, bounds = time.monotonic(), parent.lr_bounds if parent else None
         scored_rows = len(test) + len(val) * (not isinstance(task, Refit))
+        scored_rows += len(feed.known) // 2 * self._complete(len(val), len(test))  # with no mirror
         work = Work(network, feed, sample, self._options, bounds, scored_rows, start, deadline)
         record = HANDLERS[type(task)](task, work)
         task, trained = replace(task, genome=network.genome), time.monotonic()
@@ -170,9 +180,14 @@ class Worker:
             pooled, scored = feed.pooled("val", on_val), len(on_val)
         on_test = infer.predict(network, feed, test, deadline + self._grace)
         borrowed = network.borrowed()
+        state = {
+            name: value for name, value in network.state_dict().items() if name not in borrowed
+        }
+        if self._complete(scored, len(on_test)):
+            state |= infer.familiar(network, feed, deadline + self._grace).weights
         return Outcome(
             trial=Trial(task, feed.val_loss(pooled), record.lr_bounds),
-            weights=_saved({k: v for k, v in network.state_dict().items() if k not in borrowed}),
+            weights=_saved(state),
             predictions={"val": pooled, "test": feed.pooled("test", on_test)},
             record=record,
             training_seconds=trained - start,

@@ -13,6 +13,7 @@ from chimera.data.options import Reading, Splitting
 from chimera.data.prepare import prepare
 from chimera.errors import InputError
 from chimera.execution.worker import Parent
+from chimera.jobs.earlier import jobs_behind, manifests_of
 from chimera.jobs.pretrained_starts import Found, examples, logged, published
 from chimera.runtime.images import Array
 from chimera.spaces.models import ARCHITECTURES
@@ -40,6 +41,7 @@ _SPLIT_SETTINGS = (
     "group_by",
     "hold_back",
     "twins",
+    "final",
 )
 # Nothing can hold a backbone's inside to these.
 _LAYER_BOUNDS = {"layer_types", "max_stride"} | {
@@ -52,6 +54,7 @@ _MOST_MEMBERS = 4  # of an ensemble, the heaviest votes first
 class Starts:
     """A job's data and settings as its starts leave them, and those starts with their weights."""
 
+    source: Source
     data: Dataset
     settings: Settings
     origins: list[str]
@@ -60,9 +63,12 @@ class Starts:
     readable: Readable | None
     backbones: dict[str, bytes]  # by digest
     download_seconds: float
+    follows: list[str]  # the jobs whose splits it keeps
 
 
-def resolve_starts(source: Source, settings: Settings, searches: bool) -> Starts:
+def resolve_starts(
+    source: Source, settings: Settings, searches: bool, follows: list[str]
+) -> Starts:
     """For a search `--from` names the starts, and otherwise `--model` does, with `--pretrained`."""
     if searches:
         references = [name for name in settings.start or () if name != "scratch"]
@@ -77,7 +83,7 @@ def resolve_starts(source: Source, settings: Settings, searches: bool) -> Starts
     guessed = source.listing.dims == 3 and not settings.dims and source.listing.files
     if guessed and any(candidate.genome.dims == 2 for candidate in candidates):
         source = read(settings.data, replace(settings.part(Reading), dims=2))  # as that job did
-    data, settings, same = _split(source, settings, candidates)
+    (data, settings, follows), same = _split(source, settings, candidates, follows)
     found, space, downloads = list[Found](), settings.part(Space), Downloads()
     for name in references:
         if name in earlier:
@@ -103,6 +109,7 @@ def resolve_starts(source: Source, settings: Settings, searches: bool) -> Starts
     taps = tuple(one.taps for one in found if one.taps)
     rows = len(data.rows["train"]) + data.searched[0]
     return Starts(
+        source=source,
         data=data,
         settings=settings,
         origins=list(dict.fromkeys(one.origin for one in found)),
@@ -111,6 +118,7 @@ def resolve_starts(source: Source, settings: Settings, searches: bool) -> Starts
         readable=Readable(to_read, levels(examples(data)), rows, taps) if to_read else None,
         backbones={b.digest: weights for one in found for b, weights in one.weights.items()},
         download_seconds=downloads.seconds,
+        follows=follows,
     )
 
 
@@ -143,17 +151,18 @@ def _default(data: Dataset, settings: Settings, downloads: Downloads) -> list[Fo
 
 
 def _split(
-    source: Source, settings: Settings, candidates: list[Candidate]
-) -> tuple[Dataset, Settings, set[str]]:
+    source: Source, settings: Settings, candidates: list[Candidate], follows: list[str]
+) -> tuple[tuple[Dataset, Settings, list[str]], set[str]]:
     """The split of a job that had this same data, if there is one, and all such jobs."""
     chosen, same, seen = None, set[str](), []
     for run in dict.fromkeys(candidate.job_run for candidate in candidates):
-        stored = read_job(open_store(), run).record.settings
+        job = read_job(open_store(), run)
+        stored, behind = job.record.settings, jobs_behind(job)
         theirs = settings.model_copy(update={key: stored[key] for key in _SPLIT_SETTINGS})
         truth = read_truth(open_store(), run)
         seen.append(truth.trained)
         try:
-            data = prepare(source, theirs.part(Splitting))
+            data = prepare(source, theirs.part(Splitting), manifests_of(behind))
         except InputError:  # that job's task or shares do not suit this data, so it had other data
             continue
         if data.digest(*SPLITS) != truth.digest:
@@ -163,17 +172,17 @@ def _split(
                 "These models split this data differently, so each has trained on the other's "
                 "validation rows. Give --from only models that share a split."
             )
-        chosen = data, theirs
+        chosen = data, theirs, behind
         same.add(run)
     if chosen is None:
-        chosen = prepare(source, settings.part(Splitting)), settings
+        chosen = prepare(source, settings.part(Splitting), manifests_of(follows)), settings, follows
     else:
         log.info("This is the starting model's own data, so its split is used again.")
-    return _with_leak_noted(chosen[0], seen), chosen[1], same
+    return (_with_leak_noted(chosen[0], seen), *chosen[1:]), same
 
 
 def _with_leak_noted(data: Dataset, seen: list[Array]) -> Dataset:
-    """Data that has grown since a model trained on it gets a new split."""
+    """Under another name, data that has grown gets a new split."""
     train, *held_out = (data.hashes[data.items[data.leads(split)]] for split in SPLITS)
     others = np.setdiff1d(np.concatenate([train[:0], *seen]), train)
     if not (count := np.isin(np.concatenate(held_out), others).sum()):

@@ -1,6 +1,7 @@
 """Set a result beside its best member and a blind guess, and say where it is no better."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,12 +11,13 @@ from chimera.metrics import scores
 from chimera.metrics.intervals import intervals
 from chimera.metrics.scores import shortfall
 from chimera.reports.summary import Comparison, Entry
-from chimera.reports.tables import figure
+from chimera.reports.tables import METRIC_NAMES, figure
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
 from chimera.tracking.ground_truth import GroundTruth
 
 _FEW_GROUPS = 5
+_NEARLY = 0.8  # of the result's gain over a guess
 
 
 def entry(task: Task, predictions: Array, targets: Array, settings: Settings) -> Entry:
@@ -35,6 +37,18 @@ def lone_group_note(groups: Array) -> str | None:
     return None
 
 
+def _shortcuts(truth: GroundTruth, metric: str, errors: Mapping[str, float]) -> dict[str, str]:
+    """A note for each. `errors` are those of the `result` and of the `guess`."""
+    enough = errors["guess"] - _NEARLY * max(errors["guess"] - errors["result"], 0)
+    return {
+        trait: f"The {trait} alone predicts the label nearly as well as the model does "
+        f"({METRIC_NAMES[metric]}: {figure(metric, found[metric])}). The model may rest on that "
+        "shortcut. Unless it belongs to the label, collect and save all images alike."
+        for trait, found in truth.shortcuts.items()
+        if metric in found and shortfall(metric, found[metric]) <= enough
+    }
+
+
 def compare(
     truth: GroundTruth,
     result: Mapping[str, Array],
@@ -47,8 +61,9 @@ def compare(
     task, count = truth.task, len(result[split])
     targets = (truth.test if split == "test" else truth.val)[:count]
     rivals = {"result": result[split]} | ({"best_member": member[split]} if member else {})
-    rivals["guess"] = np.tile(truth.guess, (count, 1))
     entries = {name: entry(task, found, targets, settings) for name, found in rivals.items()}
+    blind = np.tile(truth.guess, (count, 1))
+    entries["guess"] = entry(replace(task, thresholds=()), blind, targets, settings)
     metric = next(m for m in (task.goal, "accuracy", "loss") if m in entries["result"].metrics)
     errors = {name: shortfall(metric, found.metrics[metric]) for name, found in entries.items()}
     ends = [
@@ -78,4 +93,6 @@ def compare(
             f"Validation {metric}: {figure(metric, searched)} on the groups that the search "
             f"scored, and {figure(metric, held)} on those held back."
         )
-    return Comparison(split, metric, entries, [*notes, *truth.notes])
+    shortcuts = _shortcuts(truth, metric, errors)
+    notes = [*shortcuts.values(), *notes, *truth.notes]
+    return Comparison(split, metric, entries, notes, list(shortcuts))

@@ -38,7 +38,7 @@ def fitted_to(settings: Settings, data: Dataset) -> Settings:
     return settings.model_copy(update=resolved | {"time_limit": limit})
 
 
-def announce(data: Dataset, settings: Settings) -> None:
+def announce(data: Dataset, settings: Settings, follows: bool) -> None:
     limit = settings.limit_seconds
     channels, *size = data.task.shape
     if data.understood:
@@ -52,6 +52,8 @@ def announce(data: Dataset, settings: Settings) -> None:
         "regression" if data.task.scale else f"{len(data.task.names)} {data.task.target.noun}",
         f"{limit:g} s" if limit else "none",
     )
+    if follows:
+        log.info("Images that earlier jobs of this name knew keep their splits.")
     if data.task.balanced:
         log.info("Every class weighs the same in training, and the metric is %s.", data.task.goal)
     for note in data.notes:

@@ -10,8 +10,8 @@ from chimera.data.dataset import Dataset
 from chimera.engine.pool import Pool, eligible, room_for
 from chimera.ensemble.rules import SelectionRules
 from chimera.ensemble.voting import VOTES
+from chimera.jobs.pictures import log_pictures
 from chimera.jobs.result import Published
-from chimera.jobs.uncertain import log_uncertain
 from chimera.metrics import scores
 from chimera.reports.contents import Contents, Stage
 from chimera.runtime.votes import Array
@@ -22,7 +22,8 @@ _MOST_STAGES = 64
 def log_figures(published: Published, data: Dataset) -> None:
     from chimera.reports.figures import draw
 
-    log_uncertain(published, data)
+    if published.manifest:
+        log_pictures(published, data)
     for name, content in draw(report_contents(published), "png").items():
         published.run.save(f"figures/{name}.png", content)
 

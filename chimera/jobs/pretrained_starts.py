@@ -42,7 +42,7 @@ class Found:
 def examples(data: Dataset) -> Array:
     size = data.task.shape[1:]
     every = slice(None, None, math.ceil(min(size) / 2 ** (14 // len(size))))
-    return data.images[data.rows["train"][:256], *[every] * len(size)]
+    return data.images[(slice(None), *[every] * len(size))][data.rows["train"][:256]]
 
 
 def published(

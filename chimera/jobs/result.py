@@ -1,20 +1,21 @@
-"""Register an ensemble, decide whether it is the champion, and read it back."""
+"""Register an ensemble, and read it back."""
 
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from chimera.config import Settings, load_settings
+from chimera.data.manifest import Manifest
 from chimera.engine.pool import Pool, split_metrics
 from chimera.ensemble.rules import SelectionRules
+from chimera.ensemble.voting import equal_votes
 from chimera.errors import InputError
 from chimera.jobs.comparison import compare, lone_group_note
 from chimera.metrics.intervals import intervals
-from chimera.metrics.scores import shortfall
 from chimera.reports.summary import Result, Row
 from chimera.runtime.backbones import name_backbones
 from chimera.runtime.bundle import Bundle
@@ -22,14 +23,23 @@ from chimera.runtime.shapes import shared_savings
 from chimera.runtime.votes import Array, Votes
 from chimera.tracking import registry
 from chimera.tracking.backbones import read_backbone
-from chimera.tracking.candidates import Candidate, describe_members, read_candidates, registry_name
+from chimera.tracking.candidates import (
+    Candidate,
+    describe_members,
+    from_version,
+    read_candidates,
+    registry_name,
+)
 from chimera.tracking.ground_truth import GroundTruth, read_truth
-from chimera.tracking.jobs import StoredJob
+from chimera.tracking.jobs import StoredJob, read_job
+from chimera.tracking.lineage import version_named
+from chimera.tracking.manifests import read_manifest
 from chimera.tracking.models import log_model, read_bundle, read_weights
 from chimera.tracking.runs import Run
+from chimera.tracking.store import Client, open_store
 
 log = logging.getLogger(__name__)
-_SUMMED = ("params", "mflops", "latency_ms")
+COSTS = ("params", "mflops", "latency_ms")
 
 
 def register(
@@ -40,6 +50,7 @@ def register(
     votes: Votes,
     candidates: int,
     interim: bool = False,
+    tags: Mapping[str, object] | None = None,
 ) -> registry.Version:
     """Make the ensemble a version of NAME."""
     name, chosen, predictions = str(settings.name), members.candidates, members.combined(votes)
@@ -51,7 +62,8 @@ def register(
     if count := len(predictions["test"]):
         scored = (predictions["test"], truth.test[:count], truth.test_groups[:count])
         metrics |= {f"test_{k}": v for k, v in intervals(truth.task, *scored).items()}
-    _warn(members, truth, settings, interim)
+    for warning in warnings_on(members, truth, settings, interim):
+        log.warning(warning)
     genomes = tuple(member.genome for member in chosen)
     bundle = Bundle(truth.task, genomes, votes, _trained_on(truth, chosen))
     weights = (read_weights(run.client, member.model_id) for member in chosen)
@@ -63,7 +75,7 @@ def register(
     description += "".join(f"\n\nPublished weights: `{names}`" for names in named.values())
     counts = {"members": len(chosen), "candidates": candidates}
     run.log(metrics | counts, tags={"mlflow.note.content": description}, model_id=model_id)
-    tags = {
+    own = {
         "format": 1,
         "members": [f"models:/{registry_name(name)}/{member.version}" for member in chosen],
         "votes": votes.weights[:, 0].tolist(),
@@ -72,43 +84,48 @@ def register(
         "interrupted": interim,
         "metrics": list(metrics),
     } | ({"backbone_files": [one.file for one in bundle.backbones]} if named else {})
-    return registry.register(run, name, model_id, tags | named | metrics, description)
+    return registry.register(
+        run, name, model_id, {**own, **(tags or {}), **named, **metrics}, description
+    )
+
+
+def fitted_val(truth: GroundTruth, members: Sequence[Candidate]) -> int:
+    """Refits and read-outs have fitted so many of the first validation entries too."""
+    return max(
+        len(truth.val) if m.refitted else truth.searched * bool(m.genome.read_out) for m in members
+    )
 
 
 def _trained_on(truth: GroundTruth, members: Sequence[Candidate]) -> Array:
-    """Refits and read-outs have fitted validation images too."""
     if truth.validated is None:
         return truth.trained
-    seen = (
-        len(truth.val) if m.refitted else truth.searched * bool(m.genome.read_out) for m in members
-    )
-    return np.concatenate([truth.trained, truth.validated[: max(seen)]])
+    return np.concatenate([truth.trained, truth.validated[: fitted_val(truth, members)]])
 
 
 def _costs(members: Sequence[Candidate]) -> dict[str, float]:
     """What read-outs share counts once."""
-    found = {key: sum(member.metrics[key] for member in members) for key in _SUMMED}
+    found = {key: sum(member.metrics[key] for member in members) for key in COSTS}
     if readers := [member for member in members if member.genome.read_out]:
         spared = shared_savings([member.genome for member in readers])
-        own = {key: sum(member.metrics[key] for member in readers) for key in _SUMMED}
+        own = {key: sum(member.metrics[key] for member in readers) for key in COSTS}
         found["params"] -= spared.params
         found["mflops"] -= 2 * spared.macs / 1e6
         found["latency_ms"] -= own["latency_ms"] * 2 * spared.macs / 1e6 / own["mflops"]
     return found
 
 
-def _warn(members: Pool, truth: GroundTruth, settings: Settings, interim: bool) -> None:
-    chosen = members.candidates
-    if members.scored_rows != truth.rows:
-        log.warning(
-            "Only %d of %d validation and %d of %d test images were scored.%s",
-            *(n for pair in zip(members.scored_rows, truth.rows, strict=True) for n in pair),
-            "" if interim else " Time ran out. Raise --time-limit.",
+def warnings_on(
+    members: Pool, truth: GroundTruth, settings: Settings, interim: bool
+) -> Iterator[str]:
+    if (scored := members.scored_rows) != truth.rows:
+        yield (
+            f"Only {scored[0]} of {truth.rows[0]} validation and {scored[1]} of {truth.rows[1]} "
+            f"test images were scored.{'' if interim else ' Time ran out. Raise --time-limit.'}"
         )
-    if any(not member.metrics["steps"] and not member.trial.task.parent for member in chosen):
-        log.warning("The result holds a network that had no time to train. Raise --time-limit.")
+    if any(not m.metrics["steps"] and not m.trial.task.parent for m in members.candidates):
+        yield "The result holds a network that had no time to train. Raise --time-limit."
     if note := lone_group_note(members.deciding(truth, settings.part(SelectionRules))[2]):
-        log.warning(note)
+        yield note
 
 
 @dataclass(frozen=True)
@@ -150,6 +167,41 @@ class Published:
         candidates = read_candidates(run.client, name, run.run_id)
         return cls.read(run, found[-1], candidates, read_truth(run.client, run.run_id), settings)
 
+    @classmethod
+    def of_version(cls, client: Client, version: registry.Version) -> "Published":
+        """Any result, a pruned one too, or a candidate as an ensemble of one."""
+        alone = "members" not in version.tags
+        name = version.name.removesuffix("-candidates") if alone else version.name
+        own = [from_version(v) for v in ([version] if alone else registry.members(client, version))]
+        jobs = dict.fromkeys(member.job_run for member in own)
+        candidates = [found for job in jobs for found in read_candidates(client, name, job)]
+        settings = load_settings(read_job(client, own[0].job_run).record.settings)
+        run, truth = Run.of(client, str(version.run_id)), read_truth(client, own[0].job_run)
+        if not alone:
+            return cls.read(run, version, candidates, truth, settings)
+        task, members = read_bundle(client, own[0].model_id).task, Pool.of(client, own)
+        votes, truth = equal_votes(1, len(task.names)), replace(truth, task=task)
+        return cls(run, version, members, votes, candidates, truth, settings)
+
+    @classmethod
+    def named(cls, reference: str) -> "Published":
+        """By a URI, an exported folder, or a name, which means its champion."""
+        client = open_store(create=False)
+        return cls.of_version(client, version_named(client, reference))
+
+    @property
+    def uri(self) -> str:
+        return f"models:/{self.version.name}/{self.version.version}"
+
+    @cached_property
+    def job(self) -> Run:
+        """The one that trained its heaviest member."""
+        return Run.of(self.run.client, self.members.candidates[0].job_run)
+
+    @cached_property
+    def manifest(self) -> Manifest | None:
+        return read_manifest(self.run.client, self.job.run_id)
+
     def result(self, promoted: bool, reason: str) -> Result:
         members, truth, version = self.members, self.truth, self.version
         metrics = {key: float(version.tags[key]) for key in json.loads(version.tags["metrics"])}
@@ -162,44 +214,11 @@ class Published:
         alone = {"val": members.val[best], "test": members.test[best]}
         rival = alone if len(shares) > 1 else None
         comparison = compare(truth, members.combined(self.votes), rival, metrics, self.settings)
-        uri = f"models:/{version.name}/{version.version}"
         return Result(
-            self.run.run_id, version.name, uri, metrics, rows, promoted, reason, comparison
+            self.run.run_id, version.name, self.uri, metrics, rows, promoted, reason, comparison
         )
 
     def as_it_stands(self) -> Result:
         holder = registry.champion(self.run.client, self.version.name)
         reigns = holder is not None and holder.version == self.version.version
         return self.result(reigns, "the job had already finished")
-
-
-def promote(
-    run: Run, version: registry.Version, asked: bool | None, metric: str
-) -> tuple[bool, str]:
-    """Whether the version takes the alias, and why."""
-    holder = registry.champion(run.client, version.name)
-    if asked is not None:
-        verdict = asked, "as asked"
-    elif holder is None:
-        verdict = True, "there was none before"
-    elif holder.run_id == run.run_id:
-        verdict = True, "it is the latest result of the champion's own job"
-    else:
-        verdict = _contest(version.tags, holder.tags, metric)
-    if verdict[0]:
-        registry.crown(run.client, version)
-    return verdict
-
-
-def _contest(new: Mapping[str, str], holder: Mapping[str, str], metric: str) -> tuple[bool, str]:
-    if holder.get("val_data") != new["val_data"]:
-        return False, "the champion was scored on other validation data; --promote overrides this"
-
-    def rank(tags: Mapping[str, str]) -> tuple[float, ...]:
-        """A result that had time to score only some rows ranks below one that scored more."""
-        error = shortfall(metric, float(tags.get(f"val_{metric}", 0)))
-        return -float(tags["val_rows"]), error, float(tags["val_loss"])
-
-    if rank(new) < rank(holder):
-        return True, "it beats the old one on the validation data"
-    return False, "the champion is as good on the validation data; --promote overrides this"

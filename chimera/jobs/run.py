@@ -12,6 +12,7 @@ from chimera.config import Settings
 from chimera.core.speed import Speed
 from chimera.core.trials import Ensemble, Stop
 from chimera.data.load import Source
+from chimera.data.manifest import Manifest
 from chimera.engine.clock import JobClock
 from chimera.engine.evaluator import Evaluator
 from chimera.engine.journal import Bookkeeping, Journal
@@ -26,8 +27,11 @@ from chimera.execution.executor import Executor
 from chimera.execution.memory import advice_for
 from chimera.jobs.checkpoints import Starts, resolve_starts
 from chimera.jobs.defaults import announce, fitted_to
+from chimera.jobs.earlier import jobs_behind, jobs_to_follow
 from chimera.jobs.figures import log_figures
-from chimera.jobs.result import Published, promote, register
+from chimera.jobs.parameters import applicable
+from chimera.jobs.promotion import promote
+from chimera.jobs.result import Published, register
 from chimera.recipes.workflow import Context, Workflow
 from chimera.reports.progress import progress_display
 from chimera.reports.summary import Result
@@ -46,6 +50,7 @@ from chimera.tracking.jobs import (
     reopened,
     resume_command,
 )
+from chimera.tracking.manifests import log_manifest
 from chimera.tracking.runs import Run
 from chimera.tracking.store import database_file, open_store
 from chimera.training.options import Training
@@ -63,7 +68,8 @@ def run_job(
     series: str | None = None,
 ) -> Result:
     """Start a job, or go on with an `earlier` one. `started` is on the monotonic clock."""
-    starts = resolve_starts(source, settings, workflow.searches)
+    follows = jobs_behind(earlier) if earlier else jobs_to_follow(settings)
+    starts = resolve_starts(source, settings, workflow.searches, follows)
     started += starts.download_seconds
     data, truth, signals = starts.data, GroundTruth.of(starts.data), Signals()
     if earlier and earlier.record.digest != truth.digest:
@@ -83,8 +89,9 @@ def run_job(
         if chooses_members and settings.limit_seconds and workflow.searches and not workflow.single:
             settings = settings.model_copy(update={"members": max(settings.members, executor.size)})
         executor.load(data, settings.part(Training), starts.backbones)
-        announce(data, settings)
-        record = JobRecord(settings.stored(), str(Path.cwd()), truth.digest, starts.origins, series)
+        announce(data, settings, bool(starts.follows))
+        about = truth.digest, starts.origins, series, starts.follows
+        record = JobRecord(settings.stored(), str(Path.cwd()), *about)
         client, name = open_store(), str(settings.name)
         go_on = f"Then run: {resume_command(record)}"
         stack.enter_context(store_errors(go_on if series else "Then run the command again."))
@@ -124,7 +131,8 @@ class _Job:
         if len(journal):
             log.info("Resuming after %d candidates and %.0f s.", len(journal), journal.logged_at)
         else:
-            run.log_settings(stored.record.settings)
+            run.log_settings(applicable(stored.record.settings, self.workflow.command))
+            log_manifest(run, Manifest.of(self.starts.source, self.starts.data))
             log_truth(run, self.truth)
             log_input(run, self.truth, settings.data)
         clock = self._clock(stored, started, journal.logged_at)
@@ -135,7 +143,7 @@ class _Job:
                 raise self._interrupted(journal, self.signals.received, stored.record)
             version = self._register(journal, ensemble, interim=False)
         published = Published.read(run, version, journal.candidates, self.truth, settings)
-        result = published.result(*promote(run, version, settings.promote, self.truth.task.goal))
+        result = published.result(*promote(published, settings.promote))
         journal.close()
         if settings.figures:
             log_figures(published, self.starts.data)
@@ -240,8 +248,8 @@ class _Job:
         earlier = registry.results_of(run, str(settings.name))
         same = (version for version in earlier if version.tags["candidates"] == str(len(found)))
         version = next(same, None) or self._register(journal, None, interim=True)
-        verdict = promote(run, version, settings.promote, self.truth.task.goal)
-        result = Published.read(run, version, found, self.truth, settings).result(*verdict)
+        published = Published.read(run, version, found, self.truth, settings)
+        result = published.result(*promote(published, settings.promote))
         return Interrupted(f"The job is unfinished. {hint}", signal, result)
 
 

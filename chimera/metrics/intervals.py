@@ -1,7 +1,10 @@
 """95% confidence intervals for the metrics."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from chimera.runtime.targets.counted import Metric
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
 
@@ -14,13 +17,7 @@ def intervals(task: Task, predictions: Array, targets: Array, groups: Array) -> 
     A few groups can agree by chance, and a flawless score resamples to itself. So no interval is
     narrower than the one that independent rows would give.
     """
-    _, members = np.unique(groups, return_inverse=True)
-    count, rng = members.max() + 1, np.random.default_rng(0)
-    draws = min(max(2**24 // predictions.size, 100), 1000)
-    counts = np.array(
-        [np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(draws)],
-        np.float32,
-    )[:, members]
+    counts = _resampled(groups, predictions.size)
     found: dict[str, float] = {}
     for name, metric in task.target.headline.items():
         value = float(metric(predictions, targets, np.ones(len(targets))))
@@ -32,6 +29,36 @@ def intervals(task: Task, predictions: Array, targets: Array, groups: Array) -> 
     return found
 
 
+def share_interval(right: Array, groups: Array) -> tuple[float, float]:
+    counts, value = _resampled(groups, len(right)), float(right.mean())
+    ends = [
+        *np.quantile(counts @ right / counts.sum(1), [0.025, 0.975]),
+        *_wilson(value, len(right)),
+    ]
+    return float(min(ends)), float(max(ends))
+
+
+def difference(
+    metrics: Sequence[Metric], predictions: Sequence[Array], targets: Array, groups: Array
+) -> tuple[float, float]:
+    """Of the second side's metric less the first's, on the same resampled groups."""
+    counts = _resampled(groups, predictions[0].size)
+    first, second = (f(own, targets, counts) for f, own in zip(metrics, predictions, strict=True))
+    low, high = np.nanquantile(second - first, [0.025, 0.975])
+    return float(low), float(high)
+
+
+def _resampled(groups: Array, values: int) -> Array:
+    """Draws x rows counts. Predictions of many values get fewer draws."""
+    _, members = np.unique(groups, return_inverse=True)
+    count, rng = members.max() + 1, np.random.default_rng(0)
+    draws = min(max(2**24 // values, 100), 1000)
+    return np.array(
+        [np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(draws)],
+        np.float32,
+    )[:, members]
+
+
 def _independent(name: str, value: float, errors: Array, targets: Array) -> list[float]:
     """The normal interval of a mean error, or Wilson's of a share."""
     if name == "mae":
@@ -39,6 +66,10 @@ def _independent(name: str, value: float, errors: Array, targets: Array) -> list
         return [max(value - reach, 0), value + reach]
     sizes = np.unique(targets[np.isfinite(targets)], return_counts=True)[1]
     rows = len(targets) if name == "accuracy" else len(sizes) ** 2 / (1 / sizes).sum()
+    return _wilson(value, rows)
+
+
+def _wilson(value: float, rows: float) -> list[float]:
     centre = value + _Z**2 / (2 * rows)
     reach = _Z * np.sqrt(max(value * (1 - value), 0) / rows + _Z**2 / (4 * rows**2))
     return [min(max((centre + side * reach) / (1 + _Z**2 / rows), 0), 1) for side in (-1, 1)]

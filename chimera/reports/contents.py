@@ -1,6 +1,7 @@
 """All that a report shows of one job, as data."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from chimera.reports.summary import Result
 from chimera.runtime.task import Task
@@ -18,13 +19,15 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class UncertainImage:
-    """An image that the ensemble is unsure of."""
+class Picture:
+    """One image in a gallery."""
 
     png: bytes
     truth: str
     prediction: str
     uncertainty: float
+    name: str = ""
+    split: str = ""
 
 
 @dataclass(frozen=True)
@@ -33,14 +36,17 @@ class Contents:
 
     result: Result
     task: Task
-    settings: dict[str, object]
+    settings: dict[str, Any]
     candidates: dict[str, Candidate]  # by key
     members: list[Candidate]
     predictions: Array
     targets: Array
     stages: list[Stage]
     curves: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # by key and metric
-    uncertain: list[UncertainImage] = field(default_factory=list)
+    galleries: dict[str, list[Picture]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)  # beside the comparison's notes
+    by_size: list[tuple[float, float]] = field(default_factory=list)  # rows, and a read-out's error
+    contradicted: float = 0  # the share of the labels that the model is sure are wrong
 
     @property
     def metric(self) -> str:

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 
 import matplotlib
@@ -11,6 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from chimera.metrics.scores import shortfall
+from chimera.reports import mistakes
 from chimera.reports.contents import Contents
 from chimera.reports.tables import METRIC_NAMES
 
@@ -29,7 +31,7 @@ _COLOURS = {
     "population": "#1f62a8",
     "member": "#e07b00",
 }
-_MOST_LABELS, _MOST_CLASSES, _MOST_POINTS = 45, 25, 2000
+_MOST_LABELS = 45
 
 
 def _kinds(contents: Contents) -> dict[str, str]:
@@ -70,32 +72,38 @@ def score_against_time(axes: Axes, contents: Contents) -> None:
 
 
 def family_tree(axes: Axes, contents: Contents) -> None:
-    """Generations run from left to right. A network is level with its first child."""
-    children = defaultdict[str | None, list[str]](list)
-    for key, candidate in contents.candidates.items():
+    """Generations run from left to right. A large tree shows only the members' ancestry."""
+    everyone = contents.candidates
+    lines = {ancestor.key for member in contents.members for ancestor in contents.lineage(member)}
+    shown = set(everyone) if len(everyone) <= _MOST_LABELS else lines
+    children, hidden = defaultdict[str | None, list[str]](list), Counter[str]()
+    for key, candidate in everyone.items():
         parent = candidate.trial.task.parent
-        children[parent if parent in contents.candidates else None].append(key)
+        if key in shown:
+            children[parent if parent in shown else None].append(key)
+        else:
+            hidden.update([c.key for c in contents.lineage(candidate) if c.key in shown][-1:])
     places: dict[str, tuple[float, float]] = {}
     waiting, rows = [(key, 0) for key in reversed(children[None])], 0
-    while waiting:
+    while waiting:  # a network is level with its first child
         key, generation = waiting.pop()
         places[key], rows = (generation, rows), rows + (not children[key])
         waiting += [(child, generation + 1) for child in reversed(children[key])]
     for key, (x, y) in places.items():
-        candidate = contents.candidates[key]
-        if parent_at := places.get(str(candidate.trial.task.parent)):
-            axes.plot([x - 1, x - 1, x], [parent_at[1], y, y], color="#c9ced4", linewidth=0.8)
-        if rows <= _MOST_LABELS:
-            job = candidate.trial.task
-            what = ", ".join(job.mutations[:2]) if x else job.key.rpartition("/")[2]
-            label = f"v{candidate.version} {what}"
-            axes.annotate(label, (x, y), (2, 7), textcoords="offset points", size=7, ha="center")
+        task = (candidate := everyone[key]).trial.task
+        if parent_at := places.get(str(task.parent)):
+            colour = _COLOURS["member"] if key in lines else "#c9ced4"
+            axes.plot([x - 1, x - 1, x], [parent_at[1], y, y], color=colour, linewidth=0.8)
+        what = ", ".join(task.mutations[:2]) if x else task.key.rpartition("/")[2]
+        label = f"v{candidate.version}" + f" +{hidden[key]}" * (key in hidden) + f"\n{what}"
+        axes.annotate(
+            label.strip(), (x, y), (0, 7), textcoords="offset points", size=7, ha="center"
+        )
     _dots(axes, contents, places)
-    figure = axes.get_figure(root=True)
+    figure, generations = axes.get_figure(root=True), max(x for x, _ in places.values())
     assert figure
-    figure.set_size_inches(11, min(1 + 0.27 * rows, 13))
-    axes.set(xlabel="Generation", yticks=[], ylim=(rows - 0.4, -1))
-    axes.set_xlim(-0.5, max(x for x, _ in places.values()) + 0.5)
+    figure.set_size_inches(max(11, 2 + 0.55 * generations), 1.2 + 0.45 * rows)
+    axes.set(xlabel="Generation", yticks=[], ylim=(rows - 0.4, -1), xlim=(-0.5, generations + 0.5))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.spines["left"].set_visible(False)
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
@@ -139,58 +147,14 @@ def learning_curves(axes: Axes, contents: Contents) -> None:
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def confusion_matrix(axes: Axes, contents: Contents) -> None:
-    """Of many classes, it shows those with the most mistakes."""
-    names, said, truth = contents.task.names, contents.predictions.argmax(1), contents.targets
-    mistakes = np.bincount(np.stack([truth, said])[:, said != truth].ravel(), minlength=len(names))
-    shown = np.sort(np.argsort(-mistakes, kind="stable")[:_MOST_CLASSES])
-    counts = (truth == shown[:, None]).astype(float) @ (said[:, None] == shown)
-    shares = counts / np.maximum(np.bincount(truth, minlength=len(names))[shown, None], 1)
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-    for row, column in zip(*counts.nonzero(), strict=True):
-        colour, size = "white" if shares[row, column] > 0.5 else "black", 8 - len(shown) / 9
-        axes.text(
-            column, row, f"{counts[row, column]:.0f}", c=colour, size=size, ha="center", va="center"
-        )
-    labels = [names[at][:18] for at in shown]
-    slanted = sum(map(len, labels)) > 45
-    axes.set_xticks(
-        range(len(shown)), labels, rotation=45 * slanted, ha="right" if slanted else "center"
-    )
-    axes.set_yticks(range(len(shown)), labels)
-    axes.set(
-        xlabel="Predicted" + "; the most confused classes" * (len(shown) < len(names)),
-        ylabel="True",
-    )
-
-
-def residuals(axes: Axes, contents: Contents) -> None:
-    targets, errors = contents.targets, contents.predictions - contents.targets
-    for at, name in enumerate(contents.task.names[:10]):
-        axes.plot(
-            targets[:_MOST_POINTS, at], errors[:_MOST_POINTS, at], ".", alpha=0.6, label=name[:18]
-        )
-    axes.axhline(0, color="#555", linewidth=0.8)
-    if tolerance := contents.task.tolerance:
-        axes.axhspan(-tolerance, tolerance, color="#e8f0e4", zorder=0, label="tolerance")
-    axes.set(xlabel="True value", ylabel="Predicted minus true")
-    if tolerance or contents.task.names[1:]:
-        axes.legend()
-
-
-def label_scores(axes: Axes, contents: Contents) -> None:
-    """Of many labels, it shows the worst."""
-    found = contents.result.comparison.entries["result"].labels
-    names = sorted(found, key=lambda name: found[name].get("f1", 1))[:_MOST_CLASSES]
-    for metric, marker in zip(("average_precision", "auc", "f1"), "osx", strict=True):
-        values = [found[name].get(metric, np.nan) for name in names]
-        axes.plot(values, range(len(names)), marker, label=METRIC_NAMES[metric])
-    axes.set_yticks(range(len(names)), names)
-    axes.set(xlim=(0, 1.02))
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
-
-
-_MISTAKES = {plot.__name__: plot for plot in (confusion_matrix, residuals, label_scores)}
+def score_against_images(axes: Axes, contents: Contents) -> None:
+    rows, errors = zip(*contents.by_size, strict=True)
+    metric = contents.settings["metric"]
+    axes.semilogx(rows, [shortfall(metric, error) for error in errors], "o-")
+    axes.set_xticks(rows, [f"{count:,.0f}" for count in rows])
+    axes.minorticks_off()
+    axes.set_xlabel("Labelled images")
+    _score_axis(axes, metric)
 
 
 def draw(contents: Contents, kind: str) -> dict[str, bytes]:
@@ -205,7 +169,13 @@ def draw(contents: Contents, kind: str) -> dict[str, bytes]:
         add_and_prune: len(contents.stages) > 1,
         range_tests: any_curve("range_test_loss"),
         learning_curves: any_curve("epoch_train_loss"),
-        _MISTAKES[contents.task.target.figure]: True,
+        getattr(mistakes, contents.task.target.figure): True,
+        score_against_images: len(contents.by_size) > 1,
+    }
+    ranks = kind == "svg" and contents.task.target.calibrates  # a job has no time for these
+    wanted |= {
+        mistakes.roc: ranks,
+        mistakes.precision_recall: ranks,
     }
     files = {}
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]

@@ -8,7 +8,9 @@ from chimera import __version__
 from chimera.reports.architecture import side_by_side
 from chimera.reports.contents import Contents
 from chimera.reports.figures import draw
+from chimera.reports.scorecard import repeat_lines
 from chimera.reports.tables import METRIC_NAMES, figure, on_subset, ranked_rows
+from chimera.reports.verdict import verdict
 
 _MOST_ROWS = 200
 
@@ -22,6 +24,7 @@ def render(contents: Contents) -> str:
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     environment.globals |= {"figure": figure, "on_subset": on_subset, "side_by_side": side_by_side}
     environment.filters["embedded"] = _embedded
+    environment.globals |= {"repeat_lines": repeat_lines, "verdict": verdict}
     return environment.get_template("page.html").render(
         contents=contents,
         result=contents.result,

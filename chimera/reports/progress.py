@@ -41,7 +41,7 @@ def progress_display(
         estimate = limit or elapsed() * max(expected / done, 1)
         split = "cv" if "cv_loss" in metrics else "val"
         loss = metrics.get("cv_loss", trial.val_loss)
-        outcome = trial.failure or f"{split} {score(metrics, split, metric)}, loss {loss:.4f}"
+        outcome = trial.failure or f"{split} {score(metrics, split, metric)}, loss {loss:#.4g}"
         new = () if trial.task.parent else trial.task.genome.backbones
         name = " ".join((trial.task.key, *trial.task.mutations, *(b.architecture for b in new)))
         console.print(f"{done:3d} {name:<40} {outcome} ({time_left()})", soft_wrap=True)

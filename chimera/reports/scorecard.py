@@ -1,5 +1,7 @@
 """How good a model is: its metrics with their intervals, beside its rivals'."""
 
+from collections.abc import Iterator
+
 from chimera.reports.summary import Entry, Evaluation, Result
 from chimera.reports.tables import METRIC_NAMES, console, figure, plain_table
 
@@ -28,7 +30,8 @@ def _print_each(title: str, parts: dict[str, dict[str, float]]) -> None:
     if shown := [m for m in METRIC_NAMES if any(m in metrics for metrics in parts.values())]:
         table = plain_table(title, *(METRIC_NAMES[metric] for metric in shown))
         for name, metrics in parts.items():
-            table.add_row(name, *(figure(metric, metrics.get(metric)) for metric in shown))
+            rows = f" ({metrics['rows']:,.0f})" if "rows" in metrics else ""
+            table.add_row(name + rows, *(figure(metric, metrics.get(metric)) for metric in shown))
         console().print("", table, sep="\n")
 
 
@@ -41,12 +44,22 @@ def print_scorecard(result: Result) -> None:
     out.print()
     _print(f"On the {found.split} split", {titles[k]: e for k, e in found.entries.items()}, ends)
     out.print()
-    if (repeats := result.repeats) and (key := f"{found.split}_{found.metric}") in repeats.mean:
-        mean, std = (figure(found.metric, part[key]) for part in (repeats.mean, repeats.std))
-        values = ", ".join(figure(found.metric, value) for value in repeats.values[key])
-        out.print(f"{key} over {len(repeats.run_ids)} repeats: {mean} ± {std} ({values})")
-    for note in found.notes:
+    for note in (*repeat_lines(result), *found.notes):
         out.print(note, soft_wrap=True)
+
+
+def repeat_lines(result: Result) -> Iterator[str]:
+    if not (repeats := result.repeats):
+        return
+    metric, pooled = result.comparison.metric, repeats.pooled
+    if (key := f"{'test' if pooled else 'val'}_{metric}") in repeats.std:
+        mean, std = (figure(metric, part[key]) for part in (repeats.mean, repeats.std))
+        values = ", ".join(figure(metric, value) for value in repeats.values[key])
+        yield f"{key} over {len(repeats.run_ids)} repeats: {mean} ± {std} ({values})"
+    if metric in pooled:
+        value, low, high = (figure(metric, pooled.get(metric + e)) for e in ("", "_low", "_high"))
+        interval = f" (95% interval {low} to {high})" * (low != "-")
+        yield f"Pooled over {pooled['rows']:,.0f} test predictions: {value}{interval}"
 
 
 def print_evaluation(found: Evaluation) -> None:

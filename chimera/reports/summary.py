@@ -30,6 +30,7 @@ class Comparison:
     metric: str
     entries: dict[str, Entry]
     notes: list[str]
+    shortcuts: list[str]  # the traits that predict the label nearly as well as the result
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,27 @@ class Repeats:
     values: dict[str, list[float]]
     mean: dict[str, float]
     std: dict[str, float]
+    pooled: dict[str, float]  # the metrics of all test predictions together, and their `rows`
+
+    @property
+    def figures(self) -> dict[str, float]:
+        found = {f"{key}_mean": value for key, value in self.mean.items()}
+        found |= {f"{key}_std": value for key, value in self.std.items()}
+        return found | {f"pooled_{key}": value for key, value in self.pooled.items()}
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    """`chosen` and `test` have the rates on the rows that chose it, and on the test rows."""
+
+    run_id: str
+    model_uri: str
+    champion: bool
+    label: str
+    threshold: float
+    chosen: dict[str, float]
+    test: dict[str, float]
+    notes: list[str]
 
 
 @dataclass(frozen=True)

@@ -45,9 +45,9 @@ def score(metrics: dict[str, float], split: str, metric: str) -> str:
 
 def plain_table(first: str, *others: str) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1), show_edge=False)
-    table.add_column(first, no_wrap=True, max_width=27)
+    table.add_column(first, overflow="fold")
     for title in others:
-        table.add_column(title, justify="right")
+        table.add_column(title, justify="right", overflow="fold")
     return table
 
 

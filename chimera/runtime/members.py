@@ -1,14 +1,16 @@
 """An ensemble's networks as one module. Read-outs that share a backbone pass run it once."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .backbones import deepest
+from .backbones import Pass, deepest
 from .genome import Genome
 from .network import Network
-from .readout import Extractor, ReadOut
+from .novelty import PREFIX, Familiar
+from .readout import Extractor, Pooled, ReadOut
 from .trunks import Shelf, Weights
 
 
@@ -20,8 +22,11 @@ class Members(nn.Module):
         self.networks = nn.ModuleList(
             ReadOut(genome) if genome.read_out else Network(genome, shelf) for genome in genomes
         )
-        for network, own in zip(self.networks, weights, strict=True):
-            network.load_state_dict(_borrowed(network) | own)
+        self.familiar: dict[int, Familiar] = {}  # by member
+        for at, (network, own) in enumerate(zip(self.networks, weights, strict=True)):
+            state = {name: value for name, value in own.items() if not name.startswith(PREFIX)}
+            network.load_state_dict(_borrowed(network) | state)
+            self.familiar |= {at: known} if (known := Familiar.among(own)) else {}
         genes = [genome.read_out for genome in genomes if genome.read_out]
         self._passes = deepest(tap for gene in genes for tap in gene.taps)
         self.extractors = nn.ModuleList(  # members share their training data, and so its levels
@@ -31,7 +36,21 @@ class Members(nn.Module):
         self.eval()
 
     def forward(self, images: Tensor) -> Tensor:
-        pooled = {one: run(images) for one, run in zip(self._passes, self.extractors, strict=True)}
+        return self._outputs(images, self._pooled(images))
+
+    def with_distances(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Also how far each image lies from those that each `familiar` member knows."""
+        pooled, distances = self._pooled(images), []
+        for at, known in self.familiar.items():
+            network: Any = self.networks[at]
+            features = network.features(images if isinstance(network, Network) else pooled)
+            distances.append(known.distance(features))
+        return self._outputs(images, pooled), torch.stack(distances)
+
+    def _pooled(self, images: Tensor) -> dict[Pass, Pooled]:
+        return {one: run(images) for one, run in zip(self._passes, self.extractors, strict=True)}
+
+    def _outputs(self, images: Tensor, pooled: dict[Pass, Pooled]) -> Tensor:
         return torch.stack(
             [n.predict(images) if isinstance(n, Network) else n(pooled) for n in self.networks]
         )

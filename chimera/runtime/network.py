@@ -24,6 +24,8 @@ from .shapes import (
 )
 from .trunks import Shelf, TrunkBlock, Weights
 
+_MOST_FEATURES = 1024
+
 
 def _layer(name: str, dims: int) -> Any:
     """Such as `nn.Conv3d`."""
@@ -99,11 +101,12 @@ def _module(layer: Layer, shape: Shape, shelf: Shelf | None, trains: bool) -> nn
         return TrunkBlock(layer, shape, shelf, trains)
     if isinstance(layer, Pool):
         slide = window(shape[1:], layer.kernel, layer.stride, layer.padding)
-        if layer.mode == "avg" and len(shape) == 4:  # its own padding would not count for its size
-            margins = tuple(side for side in slide.padding[::-1] for _ in range(2))
-            return nn.Sequential(nn.ZeroPad3d(margins), nn.AvgPool3d(slide.kernel, slide.stride))
         kind = _layer(f"{layer.mode.title()}Pool", len(shape) - 1)
-        return kind(slide.kernel, slide.stride, slide.padding)
+        if kind is not nn.AvgPool3d:
+            return kind(slide.kernel, slide.stride, slide.padding)
+        # This one refuses a map that is smaller than its kernel, whatever its own padding.
+        margins: Any = tuple(side for side in slide.padding[::-1] for _ in range(2))
+        return nn.Sequential(nn.ZeroPad3d(margins), kind(slide.kernel, slide.stride))
     return ConvBlock(layer, shape) if isinstance(layer, Conv) else ResidualBlock(layer, shape)
 
 
@@ -174,12 +177,15 @@ class Network(nn.Module):
 
     def earlier(self, images: Tensor) -> Tensor:
         """All that does not train: the scaling, the stem and the frozen layers."""
+        return self.layers[: self.genome.frozen](self._stem(images))
+
+    def _stem(self, images: Tensor) -> Tensor:
         x = channels_last(self.prepare(images))
         if self.stem is not None:
             x = self.stem(x).relu_()
         if self.genome.stem.coordinates:
             x = torch.cat([x, self.coordinates.expand(x.shape[0], -1, *x.shape[2:]).to(x.dtype)], 1)
-        return self.layers[: self.genome.frozen](channels_last(x))
+        return channels_last(x)
 
     def later(self, x: Tensor) -> Tensor:
         """From `earlier` to the input of the head."""
@@ -190,22 +196,44 @@ class Network(nn.Module):
 
     def predict(self, images: Tensor) -> Tensor:
         """Calibrated outputs, averaged over tiles, and with the mirror if training had flips."""
-        views = self._tiles(images)
+        views = self.tiles(images)
         outputs = self(views)
         if axes := self.genome.mirror_axes:
             outputs = (outputs + self(views.flip(axes))) / 2
         return outputs.view(images.shape[0], -1, outputs.shape[1]).mean(1) / self.temperature
 
-    def _tiles(self, images: Tensor) -> Tensor:
-        """Each image's tiles in turn, evenly spread over it."""
-        if not self.genome.tiles or images.shape[2:] != self.genome.inputs[1:]:
-            return images
+    def feature_maps(self, views: Tensor) -> list[Tensor]:
+        """The input of the first layer, and then each layer's output."""
+        maps = [self._stem(views)]
+        for layer in self.layers:
+            maps.append(layer(maps[-1]))
+        return maps
+
+    def features(self, images: Tensor) -> Tensor:
+        """A row for each image: every map's means and spreads, and what the output layer reads."""
+        maps = self.feature_maps(self.tiles(images))
+        found = [f for m in maps for f in torch.std_mean(m.flatten(2).float(), 2, correction=0)]
+        if (last := self.head[:-1](maps[-1]).flatten(1)).shape[1] <= _MOST_FEATURES:
+            found.append(last.float())
+        return torch.cat(found, 1).unflatten(0, (len(images), -1)).mean(1)
+
+    @property
+    def corners(self) -> list[tuple[int, int]]:
+        """Of its tiles, which are evenly spread."""
+        assert self.genome.tiles
         side, grid = self.genome.tiles
         tops, lefts = (
             [round((length - side) * (n + 0.5) / grid) for n in range(grid)]
             for length in self.genome.inputs[1:]
         )
-        tiles = [images[:, :, y : y + side, x : x + side] for y in tops for x in lefts]
+        return [(top, left) for top in tops for left in lefts]
+
+    def tiles(self, images: Tensor) -> Tensor:
+        """Each image's in turn, or the images as they are."""
+        if not self.genome.tiles or images.shape[2:] != self.genome.inputs[1:]:
+            return images
+        side = self.genome.tiles[0]
+        tiles = [images[:, :, y : y + side, x : x + side] for y, x in self.corners]
         return torch.stack(tiles, 1).flatten(0, 1)
 
 

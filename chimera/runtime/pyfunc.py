@@ -1,6 +1,7 @@
 """A stored model at work: raw images in, a table of predictions out."""
 
 import base64
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -16,6 +17,7 @@ from .bundle import NO_WEIGHTS, Bundle, lost_its_weights, weights_file
 from .images import Array, as_batch
 from .limits import NOWHERE, Placement
 from .members import Members
+from .novelty import novelty
 from .ranges import RangeWatch
 from .shapes import at_once
 from .trunks import Shelf, Weights
@@ -46,9 +48,10 @@ class Predictor:
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """Takes an array of images, or a DataFrame whose `image` column holds encoded files."""
         watch = RangeWatch(self.bundle.task.value_range)
-        opinions = self.opinions(watch.passing(self._inputs(model_input)))
+        inputs = watch.passing(self._inputs(model_input))
+        table = self.table(inputs, bool((params or {}).get("novelty")))
         watch.warn()
-        return self.table(opinions)
+        return table
 
     def conformed(self, pixels: Array, placement: Placement = NOWHERE) -> Array:
         """One image or volume, as rows in the model's layout."""
@@ -64,28 +67,40 @@ class Predictor:
         return pixels
 
     def opinions(self, inputs: Iterable[Array]) -> Array:
-        """Members x inputs x outputs. An input is one image or a volume's slices, conformed."""
+        """Members x inputs x outputs. An input is one image or volume, as conformed rows."""
+        return self._judged(inputs, False)[0]
+
+    def check_novelty(self) -> None:
+        if not self.members.familiar:
+            raise ValueError(
+                "this model remembers no images to compare with, since it is of an earlier "
+                "release or was only screened; train it again"
+            )
+
+    def _judged(self, inputs: Iterable[Array], novel: bool) -> tuple[Array, Array]:
+        """The opinions, and if asked for, members x inputs distances from the known images."""
         task = self.bundle.task
         needs = (at_once(genome) for genome in self.bundle.genomes)
         values = max(math.prod(task.shape), *needs)
         step = min(max(_VALUES_PER_BATCH // values, 1), 256)
         outputs, sizes = [np.empty((len(self.networks), 0, len(task.names)))], []
-        waiting: list[Array] = []
-        for slices in inputs:
-            sizes.append(len(slices))
-            waiting.extend(slices)
-            while len(waiting) >= step:
-                outputs.append(self._outputs(waiting[:step]))
-                del waiting[:step]
-        if waiting:
-            outputs.append(self._outputs(waiting))
-        rows = task.target.decode(np.concatenate(outputs, axis=1))
-        return task.target.pool(rows, np.repeat(np.arange(len(sizes)), sizes))
+        distances = [np.empty((len(self.members.familiar), 0))]
 
-    def _outputs(self, images: list[Array]) -> Array:
-        batch = torch.from_numpy(np.array(images, np.float32)).movedim(-1, 1)
-        with torch.inference_mode():
-            return self.members(batch).numpy()
+        def rows() -> Iterator[Array]:
+            for own in inputs:
+                sizes.append(len(own))
+                yield from own
+
+        waiting = rows()
+        while images := list(itertools.islice(waiting, step)):
+            batch = torch.from_numpy(np.array(images, np.float32)).movedim(-1, 1)
+            with torch.inference_mode():
+                found = self.members.with_distances(batch) if novel else [self.members(batch)]
+            outputs.append(found[0].numpy())
+            distances += [part.numpy() for part in found[1:]]
+        owners, apart = np.repeat(np.arange(len(sizes)), sizes), np.concatenate(distances, 1)
+        opinions = task.target.pool(task.target.decode(np.concatenate(outputs, 1)), owners)
+        return opinions, task.target.pool(apart[..., None], owners)[..., 0] if novel else apart
 
     def _inputs(self, given: Any) -> Iterator[Array]:
         shape = self.bundle.task.shape
@@ -112,10 +127,16 @@ class Predictor:
                     f"row {row} must be pixels, an image file's bytes or those in base64: {error}"
                 ) from error
 
-    def table(self, predictions: Array) -> pd.DataFrame:
-        target, votes = self.bundle.task.target, self.bundle.votes
-        uncertainty = target.uncertainty(votes, predictions)
-        return pd.DataFrame(target.columns(votes.combine(predictions), uncertainty))
+    def table(self, inputs: Iterable[Array], novel: bool = False) -> pd.DataFrame:
+        if novel:
+            self.check_novelty()
+        target, votes, known = self.bundle.task.target, self.bundle.votes, self.members.familiar
+        opinions, distances = self._judged(inputs, novel)
+        columns = target.columns(votes.combine(opinions), target.uncertainty(votes, opinions))
+        if novel:
+            shares = np.array(votes.shares)[list(known)]
+            columns["novelty"] = novelty(list(known.values()), distances, shares)
+        return pd.DataFrame(columns)
 
 
 def _volumes(given: Array, shape: tuple[int, ...]) -> Array:

@@ -1,6 +1,7 @@
 """A read-out at work: backbone passes, their pooled outputs, and a linear layer on those."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -30,9 +31,13 @@ def tapped(tap: Tap, views: list[Tensor]) -> Tensor:
     return _FROM_GRID[tap.pool](mean).flatten(1) if tap.pool in _FROM_GRID else mean
 
 
+def kept_side(length: int, crop: float) -> int:
+    return max(round(length * crop), 1)
+
+
 def _resampling(length: int, size: int, crop: float, mirrored: int) -> Tensor:
     """A length x size matrix. ONNX's own Resize differs from torch's."""
-    kept = max(round(length * crop), 1)
+    kept = kept_side(length, crop)
     unit = torch.eye(kept)[None, None]
     matrix = F.interpolate(unit, (kept, size), mode="bicubic", antialias=True)[0, 0]
     matrix = F.pad(matrix, (0, 0, (length - kept) // 2, (length - kept + 1) // 2))
@@ -135,6 +140,13 @@ class ReadOut(nn.Module):
         super().__init__()
         assert genome.read_out
         self.genome, self._taps = genome, genome.read_out.taps
+        deepest = {tap.source: tap for tap in sorted(self._taps, key=lambda tap: tap.stage)}
+        # What tells a novel image: the mean of every stage that its passes run through.
+        self.described = [
+            replace(tap, stage=stage, pool="mean")
+            for tap in deepest.values()
+            for stage in range(tap.stage + 1)
+        ]
         self._widths = [tap.width for tap in self._taps]
         self.register_buffer("centre", torch.zeros(sum(self._widths)))
         self.register_buffer("scale", torch.ones(sum(self._widths)))
@@ -144,12 +156,24 @@ class ReadOut(nn.Module):
             self.output = nn.Linear(sum(self._widths), genome.outputs).requires_grad_(False)
 
     def forward(self, pooled: Mapping[Pass, Pooled]) -> Tensor:
-        values = [
-            tapped(tap, [pooled[one][pooled_name(tap.stage, tap.pool)] for one in tap.passes])
-            for tap in self._taps
-        ]
-        return self.of_taps(values)
+        return self.of_taps(_values(self._taps, pooled))
+
+    def features(self, pooled: Mapping[Pass, Pooled]) -> Tensor:
+        return torch.cat(_values(self.described, pooled), 1)
+
+    def linear(self, pooled: Mapping[Pass, Pooled]) -> Tensor:
+        """Unbounded, and with no gradient through the rows' lengths, which would hide a part."""
+        scaled = (torch.cat(_values(self._taps, pooled), 1) - self.centre) / self.scale
+        parts = scaled.split(self._widths, 1)
+        return self.output(torch.cat([p / p.detach().norm(dim=1, keepdim=True) for p in parts], 1))
 
     def of_taps(self, values: list[Tensor]) -> Tensor:
         parts = map(unit_rows, values, *(t.split(self._widths) for t in (self.centre, self.scale)))
         return self.output(torch.cat(list(parts), 1)).clamp(self.low, self.high)
+
+
+def _values(taps: Sequence[Tap], pooled: Mapping[Pass, Pooled]) -> list[Tensor]:
+    return [
+        tapped(tap, [pooled[one][pooled_name(tap.stage, tap.pool)] for one in tap.passes])
+        for tap in taps
+    ]

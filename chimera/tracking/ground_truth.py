@@ -3,7 +3,7 @@
 import json
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from mlflow.entities import Dataset as LoggedDataset
 from mlflow.entities import DatasetInput, InputTag
 
 from chimera.data.dataset import SPLITS, Dataset
+from chimera.data.shortcuts import find_shortcuts
 from chimera.errors import InputError
 from chimera.metrics.scores import blind_guess
 from chimera.runtime.task import Task
@@ -48,6 +49,7 @@ class GroundTruth:
     train_groups: Array | None = None
     validated: Array | None = None  # the hashes of the validation images
     twinned: Array | None = None  # which test entries have a twin in another split
+    shortcuts: dict[str, dict[str, float]] = field(default_factory=dict)  # each one's metrics
 
     @classmethod
     def of(cls, data: Dataset) -> "GroundTruth":
@@ -69,6 +71,7 @@ class GroundTruth:
             train_groups=data.groups[data.items[train]],
             validated=data.hashes[data.items[val]],
             twinned=None if data.twinned is None else data.twinned[data.items[test]],
+            shortcuts=find_shortcuts(data),
         )
 
     @property

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from mlflow import MlflowClient
@@ -25,10 +25,11 @@ from chimera.tracking.store import (
 )
 
 FORMAT = 2
+_DEFAULT_EXPERIMENT = "0"
 CLOCK = f"{HIDDEN}clock/"
 _RECORD, _PIECE = f"{HIDDEN}job/", 4000  # a tag holds 8,000 characters, and on some servers 5,000
 # What a job that predates a setting did without it.
-_UNSTATED = {"reading_version": 1, "twins": False, "dims": 2}
+_UNSTATED = {"reading_version": 1, "twins": False, "dims": 2, "final": False}
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class JobRecord:
     digest: str  # of its data and split
     origins: list[str]  # with aliases resolved, since those move
     series: str | None  # NAME/ID, shared by the repeats of one command
+    follows: list[str] = field(default_factory=list)  # the jobs whose splits it keeps, by run id
 
     def tags(self) -> dict[str, str]:
         text = json.dumps({"format": FORMAT, **asdict(self)})
@@ -52,6 +54,7 @@ class StoredJob:
     tags: Mapping[str, str]
     metrics: Mapping[str, float]
     record: JobRecord
+    started: int  # in milliseconds
 
     @classmethod
     def of(cls, client: MlflowClient, found: RunEntity) -> "StoredJob":
@@ -61,7 +64,8 @@ class StoredJob:
             raise InputError(f"The run {found.info.run_id} is of a later Chimera. Upgrade it.")
         stored["settings"] = _UNSTATED | stored["settings"]
         run = Run(client, found.info.run_id, found.info.experiment_id)
-        return cls(run, found.info.status, tags, found.data.metrics, JobRecord(**stored))
+        info, record = found.info, JobRecord(**stored)
+        return cls(run, info.status, tags, found.data.metrics, record, info.start_time)
 
     @property
     def finished(self) -> bool:
@@ -119,8 +123,9 @@ def job_run(
     """The run that `mlflow run` started, or a new one. It has its record from the first moment."""
     given = os.environ.get("MLFLOW_RUN_ID")
     info = client.get_run(given).info if given else None
-    if info and not experiment:
-        _check_location(wanted := info.experiment_id)
+    launched = info.experiment_id if info else None
+    if wanted := None if experiment else _usual_experiment(client, name, launched):
+        _check_location(wanted)
     else:
         wanted = open_experiment(client, experiment or name)
     # Without this tag, the UI opens on its GenAI view.
@@ -137,6 +142,18 @@ def job_run(
             claims.delete_twins(run, tags)
         with _closing(run):
             yield run
+    if info and info.experiment_id != wanted and info.status == "RUNNING":
+        link = f"[{command} {name}](#/experiments/{wanted}/runs/{run.run_id})"
+        about = {"job_run": run.run_id, "mlflow.note.content": f"This run started {link}."}
+        Run.of(client, info.run_id).log(client.get_run(run.run_id).data.metrics, tags=about)
+
+
+def _usual_experiment(client: MlflowClient, name: str, launched: str | None) -> str | None:
+    """That of the name's earlier jobs, unless `mlflow run` was given one. A run cannot move."""
+    if launched not in (None, _DEFAULT_EXPERIMENT):
+        return launched
+    unplaced = (job for job in training_jobs(client, name) if not job.record.settings["experiment"])
+    return next((job.run.experiment_id for job in unplaced), launched)
 
 
 @contextmanager

@@ -27,10 +27,17 @@ def is_logged(reference: str) -> bool:
 
 def networks_of(client: MlflowClient, reference: str) -> list[Candidate]:
     """A candidate, or an ensemble's members. A refit gives way to the candidate that it repeats."""
+    version = version_named(client, reference)
+    found = members(client, version) if "members" in version.tags else [version]
+    return [_before_refit(client, member) for member in found]
+
+
+def version_named(client: MlflowClient, reference: str) -> ModelVersion:
+    """Of a candidate, or of an ensemble whose members are all there."""
     try:
-        version = _version(client, reference)
-        found = members(client, version) if "members" in version.tags else [version]
-        return [_before_refit(client, member) for member in found]
+        if "job_run" not in (version := _version(client, reference)).tags:
+            members(client, version)
+        return version
     except (MlflowException, LookupError) as error:
         raise InputError(
             f"{reference} is no candidate or ensemble of Chimera in this store ({error}). "

@@ -18,7 +18,8 @@ import yaml
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput
 from mlflow.exceptions import MlflowException
-from mlflow.models import Model
+from mlflow.models import Model, ModelSignature
+from mlflow.types import ParamSchema, ParamSpec
 
 from chimera import runtime
 from chimera.runtime.backbones import Backbone
@@ -92,7 +93,7 @@ def log_model(
 ) -> str:
     """Log a model as an output of the run, and return its id. With `backbones`, it holds those.
 
-    It has no signature, since MLflow's would refuse either arrays or encoded files.
+    Its signature names no inputs, since MLflow's would refuse either arrays or encoded files.
     """
     client, template = run.client, Path(_template(bool(bundle.backbones)).name, "model")
     texts = {key: as_text(value) for key, value in params.items()}
@@ -100,7 +101,11 @@ def log_model(
     with tempfile.TemporaryDirectory() as scratch:
         folder = shutil.copytree(template, Path(scratch, "model"))
         flavors = read_mlmodel(template).flavors
-        Model(run_id=run.run_id, model_id=logged.model_id, flavors=flavors).save(folder / "MLmodel")
+        signature = ModelSignature(params=ParamSchema([ParamSpec("novelty", "boolean", False)]))
+        model = Model(
+            run_id=run.run_id, model_id=logged.model_id, flavors=flavors, signature=signature
+        )
+        model.save(folder / "MLmodel")
         bundle.save(folder / BUNDLE)
         for member, content in enumerate(weights):
             (folder / BUNDLE / weights_file(member)).write_bytes(content)

@@ -31,7 +31,9 @@ def _shift(images: Tensor, share: float) -> Tensor:
     for axis, side in enumerate(size, 2):
         windows = windows.unfold(axis, side, 1)
     corner = torch.randint(2 * reach + 1, (len(size), count), device=images.device)
-    return windows[torch.arange(count, device=images.device), :, *corner]
+    return windows.movedim(1, len(size) + 1)[
+        tuple([torch.arange(count, device=images.device), *corner])
+    ]
 
 
 def _warp(images: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from chimera.metrics import scores
 from chimera.runtime.network import Network
+from chimera.runtime.novelty import Familiar
 from chimera.runtime.shapes import cost
 from chimera.runtime.votes import Array
 from chimera.training.augment import TRANSFORMS
@@ -50,6 +51,19 @@ def predict(network: Network, feed: Feed, rows: Tensor, deadline: float = math.i
     chunks = rows.split(_images_per_pass(network, feed.device)) if len(rows) else ()
     images = (feed.pixels.for_prediction(chunk, network.genome) for chunk in chunks)
     return _predict(network, feed, images, deadline)
+
+
+@torch.no_grad()
+def familiar(network: Network, feed: Feed, deadline: float) -> Familiar:
+    """Of as many of the known rows as the time allows."""
+    network.eval()
+    found = []
+    for chunk in feed.known.split(max(_images_per_pass(network, feed.device), 2)):
+        with autocast(feed.device):
+            found.append(network.features(feed.pixels.for_prediction(chunk, network.genome)))
+        if time.monotonic() > deadline:
+            break
+    return Familiar.of(features := torch.cat(found), feed.known_groups[: len(features)])
 
 
 def seconds_per_row(network: Network, feed: Feed) -> float:

@@ -8,14 +8,16 @@ from cachetools import LRUCache
 from torch import Tensor
 
 from chimera.core.tasks import Sample
+from chimera.metrics import scores
 from chimera.runtime.backbones import Tap, Taps, deepest
 from chimera.runtime.genome import Genome
+from chimera.runtime.novelty import Familiar
 from chimera.runtime.readout import ReadOut, unit_rows
 from chimera.runtime.votes import Array
-from chimera.training.calibration import CALIBRATIONS
+from chimera.training.calibration import CALIBRATIONS, Line
 from chimera.training.features import FeatureCache, Levels
 from chimera.training.feed import Feed
-from chimera.training.ridge import solve
+from chimera.training.ridge import Solution, solve
 
 _PENALTIES = np.geomspace(0.003, 10, 8).round(4).tolist()  # a row's own similarity is 1
 _FLOOR = 0.1  # of the mean spread: a nearly dead feature must not be magnified
@@ -53,16 +55,7 @@ class ReadOuts:
             if self.cache.fill(one, last, gene.levels, rows, deadline) < len(rows):
                 return None
         columns = [self._columns(tap, gene.levels, rows) for tap in gene.taps]
-        target, known = feed.task.target, feed.targets[sample.rows].cpu().numpy()
-        wanted, weights = (
-            torch.from_numpy(values).to(feed.device, torch.float)
-            for values in (target.ridge_targets(known), feed.weights(sample))
-        )
-        kernel = sum((c.kernel for c in columns[1:]), columns[0].kernel) / len(columns)
-        penalties = [gene.penalty] if gene.penalty else _PENALTIES
-        found = solve(kernel, wanted, weights / weights.mean(), feed.folds(sample), penalties)
-        outputs = found.left_out.double().nan_to_num().cpu().numpy()
-        line = CALIBRATIONS[feed.task.kind](outputs, known, feed.weights(sample))
+        found, line, left_out = self._solved(columns, sample, gene.penalty)
         network = ReadOut(replace(genome, layers=(replace(gene, penalty=found.penalty),)))
         gain = torch.from_numpy(line.gain).to(found.duals)
         duals = (found.duals * gain / len(columns)).T
@@ -75,7 +68,57 @@ class ReadOuts:
             "high": torch.from_numpy(line.high),
         }
         network.load_state_dict(state)
-        return network.to(feed.device), target.decode(line(outputs)).astype(np.float32)
+        return network.to(feed.device), left_out
+
+    def _solved(
+        self,
+        columns: list[_Columns],
+        sample: Sample,
+        penalty: float | None,
+        hidden: Array | None = None,
+    ) -> tuple[Solution, Line, Array]:
+        """With its calibration, and its out-of-sample predictions. `hidden` rows enter no fit."""
+        feed, target = self._feed, self._feed.task.target
+        known, weights = feed.targets[sample.rows].cpu().numpy(), feed.weights(sample)
+        values = target.ridge_targets(known)
+        values = values if hidden is None else np.where(hidden[:, None], np.nan, values)
+        wanted, shares = (
+            torch.from_numpy(part).to(feed.device, torch.float)
+            for part in (values, weights / weights.mean())
+        )
+        kernel = sum((c.kernel for c in columns[1:]), columns[0].kernel) / len(columns)
+        found = solve(
+            kernel, wanted, shares, feed.folds(sample), [penalty] if penalty else _PENALTIES
+        )
+        outputs = found.left_out.double().nan_to_num().cpu().numpy()
+        line = CALIBRATIONS[feed.task.kind](outputs, known, weights)
+        return found, line, target.decode(line(outputs)).astype(np.float32)
+
+    @torch.no_grad()
+    def by_size(self, network: ReadOut, sample: Sample, left_out: Array) -> dict[int, float]:
+        """Its error on all rows, if it had been fitted on ever fewer of their groups."""
+        feed, gene, rows = (
+            self._feed,
+            _gene(network.genome),
+            self._feed.sampled(sample).cpu().numpy(),
+        )
+        columns = [self._columns(tap, gene.levels, rows) for tap in gene.taps]
+        groups = np.unique(feed.folds(sample), return_inverse=True)[1]
+        ranks = np.random.default_rng(0).permutation(count := groups.max() + 1)[groups]
+        found = {
+            int((ranks < kept).sum()): self._solved(columns, sample, gene.penalty, ranks >= kept)[2]
+            for kept in (count // 8, count // 4, count // 2)
+            if kept >= 2 * len(feed.task.names)
+        }
+        targets = np.concatenate([feed.train_targets, feed.val_targets])[sample.rows]
+        found[len(rows)] = left_out
+        return {size: scores.error(feed.task, said, targets) for size, said in found.items()}
+
+    def familiar(self, network: ReadOut) -> Familiar:
+        """Its passes have run on the known rows, once it has scored the validation rows."""
+        levels, rows = _gene(network.genome).levels, self._feed.known.cpu().numpy()
+        features = torch.cat([self.cache.values(tap, levels, rows) for tap in network.described], 1)
+        return Familiar.of(features, self._feed.known_groups)
 
     @torch.no_grad()
     def predict(self, network: ReadOut, rows: Tensor, deadline: float) -> Array:

@@ -6,8 +6,8 @@ import pytest
 
 from chimera.ensemble.voting import VOTES
 from chimera.jobs.figures import adding_and_pruning, report_contents
+from chimera.jobs.pictures import read_galleries
 from chimera.jobs.result import Published
-from chimera.jobs.uncertain import read_uncertain
 from chimera.reports.architecture import side_by_side
 from chimera.runtime.genome import Conv
 from chimera.tracking.jobs import training_jobs
@@ -50,7 +50,7 @@ def test_the_uncertain_images_are_those_that_the_model_doubts(client):
         "boost", "--data", "b.npz", "--recipe", "paper", "--members", 2, "--max-epochs", 8
     )
     table = mlflow.pyfunc.load_model(result["model_uri"]).predict(test_images)
-    doubts = read_uncertain(training_jobs(client, "b")[0].run)
+    doubts = read_galleries(Published.named("b"))["doubts"]
     expected = table["uncertainty"].nlargest(16).tolist()
     assert [doubt.uncertainty for doubt in doubts] == pytest.approx(expected, abs=0.02)
     [given] = client.get_run(result["run_id"]).inputs.dataset_inputs

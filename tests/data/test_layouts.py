@@ -3,18 +3,18 @@
 import os
 import shutil
 import zipfile
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from chimera.commands import resume
 from chimera.config import load_settings
 from chimera.data.dataset import SPLITS
 from chimera.data.options import Reading, Splitting
 from chimera.errors import InputError
+from chimera.jobs.earlier import settings_of
+from chimera.tracking.jobs import JobRecord, job_run, read_job
 from tests.data.trees import listed, make, png, rows, summary
 from tests.helpers import bands, invoke, load, run_json
 
@@ -273,16 +273,16 @@ def test_the_first_version_of_the_reading_keeps_its_mistakes(tmp_path):
     assert summary(listed(tmp_path / "b", reading_version=1)) == "train: 0 1, 1 1"
 
 
-def test_a_stored_job_resumes_with_the_reading_that_it_had(tmp_path):
-    def version(stored):
-        record = SimpleNamespace(settings=stored, folder=str(tmp_path), origins=[])
-        job = SimpleNamespace(record=record, tags={"command": "baseline"})
-        return resume._settings(job, {}).reading_version
+def test_a_stored_job_resumes_with_the_reading_that_it_had(client):
+    def reading(stored):
+        with job_run(client, "baseline", "a", None, JobRecord(stored, ".", "", [], None)) as run:
+            found = settings_of(read_job(client, run.run_id), {})
+        return found.reading_version, found.dims, found.twins
 
-    stored = load_settings({}).stored()
-    assert version(stored) == 2
-    del stored["reading_version"]
-    assert version(stored) == 1
+    stored = load_settings({"dims": 3}).stored()
+    assert reading(stored) == (2, 3, True)
+    del stored["reading_version"], stored["dims"], stored["twins"]
+    assert reading(stored) == (1, 2, False)
 
 
 def test_names_that_are_not_utf8_and_homes_that_do_not_exist(tmp_path):

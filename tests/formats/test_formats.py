@@ -65,3 +65,15 @@ def test_a_killed_job_resumes(stored, name):
     assert [candidate.model_id for candidate in after[: len(before)]] == before
     assert len({candidate.key for candidate in after}) == len(after) > len(before) >= 4
     assert after[-1].metrics["job_seconds"] > after[len(before) - 1].metrics["job_seconds"]
+
+
+@pytest.mark.parametrize("stored", [1], indirect=True)
+def test_a_first_model_gets_each_result_or_is_told_to_train_again(stored):
+    np.save("two.npy", np.load("bands.npz")["x"][:2])
+    point = run_json("threshold", "finished", "--class", "top", "--specificity", 0.9)
+    assert run_json("compare", "finished", point["model_uri"])["rows"] == 40
+    assert len(run_json("explain", "exported", "two.npy")["maps"]) == 2
+    assert sum(len(name["unfinished"]) for name in run_json("list")["models"]) == 2
+    for arguments in (("audit", "finished"), ("predict", "finished", "two.npy", "--novelty")):
+        refusal = invoke(*arguments)
+        assert refusal.exit_code == 2 and "rain it again" in refusal.stderr

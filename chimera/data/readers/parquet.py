@@ -96,6 +96,7 @@ def read_parquet(
         decode,
         splits=split_column(splits, sizes),
         files=[str(file) for file in files],
+        file_of=lambda content: (len(content), content[:2]),
     )
     if not labelled or not listing.count:
         return listing

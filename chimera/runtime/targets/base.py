@@ -142,6 +142,14 @@ class Target(ABC):
         """For each row, from the members' predictions."""
 
     @abstractmethod
+    def doubt(self, predictions: Array, targets: Array) -> Array:
+        """For each row, how strongly its prediction contradicts its target."""
+
+    @abstractmethod
+    def supporting(self, combined: Array) -> Array:
+        """For one row's prediction, how much each of a network's outputs speaks for it."""
+
+    @abstractmethod
     def decide(self, combined: Array) -> Array:
         """Predictions in the form that targets have."""
 

@@ -26,8 +26,10 @@ class Classes(Target):
     @property
     def headline(self) -> dict[str, counted.Metric]:
         return {
-            "accuracy": counted.accuracy,
-            "balanced_accuracy": counted.balanced_accuracy,
+            "accuracy": lambda found, *known: counted.accuracy(self._ranked(found), *known),
+            "balanced_accuracy": lambda found, *known: counted.balanced_accuracy(
+                self._ranked(found), *known
+            ),
             "auc": counted.auc,
         }
 
@@ -62,7 +64,7 @@ class Classes(Target):
         return -logs * self.row_weights(targets)
 
     def row_errors(self, predictions: Array, targets: Array) -> Array:
-        return (predictions.argmax(-1) != targets).astype(float)
+        return (self.decide(predictions) != targets).astype(float)
 
     @property
     def error_metric(self) -> str:
@@ -72,7 +74,7 @@ class Classes(Target):
         return {"calibration_error": calibration_error(predictions, targets)}
 
     def recalls(self, predictions: Array, targets: Array) -> dict[str, float]:
-        found = counted.recalls(predictions, targets, np.ones(len(targets)))
+        found = counted.recalls(self._ranked(predictions), targets, np.ones(len(targets)))
         names = (self.task.names[label] for label in np.unique(targets))
         return dict(zip(names, found.tolist(), strict=True))
 
@@ -109,8 +111,25 @@ class Classes(Target):
         said = self.decide(votes.combine(predictions))
         return 1 - votes.average(votes.opinions(predictions))[np.arange(len(said)), said]
 
+    def doubt(self, predictions: Array, targets: Array) -> Array:
+        return 1 - predictions[np.arange(len(targets)), targets]
+
+    def supporting(self, combined: Array) -> Array:
+        """The predicted class, against the others by their probabilities."""
+        said = np.arange(len(combined)) == self.decide(combined)
+        rivals = np.where(said, 0, combined + TINY)
+        return said - rivals / rivals.sum()
+
     def decide(self, combined: Array) -> Array:
-        return combined.argmax(1)
+        return self._ranked(combined).argmax(-1)
+
+    def _ranked(self, probabilities: Array) -> Array:
+        """A class that has a threshold wins from there on, and loses below it."""
+        for at, threshold in enumerate(self.task.thresholds):
+            if threshold is not None:
+                probabilities = probabilities.astype(float)
+                probabilities[..., at] = np.where(probabilities[..., at] >= threshold, 2, -1)
+        return probabilities
 
     def text(self, target: Array) -> str:
         return self.task.names[int(target)]

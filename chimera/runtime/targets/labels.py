@@ -115,6 +115,15 @@ class Labels(Target):
         combined = votes.combine(predictions)
         return np.abs(self.decide(combined) - combined).max(1)
 
+    def doubt(self, predictions: Array, targets: Array) -> Array:
+        return 1 - _of_the_truth(predictions, targets).min(1)
+
+    def supporting(self, combined: Array) -> Array:
+        """The labels that it gives, or with none the likeliest."""
+        return (
+            said if (said := self.decide(combined)).any() else np.eye(len(said))[combined.argmax()]
+        )
+
     def decide(self, combined: Array) -> Array:
         return (combined >= np.array(self.task.thresholds or 0.5)).astype(int)
 

@@ -82,11 +82,19 @@ class Numbers(Target):
         """The spread of the members' values."""
         return np.sqrt(votes.average((predictions - votes.combine(predictions)) ** 2).mean(1))
 
+    def doubt(self, predictions: Array, targets: Array) -> Array:
+        """The error in standard deviations of the target."""
+        return (np.abs(predictions - targets) / np.array(self.task.scale)).mean(1)
+
+    def supporting(self, combined: Array) -> Array:
+        """Whatever raises the values."""
+        return np.ones(len(combined))
+
     def decide(self, combined: Array) -> Array:
         return combined
 
     def text(self, target: Array) -> str:
-        return ", ".join(f"{value:.3g}" for value in target)
+        return ", ".join(f"{value:.7g}" for value in target)
 
     def columns(self, combined: Array, uncertainty: Array) -> dict[str, Array]:
         names = self.task.names

@@ -1,0 +1,100 @@
+"""The commands that help to decide: what to fix, where to cut, what to trust and what to ship."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from chimera.cli import options
+from chimera.errors import InputError
+
+_STORED = "MODEL is a name, which means its champion, or a URI such as models:/NAME/2."
+_RATE = click.FloatRange(0, 1, min_open=True, max_open=True)
+
+
+def _show(found: Any, as_json: bool, print_it: Callable[[Any], None]) -> None:
+    click.echo(json.dumps(found, default=vars)) if as_json else print_it(found)
+
+
+@click.command(cls=options.Command, epilog=_STORED)
+@click.argument("model")
+@click.option(
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="audit.csv",
+    show_default=True,
+)
+@click.option("--data", help="Where the job's data is now, if it is needed and has moved.")
+@options.as_json
+def audit(model: str, output: Path, as_json: bool, **values: Any) -> None:
+    """List every image, with the doubt about its label."""
+    from chimera.commands.audit import audit
+    from chimera.reports.decisions import print_audit
+
+    _show(audit(model, output, options.given(values)), as_json, print_audit)
+
+
+@click.command(cls=options.Command, epilog=_STORED)
+@click.argument("model")
+@click.option("--class", "label", required=True, metavar="NAME", help="The class or label to find.")
+@click.option("--sensitivity", type=_RATE, help="The share of its images to find.")
+@click.option("--specificity", type=_RATE, help="The share of the other images to pass over.")
+@click.option("--precision", type=_RATE, help="The share of the findings that are right.")
+@click.option("--promote/--no-promote", default=False, help="Make the new version the champion.")
+@options.as_json
+def threshold(model: str, label: str, promote: bool, as_json: bool, **rates: float | None) -> None:
+    """Register a version that reaches a rate for one class."""
+    if len(asked := options.given(rates)) != 1 or not 0 < sum(asked.values()) < 1:
+        raise InputError("Give one of --sensitivity, --specificity and --precision, such as 0.95.")
+    from chimera.commands.threshold import threshold
+    from chimera.reports.decisions import print_operating_point
+
+    _show(threshold(model, label, *asked.popitem(), promote), as_json, print_operating_point)
+
+
+@click.command(cls=options.Command, epilog=options.MODEL)
+@click.argument("model")
+@click.argument("inputs", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.option(
+    "--output", type=click.Path(file_okay=False, path_type=Path), default="maps", show_default=True
+)
+@options.combine(options.reading, options.as_json)
+def explain(
+    model: str, inputs: tuple[Path, ...], output: Path, as_json: bool, **values: Any
+) -> None:
+    """Map where the evidence for each prediction lies."""
+    from chimera.commands.explain import explain
+    from chimera.config import load_settings
+
+    found = explain(model, inputs, output, load_settings(options.given(values)))
+    if as_json:
+        click.echo(json.dumps({"maps": list(found)}))
+    for one in found:
+        click.echo(f"{one['overlay']}: {one['prediction']}")
+
+
+@click.command("list", cls=options.Command)
+@options.as_json
+def names(as_json: bool) -> None:
+    """Show each name's champion and unfinished jobs."""
+    from chimera.commands.names import list_names
+    from chimera.reports.decisions import print_names
+
+    _show({"models": list_names()}, as_json, print_names)
+
+
+@click.command(cls=options.Command, epilog=_STORED.replace("MODEL", "Each"))
+@click.argument("a")
+@click.argument("b")
+@options.as_json
+def compare(a: str, b: str, as_json: bool) -> None:
+    """Compare two models on the rows that neither trained on."""
+    from chimera.commands.compare import compare
+    from chimera.reports.decisions import print_comparison
+
+    _show(compare(a, b), as_json, print_comparison)
+
+
+COMMANDS = (audit, threshold, explain, names, compare)

@@ -1,0 +1,70 @@
+"""`audit`: a row for every image of a job, with the doubt about its label."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from chimera.data.dataset import SPLITS, Dataset
+from chimera.data.load import read
+from chimera.data.options import Reading, Splitting
+from chimera.data.prepare import prepare
+from chimera.errors import InputError
+from chimera.jobs.earlier import jobs_behind, manifests_of, settings_of
+from chimera.jobs.folds import FOLDS, cross_fitted
+from chimera.jobs.result import Published
+from chimera.jobs.review import Review
+from chimera.reports.spreadsheet import save_csv
+from chimera.tracking.jobs import read_job
+
+log = logging.getLogger(__name__)
+_SHOWN = 10
+
+
+def audit(model: str, output: Path, options: dict[str, Any]) -> dict[str, Any]:
+    """Returns a summary of the file."""
+    published, notes = Published.named(model), []
+    review = Review.of(published)
+    manifest, train = review.manifest, review.manifest.entries("train")
+    if missing := np.count_nonzero(~review.known[train]):
+        try:
+            data = _data_of(published, options)
+        except InputError as error:
+            notes.append(f"{missing:,} training images need the job's data to be judged. {error}")
+        else:
+            log.info("No read-out judged %d images, so %d networks train now.", missing, FOLDS)
+            review = review.filled(cross_fitted(published, data))
+    if blank := np.count_nonzero(~review.known):
+        notes.append(f"{blank:,} images have no out-of-sample prediction, and so no doubt.")
+    names, originals = np.array(manifest.names, object), manifest.originals
+    table = pd.DataFrame(
+        {
+            "input": names,
+            "split": np.array(SPLITS)[manifest.splits],
+            "label": list(map(review.target.text, review.targets)),
+            "prediction": review.said,
+            "label_doubt": review.doubts.round(6),
+            "duplicate_of": np.where(originals == np.arange(len(names)), "", names[originals]),
+        }
+    ).iloc[manifest.items.argsort()]
+    save_csv([table], output)
+    return {
+        "model_uri": published.uri,
+        "output": str(output),
+        "rows": len(table),
+        "duplicates": int((table.duplicate_of != "").sum()),
+        "most_doubted": table.dropna().nlargest(_SHOWN, "label_doubt").to_dict("records"),
+        "notes": notes,
+    }
+
+
+def _data_of(published: Published, options: dict[str, Any]) -> Dataset:
+    job = read_job(published.job.client, published.job.run_id)
+    settings = settings_of(job, options)
+    source = read(settings.data, settings.part(Reading))
+    data = prepare(source, settings.part(Splitting), manifests_of(jobs_behind(job)))
+    if data.digest(*SPLITS) != job.record.digest:
+        raise InputError(f"{settings.data} has changed since then. Give the old data with --data.")
+    return data

@@ -1,0 +1,60 @@
+"""`compare`: two models on the rows that neither trained on."""
+
+from typing import Any
+
+import numpy as np
+
+from chimera.data.dataset import Split
+from chimera.errors import InputError
+from chimera.jobs.pairs import paired
+from chimera.jobs.result import COSTS, Published, fitted_val
+from chimera.metrics import scores
+from chimera.metrics.intervals import difference
+
+
+def compare(first: str, second: str) -> dict[str, Any]:
+    """The difference is the second's metric less the first's."""
+    sides = Published.named(first), Published.named(second)
+    split: Split = "test"
+    rows, notes = np.arange(len((pair := paired(*sides, split)).targets)), []
+    if not len(rows):
+        pair, split = paired(*sides, "val"), "val"
+        unseen = [
+            own >= fitted_val(side.truth, side.members.candidates)
+            for side, own in zip(sides, pair.rows, strict=True)
+        ]
+        rows = np.flatnonzero(np.logical_and(*unseen))
+        notes.append("They share no test images. These rows chose them, and so flatter both.")
+    if not len(rows):
+        raise InputError(
+            "There is no image that both models held out. Train them under one name, which keeps "
+            "the split, or score each on new images with `chimera evaluate`."
+        )
+    said, targets = [own[rows] for own in pair.predictions], pair.targets[rows]
+    metrics = [
+        scores.metrics(task, own, targets, side.settings.huber_delta)
+        for task, own, side in zip(pair.tasks, said, sides, strict=True)
+    ]
+    task = pair.tasks[0]
+    usable = [name for name in task.target.headline if name in metrics[0]]
+    if not usable:
+        raise InputError(f"The {len(rows)} images that both held out have no label to find.")
+    metric = task.goal if task.goal in usable else usable[0]
+    measures = [own.target.headline[metric] for own in pair.tasks]
+    low, high = difference(measures, said, targets, pair.groups[rows])
+    models = [
+        {"model_uri": side.uri, "metrics": own, "members": len(side.members.candidates)}
+        | {key: float(side.version.tags[key]) for key in COSTS}
+        for side, own in zip(sides, metrics, strict=True)
+    ]
+    second_wins = scores.shortfall(metric, low) < scores.shortfall(metric, 0)
+    return dict(zip("ab", models, strict=True)) | {
+        "split": split,
+        "rows": len(rows),
+        "metric": metric,
+        "difference": metrics[1][metric] - metrics[0][metric],
+        "difference_low": low,
+        "difference_high": high,
+        "better": None if low <= 0 <= high else sides[second_wins].uri,
+        "notes": notes,
+    }

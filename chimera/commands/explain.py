@@ -1,0 +1,94 @@
+"""`explain`: for each input, a map of the evidence for its prediction."""
+
+import itertools
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from chimera.config import Settings
+from chimera.data.decoding import conformed, each
+from chimera.data.files import stem_of
+from chimera.data.listing import Listing
+from chimera.data.names import printable
+from chimera.data.options import Reading
+from chimera.data.problems import report
+from chimera.data.unlabelled import list_inputs, needs_reader
+from chimera.errors import InputError
+from chimera.outputs import whole
+from chimera.reports.pictures import overlay
+from chimera.runtime.pyfunc import Predictor
+from chimera.runtime.votes import Array
+from chimera.tracking.folders import load_model
+from chimera.training.evidence import evidence, resized
+
+log = logging.getLogger(__name__)
+
+
+def explain(
+    model: str, inputs: Sequence[Path], folder: Path, settings: Settings
+) -> Iterator[dict[str, str]]:
+    """Yields each input with its prediction and its two files."""
+    reading = settings.part(Reading)
+    for path in inputs:
+        needs_reader(path, reading)  # an empty folder is refused before any output
+        if path.is_dir() and folder.resolve().is_relative_to(path.resolve()):
+            raise InputError(f"{folder} is within the input {path}. Give --output another folder.")
+    predictor, taken, problems = load_model(model), set[str](), list[str]()
+    task, votes = predictor.bundle.task, predictor.bundle.votes
+    volumes = task.volumes or task.dims == 3
+    for listing in list_inputs(inputs, replace(reading, dims=task.dims), volumes):
+        for item, found in enumerate(_decoded(predictor, listing)):
+            name = listing.name(item)
+            if isinstance(found, str):
+                problems.append(f"{name}: {printable(found)}")
+                continue
+            (pixels, rows), stem = found, _free_stem(name, taken)
+            combined = votes.combine(predictor.opinions([rows]))
+            maps = evidence(predictor, rows, combined[0])
+            if task.dims == 3:  # on the model's grid, since a scan may have been turned and cut
+                pixels, maps = rows[0], maps[0]
+            else:
+                maps = resized(torch.from_numpy(maps), pixels.shape[1:3]).numpy()
+            yield {
+                "input": name,
+                "prediction": task.target.text(task.target.decide(combined)[0]),
+                **_written(folder, stem, pixels, maps),
+            }
+    report(problems, settings.skip_bad)
+
+
+def _decoded(predictor: Predictor, listing: Listing) -> Iterator[tuple[Array, Array] | str]:
+    task = predictor.bundle.task
+
+    def both(content: object) -> tuple[Array, Array]:
+        pixels = predictor.checked(listing.decode(content, task.reading_version))
+        return pixels, conformed(listing, content, pixels, task)
+
+    return each(both, listing.contents(), 2**20)
+
+
+def _free_stem(name: str, taken: set[str]) -> str:
+    """A row of an array gets its index, and a name that comes again a number."""
+    own = Path(name).name
+    row = re.fullmatch(r"(.*?)\.\w+(?::(\w+))?\[(\d+)\]", own)
+    stem = "_".join(filter(None, row.groups())) if row else stem_of(own)
+    stems = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+    taken.add((stem := next(s for s in stems if s.casefold() not in taken)).casefold())
+    return stem
+
+
+def _written(folder: Path, stem: str, pixels: Array, maps: Array) -> dict[str, str]:
+    """An earlier pair is replaced, but no other file."""
+    picture, array = (folder / f"{stem}{suffix}" for suffix in (".png", ".npy"))
+    if picture.exists() != array.exists():
+        there = picture if picture.exists() else array
+        raise InputError(f"{there} exists, and is no earlier map. Give --output another folder.")
+    with whole(array) as draft:
+        draft.with_name(picture.name).write_bytes(overlay(pixels, maps))
+        np.save(draft, maps[0] if len(maps) == 1 else maps)
+    return {"overlay": str(picture), "map": str(array)}

@@ -1,0 +1,48 @@
+"""How well the labels follow from what should say nothing of them, such as a file's size."""
+
+import math
+
+import numpy as np
+
+from chimera.data.dataset import Dataset
+from chimera.data.decoding import TRAITS
+from chimera.metrics import scores
+from chimera.metrics.paired import paired_difference
+from chimera.runtime.images import Array
+
+_MOST_ROWS, _MOST_VALUES = 1000, 2**27
+_CLEAR = 3  # paired standard errors
+
+
+def find_shortcuts(data: Dataset) -> dict[str, dict[str, float]]:
+    """The metrics of each trait that clearly beats a blind guess, on labelled rows."""
+    most = min(_MOST_ROWS, max(_MOST_VALUES // math.prod(data.task.shape), 50))
+    rows = np.concatenate([data.leads("train"), data.leads("val")])[:most]
+    task, targets, groups = data.task, data.targets[rows], data.groups[data.items[rows]]
+    traits = {"mean brightness": np.array([data.images[row].mean() for row in rows])}
+    if data.traits is not None:
+        traits |= dict(zip(TRAITS, data.traits[data.items[rows]].T, strict=True))
+    guess, found = scores.blind_guess(task, targets), {}
+    blind = scores.blind_losses(task, guess, targets, 1)
+    for name, values in traits.items():
+        if not np.ptp(values):
+            continue
+        said = np.array(
+            [scores.blind_guess(task, targets[near]) for near in _neighbours(values, groups)]
+        )
+        said = 0.95 * said + 0.05 * guess
+        if task.balanced:
+            said /= guess.clip(1e-9)
+            said /= said.sum(1, keepdims=True)
+        losses = scores.row_losses(task, said, targets, 1)
+        if paired_difference(blind, losses, groups).beyond(_CLEAR):
+            found[name] = scores.metrics(task, said, targets, 1)
+    return found
+
+
+def _neighbours(values: Array, groups: Array) -> list[Array]:
+    """For each row, those of other groups with the nearest values; failing that, all rows."""
+    reach, order = max(math.isqrt(len(values)) // 2, 3), values.argsort(kind="stable")
+    windows = (order[max(at - reach, 0) : at + reach + 1] for at in order.argsort())
+    found = (near[groups[near] != own] for near, own in zip(windows, groups, strict=True))
+    return [near if len(near) else order for near in found]

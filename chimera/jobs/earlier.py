@@ -1,0 +1,48 @@
+"""A stored job's settings and split again, and the splits that a new job keeps."""
+
+from pathlib import Path
+from typing import Any
+
+from chimera.config import Settings, load_settings
+from chimera.data.manifest import Manifest
+from chimera.data.readers.named import NAMED
+from chimera.jobs.defaults import model_name
+from chimera.spaces.models import ARCHITECTURES
+from chimera.tracking.jobs import StoredJob, training_jobs
+from chimera.tracking.manifests import read_manifest
+from chimera.tracking.store import open_store, store_exists
+
+_SPLIT_OPTIONS = {"split_seed", "val_share", "test_share", "repeat", "twins"}
+_MOST_JOBS = 8
+
+
+def located(job: StoredJob, text: str) -> str:
+    """A relative path starts where the job did, unless that place is gone."""
+    folder = Path(job.record.folder)
+    known = text in NAMED or text.lower() in ARCHITECTURES or folder == Path.cwd()
+    return str(folder / text) if not known and (folder / text).exists() else text
+
+
+def settings_of(job: StoredJob, changes: dict[str, Any]) -> Settings:
+    stored = job.record.settings
+    paths = {key: located(job, stored[key]) for key in ("data", "image_root") if stored.get(key)}
+    return load_settings(stored | paths | changes)
+
+
+def jobs_to_follow(settings: Settings) -> list[str]:
+    """The run ids of the latest jobs of this name whose splits are of the usual kind."""
+    if _SPLIT_OPTIONS & settings.model_fields_set or not store_exists():
+        return []
+    usual = {"test_share": None, "repeat": None, "twins": True}
+    jobs = training_jobs(open_store(), model_name(settings))
+    alike = (job for job in jobs if all(job.record.settings[k] == v for k, v in usual.items()))
+    return [job.run.run_id for job in alike][:_MOST_JOBS]
+
+
+def jobs_behind(job: StoredJob) -> list[str]:
+    """Those whose manifests give this job's split."""
+    return [job.run.run_id, *job.record.follows] if job.record.follows else []
+
+
+def manifests_of(runs: list[str]) -> list[Manifest]:
+    return [found for run in runs if (found := read_manifest(open_store(), run))]

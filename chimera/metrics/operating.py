@@ -1,0 +1,46 @@
+"""The threshold at which one class reaches a rate, and the rates that a threshold gives."""
+
+import math
+
+import numpy as np
+
+from chimera.metrics.intervals import share_interval
+from chimera.runtime.votes import Array
+
+RATES = ("sensitivity", "specificity", "precision")
+
+
+def threshold_for(rate: str, wanted: float, scores: Array, present: Array) -> float | None:
+    """None if no threshold can. A further row is allowed for, so that new rows reach it on average.
+
+    That is the order statistic of split conformal prediction (Vovk et al., 2005).
+    """
+    scores = scores.astype(float)
+    if rate == "precision":
+        values, places = np.unique(-scores, return_inverse=True)
+        hits, said = (np.bincount(places, weights).cumsum() for weights in (present, None))
+        for spare in (1, 0):
+            if len(enough := np.flatnonzero(hits >= wanted * (said + spare))):
+                return -float(values[enough[-1]])
+        return None
+    own = np.sort(scores[present]) if rate == "sensitivity" else -np.sort(-scores[~present])
+    if not len(own):
+        return None
+    value = own[max(math.floor((len(own) + 1) * (1 - wanted) + 1e-9), 1) - 1]
+    return float(value if rate == "sensitivity" else np.nextafter(np.float32(value), np.inf))
+
+
+def rows_needed(wanted: float) -> int:
+    """With fewer, not even a flawless record would show this rate at 95% confidence."""
+    return math.ceil(math.log(0.05) / math.log(wanted))
+
+
+def rates(said: Array, present: Array, groups: Array) -> dict[str, float]:
+    """Each with its interval, and the rows that it is a share of."""
+    found: dict[str, float] = {}
+    for name, rows in zip(RATES, (present, ~present, said), strict=True):
+        found[f"{name}_rows"] = int(rows.sum())
+        if len(right := (said == present)[rows]):
+            low, high = share_interval(right, groups[rows])
+            found |= {name: float(right.mean()), f"{name}_low": low, f"{name}_high": high}
+    return found

@@ -1,0 +1,83 @@
+"""What `audit`, `threshold`, `list` and `compare` print."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from chimera.metrics.operating import RATES
+from chimera.reports.summary import OperatingPoint
+from chimera.reports.tables import METRIC_NAMES, console, figure, plain_table, score
+
+_COSTS = {
+    "members": ("Members", ",.0f"),
+    "params": ("Weights", ",.0f"),
+    "mflops": ("MFLOPs", ",.1f"),
+    "latency_ms": ("ms/image", ".2f"),
+}
+
+
+def _say(lines: Iterable[str]) -> None:
+    for line in lines:
+        console().print(line, soft_wrap=True)
+
+
+def print_audit(found: dict[str, Any]) -> None:
+    table = plain_table("Most doubted", "Split", "Label", "Prediction", "Doubt")
+    for row in found["most_doubted"]:
+        texts = (row[key] for key in ("input", "split", "label", "prediction"))
+        table.add_row(*texts, f"{row['label_doubt']:.3f}")
+    console().print(table, "", sep="\n")
+    summary = "{output} has {rows:,} images, of which {duplicates:,} repeat another.".format(
+        **found
+    )
+    _say([*found["notes"], summary])
+
+
+def print_operating_point(found: OperatingPoint) -> None:
+    def cell(rates: dict[str, float], name: str) -> str:
+        if name not in rates:
+            return "-"
+        ends = f"{rates[f'{name}_low']:.1%} to {rates[f'{name}_high']:.1%}"
+        return f"{rates[name]:.1%} of {rates[f'{name}_rows']:,} ({ends})"
+
+    parts = {"Rows that chose it": found.chosen} | ({"Test": found.test} if found.test else {})
+    table = plain_table("With 95% intervals", *parts)
+    for name in RATES:
+        table.add_row(name.title(), *(cell(rates, name) for rates in parts.values()))
+    console().print(table, "", sep="\n")
+    status = "is now the champion" if found.champion else "is not the champion (see --promote)"
+    said = f"says {found.label!r} from a probability of {found.threshold:.4g}"
+    _say([*found.notes, f"{found.model_uri} {said}, and {status}."])
+
+
+def print_names(found: dict[str, Any]) -> None:
+    table, notes = plain_table("Name", "Champion", "Metric", "Val", "Test", "Date"), []
+    for one in found["models"]:
+        version = f"v{one['champion'].rpartition('/')[2]}" if one["champion"] else "-"
+        scores = (score(one["metrics"], split, one["metric"]) for split in ("val", "test"))
+        date = f"{datetime.fromisoformat(one['date']).astimezone():%Y-%m-%d %H:%M}"
+        table.add_row(one["name"], f"{version} of {one['versions']}", one["metric"], *scores, date)
+        notes += [
+            f"A job of {one['name']} is "
+            + ("running." if job["running"] else f"unfinished. To go on, run: {job['resume']}")
+            for job in one["unfinished"]
+        ]
+    console().print(table if found["models"] else "There are no jobs here yet.")
+    _say(notes)
+
+
+def print_comparison(found: dict[str, Any]) -> None:
+    sides, metric = (found["a"], found["b"]), found["metric"]
+    title = f"On {found['rows']:,} {found['split']} images"
+    table = plain_table(title, *(side["model_uri"] for side in sides))
+    for name in (name for name in METRIC_NAMES if name in found["a"]["metrics"]):
+        table.add_row(METRIC_NAMES[name], *(figure(name, s["metrics"].get(name)) for s in sides))
+    for key, (label, form) in _COSTS.items():
+        table.add_row(label, *(format(side[key], form) for side in sides))
+    console().print(table, "", sep="\n")
+    value, low, high = (figure(metric, found[f"difference{end}"]) for end in ("", "_low", "_high"))
+    gap = f"The second less the first, in {metric}: {value} (95% interval {low} to {high})."
+    verdict = (
+        f"{found['better']} is better." if found["better"] else "These rows cannot tell them apart."
+    )
+    _say([*found["notes"], gap, verdict])

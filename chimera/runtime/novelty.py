@@ -1,0 +1,72 @@
+"""How far an image lies from those that a network knows, in that network's own features."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from .votes import TINY, Array
+
+KNOWN_ROWS = 256
+PREFIX = "familiar."  # of its tensors, among a network's weights
+_WIDTH, _NEIGHBOURS = 128, 3
+_FLOOR = 0.1  # of the mean spread: a nearly dead feature must not be magnified
+
+
+@dataclass(frozen=True)
+class Familiar:
+    """Sketches of some known images, and how far each lies from those of other groups."""
+
+    centre: Tensor
+    scale: Tensor
+    sketches: Tensor
+    distances: Tensor
+
+    @classmethod
+    def of(cls, features: Tensor, groups: Array) -> "Familiar":
+        spread, centre = torch.std_mean(features := features.float().nan_to_num().cpu(), 0)
+        scale = spread + _FLOOR * spread.mean() + 1e-6
+        sketches = _sketched((features - centre) / scale).half()
+        own = torch.from_numpy(groups[:, None] == groups)
+        own = (
+            own if (~own).sum(1).min() >= _NEIGHBOURS else torch.eye(len(groups), dtype=torch.bool)
+        )
+        apart = torch.cdist(sketches.float(), sketches.float()).masked_fill(own, torch.inf)
+        return cls(centre, scale, sketches, _to_the_nearest(apart))
+
+    @classmethod
+    def among(cls, weights: Mapping[str, Tensor]) -> "Familiar | None":
+        own = {k.removeprefix(PREFIX): v for k, v in weights.items() if k.startswith(PREFIX)}
+        return cls(**own) if own else None
+
+    @property
+    def weights(self) -> dict[str, Tensor]:
+        return {PREFIX + name: value for name, value in vars(self).items()}
+
+    def distance(self, features: Tensor) -> Tensor:
+        sketches = _sketched((features - self.centre) / self.scale)
+        return _to_the_nearest(torch.cdist(sketches, self.sketches.float()))
+
+
+def _sketched(values: Tensor) -> Tensor:
+    """A count sketch (Charikar et al., 2002): far fewer columns, at about the same distances."""
+    if (width := values.shape[1]) <= _WIDTH:
+        return values
+    signs = 1 - 2 * (torch.arange(width) ** 2 * 2654435761 % 65537 % 2)
+    return F.pad(values * signs, (0, -width % _WIDTH)).unflatten(1, (-1, _WIDTH)).sum(1)
+
+
+def _to_the_nearest(distances: Tensor) -> Tensor:
+    count = max(min(_NEIGHBOURS, distances.shape[1] - 1), 1)
+    return distances.topk(count, largest=False).values.mean(1)
+
+
+def novelty(known: Sequence[Familiar], distances: Array, shares: Array) -> Array:
+    """From members x inputs distances, the share of the known images that lie nearer."""
+    rows = min(len(member.distances) for member in known)
+    usual = np.stack([member.distances[:rows].numpy() for member in known])
+    theirs, own = (shares @ np.log(found + TINY) for found in (usual, distances))
+    return np.sort(theirs).searchsorted(own) / rows

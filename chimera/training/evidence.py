@@ -1,0 +1,108 @@
+"""Where in an image a model finds the evidence for its prediction.
+
+A feature map's evidence is its gradient times its departure from the map of a flat image, as in
+HiResCAM (Draelos and Carin, 2020). The maps of all depths and members add up, by their votes.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from scipy.ndimage import gaussian_filter
+from torch import Tensor
+from torch.nn import functional as F
+
+from chimera.runtime.network import Network
+from chimera.runtime.pyfunc import Predictor
+from chimera.runtime.readout import Extractor, ReadOut, kept_side
+from chimera.runtime.votes import Array
+
+_BLUR = 1 / 40  # of the side
+
+
+def evidence(predictor: Predictor, rows: Array, combined: Array) -> Array:
+    """A map for each conformed row of one input, whose prediction is `combined`."""
+    towards = torch.from_numpy(predictor.bundle.task.target.supporting(combined)).float()
+    voters = [
+        (network, share * towards)
+        for network, share in zip(predictor.networks, predictor.bundle.votes.shares, strict=True)
+    ]
+    readers = [(network, aim) for network, aim in voters if isinstance(network, ReadOut)]
+    extractors = [run for run in predictor.members.extractors if isinstance(run, Extractor)]
+    maps = []
+    for image in torch.from_numpy(np.array(rows, np.float32)).movedim(-1, 1):
+        axes = tuple(range(1, image.ndim))
+        pair = torch.stack([image, image.mean(axes, keepdim=True).expand_as(image)])
+        parts = [_of_network(n, pair, aim) for n, aim in voters if isinstance(n, Network)]
+        parts += _of_read_outs(readers, extractors, pair) if readers else []
+        total = torch.stack(parts).sum(0).numpy()
+        maps.append(gaussian_filter(total, _BLUR * np.array(total.shape)))
+    return np.array(maps, np.float32)
+
+
+def resized(maps: Tensor, size: Sequence[int]) -> Tensor:
+    """Of N maps with two or three axes."""
+    return F.interpolate(maps[:, None], size, mode="bilinear" if len(size) == 2 else "trilinear")[
+        :, 0
+    ]
+
+
+def _spread(own: Tensor, flat: Tensor, slopes: Tensor | None, size: Sequence[int]) -> Tensor:
+    """N maps of this size, each of which keeps its cells' total."""
+    departure = (own - flat).detach()
+    departure = departure - departure.mean(tuple(range(2, own.ndim)), keepdim=True)
+    cells = (departure * (0 if slopes is None else slopes.nan_to_num())).sum(1)
+    return resized(cells, size) * cells[0].numel() / int(np.prod(size))
+
+
+@torch.enable_grad()
+def _of_network(network: Network, pair: Tensor, aim: Tensor) -> Tensor:
+    genome = network.genome
+    own, flat = (network.feature_maps(network.tiles(x[None]).requires_grad_()) for x in pair)
+    score = (network.head(own[-1]) @ aim).mean() / network.temperature
+    slopes, first = torch.autograd.grad(score, own, allow_unused=True), len(own) // 2
+    layers = list(zip(own, flat, slopes, strict=True))[first:]
+    found = torch.stack([_spread(*layer, genome.view) for layer in layers]).mean(0)
+    if not genome.tiles:
+        return found[0]
+    whole, side = torch.zeros(pair.shape[2:]), genome.tiles[0]
+    for (top, left), tile in zip(network.corners, found, strict=True):
+        whole[top : top + side, left : left + side] += tile
+    return whole
+
+
+@torch.enable_grad()
+def _of_read_outs(
+    readers: Sequence[tuple[ReadOut, Tensor]], extractors: Sequence[Extractor], pair: Tensor
+) -> Iterator[Tensor]:
+    """No gradient goes through a backbone. A class token has no place, and so adds nothing."""
+    with torch.no_grad():
+        stages = [run.stages(pair) for run in extractors]
+    leaves = [[maps.clone().requires_grad_() for maps, _ in own] for own in stages]
+    pooled = {
+        run.one: run.pooled([(maps, token) for maps, (_, token) in zip(leaf, own, strict=True)])
+        for run, leaf, own in zip(extractors, leaves, stages, strict=True)
+    }
+    score = torch.stack([reader.linear(pooled)[0] @ aim for reader, aim in readers]).sum()
+    if score.requires_grad:
+        score.backward()
+    for run, leaf in zip(extractors, leaves, strict=True):
+        one, size = run.one, pair.shape[2:]
+        plane = [n for at, n in enumerate(size) if not one.slabs or at != one.axis]
+        kept, slabs = [kept_side(n, one.crop) for n in plane], one.slabs or 1
+        seen = kept[::-1] if one.view & 4 else kept
+        found = torch.stack(
+            [
+                _spread(m[:slabs], m[slabs:], None if m.grad is None else m.grad[:slabs], seen)
+                for m in leaf
+            ]
+        ).sum(0)
+        found = found.mT if one.view & 4 else found
+        found = found.flip([axis for axis, bit in ((1, 2), (2, 1)) if one.view & bit])
+        rims = [n - k for n, k in zip(plane, kept, strict=True)][::-1]
+        found = F.pad(found, [n for rim in rims for n in (rim // 2, rim - rim // 2)])
+        if one.slabs:
+            depth = size[one.axis]
+            yield (found[torch.arange(depth) * slabs // depth] * slabs / depth).movedim(0, one.axis)
+        else:
+            yield found[0]

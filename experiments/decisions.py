@@ -1,0 +1,147 @@
+"""Measure the aids to a decision on real tasks. Prints CSV rows.
+
+DATA is as for `experiments.small`. `kept` scores jobs that it left with `--keep`. The other
+commands run a job of their own.
+"""
+
+import csv
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+import cv2
+import numpy as np
+import pandas as pd
+from sklearn.metrics import roc_auc_score
+
+from chimera.commands.audit import audit
+from chimera.commands.names import list_names
+from chimera.commands.threshold import threshold
+from chimera.runtime.images import Array
+from chimera.runtime.pyfunc import Predictor
+from chimera.tracking.folders import load_model
+from chimera.training.evidence import evidence
+from experiments.jobs import fresh_job, store_in
+from experiments.rows import commit
+from experiments.small import loaded, suite_file
+
+_FLIPPED, _SENSITIVITY, _FLAGGED, _PROBED = 0.08, 0.9, 0.95, 100
+_data = click.argument("data", type=click.Path(exists=True, resolve_path=True, path_type=Path))
+_task = click.option("--task", required=True)
+_seconds = click.option("--seconds", default=180, show_default=True)
+
+
+def _say(task: str, job: str, measure: str, value: float, rows: int) -> None:
+    line = task, job, measure, f"{value:.3f}", rows, commit()
+    csv.writer(sys.stdout, lineterminator="\n").writerow(line)
+    sys.stdout.flush()
+
+
+def _labelled(data: Path, task: str) -> tuple[Array, Array, Array, Array]:
+    """The labelled images and their classes, and then those of the test."""
+    found = loaded(suite_file(task, data, Path(tempfile.gettempdir())))
+    rows, test = np.concatenate([found.rows["train"], found.rows["val"]]), found.rows["test"]
+    return found.images[rows], found.targets[rows], found.images[test], found.targets[test]
+
+
+@contextmanager
+def _trained(images: Array, labels: Array, seconds: int) -> Iterator[Path]:
+    """A job named `few`, whose store is in use inside."""
+    with tempfile.TemporaryDirectory() as scratch:
+        np.savez(file := Path(scratch, "few.npz"), x=images, y=labels)
+        fresh_job(Path(scratch), ["--data", file, "--time-limit", seconds, "--test-share", 0])
+        os.environ["MLFLOW_TRACKING_URI"] = store_in(Path(scratch))
+        yield Path(scratch)
+
+
+def _flagged(model: Predictor, images: Array) -> tuple[float, int]:
+    found = model.predict(images[:_PROBED], {"novelty": True}).novelty
+    return (found > _FLAGGED).mean(), len(found)
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    pass
+
+
+@main.command()
+@_data
+@_task
+@_seconds
+def labels(data: Path, task: str, seconds: int) -> None:
+    """Change some labels, and leave the last class out of training."""
+    (images, classes, new, truth), rng = _labelled(data, task), np.random.default_rng(0)
+    images, classes = images[classes < (last := classes.max())], classes[classes < last]
+    changed = rng.random(len(classes)) < _FLIPPED
+    with _trained(
+        images, (classes + changed * rng.integers(1, last, len(classes))) % last, seconds
+    ) as folder:
+        audit("few", folder / "audit.csv", {})
+        area = roc_auc_score(changed, pd.read_csv(folder / "audit.csv").label_doubt)
+        _say(task, f"{seconds} s", "AUC of `label_doubt`", area, len(changed))
+        unknown = _flagged(load_model("few"), new[truth == last])
+        _say(task, f"{seconds} s", "Flagged: a class left out", *unknown)
+
+
+def _marked(images: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """With a light ring, a tenth of the side across. Also its centres."""
+    side, images = min(images.shape[1:3]), np.array(images)
+    radius = max(side // 20, 2)
+    centres = rng.integers(2 * radius, np.array(images.shape[1:3]) - 2 * radius, (len(images), 2))
+    for image, (y, x) in zip(images, centres.tolist(), strict=True):
+        cv2.circle(image, (x, y), radius, (255, 255, 255), max(radius // 3, 1))
+    return images, centres
+
+
+@main.command()
+@_data
+@_task
+@_seconds
+def marks(data: Path, task: str, seconds: int) -> None:
+    """Let a small mark decide the class. A peak counts within a twelfth of the side."""
+    (images, _, new, _), rng = _labelled(data, task), np.random.default_rng(0)
+    has = rng.random(len(images)) < 0.5
+    images[has] = _marked(images[has], rng)[0]
+    with _trained(images, has.astype(int), seconds):
+        model, hits, times = load_model("few"), [], []
+    for image, centre in zip(*_marked(new[: _PROBED // 2], rng), strict=True):
+        start, rows = time.monotonic(), image[None]
+        found = evidence(model, rows, model.bundle.votes.combine(model.opinions([rows]))[0])[0]
+        times.append(time.monotonic() - start)
+        peak = np.unravel_index(found.argmax(), found.shape)
+        hits.append(np.abs(peak - centre).max() <= min(found.shape) / 12)
+    _say(task, f"{seconds} s", "Maps that peak on the mark", float(np.mean(hits)), len(hits))
+    _say(task, f"{seconds} s", "Seconds for a map", float(np.median(times)), len(hits))
+
+
+@main.command()
+@_data
+@click.argument("job", type=click.Path(exists=True, resolve_path=True, path_type=Path))
+@_task
+@click.option("--other", required=True, help="The task whose images are foreign.")
+@click.option("--about", default="180 s", show_default=True, help="The job, for the rows.")
+def kept(data: Path, job: Path, task: str, other: str, about: str) -> None:
+    """Ask for a sensitivity for each class in turn, and show the model odd images."""
+    os.environ["MLFLOW_TRACKING_URI"] = store_in(job)
+    model = load_model(name := list_names()[0]["name"])
+    tested = pd.DataFrame(
+        threshold(name, label, "sensitivity", _SENSITIVITY, False).test
+        for label in model.bundle.task.names
+    )
+    for rate in ("sensitivity", "specificity"):
+        rows = tested[f"{rate}_rows"]
+        _say(task, about, f"Test {rate}", (tested[rate] * rows).sum() / rows.sum(), rows.sum())
+    own = _labelled(data, task)[2][:_PROBED]
+    blurred = np.array([cv2.GaussianBlur(x, (0, 0), len(x) / 64) for x in own]).reshape(own.shape)
+    kinds = {"its test images": own, f"`{other}`": _labelled(data, other)[2], "blur": blurred}
+    for kind, images in kinds.items():
+        _say(task, about, f"Flagged: {kind}", *_flagged(model, images))
+
+
+if __name__ == "__main__":
+    main()
