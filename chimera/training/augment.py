@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -31,9 +32,8 @@ def _shift(images: Tensor, share: float) -> Tensor:
     for axis, side in enumerate(size, 2):
         windows = windows.unfold(axis, side, 1)
     corner = torch.randint(2 * reach + 1, (len(size), count), device=images.device)
-    return windows.movedim(1, len(size) + 1)[
-        tuple([torch.arange(count, device=images.device), *corner])
-    ]
+    chosen: list[Any] = [torch.arange(count, device=images.device), slice(None), *corner]
+    return windows[tuple(chosen)]
 
 
 def _warp(images: Tensor) -> Tensor:

@@ -60,8 +60,7 @@ def _of_network(network: Network, pair: Tensor, aim: Tensor) -> Tensor:
     genome = network.genome
     own, flat = (network.feature_maps(network.tiles(x[None]).requires_grad_()) for x in pair)
     score = (network.head(own[-1]) @ aim).mean() / network.temperature
-    slopes, first = torch.autograd.grad(score, own, allow_unused=True), len(own) // 2
-    layers = list(zip(own, flat, slopes, strict=True))[first:]
+    layers = zip(own, flat, torch.autograd.grad(score, own, allow_unused=True), strict=True)
     found = torch.stack([_spread(*layer, genome.view) for layer in layers]).mean(0)
     if not genome.tiles:
         return found[0]
