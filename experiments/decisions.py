@@ -1,7 +1,7 @@
 """Measure the aids to a decision on real tasks. Prints CSV rows.
 
-DATA is as for `experiments.small`. `kept` scores jobs that it left with `--keep`. The other
-commands run a job of their own.
+DATA is as for `experiments.small`. `thresholds` takes a job that it left with `--keep`. The
+other commands run a job of their own.
 """
 
 import csv
@@ -22,8 +22,8 @@ from sklearn.metrics import roc_auc_score
 from chimera.commands.audit import audit
 from chimera.commands.names import list_names
 from chimera.commands.threshold import threshold
+from chimera.jobs.result import Published
 from chimera.runtime.images import Array
-from chimera.runtime.pyfunc import Predictor
 from chimera.tracking.folders import load_model
 from chimera.training.evidence import evidence
 from experiments.jobs import fresh_job, store_in
@@ -36,8 +36,8 @@ _task = click.option("--task", required=True)
 _seconds = click.option("--seconds", default=180, show_default=True)
 
 
-def _say(task: str, job: str, measure: str, value: float, rows: int) -> None:
-    line = task, job, measure, f"{value:.3f}", rows, commit()
+def _say(task: str, seconds: int, measure: str, value: float, rows: int) -> None:
+    line = task, seconds, measure, f"{value:.3f}", rows, commit()
     csv.writer(sys.stdout, lineterminator="\n").writerow(line)
     sys.stdout.flush()
 
@@ -59,11 +59,6 @@ def _trained(images: Array, labels: Array, seconds: int) -> Iterator[Path]:
         yield Path(scratch)
 
 
-def _flagged(model: Predictor, images: Array) -> tuple[float, int]:
-    found = model.predict(images[:_PROBED], {"novelty": True}).novelty
-    return (found > _FLAGGED).mean(), len(found)
-
-
 @click.group(help=__doc__)
 def main() -> None:
     pass
@@ -73,19 +68,28 @@ def main() -> None:
 @_data
 @_task
 @_seconds
-def labels(data: Path, task: str, seconds: int) -> None:
-    """Change some labels, and leave the last class out of training."""
+@click.option("--other", required=True, help="The task whose images are foreign.")
+def labels(data: Path, task: str, seconds: int, other: str) -> None:
+    """Change some labels and leave the last class out. Then audit, and show it odd images."""
     (images, classes, new, truth), rng = _labelled(data, task), np.random.default_rng(0)
     images, classes = images[classes < (last := classes.max())], classes[classes < last]
-    changed = rng.random(len(classes)) < _FLIPPED
-    with _trained(
-        images, (classes + changed * rng.integers(1, last, len(classes))) % last, seconds
-    ) as folder:
+    changed, own = rng.random(len(classes)) < _FLIPPED, new[truth < last][:_PROBED]
+    noisy = (classes + changed * rng.integers(1, last, len(classes))) % last
+    blurred = np.array([cv2.GaussianBlur(x, (0, 0), len(x) / 64) for x in own]).reshape(own.shape)
+    kinds = {
+        "its test images": own,
+        f"`{other}`": _labelled(data, other)[2][: _PROBED // 2],
+        "a class left out": new[truth == last][: _PROBED // 2],
+        "blur": blurred[: _PROBED // 2],
+    }
+    with _trained(images, noisy, seconds) as folder:
         audit("few", folder / "audit.csv", {})
         area = roc_auc_score(changed, pd.read_csv(folder / "audit.csv").label_doubt)
-        _say(task, f"{seconds} s", "AUC of `label_doubt`", area, len(changed))
-        unknown = _flagged(load_model("few"), new[truth == last])
-        _say(task, f"{seconds} s", "Flagged: a class left out", *unknown)
+        _say(task, seconds, "AUC of `label_doubt`", area, len(changed))
+        model = load_model("few")
+    for kind, shown in kinds.items():
+        flagged = model.predict(shown, {"novelty": True}).novelty > _FLAGGED
+        _say(task, seconds, f"Flagged: {kind}", flagged.mean(), len(shown))
 
 
 def _marked(images: Array, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -115,32 +119,23 @@ def marks(data: Path, task: str, seconds: int) -> None:
         times.append(time.monotonic() - start)
         peak = np.unravel_index(found.argmax(), found.shape)
         hits.append(np.abs(peak - centre).max() <= min(found.shape) / 12)
-    _say(task, f"{seconds} s", "Maps that peak on the mark", float(np.mean(hits)), len(hits))
-    _say(task, f"{seconds} s", "Seconds for a map", float(np.median(times)), len(hits))
+    _say(task, seconds, "Maps that peak on the mark", float(np.mean(hits)), len(hits))
+    _say(task, seconds, "Seconds for a map", float(np.median(times)), len(hits))
 
 
 @main.command()
-@_data
 @click.argument("job", type=click.Path(exists=True, resolve_path=True, path_type=Path))
-@_task
-@click.option("--other", required=True, help="The task whose images are foreign.")
-@click.option("--about", default="180 s", show_default=True, help="The job, for the rows.")
-def kept(data: Path, job: Path, task: str, other: str, about: str) -> None:
-    """Ask for a sensitivity for each class in turn, and show the model odd images."""
+def thresholds(job: Path) -> None:
+    """Ask for a sensitivity for each class in turn, and pool the test rows."""
     os.environ["MLFLOW_TRACKING_URI"] = store_in(job)
-    model = load_model(name := list_names()[0]["name"])
+    published = Published.named(name := list_names()[0]["name"])
     tested = pd.DataFrame(
         threshold(name, label, "sensitivity", _SENSITIVITY, False).test
-        for label in model.bundle.task.names
+        for label in published.truth.task.names
     )
     for rate in ("sensitivity", "specificity"):
-        rows = tested[f"{rate}_rows"]
-        _say(task, about, f"Test {rate}", (tested[rate] * rows).sum() / rows.sum(), rows.sum())
-    own = _labelled(data, task)[2][:_PROBED]
-    blurred = np.array([cv2.GaussianBlur(x, (0, 0), len(x) / 64) for x in own]).reshape(own.shape)
-    kinds = {"its test images": own, f"`{other}`": _labelled(data, other)[2], "blur": blurred}
-    for kind, images in kinds.items():
-        _say(task, about, f"Flagged: {kind}", *_flagged(model, images))
+        rows, seconds = tested[f"{rate}_rows"], round(published.settings.limit_seconds or 0)
+        _say(name, seconds, f"Test {rate}", (tested[rate] * rows).sum() / rows.sum(), rows.sum())
 
 
 if __name__ == "__main__":

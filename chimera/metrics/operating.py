@@ -8,6 +8,7 @@ from chimera.metrics.intervals import share_interval
 from chimera.runtime.votes import Array
 
 RATES = ("sensitivity", "specificity", "precision")
+_MARGIN = 1e-6
 
 
 def threshold_for(rate: str, wanted: float, scores: Array, present: Array) -> float | None:
@@ -21,13 +22,15 @@ def threshold_for(rate: str, wanted: float, scores: Array, present: Array) -> fl
         hits, said = (np.bincount(places, weights).cumsum() for weights in (present, None))
         for spare in (1, 0):
             if len(enough := np.flatnonzero(hits >= wanted * (said + spare))):
-                return -float(values[enough[-1]])
+                return -float(values[enough[-1] :][:2].mean())
         return None
-    own = np.sort(scores[present]) if rate == "sensitivity" else -np.sort(-scores[~present])
-    if not len(own):
+    sign, counted = (1, present) if rate == "sensitivity" else (-1, ~present)
+    if not len(own := np.sort(sign * scores[counted])):
         return None
-    value = own[max(math.floor((len(own) + 1) * (1 - wanted) + 1e-9), 1) - 1]
-    return float(value if rate == "sensitivity" else np.nextafter(np.float32(value), np.inf))
+    last = own[max(math.floor((len(own) + 1) * (1 - wanted) + 1e-9), 1) - 1]
+    # Halfway to the next row of the other side costs nothing here, and leaves a margin.
+    beyond = [score for score in sign * scores[~counted] if score < last]
+    return float(sign * (last + max(beyond, default=last - _MARGIN)) / 2)
 
 
 def rows_needed(wanted: float) -> int:

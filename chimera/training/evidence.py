@@ -1,7 +1,7 @@
 """Where in an image a model finds the evidence for its prediction.
 
-A feature map's evidence is its gradient times its departure from the map of a flat image, as in
-HiResCAM (Draelos and Carin, 2020). The maps of all depths and members add up, by their votes.
+A feature map's evidence is its gradient times its departure from its own mean, after HiResCAM
+(Draelos and Carin, 2020). The maps of all depths and members add up, by their votes.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ from chimera.runtime.pyfunc import Predictor
 from chimera.runtime.readout import Extractor, ReadOut, kept_side
 from chimera.runtime.votes import Array
 
-_BLUR = 1 / 40  # of the side
+_BLUR = 1 / 30  # of the side
 
 
 def evidence(predictor: Predictor, rows: Array, combined: Array) -> Array:
@@ -31,10 +31,8 @@ def evidence(predictor: Predictor, rows: Array, combined: Array) -> Array:
     extractors = [run for run in predictor.members.extractors if isinstance(run, Extractor)]
     maps = []
     for image in torch.from_numpy(np.array(rows, np.float32)).movedim(-1, 1):
-        axes = tuple(range(1, image.ndim))
-        pair = torch.stack([image, image.mean(axes, keepdim=True).expand_as(image)])
-        parts = [_of_network(n, pair, aim) for n, aim in voters if isinstance(n, Network)]
-        parts += _of_read_outs(readers, extractors, pair) if readers else []
+        parts = [_of_network(n, image[None], aim) for n, aim in voters if isinstance(n, Network)]
+        parts += _of_read_outs(readers, extractors, image[None]) if readers else []
         total = torch.stack(parts).sum(0).numpy()
         maps.append(gaussian_filter(total, _BLUR * np.array(total.shape)))
     return np.array(maps, np.float32)
@@ -47,24 +45,22 @@ def resized(maps: Tensor, size: Sequence[int]) -> Tensor:
     ]
 
 
-def _spread(own: Tensor, flat: Tensor, slopes: Tensor | None, size: Sequence[int]) -> Tensor:
+def _spread(maps: Tensor, slopes: Tensor | None, size: Sequence[int]) -> Tensor:
     """N maps of this size, each of which keeps its cells' total."""
-    departure = (own - flat).detach()
-    departure = departure - departure.mean(tuple(range(2, own.ndim)), keepdim=True)
+    departure = (maps - maps.mean(tuple(range(2, maps.ndim)), keepdim=True)).detach()
     cells = (departure * (0 if slopes is None else slopes.nan_to_num())).sum(1)
     return resized(cells, size) * cells[0].numel() / int(np.prod(size))
 
 
 @torch.enable_grad()
-def _of_network(network: Network, pair: Tensor, aim: Tensor) -> Tensor:
-    genome = network.genome
-    own, flat = (network.feature_maps(network.tiles(x[None]).requires_grad_()) for x in pair)
-    score = (network.head(own[-1]) @ aim).mean() / network.temperature
-    layers = zip(own, flat, torch.autograd.grad(score, own, allow_unused=True), strict=True)
+def _of_network(network: Network, image: Tensor, aim: Tensor) -> Tensor:
+    genome, maps = network.genome, network.feature_maps(network.tiles(image).requires_grad_())
+    score = (network.head(maps[-1]) @ aim).mean() / network.temperature
+    layers = zip(maps, torch.autograd.grad(score, maps), strict=True)
     found = torch.stack([_spread(*layer, genome.view) for layer in layers]).mean(0)
     if not genome.tiles:
         return found[0]
-    whole, side = torch.zeros(pair.shape[2:]), genome.tiles[0]
+    whole, side = torch.zeros(image.shape[2:]), genome.tiles[0]
     for (top, left), tile in zip(network.corners, found, strict=True):
         whole[top : top + side, left : left + side] += tile
     return whole
@@ -72,11 +68,11 @@ def _of_network(network: Network, pair: Tensor, aim: Tensor) -> Tensor:
 
 @torch.enable_grad()
 def _of_read_outs(
-    readers: Sequence[tuple[ReadOut, Tensor]], extractors: Sequence[Extractor], pair: Tensor
+    readers: Sequence[tuple[ReadOut, Tensor]], extractors: Sequence[Extractor], image: Tensor
 ) -> Iterator[Tensor]:
     """No gradient goes through a backbone. A class token has no place, and so adds nothing."""
     with torch.no_grad():
-        stages = [run.stages(pair) for run in extractors]
+        stages = [run.stages(image) for run in extractors]
     leaves = [[maps.clone().requires_grad_() for maps, _ in own] for own in stages]
     pooled = {
         run.one: run.pooled([(maps, token) for maps, (_, token) in zip(leaf, own, strict=True)])
@@ -86,16 +82,11 @@ def _of_read_outs(
     if score.requires_grad:
         score.backward()
     for run, leaf in zip(extractors, leaves, strict=True):
-        one, size = run.one, pair.shape[2:]
+        one, size = run.one, image.shape[2:]
         plane = [n for at, n in enumerate(size) if not one.slabs or at != one.axis]
         kept, slabs = [kept_side(n, one.crop) for n in plane], one.slabs or 1
         seen = kept[::-1] if one.view & 4 else kept
-        found = torch.stack(
-            [
-                _spread(m[:slabs], m[slabs:], None if m.grad is None else m.grad[:slabs], seen)
-                for m in leaf
-            ]
-        ).sum(0)
+        found = torch.stack([_spread(maps, maps.grad, seen) for maps in leaf]).sum(0)
         found = found.mT if one.view & 4 else found
         found = found.flip([axis for axis, bit in ((1, 2), (2, 1)) if one.view & bit])
         rims = [n - k for n, k in zip(plane, kept, strict=True)][::-1]

@@ -13,7 +13,7 @@ def test_new_rows_reach_the_rate_on_average(rate):
         said = new >= threshold_for(rate, 0.9, old, present[0])
         rows = {"sensitivity": present[1], "specificity": ~present[1], "precision": said}[rate]
         reached.append((said == present[1])[rows].mean())
-    assert 0.89 < np.mean(reached) < 0.93
+    assert 0.89 < np.mean(reached) < 0.94
 
 
 def test_rates_and_what_cannot_be_reached():
@@ -21,5 +21,6 @@ def test_rates_and_what_cannot_be_reached():
     found = rates(said, present, np.arange(10))
     assert [found[rate] for rate in RATES] == [0.5, 1, 1]
     assert found["precision_rows"] == 2 and found["precision_low"] < 0.5
+    assert [threshold_for(rate, 0.9, 1.0 * present, present) for rate in RATES] == [0.5] * 3
     assert threshold_for("precision", 0.9, np.arange(10.0), present) is None
     assert threshold_for("sensitivity", 0.9, np.arange(6.0), present[4:]) is None
