@@ -29,6 +29,7 @@ def page():
 
 def test_the_report_and_the_ui(client, tmp_path, page):
     images, labels = bands(200)
+    images[1], labels[1] = images[0], labels[0]
     np.savez("bands.npz", x=images, y=np.array(NAMES)[labels])
     result = run_json(
         "gaggle", "--data", "bands.npz", *RANGE_TESTED, "--figures", "--min-members", 2
@@ -44,7 +45,11 @@ def test_the_report_and_the_ui(client, tmp_path, page):
     assert page.title() == "bands: Chimera report"
     expect(page.locator("#leaderboard tr")).to_have_count(2 + result["candidates"])
     expect(page.locator("#architectures section")).to_have_count(result["members"])
-    expect(page.locator("figure")).to_have_count(6)
+    expect(page.locator("figure")).to_have_count(8)
+    expect(page.locator("#verdict dd").first).to_contain_text("On 40 test images")
+    expect(page.locator("#summary")).to_contain_text(f"Recall of {NAMES[0]}")
+    for gallery in ("mistakes", "twins", "maps"):
+        expect(page.locator(f"#{gallery}")).to_contain_text("bands.npz[")
     expect(page.locator("#doubts")).to_contain_text(NAMES[0])
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
 

@@ -55,12 +55,15 @@ class Speed:
     per_job: float = 0.3  # building, scoring and logging a briefly trained network
     workers: int = 1  # so many jobs of a phase train side by side
     per_mac: Mapping[str, float] = field(default_factory=dict)  # of the backbones that have run
+    per_exact_mac: float | None = None  # in float32, which backbones keep where training does not
 
     def pass_seconds(self, one: Pass, last: int) -> float:
         """For one image, up to this stage."""
         counted = pass_cost(one, last)
         if rate := self.per_mac.get(one.backbone.digest):
             return rate * counted.macs
+        if self.per_exact_mac:
+            return self.per_exact_mac * (counted.macs + _PER_ACTIVATION * counted.activations)
         return self.per_work * _work(counted) / 3
 
     def step_seconds(self, genome: Genome, batch: int) -> float:

@@ -1,6 +1,9 @@
 """Measure how fast a device trains."""
 
+import statistics
 import time
+
+import torch
 
 from chimera.core.speed import Speed, step_work
 from chimera.core.tasks import Budget, Sample
@@ -25,7 +28,18 @@ def measure_speed(feed: Feed) -> Speed:
     (light_work, light), (heavy_work, heavy) = timings
     per_work = max(heavy - light, heavy / 4) / max(heavy_work - light_work, heavy_work / 2)
     per_module = max(light - per_work * light_work, light / 4) / cost(genome).modules
-    return Speed(per_module=per_module, per_work=per_work)
+    return Speed(per_module=per_module, per_work=per_work, per_exact_mac=_exact_rate(feed.device))
+
+
+def _exact_rate(device: torch.device) -> float:
+    """The seconds of a multiply-add in a large product of float32."""
+    side, times = 4096 if device.type == "cuda" else 768, []
+    matrix = torch.ones(side, side, device=device)
+    for _ in range(5):
+        start = time.monotonic()
+        float((matrix @ matrix)[0, 0])
+        times.append(time.monotonic() - start)
+    return statistics.median(times) / side**3
 
 
 def _network(feed: Feed, rows: int, work: float) -> Genome:

@@ -12,7 +12,9 @@ from chimera.tracking.jobs import StoredJob, training_jobs
 from chimera.tracking.manifests import read_manifest
 from chimera.tracking.store import open_store, store_exists
 
-_SPLIT_OPTIONS = {"split_seed", "val_share", "test_share", "repeat", "twins"}
+# A job that gives one of these settings draws anew. One that changed `_SOUND` is not followed.
+_SOUND = {"test_share": None, "repeat": None, "twins": True}
+_DEFAULT = {"split_seed": 0, "val_share": None}
 _MOST_JOBS = 8
 
 
@@ -30,13 +32,16 @@ def settings_of(job: StoredJob, changes: dict[str, Any]) -> Settings:
 
 
 def jobs_to_follow(settings: Settings) -> list[str]:
-    """The run ids of the latest jobs of this name whose splits are of the usual kind."""
-    if _SPLIT_OPTIONS & settings.model_fields_set or not store_exists():
+    """Run ids, of the latest jobs of this name. Those with the default split count most."""
+    if {*_SOUND, *_DEFAULT} & settings.model_fields_set or not store_exists():
         return []
-    usual = {"test_share": None, "repeat": None, "twins": True}
-    jobs = training_jobs(open_store(), model_name(settings))
-    alike = (job for job in jobs if all(job.record.settings[k] == v for k, v in usual.items()))
-    return [job.run.run_id for job in alike][:_MOST_JOBS]
+    jobs = [job for job in training_jobs(open_store(), model_name(settings)) if _has(job, _SOUND)]
+    jobs.sort(key=lambda job: not _has(job, _DEFAULT))
+    return [job.run.run_id for job in jobs[:_MOST_JOBS]]
+
+
+def _has(job: StoredJob, settings: dict[str, Any]) -> bool:
+    return all(job.record.settings[key] == value for key, value in settings.items())
 
 
 def jobs_behind(job: StoredJob) -> list[str]:

@@ -25,6 +25,7 @@ from chimera.runtime.images import Array
 from chimera.runtime.readout import Extractor, Pooled, pooled_name, tapped
 from chimera.runtime.shapes import pass_cost
 from chimera.runtime.trunks import Shelf
+from chimera.training.device import LinearsAsConvolutions
 from chimera.training.pixels import Pixels
 
 Levels = tuple[tuple[float, float], ...]
@@ -124,7 +125,8 @@ class FeatureCache:
             chunks, began, part = list[Pooled](), time.monotonic(), rows[start : start + _FILE_ROWS]
             for chunk in torch.from_numpy(part).split(size):
                 if time.monotonic() < deadline or not (chunks or start):
-                    chunks.append(run(self._pixels.whole(chunk.to(self._pixels.home))))
+                    with LinearsAsConvolutions():
+                        chunks.append(run(self._pixels.whole(chunk.to(self._pixels.home))))
             if not chunks:
                 return
             pooled = {

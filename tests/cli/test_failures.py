@@ -193,7 +193,7 @@ def test_a_bug_keeps_its_traceback(store, monkeypatch):
     def fail(*_):
         raise RuntimeError("could not create a primitive descriptor for a convolution")
 
-    monkeypatch.setattr(Predictor, "opinions", fail)
+    monkeypatch.setattr(Predictor, "table", fail)
     with pytest.raises(RuntimeError, match="descriptor"):
         invoke("predict", "bands", "bands.npz")
 

@@ -4,7 +4,7 @@ import json
 import shutil
 import sys
 
-from tests.helpers import ROOT, run_process
+from tests.helpers import ROOT, run_json, run_process
 from tests.servers import server
 
 SEARCH = "api/2.0/mlflow/runs/search"
@@ -38,7 +38,7 @@ def test_the_bare_main_job_and_what_follows_it(tmp_path):
     assert metrics["test_accuracy"] >= 0.97  # a timed job varies; docs/benchmarks.md has the figure
 
 
-def test_entry_points_take_parameters_and_chimera_ui_shows_the_runs(tmp_path):
+def test_entry_points_take_parameters_and_jobs_of_a_name_share_an_experiment(client, tmp_path):
     shutil.copy(ROOT / "MLproject", tmp_path)
 
     def entry(name, *parameters):
@@ -47,8 +47,11 @@ def test_entry_points_take_parameters_and_chimera_ui_shows_the_runs(tmp_path):
 
     first = entry("baseline", "time_limit=10m", "max_epochs=1", "val_share=1e-1", "from=scratch")
     assert first["metrics"]["val_rows"] == 180
-    assert entry("prune", "name=digits", "method=greedy")["model_uri"] == "models:/digits/2"
-    with server("chimera", "ui", cwd=tmp_path) as post:
-        jobs = post(SEARCH, experiment_ids=["0"], filter="tags.kind = 'job'")["runs"]
-    params = {param["key"]: param["value"] for param in jobs[1]["data"]["params"]}
+    params = client.get_run(first["run_id"]).data.params
     assert (params["time_limit"], params["time_limit.resolved"]) == ("10m", "600.0")
+    brief = ("baseline", "--max-epochs", 1, "--time-limit", "none")
+    jobs = [first, run_json(*brief), run_json(*brief, "--name", "own"), entry("prune", "name=own")]
+    homes = [client.get_run(job["run_id"]).info.experiment_id for job in jobs]
+    assert homes == ["0", "0", *[client.get_experiment_by_name("own").experiment_id] * 2]
+    [launcher] = client.search_runs(["0"], f"tags.job_run = '{jobs[-1]['run_id']}'")
+    assert launcher.data.metrics["val_loss"] == jobs[-1]["metrics"]["val_loss"]

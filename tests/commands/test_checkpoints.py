@@ -137,7 +137,8 @@ def test_a_logged_model_brings_its_groups_and_grown_data_gets_a_warning(client):
     assert not any("inflate" in note for note in run_json(*again)["comparison"]["notes"])
     assert len({client.get_model_version("in", n).tags["val_data"] for n in "12"}) == 1
     helpers.write_folders("in", images, labels)
-    assert "The starting model trained on" in invoke(*again).stderr
+    assert "The starting model trained on" in invoke(*again, "--name", "other").stderr
+    assert "The starting model trained on" not in invoke(*again).stderr
 
 
 def test_a_logged_model_moves_to_other_images_and_another_task(client, bands_file):

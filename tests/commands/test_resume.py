@@ -4,9 +4,13 @@ import json
 import os
 import shutil
 import signal
+import sqlite3
+import time
+from contextlib import closing, suppress
 
 import mlflow
 import numpy as np
+import psutil
 import pytest
 from mlflow import MlflowClient
 from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore
@@ -83,12 +87,24 @@ def test_a_timed_job_keeps_its_time_and_repeats_nothing(client, bands_file, trai
     assert times == sorted(times) and len({c.key for c in after}) == len(after)
 
 
+def stop_between_writes(pid):
+    """A process that stands still in a transaction would lock every other out."""
+    while True:
+        os.kill(pid, signal.SIGSTOP)
+        while psutil.Process(pid).status() != psutil.STATUS_STOPPED:
+            time.sleep(0.01)
+        with suppress(sqlite3.OperationalError), closing(sqlite3.connect("mlflow.db", 0)) as store:
+            return store.execute("BEGIN EXCLUSIVE")
+        os.kill(pid, signal.SIGCONT)
+        time.sleep(0.05)
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_registers_the_best_so_far(client, bands_file, tmp_path, number):
     job = ("gaggle", "--data", bands_file, *PAPER, "--iterations", 2, "--batches", 1)
     with started(*job, "--name", "my bands", "--json", cwd=tmp_path) as command:
         wait_for_candidates(command, 3)
-        os.kill(command.process.pid, signal.SIGSTOP)
+        stop_between_writes(command.process.pid)
         refusal = invoke("resume", "my bands")
         os.kill(command.process.pid, number)
         os.kill(command.process.pid, signal.SIGCONT)

@@ -90,7 +90,7 @@ def test_a_row_for_each_box(tmp_path):
     make(tmp_path, "#.png", tables={"boxes.csv": boxes})
     assert summary(listed(tmp_path)) == FEW and "6 rows repeat" in said(tmp_path)
     make(tmp_path, tables={"boxes.csv": f"{boxes}0.png,dog,2,2\n"})
-    assert re.search("1 files, such as 0.png.*detection", said(tmp_path / "boxes.csv"))
+    assert re.search("1 files, such as 0.png.*--task multilabel", said(tmp_path / "boxes.csv"))
     assert summary(listed(tmp_path, skip_bad=True)) == "train: cat 2, dog 3"
 
 

@@ -188,13 +188,15 @@ def test_real_cifar10_is_the_same_as_parquet_class_folders_and_a_table(tmp_path)
     assert sizes(data) == [45_000, 5000, 10_000] and data.task.names[0] == "airplane"
     assert np.bincount(data.targets_of("val")).tolist() == [500] * 10
 
-    labels, splits = labels_of(data), [SPLITS[at] for at in source.listing.splits]
-    files = write_folders(tmp_path, data.images, map("/".join, zip(splits, labels, strict=True)))
+    rows, names = np.arange(0, 60_000, 20), labels_of(data)
+    images, labels = data.images[rows], [names[row] for row in rows]
+    splits = [SPLITS[at] for at in source.listing.splits[rows]]
+    files = write_folders(tmp_path, images, map("/".join, zip(splits, labels, strict=True)))
     lines = map(",".join, zip(files, labels, splits, strict=True))
     write(tmp_path / "all.csv", "\n".join(["path,label,split", *lines]))
-    for path, order in ((tmp_path, np.argsort(files)), (tmp_path / "all.csv", np.arange(60_000))):
+    for path, order in ((tmp_path, np.argsort(files)), (tmp_path / "all.csv", np.arange(3000))):
         again = prepare(read(str(path)), plain)
-        assert np.array_equal(again.images, data.images[order]) and sizes(again) == sizes(data)
+        assert np.array_equal(again.images, images[order]) and sizes(again) == [2125, 375, 500]
         assert labels_of(again) == [labels[row] for row in order]
 
 

@@ -130,10 +130,11 @@ def test_the_probe_finds_which_flip_keeps_the_label():
 @pytest.mark.parametrize("name", AUGMENTATIONS)
 def test_each_augmentation_draws_for_each_image(name):
     torch.manual_seed(0)
-    images = torch.randint(256, (1, 3, 16, 16), dtype=torch.uint8).repeat(32, 1, 1, 1)
+    size = (16,) * (3 if name in ("dflip", "dtranspose") else 2)
+    images = torch.randint(256, (1, 3, *size), dtype=torch.uint8).repeat_interleave(32, 0)
     changed = augment(images, (name,), torch.arange(32))
     assert changed.shape == images.shape and len(changed.unique(dim=0)) > 1
-    assert augment(images[..., :1, :], (name,), torch.arange(32)).shape == (32, 3, 1, 16)
+    assert augment(strips := images[..., :1, :], (name,), torch.arange(32)).shape == strips.shape
     assert set(TRANSFORMS) == set(AUGMENTATIONS)
 
 
