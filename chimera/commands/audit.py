@@ -35,7 +35,7 @@ def audit(model: str, output: Path, options: dict[str, Any]) -> dict[str, Any]:
             notes.append(f"{missing:,} training images need the job's data to be judged. {error}")
         else:
             log.info("No read-out judged %d images, so %d networks train now.", missing, FOLDS)
-            review = review.filled(cross_fitted(published, data))
+            review.fill(train, cross_fitted(published, data))
     if blank := np.count_nonzero(~review.known):
         notes.append(f"{blank:,} images have no out-of-sample prediction, and so no doubt.")
     names, originals = np.array(manifest.names, object), manifest.originals
@@ -44,7 +44,7 @@ def audit(model: str, output: Path, options: dict[str, Any]) -> dict[str, Any]:
             "input": names,
             "split": np.array(SPLITS)[manifest.splits],
             "label": list(map(review.target.text, review.targets)),
-            "prediction": review.said,
+            "prediction": list(map(review.said, range(len(names)))),
             "label_doubt": review.doubts.round(6),
             "duplicate_of": np.where(originals == np.arange(len(names)), "", names[originals]),
         }

@@ -17,6 +17,7 @@ from chimera.runtime.votes import Array
 from chimera.tracking.ground_truth import GroundTruth
 
 _FEW_GROUPS = 5
+_ROUNDING = 1e-6  # intervals are counted in float32
 _NEARLY = 0.8  # of the result's gain over a guess
 
 
@@ -76,7 +77,7 @@ def compare(
     notes = []
     if errors["result"] >= errors["guess"]:
         notes.append(f"The result is no better than {guess}.")
-    elif any(shortfall(metric, end) >= errors["guess"] for end in ends):
+    elif any(shortfall(metric, end) >= errors["guess"] * (1 - _ROUNDING) for end in ends):
         notes.append(f"The result may be no better than {guess}, which is within its interval.")
     if member and errors["result"] >= errors["best_member"]:
         notes.append("The ensemble is no better than its best member.")

@@ -1,7 +1,6 @@
 """Every image of a job, with a prediction from a model that never saw its label."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,65 +18,58 @@ _STAND_INS = 5  # read-outs, where the result has none
 
 @dataclass(frozen=True)
 class Review:
-    """Each array has the manifest's entries. What is unknown is NaN."""
+    """Each array has the manifest's entries. One that has no prediction has a doubt of NaN."""
 
     manifest: Manifest
     target: Target
     targets: Array
-    predictions: Array
-    uncertainty: Array
     held: Array  # whether it is in the split that the result is scored on
+    decided: Array
+    doubts: Array
+    wrong: Array  # for numbers, the worse half
+    uncertainty: Array
 
     @classmethod
     def of(cls, published: Published) -> "Review":
-        """Training images have those of read-outs, which leave out each group in turn."""
+        """Training images have the predictions of read-outs, which leave out each group in turn."""
         truth, members, votes = published.truth, published.members, published.votes
         if not (manifest := published.manifest):
             raise InputError(
                 f"{published.uri} is of a release that recorded no names of images. Train it again."
             )
         targets, target = np.concatenate([truth.labelled[0], truth.test]), truth.task.target
-        predictions = np.full((len(targets), len(truth.task.names)), np.nan)
-        uncertainty = np.full(len(targets), np.nan)
-        if (found := _left_out(published)) is not None:
-            predictions[: len(found)] = found
+        held = manifest.splits == SPLITS.index("test" if members.test.shape[1] else "val")
+        doubts, uncertainty = np.full((2, len(targets)), np.nan)
+        blanks = np.zeros_like(targets), doubts, np.zeros_like(held), uncertainty
+        review = cls(manifest, target, targets, held, *blanks)
         for split, opinions in zip(SPLITS[1:], (members.val, members.test), strict=True):
             entries = manifest.entries(split)[: opinions.shape[1]]
-            predictions[entries] = votes.combine(opinions)
+            review.fill(entries, votes.combine(opinions))
             uncertainty[entries] = target.uncertainty(votes, opinions)
-        held = manifest.splits == SPLITS.index("test" if members.test.shape[1] else "val")
-        return cls(manifest, target, targets, predictions, uncertainty, held)
+        if (found := _left_out(published)) is not None:
+            review.fill(np.arange(len(found)), found)
+        return review
 
     @property
     def known(self) -> Array:
-        return np.isfinite(self.predictions[:, 0])
+        return np.isfinite(self.doubts)
 
-    @cached_property
-    def doubts(self) -> Array:
-        return np.where(self.known, self.target.doubt(self.predictions, self.targets), np.nan)
+    def fill(self, entries: Array, predictions: Array) -> None:
+        """Those that have no prediction yet."""
+        new = ~self.known[entries] & np.isfinite(predictions[:, 0])
+        if new.any():
+            entries, said, target = entries[new], predictions[new], self.target
+            errors = target.row_errors(said, self.targets[entries])
+            self.wrong[entries] = target.failed(errors, target.task.tolerance)
+            self.decided[entries] = target.decide(said)
+            self.doubts[entries] = target.doubt(said, self.targets[entries])
 
-    @cached_property
-    def wrong(self) -> Array:
-        """For numbers, the worse half."""
-        found, known = np.zeros(len(self.targets), bool), self.known
-        errors = self.target.row_errors(self.predictions[known], self.targets[known])
-        found[known] = self.target.failed(errors, self.target.task.tolerance)
-        return found
-
-    @cached_property
-    def said(self) -> list[str]:
-        decided = zip(self.target.decide(self.predictions), self.known, strict=True)
-        return [self.target.text(own) if known else "" for own, known in decided]
-
-    def filled(self, predictions: Array) -> "Review":
-        """These stand in for the first entries, where those have none."""
-        found, missing = self.predictions.copy(), np.flatnonzero(~self.known[: len(predictions)])
-        found[missing] = predictions[missing]
-        return replace(self, predictions=found)
+    def said(self, entry: int) -> str:
+        return "" if np.isnan(self.doubts[entry]) else self.target.text(self.decided[entry])
 
     def picture(self, entry: int, png: bytes) -> Picture:
         name, split = self.manifest.names[entry], SPLITS[self.manifest.splits[entry]]
-        texts = self.target.text(self.targets[entry]), self.said[entry]
+        texts = self.target.text(self.targets[entry]), self.said(entry)
         return Picture(png, *texts, float(self.uncertainty[entry]), name, split)
 
 

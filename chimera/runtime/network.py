@@ -213,7 +213,8 @@ class Network(nn.Module):
         """A row for each image: every map's means and spreads, and what the output layer reads."""
         maps = self.feature_maps(self.tiles(images))
         found = [f for m in maps for f in torch.std_mean(m.flatten(2).float(), 2, correction=0)]
-        if (last := self.head[:-1](maps[-1]).flatten(1)).shape[1] <= _MOST_FEATURES:
+        last = self.head[:-1](maps[-1]).flatten(1)
+        if self.genome.layers and last.shape[1] <= _MOST_FEATURES:  # with none, it holds pixels
             found.append(last.float())
         return torch.cat(found, 1).unflatten(0, (len(images), -1)).mean(1)
 

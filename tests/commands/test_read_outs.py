@@ -82,7 +82,7 @@ def test_a_job_resumes_the_same_without_its_features_and_on_workers(client, job,
     shutil.rmtree(cache)
     with crash_after(MlflowClient, "create_model_version", 4):
         invoke("resume", "few")
-    run_json("resume", "few", "--workers", 1)
+    run_json("resume", "few", "--workers", 2)
     assert fingerprint(client, "few") == fingerprint(client, "calm")
 
 
