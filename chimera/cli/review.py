@@ -72,7 +72,8 @@ def explain(
     if as_json:
         click.echo(json.dumps({"maps": list(found)}))
     for one in found:
-        click.echo(f"{one['overlay']}: {one['prediction']}")
+        where = f" (slice {one['slice']}, from 0)" if "slice" in one else ""
+        click.echo(f"{one['overlay']}: {one['prediction']}{where}")
 
 
 @click.command("list", cls=options.Command)

@@ -11,7 +11,7 @@ from chimera.data.dataset import SPLITS, Dataset
 from chimera.data.load import read
 from chimera.data.options import Reading, Splitting
 from chimera.data.prepare import prepare
-from chimera.errors import InputError
+from chimera.errors import ChimeraError, InputError
 from chimera.jobs.earlier import jobs_behind, manifests_of, settings_of
 from chimera.jobs.folds import FOLDS, cross_fitted
 from chimera.jobs.result import Published
@@ -31,11 +31,12 @@ def audit(model: str, output: Path, options: dict[str, Any]) -> dict[str, Any]:
     if missing := np.count_nonzero(~review.known[train]):
         try:
             data = _data_of(published, options)
-        except InputError as error:
-            notes.append(f"{missing:,} training images need the job's data to be judged. {error}")
-        else:
             log.info("No read-out judged %d images, so %d networks train now.", missing, FOLDS)
             review.fill(train, cross_fitted(published, data))
+        except ChimeraError as error:
+            notes.append(
+                f"{missing:,} training images need networks to train on the job's data. {error}"
+            )
     if blank := np.count_nonzero(~review.known):
         notes.append(f"{blank:,} images have no out-of-sample prediction, and so no doubt.")
     names, originals = np.array(manifest.names, object), manifest.originals

@@ -42,6 +42,10 @@ def compare(first: str, second: str) -> dict[str, Any]:
     metric = task.goal if task.goal in usable else usable[0]
     measures = [own.target.headline[metric] for own in pair.tasks]
     low, high = difference(measures, said, targets, pair.groups[rows])
+    gap, least = metrics[1][metric] - metrics[0][metric], 3 / len(rows) * (metric != "mae")
+    low, high = min(low, gap - least), max(high, gap + least)  # rows may agree by chance
+    if sides[0].truth.digest != sides[1].truth.digest:
+        notes.append("Their data differs. Both are scored by the labels of the later job.")
     models = [
         {"model_uri": side.uri, "metrics": own, "members": len(side.members.candidates)}
         | {key: float(side.version.tags[key]) for key in COSTS}
@@ -52,7 +56,7 @@ def compare(first: str, second: str) -> dict[str, Any]:
         "split": split,
         "rows": len(rows),
         "metric": metric,
-        "difference": metrics[1][metric] - metrics[0][metric],
+        "difference": gap,
         "difference_low": low,
         "difference_high": high,
         "better": None if low <= 0 <= high else sides[second_wins].uri,

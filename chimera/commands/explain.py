@@ -20,7 +20,7 @@ from chimera.data.problems import report
 from chimera.data.unlabelled import list_inputs, needs_reader
 from chimera.errors import InputError
 from chimera.outputs import whole
-from chimera.reports.pictures import overlay
+from chimera.reports.pictures import overlay, strongest
 from chimera.runtime.pyfunc import Predictor
 from chimera.runtime.votes import Array
 from chimera.tracking.folders import load_model
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 def explain(
     model: str, inputs: Sequence[Path], folder: Path, settings: Settings
-) -> Iterator[dict[str, str]]:
+) -> Iterator[dict[str, object]]:
     """Yields each input with its prediction and its two files."""
     reading = settings.part(Reading)
     for path in inputs:
@@ -58,7 +58,7 @@ def explain(
                 "input": name,
                 "prediction": task.target.text(task.target.decide(combined)[0]),
                 **_written(folder, stem, pixels, maps),
-            }
+            } | ({"slice": strongest(maps)} if len(maps) > 1 else {})
     report(problems, settings.skip_bad)
 
 

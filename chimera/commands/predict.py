@@ -14,10 +14,10 @@ import pandas as pd
 
 from chimera.config import Settings
 from chimera.data.decoding import as_stored, conformed, each, with_progress
-from chimera.data.labels import as_classes, as_numbers
+from chimera.data.labels import MULTI_LABEL, as_classes, as_numbers
 from chimera.data.listing import Listing
 from chimera.data.load import list_data
-from chimera.data.multilabel import as_flags
+from chimera.data.multilabel import as_flags, unknown_note
 from chimera.data.names import printable, some
 from chimera.data.options import Reading
 from chimera.data.problems import report
@@ -110,7 +110,12 @@ def evaluate(model: str, settings: Settings, by: str | None = None) -> Evaluatio
     predictor = load_model(model)
     bundle, own = predictor.bundle, predictor.bundle.task
     reading = replace(settings.part(Reading), task=own.kind, dims=own.dims)
-    listing = list_data(settings.data, reading, own.names if own.target.exact else ())
+    try:
+        listing = list_data(settings.data, reading, own.names if own.target.exact else ())
+    except InputError as error:  # the task is the model's, so no option can change it
+        raise InputError(
+            str(error).replace(MULTI_LABEL, "The model needs one class for each.")
+        ) from error
     log.info(listing.understood)
     sites = _column(by, settings.data, reading, listing) if by else None
     task, targets = _MATCHED[own.kind](own, listing)
@@ -125,6 +130,7 @@ def evaluate(model: str, settings: Settings, by: str | None = None) -> Evaluatio
     predictions, targets = np.concatenate([found for _, found in parts]), targets[items]
     predictions = np.pad(predictions, ((0, 0), (0, len(task.names) - len(own.names))))
     notes = [*listing.notes, *_unknown_note(own, task, targets), *_trained_note(stream)]
+    notes += unknown_note(targets)
     if own.scanner and listing.scanner and own.scanner["geometry"] != listing.scanner["geometry"]:
         notes.append("The data was simulated with another geometry than the model's.")
     for note in notes:

@@ -73,18 +73,18 @@ def _no_class_in_common(data: Classes) -> Iterator[str]:
     yield from ()
 
 
-def _spelt_twice(data: Classes) -> Iterator[str]:
+def spelt_twice(names: tuple[str, ...], noun: str = "classes") -> Iterator[str]:
     """Leading zeros make a code, so `007` and `7` differ."""
     spellings: dict[object, list[str]] = defaultdict(list)
-    for name in data.names:
+    for name in names:
         text = "".join(
             filter(str.isprintable, " ".join(unicodedata.normalize("NFKC", name).split()))
         )
         number = _NUMBER.fullmatch(text) and not re.match(r"[+-]?0\d", text)
         word = text.casefold() if len(text) > 1 else text  # letters may be the classes
         spellings[float(text.replace(",", ".")) if number else word].append(repr(name))
-    if twice := [" and ".join(names) for names in spellings.values() if names[1:]]:
-        yield f"These are different classes, but look like one: {some(twice)}. Spell each one way."
+    if twice := [" and ".join(own) for own in spellings.values() if own[1:]]:
+        yield f"These are different {noun}, but look like one: {some(twice)}. Spell each one way."
 
 
 def _several_in_a_cell(data: Classes) -> Iterator[str]:
@@ -123,7 +123,7 @@ CHECKS: list[Callable[[Classes], Iterator[str]]] = [
     _one_class_a_row,
     _no_class_in_common,
     _named_like_splits,
-    _spelt_twice,
+    lambda data: spelt_twice(data.names),
     _several_in_a_cell,
     _two_labels,
 ]

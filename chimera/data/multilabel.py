@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from chimera.data.checks import spelt_twice
 from chimera.data.labels import are_flags, as_classes
 from chimera.data.listing import Listing
 from chimera.data.names import some
@@ -109,10 +110,19 @@ def rarest(flags: Array) -> Array:
     return np.where((flags == 1).any(1), counts.argmin(1), flags.shape[1])
 
 
+def unknown_note(flags: Array) -> list[str]:
+    share = np.isnan(flags).mean()
+    note = (
+        f"{share:.1%} of the labels are blank, and count as unknown. Where one is absent, write 0."
+    )
+    return [note] * bool(share)
+
+
 def check_labels(names: tuple[str, ...], train: Array, val: Array) -> list[str]:
     """Notes on labels that cannot be learnt or checked, or that look like several."""
     if not (varied := (train == 1).any(0) & (train == 0).any(0)).any():
-        raise InputError("No label is both present and absent in training, so none can be learnt.")
+        problem = "No label is both present and absent in training, so none can be learnt."
+        raise InputError(" ".join((problem, *unknown_note(train))))
     parts = [re.split(r"\s*[;,]\s*|\s+", name) for name in names]
     kinds = {
         "are not both present and absent in training, so they cannot be learnt": ~varied,
@@ -121,7 +131,8 @@ def check_labels(names: tuple[str, ...], train: Array, val: Array) -> list[str]:
             bool(own[1:]) and not set(names).isdisjoint(own) for own in parts
         ],
     }
-    return [
+    notes = [*spelt_twice(names, "labels"), *unknown_note(np.concatenate([train, val]))]
+    return notes + [
         f"The labels {some([repr(names[at]) for at in np.flatnonzero(found)])} {text}."
         for text, found in kinds.items()
         if np.any(found)

@@ -1,5 +1,6 @@
 """Select among read-outs by all the rows of their fits, and then mix their vote with networks."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -7,13 +8,17 @@ import numpy as np
 
 from chimera.core.tuning import TUNING
 from chimera.ensemble.rules import SelectionRules
-from chimera.ensemble.selection import affordable, greedy, tempered_votes
+from chimera.ensemble.selection import LEAST_WEIGHT, affordable, greedy, tempered_votes
 from chimera.metrics import scores
 from chimera.metrics.paired import paired_difference
 from chimera.runtime.genome import Genome
 from chimera.runtime.shapes import ensemble_mflops, mflops
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array, Votes
+from chimera.spaces.portfolio import PORTFOLIO
+from chimera.spaces.read_outs import is_whole, taps_of
+
+_SIZES = PORTFOLIO.read_outs
 
 
 @dataclass(frozen=True)
@@ -33,20 +38,36 @@ class Rivals:
 def read_out_vote(
     task: Task, genomes: Sequence[Genome], left_out: Array, targets: Array, rules: SelectionRules
 ) -> tuple[list[int], Votes]:
-    """Greedy selection by the loss, in which a pass that members share counts once."""
+    """Greedy selection by the loss, shrunk towards an even vote. A shared pass counts once."""
     task = replace(task, metric=None)  # among so many, a metric of ranks would favour the lucky
-    costs = list(map(mflops, genomes))
-    within = [at for at, cost in enumerate(costs) if cost <= (rules.max_mflops or np.inf)]
-    affordable(within or [0], costs, rules)  # refuses a limit that none keeps
-    chosen, votes = greedy(
-        task, left_out[within], targets, np.zeros(len(within)).tolist(), rules, (), None
+    costs, limit = list(map(mflops, genomes)), rules.max_mflops or np.inf
+    within = np.flatnonzero(np.array(costs) <= limit)
+    affordable(within.tolist() or [0], costs, rules)  # refuses a limit that none keeps
+    chosen, votes = greedy(task, left_out[within], targets, [0.0] * len(within), rules, (), None)
+    weights, losses = (
+        np.zeros(len(genomes)),
+        scores.row_losses(task, left_out, targets, rules.huber_delta),
     )
-    shares: dict[int, float] = {}
-    for at, share in zip((within[at] for at in chosen), votes.shares, strict=True):
-        if ensemble_mflops([genomes[m] for m in (*shares, at)]) <= (rules.max_mflops or np.inf):
-            shares[at] = share
-    kept = list(shares)
-    return kept, tempered_votes(task, left_out[kept], targets, np.array([*shares.values()]))
+    weights[within[chosen]] = len(targets) * np.array(votes.shares)
+    even = _safe(task, genomes, losses, within)
+    np.add.at(weights, even, _SIZES.even_rows / len(even))
+    kept: list[int] = []
+    for at in np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)].tolist():
+        heavy = weights[at] >= LEAST_WEIGHT / 2 * weights.sum() or len(kept) < rules.min_members
+        if heavy and ensemble_mflops([genomes[member] for member in (*kept, at)]) <= limit:
+            kept.append(at)
+    return kept, tempered_votes(task, left_out[kept], targets, weights[kept])
+
+
+def _safe(task: Task, genomes: Sequence[Genome], losses: Array, within: Array) -> list[int]:
+    """The best few, and the best few that no bee has edited, unless they are clearly behind."""
+    ranked, rows = within[losses[within].mean(1).argsort()].tolist(), np.arange(losses.shape[1])
+    unedited = (at for at in ranked if is_whole(taps_of(genomes[at]), task))
+    return [
+        at
+        for at in (*ranked[: _SIZES.even_seats], *itertools.islice(unedited, _SIZES.even_seats))
+        if not paired_difference(losses[at], losses[ranked[0]], rows).beyond(TUNING.behind)
+    ]
 
 
 def blend(rivals: Rivals, rules: SelectionRules) -> tuple[list[int], Votes]:

@@ -4,6 +4,7 @@ import statistics
 import time
 
 import torch
+from torch.nn import functional as F
 
 from chimera.core.speed import Speed, step_work
 from chimera.core.tasks import Budget, Sample
@@ -11,6 +12,7 @@ from chimera.runtime.genome import Genome
 from chimera.runtime.shapes import cost
 from chimera.spaces.designs import DESIGNS, sized
 from chimera.spaces.space import Space
+from chimera.training.device import LinearsAsConvolutions
 from chimera.training.feed import Feed
 from chimera.training.inherit import build
 from chimera.training.one_cycle import train_one_cycle
@@ -32,12 +34,13 @@ def measure_speed(feed: Feed) -> Speed:
 
 
 def _exact_rate(device: torch.device) -> float:
-    """The seconds of a multiply-add in a large product of float32."""
+    """The seconds of a multiply-add in a large linear layer, as a backbone's pass runs it."""
     side, times = 4096 if device.type == "cuda" else 768, []
     matrix = torch.ones(side, side, device=device)
     for _ in range(5):
         start = time.monotonic()
-        float((matrix @ matrix)[0, 0])
+        with LinearsAsConvolutions():
+            float(F.linear(matrix, matrix)[0, 0])
         times.append(time.monotonic() - start)
     return statistics.median(times) / side**3
 

@@ -94,6 +94,11 @@ def compare(
             f"Validation {metric}: {figure(metric, searched)} on the groups that the search "
             f"scored, and {figure(metric, held)} on those held back."
         )
+    notes += [
+        f"It says {name!r} from a probability of {cut:.4g}, and the scores are of that."
+        for name, cut in zip(task.names, task.thresholds * task.classifies, strict=False)
+        if cut is not None
+    ]
     shortcuts = _shortcuts(truth, metric, errors)
     notes = [*shortcuts.values(), *notes, *truth.notes]
     return Comparison(split, metric, entries, notes, list(shortcuts))

@@ -18,6 +18,7 @@ from chimera.tracking.runs import Run
 _PICTURES, _INPUTS = "pictures.json", "explained.npz"
 _UNCERTAIN = "uncertain.json"  # all that format 1 has
 _SHOWN, _MAPS, _MAP_BYTES = 16, 8, 2**23
+_SURE = 1e-9  # as one network is of a number
 
 
 def _chosen(review: Review, among: Array) -> dict[str, Array]:
@@ -35,8 +36,7 @@ def _chosen(review: Review, among: Array) -> dict[str, Array]:
         "mistakes": top(held & review.wrong, doubts),
         "labels": top(~held & review.wrong, doubts),
         "twins": np.column_stack([originals[copies], copies]).ravel(),
-        # One regression network never disagrees with itself, so ties go to the largest error.
-        "doubts": top(held, review.uncertainty + 1e-9 * doubts),
+        "doubts": top(held & (review.uncertainty > _SURE), review.uncertainty),
     }
 
 

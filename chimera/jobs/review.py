@@ -70,7 +70,9 @@ class Review:
     def picture(self, entry: int, png: bytes) -> Picture:
         name, split = self.manifest.names[entry], SPLITS[self.manifest.splits[entry]]
         texts = self.target.text(self.targets[entry]), self.said(entry)
-        return Picture(png, *texts, float(self.uncertainty[entry]), name, split)
+        return Picture(
+            png, *texts, float(self.uncertainty[entry]), name, split, bool(self.wrong[entry])
+        )
 
 
 def _left_out(published: Published) -> Array | None:

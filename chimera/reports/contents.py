@@ -28,6 +28,7 @@ class Picture:
     uncertainty: float
     name: str = ""
     split: str = ""
+    wrong: bool = False
 
 
 @dataclass(frozen=True)

@@ -34,16 +34,13 @@ def print_audit(found: dict[str, Any]) -> None:
 
 
 def print_operating_point(found: OperatingPoint) -> None:
-    def cell(rates: dict[str, float], name: str) -> str:
-        if name not in rates:
-            return "-"
-        ends = f"{rates[f'{name}_low']:.1%} to {rates[f'{name}_high']:.1%}"
-        return f"{rates[name]:.1%} of {rates[f'{name}_rows']:,} ({ends})"
-
-    parts = {"Rows that chose it": found.chosen} | ({"Test": found.test} if found.test else {})
-    table = plain_table("With 95% intervals", *parts)
-    for name in RATES:
-        table.add_row(name.title(), *(cell(rates, name) for rates in parts.values()))
+    table = plain_table("", "Rows", "Rate", "95% interval", "Out of")
+    for rows, rates in (("that chose it", found.chosen), ("test", found.test)):
+        for name in (name for name in RATES if name in rates):
+            value, low, high = (f"{rates[name + end]:.1%}" for end in ("", "_low", "_high"))
+            table.add_row(
+                name.title(), rows, value, f"{low} to {high}", f"{rates[f'{name}_rows']:,}"
+            )
     console().print(table, "", sep="\n")
     status = "is now the champion" if found.champion else "is not the champion (see --promote)"
     said = f"says {found.label!r} from a probability of {found.threshold:.4g}"
@@ -69,14 +66,14 @@ def print_names(found: dict[str, Any]) -> None:
 def print_comparison(found: dict[str, Any]) -> None:
     sides, metric = (found["a"], found["b"]), found["metric"]
     title = f"On {found['rows']:,} {found['split']} images"
-    table = plain_table(title, *(side["model_uri"] for side in sides))
+    table = plain_table(title, *(f"{key.upper()}: {found[key]['model_uri']}" for key in "ab"))
     for name in (name for name in METRIC_NAMES if name in found["a"]["metrics"]):
         table.add_row(METRIC_NAMES[name], *(figure(name, s["metrics"].get(name)) for s in sides))
     for key, (label, form) in _COSTS.items():
         table.add_row(label, *(format(side[key], form) for side in sides))
     console().print(table, "", sep="\n")
     value, low, high = (figure(metric, found[f"difference{end}"]) for end in ("", "_low", "_high"))
-    gap = f"The second less the first, in {metric}: {value} (95% interval {low} to {high})."
+    gap = f"{METRIC_NAMES[metric]}, B less A: {value} (95% interval {low} to {high})."
     verdict = (
         f"{found['better']} is better." if found["better"] else "These rows cannot tell them apart."
     )

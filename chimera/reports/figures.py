@@ -50,6 +50,8 @@ def _dots(axes: Axes, contents: Contents, places: dict[str, tuple[float, float]]
 
 def _score_axis(axes: Axes, metric: str, prefix: str = "") -> None:
     axes.set_ylabel(f"{METRIC_NAMES[metric]}{prefix}")
+    if metric not in ("mae", "loss"):
+        axes.set_ylim(top=min(axes.get_ylim()[1], 1.005))
     if "accuracy" in metric:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
 

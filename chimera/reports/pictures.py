@@ -27,10 +27,17 @@ def thumbnail(image: Array) -> bytes:
     return _png(_visible(image.reshape(-1, *image.shape[-3:]).mean(0, np.float32)), _SIDE)
 
 
+def strongest(evidence: Array) -> int:
+    return int(evidence.max((1, 2)).argmax())
+
+
 def overlay(slices: Array, evidence: Array, small: bool = False) -> bytes:
-    """The slice with the strongest evidence, which glows. Both have S x H x W first."""
-    at = np.unravel_index(evidence.argmax(), evidence.shape)[0]
+    """The `strongest` slice in grey, on which the evidence glows. Both have S x H x W first."""
+    at = strongest(evidence)
     heat = evidence[at].clip(0) / (evidence.max().clip(0) or 1)
     colours = cv2.applyColorMap((127 + 128 * heat).astype(np.uint8), cv2.COLORMAP_INFERNO)
     cover = 0.7 * heat[..., None]
-    return _png((1 - cover) * _visible(slices[at]) + cover * colours, _SIDE if small else None)
+    return _png(
+        (1 - cover) * _visible(slices[at].mean(2, np.float32, keepdims=True)) + cover * colours,
+        _SIDE if small else None,
+    )

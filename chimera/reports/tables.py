@@ -102,7 +102,7 @@ def print_result(result: Result) -> None:
     out.print(table)
     if any(str(cell).endswith("*") for cell in table.columns[1].cells):
         out.print("* only screened, and not scored on all rows")
-    out.print(f"\nvN is a version of {result.name}-candidates; there are {len(rows)} here.")
+    out.print(f"\nvN is a version of {result.name}-candidates. This job has {len(rows)}.")
 
 
 def verdict(result: Result) -> str:

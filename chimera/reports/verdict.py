@@ -52,7 +52,7 @@ def _certainty(contents: Contents) -> str:
         for key in (f"{metric}_low", f"{metric}_high")
     ]
     if None in ends:
-        return "There is no interval for it. Score it on new images with `chimera evaluate`."
+        return "There is no interval for it. Score it on new images with “chimera evaluate”."
     low, high = (figure(metric, end) for end in ends)
     source = f", from the {pooled['rows']:,.0f} test images of all repeats" if pooled else ""
     return (
@@ -102,7 +102,7 @@ def _advice(contents: Contents) -> Iterator[str]:
     if contents.contradicted >= _WORTH:
         yield (
             f"Check the labels: the model is sure that {contents.contradicted:.0%} are wrong. "
-            f"`chimera audit {name}` lists them."
+            f"“chimera audit {name}” lists them."
         )
     if len(errors := [error for _, error in contents.by_size]) > 1:
         if (gain := 1 - errors[-1] / (errors[-2] or 1)) >= _WORTH:

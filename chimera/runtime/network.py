@@ -43,9 +43,16 @@ class ConvBlock(nn.Module):
         self.pool = _layer("MaxPool", dims)(pool.kernel) if gene.pool > 1 else nn.Identity()
         self.norm = _layer("BatchNorm", dims)(gene.channels) if gene.norm else nn.Identity()
         self.activate = activate
+        # On so small a volume, oneDNN's bfloat16 gradients are wrong, and overwrite memory.
+        self._exact = dims == 3 and min(shape[1:]) <= gene.kernel
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.norm(self.pool(self.conv(x)))
+        if self._exact and torch.is_autocast_enabled("cpu"):
+            with torch.autocast("cpu", enabled=False):
+                x = self.conv(x.float())
+        else:
+            x = self.conv(x)
+        x = self.norm(self.pool(x))
         return x.relu_() if self.activate else x
 
 

@@ -3,7 +3,9 @@
 import gzip
 import io
 import itertools
+import logging
 import zlib
+from functools import cache
 from math import prod
 from typing import Any
 
@@ -14,6 +16,7 @@ from .images import conform, decode
 from .limits import NOWHERE, Array, Placement, check_size
 
 _GZIP = b"\x1f\x8b"
+_LEAST_KEPT = 0.5  # of a volume
 
 
 def nifti_voxels(image: Any) -> Array:
@@ -108,17 +111,30 @@ def to_rows(
         return conform(pixels, shape)
     if len(pixels) == 1:
         raise ValueError("it has one slice, and a model of three dimensions needs a volume")
+    if pixels.shape[3] not in (1, shape[0]):
+        raise ValueError(f"it has {pixels.shape[3]} channels or frames, and the model {shape[0]}")
     voxels, own = oriented(conform(pixels, (shape[0], *pixels.shape[1:3])), placement)
     stretched = np.divide(voxels.shape[:3], shape[1:])
     steps = stretched if own is None or spacing is None else np.divide(spacing, own)
     if voxels.shape[:3] == shape[1:] and np.allclose(steps, 1):
         return voxels[None]
+    if spacing is not None and own is None:
+        _warn(
+            "Some volumes state no voxel spacing, so they are stretched, and may be out of scale."
+        )
+    elif (steps / stretched).clip(max=1).prod() < _LEAST_KEPT:
+        _warn("Some volumes are far larger than the training ones, so only their centres are read.")
     lowest = voxels.min((0, 1, 2)).astype(np.float32)
     voxels = voxels.astype(np.float32, order="C") - lowest
     for axis, (size, step) in enumerate(zip(shape[1:], steps, strict=True)):
         weights = _resampling(voxels.shape[axis], size, step)
         voxels = np.moveaxis(np.tensordot(weights, voxels, (1, axis)), 0, axis)
     return (voxels + lowest)[None]
+
+
+@cache  # so each appears once
+def _warn(text: str) -> None:
+    logging.getLogger(__name__).warning(text)
 
 
 def _resampling(length: int, size: int, step: float) -> Array:

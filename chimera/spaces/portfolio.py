@@ -66,6 +66,8 @@ class ReadOutSizes:
     most_rows: int
     priced_rows: int
     quick_seconds: float
+    even_seats: int
+    even_rows: float
     colony: int
     patience: int
     trial_share: float

@@ -72,6 +72,12 @@ def whole(one: Pass, task: Task, mirrors: int = 0) -> Chosen:
     return frozenset(Tap(one, stage, pool, mirrors, axes) for stage in stages for pool in pools)
 
 
+def is_whole(taps: Chosen, task: Task) -> bool:
+    """Whether these are the taps of one or more passes, as they start."""
+    passes = {(tap.source, tap.mirrors) for tap in taps}
+    return taps == frozenset[Tap]().union(*(whole(one, task, mirrors) for one, mirrors in passes))
+
+
 def by_stage(taps: Chosen) -> list[Chosen]:
     """The deepest first."""
     stages = sorted({tap.stage for tap in taps}, reverse=True)

@@ -114,7 +114,7 @@ def test_networks_from_scratch_are_audited_and_explained_too(client):
     np.save("odd.npy", bands(10, size=24)[0])
     assert (predicted("m", "odd.npy", "--novelty").novelty > 0.95).all()
     Path("m.npz").unlink()
-    assert "need the job's data" in run_json("audit", "m")["notes"][0]
+    assert "No data at" in run_json("audit", "m")["notes"][0]
 
     save_image("mine/a.png", images[0])
     with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -8,6 +8,8 @@ import torch
 
 from chimera.core.tasks import Budget, Sample
 from chimera.metrics import scores
+from chimera.runtime.genome import Conv
+from chimera.runtime.network import ConvBlock, channels_last
 from chimera.runtime.shapes import cost
 from chimera.spaces.models import named_model
 from chimera.spaces.space import AUGMENTATIONS
@@ -162,3 +164,14 @@ def test_the_named_models_have_their_published_sizes():
         with torch.device("meta"):
             theirs = sum(p.numel() for p in getattr(models, name)(num_classes=10).parameters())
         assert cost(named_model(name, colour, helpers.space())).params == theirs
+
+
+def test_a_small_volume_gets_the_same_gradients_in_bfloat16():
+    torch.manual_seed(0)
+    block, x = ConvBlock(Conv("a", 32), (32, 2, 2, 2)), channels_last(torch.randn(3, 32, 2, 2, 2))
+
+    def gradient(rounded):
+        with torch.autocast("cpu", torch.bfloat16, enabled=rounded):
+            return torch.autograd.grad(block(x).float().square().sum(), block.conv.weight)[0]
+
+    assert torch.equal(gradient(True), gradient(False))

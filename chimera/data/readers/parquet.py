@@ -160,8 +160,10 @@ def _columns(files: Sequence[Path], schema: pa.Schema, reading: Reading) -> Colu
     typed = any(pa.types.is_nested(schema.types[at]) for at in cells)
     alike = len(set(map(len, cells.values()))) == 1
     columns = with_cells(columns, schema.names, cells, reading, typed) if alike else columns
-    if columns.guessed and not (
-        columns.labels[1:] and all_flags([cells[at] for at in columns.labels])
+    if (
+        columns.guessed
+        and not columns.several
+        and not (columns.labels[1:] and all_flags([cells[at] for at in columns.labels]))
     ):
         raise no_labels(schema.names, files[0])
     return columns

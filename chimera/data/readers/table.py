@@ -183,7 +183,12 @@ def _filled(
         kept = [row for row in range(len(numbers)) if row not in gaps]
         cells = {at: [column[row] for row in kept] for at, column in cells.items()}
         numbers = [numbers[row] for row in kept]
-    if columns and columns.guessed and not all_flags([cells[at] for at in labels]):
+    if (
+        columns
+        and columns.guessed
+        and not columns.several
+        and not all_flags([cells[at] for at in labels])
+    ):
         raise no_labels(header, path)
     if not blank:
         return cells, numbers, ()

@@ -76,11 +76,14 @@ def mae(values: Array, targets: Array, counts: Array) -> Array:
 
 
 def each_label(metric: Metric, scores: Array, flags: Array, counts: Array) -> Array:
-    """Labels x ... values of a metric of one label, each on the rows where that is known."""
+    """Labels x ... values of a metric of one label, each on the rows where that is known.
+
+    A label that no row is known to lack gets NaN, since any model would be flawless on it.
+    """
     return np.array(
         [
             metric(own[rows], truth[rows] == 1, counts[..., rows])
-            if rows.any()
+            if (truth == 0).any()
             else np.full(counts.shape[:-1], np.nan)
             for own, truth, rows in zip(scores.T, flags.T, np.isfinite(flags.T), strict=True)
         ]

@@ -77,6 +77,7 @@ class Labels(Target):
         once = np.ones(len(targets))
         found = {name: each(predictions, targets, once) for name, each in self._each.items()}
         found["positives"] = np.nansum(targets, 0)
+        found["threshold"] = np.array(self.task.thresholds or [0.5] * len(self.task.names))
         return {
             label: {name: float(v[at]) for name, v in found.items() if np.isfinite(v[at])}
             for at, label in enumerate(self.task.names)
@@ -128,7 +129,11 @@ class Labels(Target):
         return (combined >= np.array(self.task.thresholds or 0.5)).astype(int)
 
     def text(self, target: Array) -> str:
-        return SEPARATOR.join(self.task.names[at] for at in np.flatnonzero(target == 1))
+        """An unknown label has a question mark."""
+        names = self.task.names
+        return SEPARATOR.join(
+            names[at] + "?" * bool(target[at] != 1) for at in np.flatnonzero(target)
+        )
 
     def columns(self, combined: Array, uncertainty: Array) -> dict[str, Array]:
         return {
