@@ -56,7 +56,9 @@ def audit(model: str, output: Path, options: dict[str, Any]) -> dict[str, Any]:
         "output": str(output),
         "rows": len(table),
         "duplicates": int((table.duplicate_of != "").sum()),
-        "most_doubted": table.dropna().nlargest(_SHOWN, "label_doubt").to_dict("records"),
+        "most_doubted": table.dropna(subset="label_doubt")
+        .nlargest(_SHOWN, "label_doubt")
+        .to_dict("records"),
         "notes": notes,
     }
 

@@ -64,8 +64,8 @@ class Review:
             self.decided[entries] = target.decide(said)
             self.doubts[entries] = target.doubt(said, self.targets[entries])
 
-    def said(self, entry: int) -> str:
-        return "" if np.isnan(self.doubts[entry]) else self.target.text(self.decided[entry])
+    def said(self, entry: int) -> str | None:
+        return None if np.isnan(self.doubts[entry]) else self.target.text(self.decided[entry])
 
     def picture(self, entry: int, png: bytes) -> Picture:
         name, split = self.manifest.names[entry], SPLITS[self.manifest.splits[entry]]

@@ -24,7 +24,7 @@ class Picture:
 
     png: bytes
     truth: str
-    prediction: str
+    prediction: str | None  # if it has none out of sample
     uncertainty: float
     name: str = ""
     split: str = ""

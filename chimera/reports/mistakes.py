@@ -105,5 +105,5 @@ def roc(axes: Axes, contents: Contents) -> None:
 
 def precision_recall(axes: Axes, contents: Contents) -> None:
     for _, right, wrong in (sweeps := list(_sweeps(contents))):
-        axes.step(right / right[-1], right / (right + wrong), lw=1)
+        axes.step(np.r_[0, right / right[-1]], np.r_[1, right / (right + wrong)], lw=1)
     _with_legend(axes, [name for name, *_ in sweeps], "Recall", "Precision")

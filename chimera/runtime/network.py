@@ -109,7 +109,7 @@ def _module(layer: Layer, shape: Shape, shelf: Shelf | None, trains: bool) -> nn
     if isinstance(layer, Pool):
         slide = window(shape[1:], layer.kernel, layer.stride, layer.padding)
         kind = _layer(f"{layer.mode.title()}Pool", len(shape) - 1)
-        if kind is not nn.AvgPool3d:
+        if (layer.mode, len(shape)) != ("avg", 4):
             return kind(slide.kernel, slide.stride, slide.padding)
         # This one refuses a map that is smaller than its kernel, whatever its own padding.
         margins: Any = tuple(side for side in slide.padding[::-1] for _ in range(2))
