@@ -1,6 +1,7 @@
 """Several labels for each image: tell them from one class, and turn them into flags."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -39,6 +40,12 @@ def all_flags(columns: Sequence[Column]) -> bool:
     return all(filled) and are_flags(list(map(list, filled)))
 
 
+def mostly_flags(column: Column) -> bool:
+    """Such a column is a label's, so its -1 or `n/a` is refused and the label is not lost."""
+    counts = Counter(cell.removeprefix("-") for cell in column if cell)
+    return 2 * sum(n for cell, n in counts.items() if are_flags([[cell]])) > counts.total()
+
+
 def from_cells(columns: Sequence[Column], names: Sequence[str]) -> Array:
     """A listing's labels: rows x columns flags, or rows x 1 names that bars separate."""
     if columns[1:]:
@@ -46,7 +53,8 @@ def from_cells(columns: Sequence[Column], names: Sequence[str]) -> Array:
             if odd := [cell for cell in set(column) - {""} if not are_flags([[cell]])]:
                 raise InputError(
                     f"The column {name!r} holds {min(odd)!r}. Each label's column takes 1, 0, or "
-                    "an empty cell where it is unknown."
+                    "an empty cell where it is unknown. If it is no label, name those that are "
+                    "with --label-column."
                 )
         return _flags(columns)
     lists = [_items(cell) if _is_list(cell) else [cell] for cell in columns[0]]

@@ -111,8 +111,9 @@ def test_a_blank_is_unknown_and_anything_else_is_refused():
     ):
         assert np.argwhere(np.isnan(load(path).targets)).tolist() == [[0, 1]]
         assert "count as unknown" in load(path).notes[0]
-    with pytest.raises(InputError, match="'b' holds '-1'"):
-        load(table("a,b,c", ["1,-1,0", *rows[1:]]), task="multilabel")
+    for odd in ("-1", "n/a"):
+        with pytest.raises(InputError, match=f"'b' holds '{odd}'"):
+            load(table("a,b,c", [f"1,{odd},0", *rows[1:]]), task="multilabel")
     with pytest.raises(InputError, match="none can be learnt"):
         load(table("labels", ["a|b"] * len(FLAGS)), task="multilabel")
     assert "join other" in load(table("label", ["a", "a b"] * 8), task="multilabel").notes[0]

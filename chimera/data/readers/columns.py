@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from chimera.data.multilabel import all_flags, hold_several
+from chimera.data.multilabel import hold_several, mostly_flags
 from chimera.data.names import CLASS_WORDS, words
 from chimera.data.options import Reading
 from chimera.errors import InputError
@@ -133,8 +133,8 @@ def with_cells(
 ) -> Columns:
     """Only the cells tell several labels from one class. A table that has none has no labels."""
     labels, asked = columns.labels, reading.task == "multilabel"
-    if asked and columns.guessed:  # a column with -1 is a label's too, and is refused later
-        labels = [at for at in labels if all_flags([[c.removeprefix("-") for c in set(cells[at])]])]
+    if asked and columns.guessed:
+        labels = [at for at in labels if mostly_flags(cells[at])]
     own, names = [cells[at] for at in labels], [header[at] for at in labels]
     if columns.numbers or not any(map(any, own)) or (columns.guessed and not own[1:]):
         return columns
