@@ -33,11 +33,11 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def capacity(device: "torch.device") -> int:
-    """All of the device's memory. What happens to be free must not steer a search."""
+    """All of the device's memory, or a worker's share of a GPU. What is free must not steer."""
     if device.type == "cuda":
-        import torch
+        from chimera.training.device import gpu_memory
 
-        return torch.cuda.mem_get_info(device)[1]
+        return gpu_memory(device)
     total = psutil.virtual_memory().total
     limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
     return min(total, int(limit)) if limit.isdigit() else total

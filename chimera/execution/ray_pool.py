@@ -21,6 +21,7 @@ from chimera.execution.executor import Order
 from chimera.execution.worker import Outcome, Worker
 from chimera.runtime.genome import Genome
 from chimera.runtime.votes import Array
+from chimera.training.device import choose_device, share_gpu
 from chimera.training.options import Training
 
 log = logging.getLogger(__name__)
@@ -53,12 +54,14 @@ class ChimeraWorker:
         version: str,
         data: Dataset,
         options: Training,
-        threads: int,
+        share: Share,
         backbones: Mapping[str, bytes] | None,
     ) -> None:
         if version != __version__:
             raise ChimeraError(f"A node has Chimera {__version__}. Install {version} on it.")
-        torch.set_num_threads(threads)
+        torch.set_num_threads(max(1, int(share.cpus)))
+        if share.gpus:
+            share_gpu(choose_device(options.device), share.gpus)
         rows = {split: data.rows[split].copy() for split in SPLITS}  # torch wants them writable
         self._worker = Worker(replace(data, rows=rows), options, backbones)
 
@@ -71,7 +74,7 @@ class ChimeraWorker:
 
 class RayExecutor:
     def __init__(self, ray: Any, size: int, share: Share) -> None:
-        self.size, self._ray, self._threads = size, ray, max(1, int(share.cpus))
+        self.size, self._ray, self._share = size, ray, share
         self._actor = ray.remote(
             num_cpus=share.cpus, num_gpus=share.gpus, scheduling_strategy="SPREAD"
         )(ChimeraWorker)
@@ -84,7 +87,7 @@ class RayExecutor:
         self, data: Dataset, options: Training, backbones: Mapping[str, bytes] | None = None
     ) -> None:
         shared = self._ray.put(replace(data, images=np.asarray(data.images)))
-        self._setup = (__version__, shared, options, self._threads, self._ray.put(backbones))
+        self._setup = (__version__, shared, options, self._share, self._ray.put(backbones))
         self._replenish()
 
     def measure_speed(self) -> Speed:

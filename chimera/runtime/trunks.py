@@ -87,7 +87,8 @@ class TrunkBlock(nn.Module):
         super().__init__()
         backbone, self.gene = gene.backbone, gene
         published = shelf.model(backbone, shape[1:])
-        self.model, self._published = copy.deepcopy(published), published.state_dict()
+        self.model = copy.deepcopy(published).cpu()  # a pass may have moved the shelf's weights
+        self._published = published.state_dict()
         self.register_buffer("mix", channel_mix(shape[0], len(backbone.mean)), persistent=False)
         self._own = self._thaw(shape[1:]) if trains else set[str]()
 

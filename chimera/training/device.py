@@ -15,6 +15,7 @@ from chimera.errors import InputError
 
 log = logging.getLogger(__name__)
 _ADVICE = "Install a build of torch for that GPU from pytorch.org"
+_USABLE = 0.9
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
@@ -56,6 +57,25 @@ def _unusable(gpu: str) -> str | None:
             reason = str(error).partition("\n")[0]
             return f"torch {torch.__version__} cannot run on {gpu} ({reason})."
     return None
+
+
+def share_gpu(device: torch.device, share: float) -> None:
+    """Hold this process to its part of a GPU. Some is left for each process's CUDA context."""
+    if device.type == "cuda" and share < 1:
+        torch.cuda.set_per_process_memory_fraction(_USABLE * share, device.index)
+
+
+def gpu_memory(device: torch.device) -> int:
+    """The bytes that this process may use."""
+    share = torch.cuda.get_per_process_memory_fraction(device.index)
+    return int(share * torch.cuda.mem_get_info(device)[1])
+
+
+def sent(values: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """On the device, with no wait for the work that it has queued."""
+    if values.is_cpu and device.type == "cuda":
+        values = values.pin_memory()
+    return values.to(device, non_blocking=True)
 
 
 def keep_freed_memory() -> None:

@@ -15,6 +15,7 @@ from chimera.runtime.genome import Genome
 from chimera.runtime.images import Array
 from chimera.runtime.novelty import KNOWN_ROWS
 from chimera.training.augment import MIRRORS, augment
+from chimera.training.device import sent
 from chimera.training.pixels import Pixels
 
 Batch = tuple[Tensor, Tensor, Tensor]  # images, targets, weights
@@ -108,8 +109,8 @@ class Feed:
         weights = torch.from_numpy(self.weights(sample)).to(self.device, torch.float)
         turns = torch.randint(2 ** len(MIRRORS), (len(rows),), device=self.device)
         for epoch in itertools.count():
-            order = torch.randperm(len(rows), device=self.device)
-            pairs = zip(order.split(size), rows[order.to(rows.device)].split(size), strict=True)
+            order = torch.randperm(len(rows), device=rows.device)
+            pairs = zip(sent(order, self.device).split(size), rows[order].split(size), strict=True)
             for picks, picked in itertools.islice(pairs, steps_per_epoch(sample, size)):
                 if inputs:
                     x = inputs(picks, turns[picks] + epoch)

@@ -40,24 +40,33 @@ def range_test(
     trial = copy.deepcopy(network).train()
     optimiser = torch.optim.AdamW(trial.parameters(), fused=True)
     batches = feed.batches(sample, batch, network.genome)
-    sweep: Sweep = []
-    average = 0.0
-    for step, rate in enumerate(np.geomspace(allowed(low), allowed(high), STEPS).tolist()):
+    rates = np.geomspace(allowed(low), allowed(high), STEPS).tolist()
+    losses = []  # they stay on the device, so that no step waits for it
+    for rate in rates:
         if time.monotonic() > deadline:
             break
         drawn = next(batches)
         loss = feed.loss(trial(drawn[0]), drawn)
-        average = _SMOOTHING * average + (1 - _SMOOTHING) * loss.item()
-        smoothed = average / (1 - _SMOOTHING ** (step + 1))
-        if not smoothed <= _DIVERGED * min((seen for _, seen in sweep), default=1e30):
-            break
-        sweep.append((rate, smoothed))
+        losses.append(loss.detach())
         optimiser.param_groups[0]["lr"] = rate
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
+    sweep = _until_divergence(rates, torch.stack(losses).tolist() if losses else [])
     low, high = _bounds(sweep) or parent or FALLBACK
     return (allowed(low), allowed(high)), sweep
+
+
+def _until_divergence(rates: list[float], losses: list[float]) -> Sweep:
+    sweep: Sweep = []
+    average = 0.0
+    for step, (rate, loss) in enumerate(zip(rates, losses, strict=False), 1):
+        average = _SMOOTHING * average + (1 - _SMOOTHING) * loss
+        smoothed = average / (1 - _SMOOTHING**step)
+        if not smoothed <= _DIVERGED * min((seen for _, seen in sweep), default=1e30):
+            break
+        sweep.append((rate, smoothed))
+    return sweep
 
 
 def _bounds(sweep: Sweep) -> Bounds | None:

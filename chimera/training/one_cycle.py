@@ -112,7 +112,8 @@ def train_one_cycle(
             totals.append(torch.zeros((), device=feed.device))
         totals[-1] += loss.detach()
     record.steps, record.images = step, step * min(budget.batch, len(sample.rows))
+    sums = torch.stack(totals).tolist()
     record.curves["train_loss"] = [
-        float(total) / min(epoch, step - index * epoch) for index, total in enumerate(totals)
+        total / min(epoch, step - index * epoch) for index, total in enumerate(sums)
     ]
     return record

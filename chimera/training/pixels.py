@@ -12,15 +12,20 @@ from torch import Tensor
 from chimera.runtime.genome import Genome
 from chimera.runtime.images import Array
 from chimera.runtime.network import Resize
+from chimera.training.device import gpu_memory, sent
 
-_DEVICE_SHARE = 0.4  # of a GPU's free memory
+_DEVICE_SHARE = 0.4  # of the GPU's memory that this process may use
 _COPY_BYTES = 2**29  # for all shrunken copies together
 _VALUES_PER_READ = 2**23
+_FILLED_ROWS = 1024
 _MAPPED_BYTES = 2**28  # larger data is unmapped after each read, and stays in the page cache
 
 
 class Pixels:
-    """Row numbers are tensors on `home`. Bytes stay bytes until a batch is drawn."""
+    """Row numbers are tensors on `home`. Bytes stay bytes until a batch is drawn.
+
+    Drawing a batch never waits for the device.
+    """
 
     def __init__(self, images: Array, device: torch.device) -> None:
         with warnings.catch_warnings(action="ignore"):  # it is read-only, and only read
@@ -29,12 +34,12 @@ class Pixels:
         large = isinstance(images.base, mmap.mmap) and images.nbytes > _MAPPED_BYTES
         self._mapping = images.base if large and hasattr(mmap, "MADV_DONTNEED") else None
         if device.type == "cuda":
-            room = _DEVICE_SHARE * torch.cuda.mem_get_info(device)[0]
+            room = _DEVICE_SHARE * min(torch.cuda.mem_get_info(device)[0], gpu_memory(device))
             if images.size * (1 if images.dtype == np.uint8 else 6) < room:
                 self._all, self._mapping = _plain(self._all.to(device)), None
                 self._copy_bytes = int(room / 4)
         self.home = self._all.device
-        self._copies: dict[tuple[int, ...], tuple[Tensor, Tensor]] = {}
+        self._copies: dict[tuple[int, ...], tuple[Tensor, Tensor | None]] = {}
 
     def whole(self, rows: Tensor) -> Tensor:
         """As stored, with the channels first."""
@@ -45,13 +50,13 @@ class Pixels:
         resize = Resize(genome)
         if genome.tiles or not resize.shrinks:
             return self.whole(rows)
-        if (copy := self._copy(resize.size)) is None:
+        if (copy := self._copy(resize)) is None:
             return self._shrunk(rows, resize)
         images, filled = copy
-        if len(new := rows[~filled[rows]].unique()):
+        if filled is not None and len(new := rows[~filled[rows]].unique()):
             images[new] = self._shrunk(new, resize).movedim(1, -1).to(images)
             filled[new] = True
-        return images[rows].to(self._device, torch.float).movedim(-1, 1)
+        return sent(images[rows], self._device).float().movedim(-1, 1)
 
     def for_training(self, rows: Tensor, genome: Genome) -> Tensor:
         """Likewise, or a random tile of each."""
@@ -65,29 +70,39 @@ class Pixels:
     def warm(self, rows: Tensor, genome: Genome, deadline: float) -> None:
         """Shrink ahead, so that the first network to read a size does not pay for it."""
         resize = Resize(genome)
-        if resize.shrinks and not genome.tiles and (copy := self._copy(resize.size)):
-            for chunk in rows[~copy[1][rows]].split(64):
+        copy = self._copy(resize) if resize.shrinks and not genome.tiles else None
+        if copy and (filled := copy[1]) is not None:
+            for chunk in rows[~filled[rows]].split(64):
                 if time.monotonic() < deadline:
                     self.for_prediction(chunk, genome)
 
     def _fetched(self, images: Tensor) -> Tensor:
         if self._mapping is not None:
             self._mapping.madvise(mmap.MADV_DONTNEED)  # type: ignore[attr-defined]
-        return _plain(images).to(self._device)
+        return sent(_plain(images), self._device)
 
     def _shrunk(self, rows: Tensor, resize: Resize) -> Tensor:
         step = max(1, _VALUES_PER_READ // prod(self._all.shape[1:]))
         return torch.cat([resize(self.whole(chunk).float()) for chunk in rows.split(step)])
 
-    def _copy(self, size: tuple[int, ...]) -> tuple[Tensor, Tensor] | None:
-        """Room for all images at a size, and which are in it. The longest unused copy makes way."""
+    def _copy(self, resize: Resize) -> tuple[Tensor, Tensor | None] | None:
+        """Room for all images at a size, and which are in it. The longest unused copy makes way.
+
+        A GPU fills its copy at once, since asking which rows are missing would stall it.
+        """
+        size = resize.size
         shape = (len(self._all), *size, self._all.shape[-1])
         kind = torch.half if self._all.dtype == torch.uint8 else torch.float
         if prod(shape) * kind.itemsize > self._copy_bytes:
             return None
         if size not in self._copies:
-            filled = torch.zeros(shape[0], dtype=torch.bool, device=self.home)
-            self._copies[size] = torch.empty(shape, dtype=kind, device=self.home), filled
+            images, filled = torch.empty(shape, dtype=kind, device=self.home), None
+            if images.is_cpu:
+                filled = torch.zeros(shape[0], dtype=torch.bool)
+            else:
+                for rows in torch.arange(shape[0], device=self.home).split(_FILLED_ROWS):
+                    images[rows] = self._shrunk(rows, resize).movedim(1, -1).to(images)
+            self._copies[size] = images, filled
         self._copies[size] = self._copies.pop(size)  # the latest comes last
         while sum(images.nbytes for images, _ in self._copies.values()) > self._copy_bytes:
             del self._copies[next(iter(self._copies))]
