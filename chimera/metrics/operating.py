@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from chimera.metrics.intervals import share_interval
+from chimera.runtime.targets.counted import sweep
 from chimera.runtime.votes import Array
 
 RATES = ("sensitivity", "specificity", "precision")
@@ -18,11 +19,10 @@ def threshold_for(rate: str, wanted: float, scores: Array, present: Array) -> fl
     """
     scores = scores.astype(float)
     if rate == "precision":
-        values, places = np.unique(-scores, return_inverse=True)
-        hits, said = (np.bincount(places, weights).cumsum() for weights in (present, None))
+        values, hits, said = sweep(scores, present)
         for spare in (1, 0):
             if len(enough := np.flatnonzero(hits >= wanted * (said + spare))):
-                return -float(values[enough[-1] :][:2].mean())
+                return float(values[enough[-1] :][:2].mean())
         return None
     sign, counted = (1, present) if rate == "sensitivity" else (-1, ~present)
     if not len(own := np.sort(sign * scores[counted])):

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from chimera.reports.contents import Contents
 from chimera.reports.tables import METRIC_NAMES
+from chimera.runtime.targets.counted import sweep
 from chimera.runtime.votes import Array
 
 _MOST_CLASSES, _MOST_POINTS, _MOST_CURVES = 25, 2000, 10
@@ -85,10 +86,9 @@ def _sweeps(contents: Contents) -> Iterator[tuple[str, Array, Array]]:
     for at in range(min(len(names), _MOST_CURVES)):
         flags = targets == at if contents.task.classifies else targets[:, at]
         known = np.isfinite(flags)
-        places = np.unique(-contents.predictions[known, at], return_inverse=True)[1]
         if 0 < flags[known].sum() < known.sum():
-            right, wrong = (np.bincount(places, flags[known] == n).cumsum() for n in (1, 0))
-            yield _wrapped([names[at]])[0], right, wrong
+            _, right, said = sweep(contents.predictions[known, at], flags[known])
+            yield _wrapped([names[at]])[0], right, said - right
 
 
 def _with_legend(axes: Axes, names: list[str], x: str, y: str) -> None:

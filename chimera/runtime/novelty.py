@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from .readout import centre_and_scale
 from .votes import TINY, Array
 
 KNOWN_ROWS = 256
 PREFIX = "familiar."  # of its tensors, among a network's weights
 _WIDTH, _NEIGHBOURS = 128, 3
-_FLOOR = 0.1  # of the mean spread: a nearly dead feature must not be magnified
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class Familiar:
 
     @classmethod
     def of(cls, features: Tensor, groups: Array) -> "Familiar":
-        spread, centre = torch.std_mean(features := features.float().nan_to_num().cpu(), 0)
-        scale = spread + _FLOOR * spread.mean() + 1e-6
+        features = features.float().nan_to_num().cpu()
+        centre, scale = centre_and_scale(features)
         sketches = _sketched((features - centre) / scale).half()
         own = torch.from_numpy(groups[:, None] == groups)
         own = (

@@ -12,6 +12,7 @@ from .genome import Genome
 from .trunks import Shelf, channel_mix, read_stages
 
 Pooled = dict[str, Tensor]  # by `pooled_name`
+_FLOOR = 0.1  # of the mean spread: a nearly dead feature must not be magnified
 _FROM_GRID = {
     "grid": lambda cells: cells,
     "rows": lambda cells: cells.mean(3),
@@ -121,6 +122,12 @@ class Extractor(nn.Module):
                     values = slabs.amax(1) if pool == "max" else slabs.mean(1)
                 found[pooled_name(at, pool)] = values
         return found
+
+
+def centre_and_scale(values: Tensor) -> tuple[Tensor, Tensor]:
+    """What standardises each column."""
+    spread, centre = torch.std_mean(values, 0)
+    return centre, spread + _FLOOR * spread.mean() + 1e-6
 
 
 def unit_rows(values: Tensor, centre: Tensor, scale: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from chimera.metrics import scores
 from chimera.runtime.backbones import Tap, Taps, deepest
 from chimera.runtime.genome import Genome
 from chimera.runtime.novelty import Familiar
-from chimera.runtime.readout import ReadOut, unit_rows
+from chimera.runtime.readout import ReadOut, centre_and_scale, unit_rows
 from chimera.runtime.votes import Array
 from chimera.training.calibration import CALIBRATIONS, Line
 from chimera.training.features import FeatureCache, Levels
@@ -20,7 +20,6 @@ from chimera.training.feed import Feed
 from chimera.training.ridge import Solution, solve
 
 _PENALTIES = np.geomspace(0.003, 10, 8).round(4).tolist()  # a row's own similarity is 1
-_FLOOR = 0.1  # of the mean spread: a nearly dead feature must not be magnified
 _KEPT_BYTES = 2**29
 _STEP_ROWS = 512
 
@@ -139,8 +138,7 @@ class ReadOuts:
     def _columns(self, tap: Tap, levels: Levels, rows: Array) -> _Columns:
         if (found := self._kept.get(key := (tap, levels, rows.tobytes()))) is None:
             values = self.cache.values(tap, levels, rows)
-            spread, centre = torch.std_mean(values, 0)
-            scale = spread + _FLOOR * spread.mean() + 1e-6
+            centre, scale = centre_and_scale(values)
             values = unit_rows(values, centre, scale)
             found = _Columns(centre, scale, values, values @ values.T)
             if found.size <= _KEPT_BYTES:

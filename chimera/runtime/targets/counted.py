@@ -94,6 +94,12 @@ def mean_of(each: Metric, scores: Array, flags: Array, counts: Array) -> Array:
     return _mean_over_classes(each(scores, flags, counts))
 
 
+def sweep(scores: Array, present: Array) -> tuple[Array, Array, Array]:
+    """The distinct scores from the highest, and from each on, the right findings and all."""
+    values, places = np.unique(-scores.astype(float), return_inverse=True)
+    return -values, np.bincount(places, present).cumsum(), np.bincount(places).cumsum()
+
+
 def _by_score(scores: Array, present: Array, counts: Array) -> tuple[Array, Array]:
     """For each distinct score from the highest, its rows that have the label, and the others."""
     return _by_class(counts * present, -scores), _by_class(counts * ~present, -scores)

@@ -158,9 +158,8 @@ def _of_the_truth(predictions: Array, targets: Array) -> Array:
 def _best_f1(scores: Array, flags: Array) -> float:
     """Halfway between the last score that it takes in and the next."""
     known = np.isfinite(flags)
-    values, places = np.unique(-scores[known].astype(float), return_inverse=True)
     if not (positives := flags[known].sum()):
         return 0.5
-    found, said = (np.bincount(places, weights).cumsum() for weights in (flags[known], None))
+    values, found, said = counted.sweep(scores[known], flags[known])
     best = int((found / (said + positives)).argmax())
-    return -float(np.append(values, 0)[best : best + 2].mean())
+    return float(np.append(values, 0)[best : best + 2].mean())
