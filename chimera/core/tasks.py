@@ -76,6 +76,25 @@ class Fit(TrainTask):
 class Refit(Fit):
     """Train on the validation rows too. It keeps its parent's validation scores."""
 
+    @property
+    def stands_for(self) -> str:
+        """The key of the trial whose validation scores it keeps."""
+        return str(self.parent)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fold(Refit):
+    """Repeat the finalist `lead` from its published weights, and predict the rows left out.
+
+    The finalist left out the validation rows, so with its folds it covers every labelled row.
+    """
+
+    lead: str
+
+    @property
+    def stands_for(self) -> str:
+        return self.lead
+
 
 @dataclass(frozen=True, kw_only=True)
 class Solve(TrainTask):

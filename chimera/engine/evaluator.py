@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cachetools import LRUCache
@@ -136,11 +136,12 @@ class Evaluator:
     def _parent(self, task: TrainTask) -> Parent | None:
         if task.parent is None or task.genome.read_out:
             return None
-        if task.parent in self.checkpoints:
-            return self.checkpoints[task.parent]
-        parent = self.journal[task.parent].trial
-        val = self.predict(parent, "val") if isinstance(task, Refit) else None
-        return Parent(self._weights_of(task.parent), parent.lr_bounds, val)
+        parent = self.checkpoints.get(task.parent) or Parent(
+            self._weights_of(task.parent), self.journal[task.parent].trial.lr_bounds
+        )
+        if isinstance(task, Refit):
+            return replace(parent, val=self._predictions(task.stands_for)["val"])
+        return parent
 
     def _log(self, outcome: Outcome) -> None:
         start = time.monotonic()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from chimera.core.tasks import Fold
 from chimera.ensemble.blend import Rivals, blend
 from chimera.ensemble.rules import SelectionRules
 from chimera.ensemble.selection import SELECTIONS, ranking
@@ -27,7 +28,7 @@ class Pool:
     candidates: list[Candidate]
     val: Array
     test: Array
-    left_out: list[Array | None]  # a read-out's, for the rows of its fit
+    left_out: list[Array | None]  # for the labelled rows: a read-out's, or a finalist's folds'
 
     @classmethod
     def read(cls, client: Client, candidates: Sequence[Candidate]) -> "Pool":
@@ -41,12 +42,13 @@ class Pool:
         """All of these, on the test rows that they share."""
         stored = [read_predictions(client, candidate.model_id) for candidate in kept]
         tested = min(len(found["test"]) for found in stored)
-        return cls(
-            kept,
-            np.stack([found["val"] for found in stored]),
-            np.stack([found["test"][:tested] for found in stored]),
-            [found.get("cv") for found in stored],
-        )
+        left_out = [found.get("cv") for found in stored]
+        for lead, folds in _folds(kept).items():
+            on_train = np.fmax.reduce([stored[at]["fold"] for at in folds])
+            for at in (lead, *folds) if np.isfinite(on_train).all() else ():
+                left_out[at] = np.concatenate([on_train, stored[lead]["val"]])
+        val, test = ([found[split] for found in stored] for split in ("val", "test"))
+        return cls(kept, np.stack(val), np.stack([own[:tested] for own in test]), left_out)
 
     @property
     def scored_rows(self) -> tuple[int, int]:
@@ -61,7 +63,7 @@ class Pool:
         return Pool(candidates, self.val[picks], self.test[picks], left_out)
 
     def combined(self, votes: Votes) -> dict[str, Array]:
-        """A vote of read-outs alone also has `cv`."""
+        """It also has `cv`, if every member has left-out predictions."""
         found = {"val": votes.combine(self.val), "test": votes.combine(self.test)}
         if len(own := [v for v in self.left_out if v is not None]) == len(self.candidates):
             found["cv"] = votes.combine(np.stack([v[: min(map(len, own))] for v in own]))
@@ -74,6 +76,16 @@ class Pool:
 
     def ranked(self, truth: GroundTruth, rules: SelectionRules) -> list[int]:
         return ranking(truth.task, *self.deciding(truth, rules)[:2], rules.huber_delta)
+
+
+def _folds(candidates: Sequence[Candidate]) -> dict[int, list[int]]:
+    """The positions of each finalist's folds, by its own."""
+    places = {(c.job_run, c.key): at for at, c in enumerate(candidates)}
+    found: dict[int, list[int]] = {}
+    for at, one in enumerate(candidates):
+        if isinstance(task := one.trial.task, Fold) and (one.job_run, task.lead) in places:
+            found.setdefault(places[one.job_run, task.lead], []).append(at)
+    return found
 
 
 def split_metrics(
@@ -135,17 +147,30 @@ def eligible(candidates: Sequence[Candidate], method: str) -> list[Candidate]:
 
 
 def select(pool: Pool, truth: GroundTruth, rules: SelectionRules) -> tuple[Pool, Votes]:
+    """A finalist stands for its folds. They share its say, unless operations are limited."""
+    folds = _folds(pool.candidates)
+    others = {at for own in folds.values() for at in own}
+    rivals = [at for at in range(len(pool.candidates)) if at not in others]
+    kept, votes = _select(pool.take(rivals), truth, rules)
+    bags = [[rivals[n], *folds.get(rivals[n], []) * (not rules.max_mflops)] for n in kept]
+    sizes = np.array(list(map(len, bags)))
+    confusions = None if votes.confusions is None else votes.confusions.repeat(sizes, 0)
+    weights = (votes.weights / sizes[:, None]).repeat(sizes, 0)
+    return pool.take([at for bag in bags for at in bag]), Votes(
+        weights, confusions, votes.temperature
+    )
+
+
+def _select(pool: Pool, truth: GroundTruth, rules: SelectionRules) -> tuple[list[int], Votes]:
     costs = [candidate.metrics["mflops"] for candidate in pool.candidates]
     predictions, targets, groups = pool.deciding(truth, rules)
     finalists = [at for at, c in enumerate(pool.candidates) if c.role == "population"]
     if rules.selection == "greedy" and (left_out := _left_out(pool, truth, rules)):
         genomes, on_val = [c.genome for c in pool.candidates], (predictions, targets, groups)
         rivals = Rivals(truth.task, genomes, finalists, *on_val, left_out, truth.labelled[0])
-        kept, votes = blend(rivals, rules)
-        return pool.take(kept), votes
+        return blend(rivals, rules)
     method = SELECTIONS[rules.selection]
-    kept, votes = method(truth.task, predictions, targets, costs, rules, finalists, groups)
-    return pool.take(kept), votes
+    return method(truth.task, predictions, targets, costs, rules, finalists, groups)
 
 
 def select_one(pool: Pool, truth: GroundTruth, rules: SelectionRules) -> tuple[Pool, Votes]:
@@ -160,7 +185,7 @@ def select_one(pool: Pool, truth: GroundTruth, rules: SelectionRules) -> tuple[P
 
 
 def _left_out(pool: Pool, truth: GroundTruth, rules: SelectionRules) -> dict[int, Array]:
-    """By the read-outs' positions. Where held-back rows select, they do so alone."""
+    """By the candidates' positions. Where held-back rows select, they do so alone."""
     if truth.deciding(rules.select_on, pool.val.shape[1]).start:
         return {}
     return {at: found for at, found in enumerate(pool.left_out) if found is not None}

@@ -23,7 +23,10 @@ _SIZES = PORTFOLIO.read_outs
 
 @dataclass(frozen=True)
 class Rivals:
-    """`left_out` has the read-outs' predictions for the first of the `labelled` targets."""
+    """`left_out` has predictions for the first of the `labelled` targets.
+
+    Read-outs have those, and so has a finalist that trained on every fold.
+    """
 
     task: Task
     genomes: Sequence[Genome]
@@ -62,7 +65,9 @@ def read_out_vote(
 def _safe(task: Task, genomes: Sequence[Genome], losses: Array, within: Array) -> list[int]:
     """The best few, and the best few that no bee has edited, unless they are clearly behind."""
     ranked, rows = within[losses[within].mean(1).argsort()].tolist(), np.arange(losses.shape[1])
-    unedited = (at for at in ranked if is_whole(taps_of(genomes[at]), task))
+    unedited = (
+        at for at in ranked if genomes[at].read_out and is_whole(taps_of(genomes[at]), task)
+    )
     return [
         at
         for at in (*ranked[: _SIZES.even_seats], *itertools.islice(unedited, _SIZES.even_seats))

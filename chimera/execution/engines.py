@@ -5,7 +5,7 @@ import math
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,7 +15,8 @@ import torch
 from chimera.errors import ChimeraError, InputError, import_extra
 from chimera.execution.executor import Executor
 from chimera.execution.local import LocalExecutor
-from chimera.execution.ray_pool import RayExecutor, Share
+from chimera.execution.ray_executor import RayExecutor
+from chimera.execution.ray_pool import ActorPool, Share
 from chimera.training.device import choose_device
 
 
@@ -40,11 +41,8 @@ def open_executor(wanted: Resources) -> Iterator[Executor]:
         )
     with _session(wanted) as ray:
         nodes = [n["Resources"] for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU")]
-        executor = RayExecutor(ray, *divide(nodes, wanted))
-        try:
-            yield executor
-        finally:
-            executor.close()
+        with closing(ActorPool(ray, *divide(nodes, wanted))) as pool:
+            yield RayExecutor(pool)
 
 
 def divide(nodes: list[dict[str, float]], wanted: Resources) -> tuple[int, Share]:

@@ -29,6 +29,9 @@ class Executor(Protocol):
     ) -> None:
         """Give every worker the data, and the backbones' weights by their digests."""
 
+    def shelve(self, backbones: Mapping[str, bytes]) -> None:
+        """Give every worker more backbones."""
+
     def measure_speed(self) -> Speed: ...
 
     def predict(self, genome: Genome, weights: bytes, split: Split, deadline: float) -> Array:

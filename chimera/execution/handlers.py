@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from chimera.core.schedule import Schedule, last_moment
-from chimera.core.tasks import ALL_ROWS, Converge, Fit, Refit, Sample, Score, Solve, TrainTask
+from chimera.core.tasks import ALL_ROWS, Converge, Fit, Fold, Refit, Sample, Score, Solve, TrainTask
 from chimera.runtime.network import Network
 from chimera.training import finetune, infer, one_cycle
 from chimera.training.feed import Feed
@@ -116,6 +116,7 @@ HANDLERS: dict[type[TrainTask], Callable[[Any, Work], Record]] = {
     Converge: _converge,
     Fit: _fit,
     Refit: _fit,
+    Fold: _fit,
     Solve: _solve,
     Score: _score,
 }

@@ -22,6 +22,9 @@ class LocalExecutor:
     ) -> None:
         self._worker = Worker(data, options, backbones)
 
+    def shelve(self, backbones: Mapping[str, bytes]) -> None:
+        self._worker.shelve(backbones)
+
     def measure_speed(self) -> Speed:
         return self._worker.measure_speed()
 

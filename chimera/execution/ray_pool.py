@@ -1,11 +1,10 @@
-"""The Ray executor: a pool of actors, which replaces those that it loses."""
+"""A pool of Ray actors, which replaces those that it loses."""
 
 import logging
 import math
 import time
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,19 +12,13 @@ import numpy as np
 import torch
 
 from chimera import __version__
-from chimera.core.speed import Speed
-from chimera.core.trials import Trial
-from chimera.data.dataset import SPLITS, Dataset, Split
-from chimera.errors import ChimeraError
-from chimera.execution.executor import Order
-from chimera.execution.worker import Outcome, Worker
-from chimera.runtime.genome import Genome
-from chimera.runtime.votes import Array
+from chimera.data.dataset import SPLITS, Dataset
+from chimera.errors import ChimeraError, import_extra
+from chimera.execution.worker import Worker
 from chimera.training.device import choose_device, share_gpu
 from chimera.training.options import Training
 
 log = logging.getLogger(__name__)
-LOST = "its worker was lost twice"
 _PATIENCE = 300  # seconds with no worker at all
 _FAILED_STARTS = 3  # for each worker, in a row
 
@@ -39,10 +32,13 @@ class Share:
 
 
 @dataclass
-class _Call:
+class Call:
+    """Of a worker's method."""
+
     method: str
     arguments: tuple[Any, ...] = ()
     deadline: float | None = None  # the method's last argument is the time left until then
+    at_home: bool = False  # it needs the one node that keeps the backbones' features
     losses: int = 0
 
 
@@ -56,7 +52,7 @@ class ChimeraWorker:
         options: Training,
         share: Share,
         backbones: Mapping[str, bytes] | None,
-    ) -> None:
+    ) -> str:
         if version != __version__:
             raise ChimeraError(f"A node has Chimera {__version__}. Install {version} on it.")
         torch.set_num_threads(max(1, int(share.cpus)))
@@ -64,15 +60,16 @@ class ChimeraWorker:
             share_gpu(choose_device(options.device), share.gpus)
         rows = {split: data.rows[split].copy() for split in SPLITS}  # torch wants them writable
         self._worker = Worker(replace(data, rows=rows), options, backbones)
+        return self.node()
 
     def call(self, method: str, *arguments: Any) -> Any:
         return getattr(self._worker, method)(*arguments)
 
-    def ping(self) -> None:
-        """Fails if the actor is dead."""
+    def node(self) -> str:
+        return import_extra("ray", "ray").get_runtime_context().get_node_id()
 
 
-class RayExecutor:
+class ActorPool:
     def __init__(self, ray: Any, size: int, share: Share) -> None:
         self.size, self._ray, self._share = size, ray, share
         self._actor = ray.remote(
@@ -80,49 +77,32 @@ class RayExecutor:
         )(ChimeraWorker)
         self._idle: list[Any] = []
         self._starting: dict[Any, Any] = {}  # by the answer that shows each to be ready
-        self._busy: dict[Any, tuple[Any, _Call]] = {}
-        self._failed_starts, self._has_run = 0, False
+        self._busy: dict[Any, tuple[Any, Call]] = {}
+        self._told: list[tuple[str, Any]] = []
+        self._nodes: dict[Any, str] = {}  # by actor
+        self._failed_starts, self._home = 0, ""
+        self.has_run = False  # until then, it waits for a worker past any deadline
 
-    def load(
-        self, data: Dataset, options: Training, backbones: Mapping[str, bytes] | None = None
-    ) -> None:
+    def load(self, data: Dataset, options: Training, backbones: Mapping[str, bytes] | None) -> None:
         shared = self._ray.put(replace(data, images=np.asarray(data.images)))
         self._setup = (__version__, shared, options, self._share, self._ray.put(backbones))
         self._replenish()
 
-    def measure_speed(self) -> Speed:
-        return self._one(_Call("measure_speed"))
-
-    def predict(self, genome: Genome, weights: bytes, split: Split, deadline: float) -> Array:
-        return self._one(_Call("predict", (genome, weights, split), deadline))
-
-    def run(self, orders: Iterator[Order]) -> Generator[Outcome, None, None]:
-        calls = (_Call("run", (order.task, order.parent), order.deadline) for order in orders)
-        with closing(self._answers(calls)) as answers:
-            for call, outcome in answers:
-                self._has_run = True
-                task = call.arguments[0]
-                if outcome is None:
-                    yield Outcome(Trial(task, failure=LOST))
-                else:  # all of a phase's trials share the driver's one copy of the sample
-                    task = replace(outcome.trial.task, sample=task.sample)
-                    yield replace(outcome, trial=replace(outcome.trial, task=task))
+    def tell(self, method: str, argument: object) -> None:
+        """Every worker, and each that replaces one. An actor takes its calls in their order."""
+        self._told.append(told := (method, self._ray.put(argument)))
+        for actor in (*self._idle, *self._starting.values()):
+            actor.call.remote(*told)
 
     def close(self) -> None:
         self._cancel()
         for actor in (*self._idle, *self._starting.values()):
             self._ray.kill(actor)
 
-    def _one(self, call: _Call) -> Any:
-        found = [answer for _, answer in self._answers(iter([call]))]
-        if not found or found[0] is None:
-            raise ChimeraError("Ray keeps losing its workers. Check the nodes' memory.")
-        return found[0]
-
-    def _answers(self, calls: Iterator[_Call]) -> Generator[tuple[_Call, Any], None, None]:
+    def answers(self, calls: Iterator[Call]) -> Generator[tuple[Call, Any], None, None]:
         """A call that loses two workers answers None. With no worker left, the deadline ends it."""
-        waiting: deque[_Call] = deque()
-        answered: list[tuple[_Call, Any]] = []
+        waiting: deque[Call] = deque()
+        answered: list[tuple[Call, Any]] = []
         last_active = time.monotonic()
         try:
             while True:
@@ -138,22 +118,32 @@ class RayExecutor:
         finally:
             self._cancel()
 
-    def _too_late(self, call: _Call) -> bool:
-        return self._has_run and time.monotonic() > (call.deadline or math.inf)
+    def _too_late(self, call: Call) -> bool:
+        return self.has_run and time.monotonic() > (call.deadline or math.inf)
 
-    def _dispatch(self, waiting: deque[_Call], calls: Iterator[_Call]) -> None:
+    def _dispatch(self, waiting: deque[Call], calls: Iterator[Call]) -> None:
         self._replenish()
         while self._idle or not (self._busy or waiting):
             if not waiting:
                 if (call := next(calls, None)) is None:
                     return
                 waiting.append(call)
-            if self._idle:
-                actor, call = self._idle.pop(), waiting.popleft()
-                left = () if call.deadline is None else (call.deadline - time.monotonic(),)
-                self._busy[actor.call.remote(call.method, *call.arguments, *left)] = actor, call
+            if (actor := self._free_for(call := waiting[0])) is None:
+                return
+            self._idle.remove(actor)
+            left = () if call.deadline is None else (call.deadline - time.monotonic(),)
+            answer = actor.call.remote(call.method, *call.arguments, *left)
+            self._busy[answer] = actor, waiting.popleft()
 
-    def _collect(self, waiting: deque[_Call]) -> list[tuple[_Call, Any]]:
+    def _free_for(self, call: Call) -> Any:
+        """The home moves only when it has no worker left."""
+        live = [self._nodes[a] for a in (*self._idle, *(a for a, _ in self._busy.values()))]
+        if live and self._home not in live:
+            self._home = live[0]
+        able = (a for a in self._idle[::-1] if not call.at_home or self._nodes[a] == self._home)
+        return next(able, None)
+
+    def _collect(self, waiting: deque[Call]) -> list[tuple[Call, Any]]:
         """Wait briefly for one worker to answer, start or die."""
         errors = self._ray.exceptions
         for ready in self._ray.wait([*self._starting, *self._busy], timeout=0.5)[0]:
@@ -171,6 +161,7 @@ class RayExecutor:
                 answer = None
             else:
                 self._idle.append(actor)
+                self._nodes.setdefault(actor, answer)  # its first answer is its node
                 self._failed_starts = 0
             if call:
                 return [(call, answer)]
@@ -187,12 +178,14 @@ class RayExecutor:
         log.warning("A worker was lost, and will be replaced.")
         while self._idle:  # they may have shared its node, and must not cost a task its second try
             other = self._idle.pop()
-            self._starting[other.ping.remote()] = other
+            self._starting[other.node.remote()] = other
 
     def _replenish(self) -> None:
         for _ in range(self.size - len(self._idle) - len(self._starting) - len(self._busy)):
             actor = self._actor.remote()
             self._starting[actor.load.remote(*self._setup)] = actor
+            for told in self._told:
+                actor.call.remote(*told)
 
     def _cancel(self) -> None:
         while self._busy:

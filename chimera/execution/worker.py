@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
@@ -13,7 +13,7 @@ import torch
 from chimera.core.schedule import grace_seconds
 from chimera.core.seeds import seed_for
 from chimera.core.speed import Speed, Timing
-from chimera.core.tasks import ALL_ROWS, Converge, Fit, Refit, Sample, Solve, TrainTask
+from chimera.core.tasks import ALL_ROWS, Converge, Fit, Fold, Refit, Sample, Solve, TrainTask
 from chimera.core.trials import Trial
 from chimera.data.dataset import Dataset, Split
 from chimera.execution import memory
@@ -28,8 +28,8 @@ from chimera.runtime.readout import ReadOut
 from chimera.runtime.trunks import Shelf, Weights
 from chimera.runtime.votes import Array
 from chimera.training import infer
-from chimera.training.device import choose_device, keep_freed_memory
-from chimera.training.features import FeatureCache
+from chimera.training.device import choose_device, keep_float32_exact, keep_freed_memory
+from chimera.training.features import Extracted, FeatureCache, Part
 from chimera.training.feed import Feed
 from chimera.training.inherit import build
 from chimera.training.options import Training
@@ -69,13 +69,31 @@ class Worker:
     ) -> None:
         """`backbones` are their weights, by digest."""
         keep_freed_memory()
+        keep_float32_exact()
         self._options, self._threads = options, Threads()
         self._grace = grace_seconds(options.limit_seconds, options.tuning)
         self._feed = Feed(data, choose_device(options.device), options.huber_delta)
         self._room = memory.capacity(self._feed.device)
-        self._shelf = Shelf(lambda one: safetensors.torch.load((backbones or {})[one.digest]))
+        self._backbones = dict(backbones or {})
+        self._shelf = Shelf(lambda one: safetensors.torch.load(self._backbones[one.digest]))
         cache = FeatureCache(data.images, self._feed.pixels, self._feed.device, self._shelf)
         self._read_outs = ReadOuts(self._feed, cache)
+
+    def shelve(self, backbones: Mapping[str, bytes]) -> None:
+        self._backbones |= backbones
+
+    def lacking(self, task: Solve, workers: int) -> list[Part]:
+        """The passes that this node has yet to run for a read-out, in parts for so many workers."""
+        assert task.sample
+        scored = torch.cat(self._scored_rows(task))
+        return self._read_outs.lacking(task.genome, task.sample, scored, workers)
+
+    def extract(self, part: Part, seconds_left: float) -> Extracted:
+        return self._read_outs.cache.extract(part, time.monotonic() + seconds_left)
+
+    def keep(self, extracted: Iterable[Extracted]) -> None:
+        for found in extracted:
+            self._read_outs.cache.keep(found)
 
     def measure_speed(self) -> Speed:
         with self._threads.on_free_cores():
@@ -120,7 +138,7 @@ class Worker:
             failed = Trial(task, failure="its backbones' passes took too long")
             return Outcome(failed, passes=tuple(solver.cache.timings))
         network, left_out = fitted
-        val, test = feed.rows["val"][: task.scored.val], feed.rows["test"][: task.scored.test]
+        val, test = self._scored_rows(task)
         on_val, late = left_out[len(feed.train_targets) :], deadline + self._grace
         on_val = np.concatenate([on_val, solver.predict(network, val[len(on_val) :], late)])
         on_test, pooled = solver.predict(network, test, late), feed.pooled("val", on_val)
@@ -144,6 +162,10 @@ class Worker:
             passes=tuple(solver.cache.timings),
         )
 
+    def _scored_rows(self, task: TrainTask) -> tuple[torch.Tensor, torch.Tensor]:
+        rows = self._feed.rows
+        return rows["val"][: task.scored.val], rows["test"][: task.scored.test]
+
     def _complete(self, val: int, test: int) -> bool:
         """Whether so many scored rows are all, which a result's members need."""
         return (val, test) == (len(self._feed.rows["val"]), len(self._feed.rows["test"]))
@@ -154,7 +176,7 @@ class Worker:
         inherited = safetensors.torch.load(parent.weights) if parent else {}
         network = build(task.genome, feed, inherited, self._shelf)
         sample = task.sample or Sample.everything(len(feed.train_targets))
-        val, test = feed.rows["val"][: task.scored.val], feed.rows["test"][: task.scored.test]
+        val, test = self._scored_rows(task)
         soon = time.monotonic() + self._grace
         feed.pixels.warm(torch.cat([val, feed.sampled(sample)]), task.genome, min(soon, deadline))
         start, bounds = time.monotonic(), parent.lr_bounds if parent else None
@@ -171,12 +193,16 @@ class Worker:
             latency_ms = 1000 * infer.seconds_per_row(network, feed)
         if not np.isfinite(on_val).all():
             return Outcome(Trial(task, failure="diverged: the validation loss is not finite"))
+        others = {}
         if parent and parent.val is not None:  # it has trained on the validation rows
             pooled, scored = parent.val, len(val)
-            network.temperature.copy_(inherited["temperature"])
+            if isinstance(task, Fold):
+                others["fold"] = self._on_its_fold(network, sample, deadline + self._grace / 2)
+            else:
+                network.temperature.copy_(inherited["temperature"])
         else:
             if not isinstance(task, Converge):
-                on_val = self._calibrated(network, on_val)
+                on_val = self._calibrated(network, on_val, feed.val_targets[: len(feed.searched)])
             pooled, scored = feed.pooled("val", on_val), len(on_val)
         on_test = infer.predict(network, feed, test, deadline + self._grace)
         borrowed = network.borrowed()
@@ -188,7 +214,7 @@ class Worker:
         return Outcome(
             trial=Trial(task, feed.val_loss(pooled), record.lr_bounds),
             weights=_saved(state),
-            predictions={"val": pooled, "test": feed.pooled("test", on_test)},
+            predictions={"val": pooled, "test": feed.pooled("test", on_test), **others},
             record=record,
             training_seconds=trained - start,
             latency_ms=latency_ms,
@@ -196,13 +222,21 @@ class Worker:
             cut_short=scored < len(val) or len(on_test) < len(test),
         )
 
-    def _calibrated(self, network: Network, on_val: Array) -> Array:
-        """Label smoothing leaves a network too modest."""
+    def _on_its_fold(self, network: Network, sample: Sample, deadline: float) -> Array:
+        """Predictions for the training rows: NaN, but for those that its sample lacks."""
         feed = self._feed
-        seen = on_val[: len(feed.searched)]
-        temperature = scores.fit_temperature(feed.task, seen, feed.val_targets[: len(seen)])
+        found = np.full((len(feed.train_targets), network.genome.outputs), np.nan, np.float32)
+        unseen = np.setdiff1d(np.arange(len(found)), sample.rows)
+        said = infer.predict(network, feed, feed.sampled(Sample(unseen)), deadline)
+        found[unseen[: len(said)]] = self._calibrated(network, said, feed.train_targets[unseen])
+        return feed.pooled("train", found)
+
+    def _calibrated(self, network: Network, said: Array, targets: Array) -> Array:
+        """Label smoothing leaves a network too modest. The first rows have the `targets`."""
+        task, seen = self._feed.task, said[: len(targets)]
+        temperature = scores.fit_temperature(task, seen, targets[: len(seen)])
         network.temperature.fill_(temperature)
-        return feed.task.target.temper(on_val, temperature)
+        return task.target.temper(said, temperature)
 
 
 def _saved(state: Weights) -> bytes:

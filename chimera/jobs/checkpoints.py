@@ -1,11 +1,15 @@
 """Resolve `--from` and `--pretrained` to networks with weights, and the split that suits them."""
 
 import logging
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from chimera.config import Settings
+from chimera.core.speed import Speed
 from chimera.core.tasks import Checkpoint
 from chimera.data.dataset import SPLITS, Dataset
 from chimera.data.load import Source, read
@@ -57,13 +61,34 @@ class Starts:
     source: Source
     data: Dataset
     settings: Settings
-    origins: list[str]
-    checkpoints: tuple[Checkpoint, ...]
-    parents: dict[str, Parent]  # by key
-    readable: Readable | None
-    backbones: dict[str, bytes]  # by digest
+    found: tuple[Found, ...]
     download_seconds: float
     follows: list[str]  # the jobs whose splits it keeps
+
+    @property
+    def origins(self) -> list[str]:
+        return list(dict.fromkeys(one.origin for one in self.found))
+
+    @property
+    def checkpoints(self) -> tuple[Checkpoint, ...]:
+        return tuple(dict(network for one in self.found for network in one.networks))
+
+    @property
+    def parents(self) -> dict[str, Parent]:
+        """By the checkpoints' keys."""
+        return {start.key: parent for one in self.found for start, parent in one.networks}
+
+    @property
+    def backbones(self) -> dict[str, bytes]:
+        """Their weights, by digest."""
+        return {b.digest: weights for one in self.found for b, weights in one.weights.items()}
+
+    @cached_property
+    def readable(self) -> Readable | None:
+        to_read = tuple(dict.fromkeys(backbone for one in self.found for backbone in one.to_read))
+        taps, data = tuple(one.taps for one in self.found if one.taps), self.data
+        rows = len(data.rows["train"]) + data.searched[0]
+        return Readable(to_read, levels(examples(data)), rows, taps) if to_read else None
 
 
 def resolve_starts(
@@ -99,27 +124,23 @@ def resolve_starts(
             f"No part of {unfit[0]} keeps the bounds. Raise --max-params or "
             "--max-mflops, or loosen the bounds on depth, kernels and channels."
         )
-    networks = dict(network for one in found for network in one.networks)
+    networks = any(one.networks for one in found)
     if found and not networks and (not searches or settings.recipe == "paper"):
         raise InputError(
             "Published networks have two dimensions, and only a search of the fast recipe can "
             "read volumes with them. Give --dims 2, or start from scratch."
         )
-    to_read = tuple(dict.fromkeys(backbone for one in found for backbone in one.to_read))
-    taps = tuple(one.taps for one in found if one.taps)
-    rows = len(data.rows["train"]) + data.searched[0]
-    return Starts(
-        source=source,
-        data=data,
-        settings=settings,
-        origins=list(dict.fromkeys(one.origin for one in found)),
-        checkpoints=tuple(networks),
-        parents={checkpoint.key: parent for checkpoint, parent in networks.items()},
-        readable=Readable(to_read, levels(examples(data)), rows, taps) if to_read else None,
-        backbones={b.digest: weights for one in found for b, weights in one.weights.items()},
-        download_seconds=downloads.seconds,
-        follows=follows,
-    )
+    return Starts(source, data, settings, tuple(found), downloads.seconds, follows)
+
+
+def with_larger(starts: Starts, speed: Speed, limit: float) -> Starts:
+    """The default starts, and each larger backbone whose pass this device can afford."""
+    sizes, data, downloads = PORTFOLIO.read_outs, starts.data, Downloads()
+    rows = sum(map(len, data.rows.values())) - max(len(data.rows["train"]) - sizes.most_rows, 0)
+    most = sizes.larger_share * limit / rows / (speed.per_exact_mac or math.inf)
+    names = [name for name, macs in sizes.larger.items() if macs <= most]
+    found = (*starts.found, *_available(names, data, starts.settings.part(Space), downloads, True))
+    return replace(starts, found=found, download_seconds=downloads.seconds)
 
 
 def _keeps(found: Found, space: Space) -> bool:
@@ -130,8 +151,14 @@ def _default(data: Dataset, settings: Settings, downloads: Downloads) -> list[Fo
     """Those of the portfolio that suit the job, and are here or can be downloaded."""
     if settings.recipe == "paper" or min(data.task.shape[1:]) <= PORTFOLIO.fine_tuned.default_above:
         return []
-    names, space = [PORTFOLIO.fine_tuned.default] * (data.task.dims == 2), settings.part(Space)
+    names = [PORTFOLIO.fine_tuned.default] * (data.task.dims == 2)
     names += PORTFOLIO.read_outs.backbones * (not _LAYER_BOUNDS & settings.model_fields_set)
+    return _available(names, data, settings.part(Space), downloads, False)
+
+
+def _available(
+    names: Iterable[str], data: Dataset, space: Space, downloads: Downloads, has_others: bool
+) -> list[Found]:
     found, missing = list[Found](), list[str]()
     for name in names:
         try:
@@ -139,7 +166,7 @@ def _default(data: Dataset, settings: Settings, downloads: Downloads) -> list[Fo
                 found.append(published(name, data, space, downloads, found))
         except DownloadError as error:
             missing.append(error.name)
-    if missing and found:
+    if missing and (found or has_others):
         log.warning("The search goes on without %s, for lack of a download.", ", ".join(missing))
     elif missing:
         log.warning(

@@ -4,6 +4,7 @@ import logging
 import math
 import re
 import unicodedata
+from collections.abc import Mapping
 from typing import Any
 
 from chimera.config import Settings
@@ -20,6 +21,12 @@ def model_name(settings: Settings) -> str:
     return settings.name or name
 
 
+def with_defaults(settings: Settings, values: Mapping[str, Any]) -> Settings:
+    """Those that the user has not set."""
+    unset = values.keys() - settings.model_fields_set
+    return settings.model_copy(update={key: values[key] for key in unset})
+
+
 def fitted_to(settings: Settings, data: Dataset) -> Settings:
     """Fill in the settings that depend on the data."""
     limit = settings.time_limit
@@ -34,7 +41,7 @@ def fitted_to(settings: Settings, data: Dataset) -> Settings:
     }
     if data.task.scanner and settings.recipe == "paper":  # its protocol for this task
         own = {"head": (4096, 4096), "huber_delta": 0.1 / data.task.scale[0], "min_members": 2}
-        resolved |= {key: own[key] for key in own.keys() - settings.model_fields_set}
+        settings = with_defaults(settings, own)
     return settings.model_copy(update=resolved | {"time_limit": limit})
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from chimera.core.folds import folds_of
 from chimera.core.tasks import Budget, Fit, Sample, Scored
 from chimera.data.dataset import Dataset
 from chimera.errors import ChimeraError
@@ -27,8 +28,7 @@ def cross_fitted(published: Published, data: Dataset) -> Array:
     best = min(own, key=lambda c: (-c.scored_rows[0], c.trial.val_loss), default=None)
     genome = best.genome if best else reference(data.task, Space())
     worker = Worker(data, replace(settings.part(Training), device="auto"))
-    groups = np.unique(data.groups[data.items[rows]], return_inverse=True)[1]
-    folds = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % FOLDS
+    folds = folds_of(data.groups[data.items[rows]], FOLDS)
     batch = min(64, max(len(rows) // 16, 2))
     steps, limit = _EPOCHS * max(len(rows) // batch, 1), settings.limit_seconds
     budget = Budget(steps, batch, limit and _SHARE * limit)

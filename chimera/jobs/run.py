@@ -4,8 +4,10 @@ import logging
 import math
 import statistics
 from collections import Counter
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from chimera.config import Settings
@@ -25,8 +27,8 @@ from chimera.errors import ChimeraError, InputError, Interrupted
 from chimera.execution.engines import Resources, open_executor
 from chimera.execution.executor import Executor
 from chimera.execution.memory import advice_for
-from chimera.jobs.checkpoints import Starts, resolve_starts
-from chimera.jobs.defaults import announce, fitted_to
+from chimera.jobs.checkpoints import Starts, resolve_starts, with_larger
+from chimera.jobs.defaults import announce, fitted_to, with_defaults
 from chimera.jobs.earlier import jobs_behind, jobs_to_follow
 from chimera.jobs.figures import log_figures
 from chimera.jobs.parameters import applicable
@@ -77,7 +79,7 @@ def run_job(
             f"The images or labels in {settings.data} have changed since the job began, so it "
             "cannot go on. Restore them, give their new place with --data, or start a new job."
         )
-    chooses_members = "members" not in settings.model_fields_set
+    chooses_starts = settings.start is None and starts.readable
     settings = workflow.resolve(data.task, fitted_to(starts.settings, data), starts.checkpoints)
     check_vote(data.task, settings.vote)
     truth.deciding(settings.select_on)  # refuses a choice that the split does not allow
@@ -86,9 +88,16 @@ def run_job(
         signals.caught(),
         ExitStack() as stack,
     ):
-        if chooses_members and settings.limit_seconds and workflow.searches and not workflow.single:
-            settings = settings.model_copy(update={"members": max(settings.members, executor.size)})
         executor.load(data, settings.part(Training), starts.backbones)
+        measure = cache(lambda: replace(executor.measure_speed(), workers=executor.size))
+        limit = settings.limit_seconds if settings.recipe == "fast" and not earlier else None
+        if limit and workflow.counts:
+            settings = with_defaults(settings, workflow.counts(limit, measure()))
+        if limit and chooses_starts:
+            starts = with_larger(starts, measure(), limit)
+            started += starts.download_seconds
+            settings = settings.model_copy(update={"start": ("scratch", *starts.origins)})
+            executor.shelve(starts.backbones)
         announce(data, settings, bool(starts.follows))
         about = truth.digest, starts.origins, series, starts.follows
         record = JobRecord(settings.stored(), str(Path.cwd()), *about)
@@ -103,7 +112,8 @@ def run_job(
         stack.enter_context(store_errors(go_on))  # now there is a run to resume
         if earlier:
             clear_up(run, name)
-        result = _Job(workflow, run, starts, settings, truth, executor, signals).finish(started)
+        job = _Job(workflow, run, starts, settings, truth, executor, measure, signals)
+        result = job.finish(started)
     if signals.received:  # too late to stop this job, but a script or further repeats must stop
         hint = f" For the other repeats, run: {resume_command(record)}" * bool(series)
         raise Interrupted(f"Interrupted, but the job had finished.{hint}", signals.received, result)
@@ -120,6 +130,7 @@ class _Job:
     settings: Settings
     truth: GroundTruth
     executor: Executor
+    measure: Callable[[], Speed]
     signals: Signals
 
     def finish(self, started: float) -> Result:
@@ -155,19 +166,13 @@ class _Job:
         return replace(result, usage=usage)
 
     def _clock(self, stored: StoredJob, started: float, logged_at: float) -> JobClock:
-        limit, executor = self.settings.limit_seconds, self.executor
-
-        def measure() -> Speed:
-            if self.settings.recipe == "paper":  # it reads only the time left
-                return Speed()
-            return replace(executor.measure_speed(), workers=executor.size)
-
+        limit, paper = self.settings.limit_seconds, self.settings.recipe == "paper"
         return JobClock(
             end=limit - self.settings.tuning.closing_seconds if limit else math.inf,
             started=started,
             logged_at=logged_at,
             readings={key: Speed(**reading) for key, reading in stored.readings.items()},
-            measure=measure,
+            measure=Speed if paper else self.measure,  # that recipe reads only the time left
             record=lambda key, speed: self.run.log(tags={f"{CLOCK}{key}": asdict(speed)}),
         )
 
@@ -194,7 +199,9 @@ class _Job:
                 deciding=truth.deciding(settings.select_on),
             )
             context = Context(
-                settings, evidence, evaluator, journal, clock, starts.checkpoints, starts.readable
+                *(settings, evidence, evaluator, journal, clock, starts.checkpoints),
+                starts.readable,
+                train_groups=starts.data.groups[starts.data.items[starts.data.rows["train"]]],
             )
             try:
                 ensemble = self.workflow.train(context)

@@ -42,6 +42,7 @@ def _course(context: Context, sample: Sample) -> Course:
         space=settings.part(Space),
         limits=settings.part(Limits),
         tuning=settings.tuning,
+        groups=context.train_groups,
     )
 
 

@@ -1,10 +1,12 @@
 """`search` and `gaggle`: one search, or boosting over several."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from chimera.config import Settings
 from chimera.core.seeds import rng_for
+from chimera.core.speed import Speed
 from chimera.core.tasks import Checkpoint, Refit, Sample
 from chimera.core.trials import Ensemble, Trial
 from chimera.ensemble.boost import gaggle, last
@@ -27,12 +29,13 @@ def _resolve(task: Task, settings: Settings, checkpoints: Sequence[Checkpoint]) 
         random_genome(task, settings.part(Space), rng_for(settings.seed, "check"))
         return settings
     reference(task, settings.part(Space))
-    if not (limit := settings.limit_seconds):
-        return settings
-    # The caps of an untimed job would leave the time unused.
-    caps = {"members": 16, "max_epochs": min(max(int(limit / 6), settings.max_epochs), 400)}
-    unset = {key: cap for key, cap in caps.items() if key not in settings.model_fields_set}
-    return settings.model_copy(update=unset)
+    return settings
+
+
+def timed_counts(limit: float, speed: Speed) -> dict[str, int]:
+    """Those of an untimed job would leave the time unused, and more so on a faster device."""
+    nominal = limit * max(Speed.per_work / speed.per_work, 1)
+    return {"members": max(16, speed.workers), "max_epochs": min(max(int(nominal / 6), 100), 400)}
 
 
 def _resolve_one(task: Task, settings: Settings, checkpoints: Sequence[Checkpoint]) -> Settings:
@@ -72,5 +75,5 @@ def _expected(settings: Settings) -> int:
     return settings.batches * (8 + 3 * population * iterations + settings.members)
 
 
-SEARCH = Workflow("search", _resolve_one, _search, _expected, searches=True, single=True)
-GAGGLE = Workflow("gaggle", _resolve, _gaggle, _expected, searches=True)
+GAGGLE = Workflow("gaggle", _resolve, _gaggle, _expected, searches=True, counts=timed_counts)
+SEARCH = replace(GAGGLE, command="search", resolve=_resolve_one, train=_search, single=True)

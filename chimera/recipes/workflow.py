@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from chimera.config import Settings
+from chimera.core.speed import Speed
 from chimera.core.tasks import Checkpoint
 from chimera.core.trials import Ensemble
 from chimera.engine.clock import JobClock
@@ -11,6 +12,7 @@ from chimera.engine.evaluator import Evaluator
 from chimera.engine.journal import Journal
 from chimera.ensemble.boost import Evidence
 from chimera.runtime.task import Task
+from chimera.runtime.votes import Array
 from chimera.spaces.read_outs import Readable
 
 
@@ -23,6 +25,7 @@ class Context:
     clock: JobClock
     checkpoints: tuple[Checkpoint, ...]
     readable: Readable | None
+    train_groups: Array  # for each row
 
 
 @dataclass(frozen=True)
@@ -35,3 +38,5 @@ class Workflow:
     expected: Callable[[Settings], int]  # about how many candidates an untimed job trains
     searches: bool
     single: bool = False  # the result is one network
+    # The defaults of a fast job with so many seconds.
+    counts: Callable[[float, Speed], dict[str, int]] | None = None

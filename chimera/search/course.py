@@ -8,6 +8,7 @@ from chimera.core.tasks import ALL_ROWS, Budget, Sample, Scored
 from chimera.core.trials import Evaluate
 from chimera.core.tuning import Tuning
 from chimera.runtime.genome import Genome
+from chimera.runtime.votes import Array
 from chimera.search.standings import Judge
 from chimera.spaces.edits import within_bounds
 from chimera.spaces.families import family_of
@@ -40,6 +41,7 @@ class Course:
     limits: Limits
     tuning: Tuning
     reserve: float = 0.0  # seconds that belong to later searches
+    groups: Array | None = None  # of the training rows
 
     @property
     def rows(self) -> int:

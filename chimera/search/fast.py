@@ -80,7 +80,8 @@ def _train(
     archive = (*(entrant.trial for entrant in race.retired), *scored)
     members: list[Trial] = []
     yield Colony((), archive, frozenset(race.accepted))
-    for trials in Members(course, scored[: len(contenders)], sized, f"{key}/final"):
+    finalists = [replace(e, trial=trial) for e, trial in zip(contenders, scored, strict=False)]
+    for trials in Members(course, finalists, sized, f"{key}/final"):
         members += trials
         yield Colony(tuple(members), archive, frozenset(race.accepted))
 

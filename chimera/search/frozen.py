@@ -88,6 +88,6 @@ class FrozenStage:
             if found.ready
             or not (trunk := found.genome.trunk)
             or trunk.backbone == self._leader
-            or trunk.backbone.name not in portfolio
+            or trunk.backbone.name not in (*portfolio, *_SIZES.larger)
         ]
         return replace(sources, checkpoints=kept)

@@ -6,14 +6,21 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
+from chimera.core.folds import folds_of
 from chimera.core.speed import Speed
-from chimera.core.tasks import ALL_ROWS, Fit, Refit, Sample, Scored
+from chimera.core.tasks import ALL_ROWS, Fit, Fold, Refit, Sample, Scored
 from chimera.core.trials import Trial
 from chimera.runtime.genome import Genome
 from chimera.runtime.shapes import mflops
 from chimera.search.course import Course
 from chimera.search.long_training import long_fit, timed_round, to_the_deadline, untimed_seconds
+from chimera.search.standings import Entrant
 from chimera.spaces.families import family_of, kind_of
+from chimera.spaces.portfolio import PORTFOLIO
+
+_FOLDS = PORTFOLIO.fine_tuned.folds
 
 
 class Members:
@@ -25,9 +32,11 @@ class Members:
     """
 
     def __init__(
-        self, course: Course, contenders: Sequence[Trial], sized: Iterable[Genome], key: str
+        self, course: Course, finalists: Sequence[Entrant], sized: Iterable[Genome], key: str
     ) -> None:
-        self._course, self._contenders, self._key = course, contenders, key
+        self._course, self._key, contenders = course, key, [one.trial for one in finalists]
+        self._origins = {one.key: one.origin for one in finalists if one.origin}
+        self._folded = set[str]()  # the keys of the finalists that get folds
         leaders = {kind_of(trial.task.genome): trial for trial in reversed(contenders)}
         self._queue = deque(trial for trial in contenders if trial in leaders.values())
         self._turns = itertools.islice(itertools.cycle(contenders), 1, None)
@@ -73,13 +82,20 @@ class Members:
         for parent, task, trial in zip(parents, tasks, trials, strict=True):
             self._follow_up(parent, task, trial)
         yield trials
-        if again := [t for t in trials if not t.failure and self._refits(t.task.genome)]:
+        trained = [t for t in trials if not t.failure and self._refits(t.task.genome)]
+        if leads := [trial for trial in trained if trial.task.key in self._folded]:
+            yield course.evaluate([fold for lead in leads for fold in self._folds(lead)])
+        if again := [trial for trial in trained if trial not in leads]:
             later = (rounds - 1) / rounds * course.left(speed) if rounds > 1 and speed.left else 0
             yield self._refit(replace(course, reserve=course.reserve + later), again)
 
     def _task(self, parent: Trial, speed: Speed, rounds: int) -> Fit:
         course, genome = self._course, parent.task.genome
         self._tried += 1
+        key = f"{self._key}{self._tried}"
+        if self._affords_folds(parent, speed):
+            self._folded.add(key)
+            self._done, rounds = self._done + _FOLDS, max(rounds, _FOLDS + 1)
         if parent.task.genome not in self._sized:
             # Half of a member's share of the operations, since a flip would double them.
             limit = course.space.max_mflops
@@ -93,9 +109,9 @@ class Members:
             genome = family_of(genome, space, course.tuning).finalist(genome, time)
         genome = course.family(genome).trainable(genome)
         seconds = timed_round(course, genome, speed, rounds)
-        task = long_fit(course, f"{self._key}{self._tried}", parent, genome, speed, seconds)
+        task = long_fit(course, key, parent, genome, speed, seconds)
         task = task if self._adopts else replace(task, adopt=(), adopt_later=())
-        if not self._refits(genome):
+        if key in self._folded or not self._refits(genome):
             return to_the_deadline(course, task, speed) if rounds == 1 else task
         budget = course.budget(genome, speed, course.tuning.before_refit * seconds)
         dear = course.overhead(genome, speed) > course.tuning.fallback_share * seconds
@@ -106,6 +122,28 @@ class Members:
         course, limits = self._course, self._course.limits
         few = course.rows <= course.tuning.few_rows and limits.batches == 1
         return limits.refit and few and course.family(genome).refits
+
+    def _affords_folds(self, parent: Trial, speed: Speed) -> bool:
+        """Each fold counts as a member, and needs a member's time."""
+        course, genome = self._course, parent.task.genome
+        if course.groups is None or speed.left is None or course.space.max_mflops:
+            return False
+        return (
+            self._refits(genome)
+            and parent.task.key in self._origins
+            and min(course.limits.members - self._done, len(np.unique(course.groups))) > _FOLDS
+            and course.left(speed) >= (_FOLDS + 1) * self._needed(genome, speed)
+        )
+
+    def _folds(self, lead: Trial) -> Iterator[Fold]:
+        """The lead's ancestors saw every training row, so these start where the first one did."""
+        course, task = self._course, lead.task
+        assert course.groups is not None and isinstance(task, Fit)
+        folds = np.append(folds_of(course.groups, _FOLDS), np.full(course.held_out[0], -1))
+        for fold in range(_FOLDS):
+            sample, origin = Sample(np.flatnonzero(folds != fold)), self._origins[str(task.parent)]
+            key = f"{task.key}/fold{fold + 1}"
+            yield Fold(key, task.genome, sample, origin, budget=task.budget, lead=task.key)
 
     def _refit(self, course: Course, trials: Sequence[Trial]) -> list[Trial]:
         everything = Sample.everything(course.rows + course.held_out[0])

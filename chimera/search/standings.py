@@ -51,6 +51,7 @@ class Entrant:
     patient: bool = False
     default: bool = False
     exhaustion: int = 0
+    origin: str | None = None  # the checkpoint that it began with, if that saw none of this data
 
     @property
     def genome(self) -> Genome:

@@ -50,11 +50,14 @@ class FineTunedSizes:
     good_side: int
     least_images_share: float
     finalist_share: float
+    folds: int
 
 
 @dataclass(frozen=True)
 class ReadOutSizes:
     backbones: tuple[str, ...]
+    larger: dict[str, float]
+    larger_share: float
     first_side: int
     sides: tuple[int, ...]
     step: float

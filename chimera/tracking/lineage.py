@@ -7,6 +7,7 @@ from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
+from chimera.core.tasks import Refit
 from chimera.errors import InputError
 from chimera.tracking.candidates import Candidate, from_version, read_candidates
 from chimera.tracking.folders import model_folder
@@ -63,7 +64,7 @@ def _version(client: MlflowClient, reference: str) -> ModelVersion:
 
 def _before_refit(client: MlflowClient, version: ModelVersion) -> Candidate:
     candidate = from_version(version)
-    if not candidate.refitted:
+    if not isinstance(task := candidate.trial.task, Refit):
         return candidate
     others = read_candidates(client, version.name.removesuffix("-candidates"), candidate.job_run)
-    return {other.key: other for other in others}[str(candidate.trial.task.parent)]
+    return {other.key: other for other in others}[task.stands_for]

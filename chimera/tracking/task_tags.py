@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import Any
 
-from chimera.core.tasks import Budget, Converge, Fit, Refit, Score, Scored, Solve, TrainTask
+from chimera.core.tasks import Budget, Converge, Fit, Fold, Refit, Score, Scored, Solve, TrainTask
 from chimera.errors import InputError
 from chimera.runtime.genome import Genome
 from chimera.tracking.runs import as_text
 
 FORMAT = 2
 _KINDS: dict[str, type[TrainTask]] = {
-    kind.__name__.lower(): kind for kind in (Converge, Fit, Refit, Solve, Score)
+    kind.__name__.lower(): kind for kind in (Converge, Fit, Refit, Fold, Solve, Score)
 }
 
 
@@ -32,6 +32,7 @@ def task_tags(task: TrainTask) -> dict[str, str]:
         "refitted": isinstance(task, Refit),
     }
     tags |= {} if task.delta is None else {"huber_delta": task.delta}
+    tags |= {"lead": task.lead} if isinstance(task, Fold) else {}
     return {key: as_text(value) for key, value in tags.items()}
 
 
@@ -50,6 +51,7 @@ def read_task(tags: Mapping[str, str]) -> TrainTask:
         "adopt": tuple(json.loads(tags["adopt"])),
         "adopt_later": tuple(json.loads(tags.get("adopt_later", "[]"))),
         "delta": json.loads(tags.get("huber_delta", "null")),
+        "lead": tags.get("lead"),
     }
     return kind(**{field.name: values[field.name] for field in fields(kind) if field.compare})
 

@@ -78,6 +78,11 @@ def sent(values: torch.Tensor, device: torch.device) -> torch.Tensor:
     return values.to(device, non_blocking=True)
 
 
+def keep_float32_exact() -> None:
+    """cuDNN would round float32 convolutions to TF32, and so features would differ on a CPU."""
+    torch.backends.cudnn.allow_tf32 = False
+
+
 def keep_freed_memory() -> None:
     """Stop glibc from returning each batch's activations to the kernel.
 

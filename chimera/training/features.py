@@ -6,7 +6,8 @@ import shutil
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,25 @@ _MOST_BYTES = 2**33  # past this, the passes that have been unused for longest g
 _FILE_ROWS, _TIMED_ROWS = 512, 8
 
 
+@dataclass(frozen=True)
+class Part:
+    """Rows that lack a pass, up to its `last` stage."""
+
+    one: Pass
+    last: int
+    levels: Levels
+    rows: Array
+
+
+@dataclass(frozen=True)
+class Extracted:
+    """A file of the cache, which any worker may have made."""
+
+    part: Part
+    content: bytes
+    timing: Timing
+
+
 class FeatureCache:
     """A folder for each pass, with files of rows that go by a hash of their pixels.
 
@@ -49,29 +69,52 @@ class FeatureCache:
 
     def fill(self, one: Pass, last: int, levels: Levels, rows: Array, deadline: float) -> int:
         """Run the pass on the rows that lack it. Returns how many of the first rows now have it."""
-        folder, wanted = self._folder(one, levels), self._hashed(rows)
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(folder / "lock"):
-                folder.touch()
-                if len(missing := rows[~self._held(folder, last, wanted)]):
-                    _make_room(folder)
-                    for pooled in self._extracted(one, last, levels, missing, deadline):
-                        with whole(folder / f"{last}-{uuid.uuid4().hex}.safetensors") as draft:
-                            safetensors.torch.save_file(pooled, draft)
-                return int(np.append(self._held(folder, last, wanted), False).argmin())
-        except (OSError, safetensors.SafetensorError) as error:
-            raise ChimeraError(
-                f"The backbones' features cannot be kept in {folder} ({error}). "
-                "Set CHIMERA_CACHE to a folder with more room."
-            ) from error
+        with self._locked(one, levels) as folder:
+            for number, part in enumerate(self.lacking(Part(one, last, levels, rows))):
+                if not number or time.monotonic() < deadline:
+                    _write(folder, self.extract(part, deadline))
+            return int(np.append(self._held(folder, last, self._hashed(rows)), False).argmin())
+
+    def lacking(self, wanted: Part, workers: int = 1) -> list[Part]:
+        """In parts for so many workers. They are whole batches, since a batch's size may round."""
+        folder, size = self._folder(wanted.one, wanted.levels), self._batch(wanted)
+        rows = wanted.rows[~self._held(folder, wanted.last, self._hashed(wanted.rows))]
+        step = size * math.ceil(len(rows) / size / workers)
+        files = (rows[start : start + _FILE_ROWS] for start in range(0, len(rows), _FILE_ROWS))
+        return [
+            replace(wanted, rows=own[start : start + step])
+            for own in files
+            for start in range(0, len(own), step)
+        ]
+
+    @torch.no_grad()
+    def extract(self, part: Part, deadline: float) -> Extracted:
+        """Past the deadline, only its first batch."""
+        one, chunks, size = part.one, list[Pooled](), self._batch(part)
+        run = Extractor(one, part.last, self._shape, part.levels, self._shelf)
+        run.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        began = time.monotonic()
+        for chunk in torch.tensor(part.rows).split(size):
+            if not chunks or time.monotonic() < deadline:
+                with LinearsAsConvolutions():
+                    chunks.append(run(self._pixels.whole(chunk.to(self._pixels.home))))
+        pooled = {key: torch.cat([c[key] for c in chunks]).cpu().contiguous() for key in chunks[0]}
+        done = part.rows[: size * len(chunks)]
+        work = len(done) * _work(one, part.last)
+        self.timings.append(timing := Timing(one.backbone.digest, work, time.monotonic() - began))
+        self._rates[one.backbone.digest] = timing.seconds / work
+        pooled["hashes"] = torch.from_numpy(self._hashed(done))
+        return Extracted(part, safetensors.torch.save(pooled), timing)
+
+    def keep(self, found: Extracted) -> None:
+        with self._locked(found.part.one, found.part.levels) as folder:
+            _write(folder, found)
 
     def values(self, tap: Tap, levels: Levels, rows: Array) -> Tensor:
         """Rows x `tap.width`, of rows that `fill` has done."""
         views = [self._read(self._folder(one, levels), tap, rows) for one in tap.passes]
         return tapped(tap, views).nan_to_num().to(self._device)
 
-    @torch.no_grad()
     def seconds_per_row(self, genome: Genome) -> float:
         """Of a read-out's passes. A backbone that has only been read from disk is timed now."""
         assert genome.read_out
@@ -79,9 +122,29 @@ class FeatureCache:
         for one, last in deepest(genome.read_out.taps).items():
             if one.backbone.digest not in self._rates:
                 rows = np.arange(min(len(self._images), _TIMED_ROWS))
-                list(self._extracted(one, last, genome.read_out.levels, rows, math.inf))
+                self.extract(Part(one, last, genome.read_out.levels, rows), math.inf)
             total += self._rates[one.backbone.digest] * _work(one, last)
         return total
+
+    def _batch(self, part: Part) -> int:
+        """Batches suit a CPU's cache, or fill a GPU."""
+        room = 2**30 if self._device.type == "cuda" else 2**25
+        values = max(pass_cost(part.one, part.last).activations, math.prod(self._shape))
+        return max(int(room // values), 1)
+
+    @contextmanager
+    def _locked(self, one: Pass, levels: Levels) -> Iterator[Path]:
+        folder = self._folder(one, levels)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder / "lock"):
+                folder.touch()
+                yield folder
+        except (OSError, safetensors.SafetensorError) as error:
+            raise ChimeraError(
+                f"The backbones' features cannot be kept in {folder} ({error}). "
+                "Set CHIMERA_CACHE to a folder with more room."
+            ) from error
 
     def _folder(self, one: Pass, levels: Levels) -> Path:
         inputs = (self._shape, self._images.dtype.str, levels, self._device.type)
@@ -112,32 +175,6 @@ class FeatureCache:
             raise ChimeraError(f"{folder} was emptied while the job read it. Resume the job.")
         return torch.cat(parts)[first[known.searchsorted(wanted)]]
 
-    @torch.no_grad()
-    def _extracted(
-        self, one: Pass, last: int, levels: Levels, rows: Array, deadline: float
-    ) -> Iterator[Pooled]:
-        """A file's worth at a time. Batches suit a CPU's cache, or fill a GPU."""
-        run = Extractor(one, last, self._shape, levels, self._shelf)
-        run.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        room = 2**30 if self._device.type == "cuda" else 2**25
-        size = max(int(room // max(pass_cost(one, last).activations, math.prod(self._shape))), 1)
-        for start in range(0, len(rows), _FILE_ROWS):
-            chunks, began, part = list[Pooled](), time.monotonic(), rows[start : start + _FILE_ROWS]
-            for chunk in torch.from_numpy(part).split(size):
-                if time.monotonic() < deadline or not (chunks or start):
-                    with LinearsAsConvolutions():
-                        chunks.append(run(self._pixels.whole(chunk.to(self._pixels.home))))
-            if not chunks:
-                return
-            pooled = {
-                key: torch.cat([c[key] for c in chunks]).cpu().contiguous() for key in chunks[0]
-            }
-            done = part[: size * len(chunks)]
-            work = len(done) * _work(one, last)
-            self.timings.append(Timing(one.backbone.digest, work, time.monotonic() - began))
-            self._rates[one.backbone.digest] = self.timings[-1].seconds / work
-            yield pooled | {"hashes": torch.from_numpy(self._hashed(done))}
-
 
 def _work(one: Pass, last: int) -> int:
     return pass_cost(one, last).macs
@@ -149,6 +186,12 @@ def _files(folder: Path, stage: int) -> Iterator[tuple[Path, Array]]:
         if int(file.name[0]) >= stage:
             with suppress(safetensors.SafetensorError), safetensors.safe_open(file, "np") as stored:
                 yield file, stored.get_tensor("hashes")
+
+
+def _write(folder: Path, found: Extracted) -> None:
+    _make_room(folder)
+    with whole(folder / f"{found.part.last}-{uuid.uuid4().hex}.safetensors") as draft:
+        draft.write_bytes(found.content)
 
 
 def _make_room(own: Path) -> None:

@@ -15,7 +15,7 @@ from chimera.runtime.novelty import Familiar
 from chimera.runtime.readout import ReadOut, centre_and_scale, unit_rows
 from chimera.runtime.votes import Array
 from chimera.training.calibration import CALIBRATIONS, Line
-from chimera.training.features import FeatureCache, Levels
+from chimera.training.features import FeatureCache, Levels, Part
 from chimera.training.feed import Feed
 from chimera.training.ridge import Solution, solve
 
@@ -68,6 +68,18 @@ class ReadOuts:
         }
         network.load_state_dict(state)
         return network.to(feed.device), left_out
+
+    def lacking(self, genome: Genome, sample: Sample, scored: Tensor, workers: int) -> list[Part]:
+        """What `fit` would have to run, and then `predict` on the other `scored` rows."""
+        gene, fitted = _gene(genome), self._feed.sampled(sample).cpu().numpy()
+        others = scored.cpu().numpy()
+        others = others[~np.isin(others, fitted)]
+        return [
+            part
+            for one, last in deepest(gene.taps).items()
+            for depth, rows in ((len(one.backbone.stages) - 1, fitted), (last, others))
+            for part in self.cache.lacking(Part(one, depth, gene.levels, rows), workers)
+        ]
 
     def _solved(
         self,

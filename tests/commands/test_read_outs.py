@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import mlflow
@@ -11,12 +12,26 @@ import onnxruntime
 import pytest
 from mlflow import MlflowClient
 
+from chimera.engine.pool import Pool, select
+from chimera.ensemble.rules import SelectionRules
+from chimera.jobs.result import Published
 from chimera.runtime.shapes import ensemble_mflops
+from chimera.spaces.portfolio import PORTFOLIO
 from chimera.tracking.candidates import read_candidates
+from chimera.tracking.jobs import training_jobs
 from chimera.tracking.lineage import networks_of
 from experiments.stress import fingerprint
 from tests.backbones import write_backbone
-from tests.helpers import FAST, bands, brightness, crash_after, invoke, run_json, run_process
+from tests.helpers import (
+    FAST,
+    bands,
+    brightness,
+    crash_after,
+    invoke,
+    run_json,
+    run_process,
+    settings,
+)
 
 BRIEF = [*FAST, "--max-epochs", 1, "--members", 2]
 STANDS_ALONE = """
@@ -84,6 +99,31 @@ def test_a_job_resumes_the_same_without_its_features_and_on_workers(client, job,
         invoke("resume", "few")
     run_json("resume", "few", "--workers", 2)
     assert fingerprint(client, "few") == fingerprint(client, "calm")
+
+
+def test_a_fast_device_gets_larger_backbones_and_fine_tunes_on_every_fold(client, job, monkeypatch):
+    larger = {write_backbone("net", "test_resnet"): 1e6, "timm/far_too_large": 1e18}
+    sizes = replace(PORTFOLIO.read_outs, backbones=("vit",), larger=larger)
+    tuned = replace(PORTFOLIO.fine_tuned, default="vit")
+    portfolio = replace(PORTFOLIO, read_outs=sizes, fine_tuned=tuned)
+    monkeypatch.setattr("chimera.jobs.checkpoints.PORTFOLIO", portfolio)
+    timed = [*job[:-2], "--time-limit", "10h", "--members", 6, "--iterations", 0]
+    with crash_after(MlflowClient, "create_model_version", 1):
+        invoke(*timed, "--name", "grown")
+    [grown] = training_jobs(client)
+    assert grown.record.settings["from"] == ["scratch", "vit", "net"]
+
+    folded = run_json("gaggle", *timed[1:], "--from", "net")
+    published = Published.named(folded["model_uri"])
+    tuned = [c for c in published.candidates if c.role == "population" and c.genome.trunk]
+    bag, votes = select(Pool.of(client, tuned), published.truth, settings().part(SelectionRules))
+    assert [c.refitted for c in bag.candidates] == [False, *[True] * 5]
+    assert votes.shares == pytest.approx([1 / 6] * 6)
+    left_out, rows = bag.left_out[0], len(published.truth.train)
+    assert left_out.shape == (90, 3) and np.allclose(left_out[rows:], bag.val[0], atol=1e-4)
+    assert len({c.metrics["test_loss"] for c in tuned}) == 6
+    cheap = settings(max_mflops=1e5).part(SelectionRules)
+    assert select(Pool.of(client, tuned), published.truth, cheap)[0].candidates == tuned[:1]
 
 
 def test_a_result_keeps_its_operations_and_shuffled_labels_claim_nothing(client, job):

@@ -11,16 +11,20 @@ import psutil
 import pytest
 import torch
 
-from chimera.core.tasks import Budget, Fit, Sample, Score
+from chimera.core.tasks import Budget, Fit, Sample, Score, Solve
 from chimera.errors import InputError
 from chimera.execution import worker
 from chimera.execution.engines import Resources, divide, open_executor, without_dashboard
 from chimera.execution.executor import Order
-from chimera.execution.ray_pool import LOST, Share
+from chimera.execution.ray_executor import LOST
+from chimera.execution.ray_pool import Share
 from chimera.execution.worker import Parent, Worker
 from chimera.runtime.genome import Conv
+from chimera.runtime.shapes import pass_cost
+from chimera.spaces.read_outs import Readable, at_side, by_stage, whole
 from chimera.training.options import Training
 from experiments.stress import fingerprint
+from tests.backbones import published
 from tests.helpers import (
     PAPER,
     bands,
@@ -124,25 +128,56 @@ def test_a_lost_job_runs_once_more(tmp_path):
     assert found["always"].trial.failure == LOST
 
 
-def test_a_search_outlives_one_of_two_nodes(client, bands_file, tmp_path):
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """Two nodes of one core, and each one's cache."""
     from ray.cluster_utils import Cluster
 
+    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 10**8}
+    caches = [tmp_path_factory.mktemp("node") for _ in range(2)]
+    with pytest.MonkeyPatch.context() as patch, without_dashboard():
+        patch.setenv("CHIMERA_CACHE", str(caches[0]))
+        nodes = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+        patch.setenv("CHIMERA_CACHE", str(caches[1]))
+        second = nodes.add_node(**node)
+    yield nodes, second, caches
+    nodes.shutdown()
+
+
+@pytest.mark.xdist_group("cluster")
+def test_nodes_share_a_pass_and_read_outs_go_to_its_features(cluster, tmp_path):
+    (nodes, _, caches), net = cluster, published(tmp_path / "net", "test_resnet")
+    data, weights = dataset(*bands(800)), {net.backbone.digest: net.weights}
+    readable = Readable((net.backbone,), ((0, 255),), 0)
+    sample, taps = Sample.everything(600), whole(at_side(net.backbone, data.task, 32), data.task)
+    tasks = [
+        Solve(f"stage{n}", readable.genome(data.task, some), sample, budget=Budget(600, 1))
+        for n, some in enumerate(by_stage(taps))
+    ]
+    with open_executor(Resources("cpu", None, nodes.address)) as executor:
+        executor.load(data, training(device="cpu"))
+        executor.shelve(weights)
+        found = run(executor, *map(Order, tasks))
+    assert sorted(any(cache.rglob("*.safetensors")) for cache in caches) == [False, True]
+    lone = Worker(data, training(device="cpu"), weights)
+    for task in tasks:
+        for split, expected in lone.run(task, None).predictions.items():
+            assert np.allclose(found[task.key].predictions[split], expected, atol=1e-4)
+    work = pass_cost(next(iter(taps)).source, 3).macs
+    assert 800 <= sum(t.macs for outcome in found.values() for t in outcome.passes) / work < 820
+
+
+@pytest.mark.xdist_group("cluster")
+def test_a_search_outlives_one_of_two_nodes(cluster, client, bands_file, tmp_path):
     search = ("gaggle", "--data", bands_file, *PAPER, "--device", "cpu", "--iterations", 2)
-    threads = torch.get_num_threads()
+    threads, (nodes, second, _) = torch.get_num_threads(), cluster
     torch.set_num_threads(1)  # as each node has
     run_json(*search, "--name", "calm")
     torch.set_num_threads(threads)
-    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 10**8}
-    with without_dashboard():
-        cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
-    try:
-        second = cluster.add_node(**node)
-        with started(*search, "--ray", cluster.address, cwd=tmp_path) as process:
-            wait_for_candidates(process, 6)
-            cluster.remove_node(second, allow_graceful=False)
-            assert process.wait() == 0 and "A worker was lost" in process.said, process.said
-    finally:
-        cluster.shutdown()
+    with started(*search, "--ray", nodes.address, cwd=tmp_path) as process:
+        wait_for_candidates(process, 6)
+        nodes.remove_node(second, allow_graceful=False)
+        assert process.wait() == 0 and "A worker was lost" in process.said, process.said
     assert fingerprint(client, "bands") == fingerprint(client, "calm")
 
 

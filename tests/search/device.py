@@ -9,7 +9,7 @@ from chimera.core.predictions import Predictions
 from chimera.core.schedule import Schedule, grace_seconds, last_moment
 from chimera.core.seeds import seed_for
 from chimera.core.speed import Speed
-from chimera.core.tasks import Fit, Refit, Sample, Solve
+from chimera.core.tasks import Checkpoint, Fit, Refit, Sample, Solve
 from chimera.core.trials import Stop, Trial
 from chimera.engine.clock import JobClock
 from chimera.runtime.shapes import cost
@@ -18,12 +18,16 @@ from chimera.search.course import Course, Limits
 from chimera.search.fast import fast_search
 from chimera.search.standings import Judge
 from chimera.spaces.family import Sources
+from chimera.spaces.models import ARCHITECTURES, IMAGENET
 from chimera.spaces.space import Space
+from chimera.spaces.transfer import adapt
 from tests.helpers import TASK, settings
 
 PHOTOS = replace(TASK, shape=(3, 32, 32))
+RESNET = Checkpoint("resnet18", adapt(ARCHITECTURES["resnet18"](IMAGENET), PHOTOS, Space()))
+AMPLE = (45_000, 5000, 10_000)
 BLIND = math.log(len(PHOTOS.names))
-_START_UP, _LOGGING, _LOADING = 8.0, 0.2, 2e-8  # seconds; the last is for each weight
+_START_UP, LOGGING, _LOADING = 8.0, 0.2, 2e-8  # seconds; the last is for each weight
 
 
 def learning(floor, half=5000, delay=0):
@@ -76,6 +80,7 @@ class Device:
         )
         parts = given.part(Space), given.part(Limits), given.tuning
         course = Course(evaluate, clock, judge, Sample.everything(train), (val, test), *parts)
+        course = replace(course, groups=np.arange(train) // 2)
         (readable, ballot), colony = self.frozen(), Colony(())
         sources = Sources(PHOTOS, given.from_scratch, checkpoints, readable)
         try:
@@ -96,12 +101,12 @@ class Device:
 
     def _measure(self):
         self.now += 0.5
-        return replace(self._speed(self.misreading), workers=self.workers)
+        return replace(self.speed(self.misreading), workers=self.workers)
 
     def _slowness(self):
         return self.slowness * (self.change[1] if self.now >= self.change[0] else 1)
 
-    def _speed(self, factor=1.0):
+    def speed(self, factor=1.0):
         factor *= self._slowness()
         return Speed(per_module=Speed.per_module * factor, per_work=Speed.per_work * factor)
 
@@ -130,7 +135,7 @@ class Device:
         paid = test + val * (not isinstance(task, Refit))
         began, steps, seen = self.now, 0, self.images.get(task.parent, 0)
         if isinstance(task, Solve):
-            self.now += self._speed().scoring_seconds(task.genome, task.budget.steps)
+            self.now += self.speed().scoring_seconds(task.genome, task.budget.steps)
             seen = task.budget.steps
         elif isinstance(task, Fit):
             task, steps = self._train(task, paid, deadline)
@@ -138,7 +143,7 @@ class Device:
         training = self.now - began
         late = deadline + grace_seconds(self.limit, self.settings.tuning)
         for _ in range(10):
-            self.now += self._speed().scoring_seconds(task.genome, paid / 10)
+            self.now += self.speed().scoring_seconds(task.genome, paid / 10)
             if self.now > late:
                 self.now, test = late, 0
         self.images[task.key], self.scored[task.key] = seen, (val, test)
@@ -148,8 +153,8 @@ class Device:
             np.hstack([own, *[(1 - own) / 2] * 2])
         )
         self.trials[task.key] = trial = Trial(task, losses.mean(), (0, 1), self.now - start)
-        self.now += _LOGGING
-        self.clock.observe(trial, steps, training, _LOGGING)
+        self.now += LOGGING
+        self.clock.observe(trial, steps, training, LOGGING)
 
     def _train(self, task, rows, deadline):
         """Every augmentation that it is offered proves harmless."""
@@ -157,7 +162,7 @@ class Device:
         genome, start = replace(task.genome, augment=tuple(sorted(adopted))), self.now
 
         def latest():
-            scoring = self._speed().scoring_seconds(genome, rows)
+            scoring = self.speed().scoring_seconds(genome, rows)
             return last_moment(start, deadline, scoring, self.settings.tuning)
 
         schedule = Schedule(task.budget, lambda: self.now, deadline, latest)

@@ -9,14 +9,16 @@ import pytest
 from chimera.core.predictions import Predictions
 from chimera.core.seeds import seed_for
 from chimera.core.speed import Timing
+from chimera.core.tasks import Fold
 from chimera.core.trials import Trial
 from chimera.ensemble.rules import SelectionRules
+from chimera.recipes.gaggle import timed_counts
 from chimera.runtime.backbones import Backbone, Stage, deepest
 from chimera.runtime.shapes import backbone_cost, ensemble_mflops
 from chimera.search.standings import Judge
 from chimera.search.vote import Ballot
 from chimera.spaces.read_outs import Readable, taps_of
-from tests.search.device import BLIND, PHOTOS, Device, learning
+from tests.search.device import AMPLE, BLIND, LOGGING, PHOTOS, RESNET, Device, learning
 
 
 def backbone(name, macs):
@@ -64,7 +66,7 @@ class Frozen(Device):
         self.left_out[task.key], self.scored[task.key] = values[:fitted], (val, test)
         self.predictions[task.key] = Predictions.of_first_rows(values[self.rows[0] :][:val])
         self.trials[task.key] = Trial(task, -np.log(own).mean(), (0, 0), self.now - start)
-        self.now += 0.2
+        self.now += LOGGING
         return None
 
     def _pass(self, taps, rows, end):
@@ -133,6 +135,19 @@ def test_read_outs_make_way_where_training_is_clearly_better():
     device = Frozen(180, curve=lambda genome: learning(0.02, 100), margin=lambda tap: 0.3)
     assert not device.voters(device.search())
     assert {one.backbone for one in device.passed} == {CHEAP}
+
+
+@pytest.mark.parametrize("rows", [(850, 150, 400), AMPLE])
+def test_at_a_thousand_times_the_speed_a_job_uses_its_time_and_logging_is_no_limit(rows):
+    def curve(genome):
+        return learning(0.1, 50) if genome.pretrained else learning(0.3, 2000)
+
+    device = Frozen(600, curve, rows, 1e-3, margin=lambda tap: 2 + tap.source.size[0] / 224)
+    colony = device.search([RESNET], **timed_counts(600, device.speed()))
+    assert 0.95 * 596 < device.now <= 600 and LOGGING * len(device.trials) < 0.1 * 600
+    if rows != AMPLE:
+        assert max(one.size for one in device.passed) == (224, 224)  # 7 times the images' side
+        assert any(isinstance(trial.task, Fold) for trial in colony.population)
 
 
 def test_ample_rows_leave_the_time_to_training():

@@ -7,19 +7,15 @@ import numpy as np
 import pytest
 
 from chimera.core.predictions import Predictions
-from chimera.core.tasks import Budget, Checkpoint, Fit, Refit, Score, Solve
+from chimera.core.tasks import Budget, Fit, Fold, Refit, Score, Solve
 from chimera.core.trials import Trial
 from chimera.core.tuning import TUNING
 from chimera.runtime.shapes import cost, mflops
 from chimera.search.standings import Entrant, Judge, Standings
-from chimera.spaces.models import ARCHITECTURES, IMAGENET
-from chimera.spaces.space import MIRRORS, Space
-from chimera.spaces.transfer import adapt, side
+from chimera.spaces.space import MIRRORS
+from chimera.spaces.transfer import side
 from tests.helpers import small_genome
-from tests.search.device import BLIND, PHOTOS, Device, learning
-
-RESNET = Checkpoint("resnet18", adapt(ARCHITECTURES["resnet18"](IMAGENET), PHOTOS, Space()))
-AMPLE = (45_000, 5000, 10_000)
+from tests.search.device import AMPLE, BLIND, PHOTOS, RESNET, Device, learning
 
 
 def is_default(genome):
@@ -175,6 +171,22 @@ def test_a_fast_device_gets_more_starts_and_larger_finalists():
     slow, quick = Device(300, rows=AMPLE), Device(300, rows=AMPLE, slowness=0.003)
     sizes = [cost(d.search().population[0].task.genome).params for d in (slow, quick)]
     assert sizes[1] > max(10 * sizes[0], 2e6) and len(quick.trials) > len(slow.trials)
+
+
+def test_with_time_to_spare_a_finalist_trains_on_every_fold_from_its_published_weights():
+    def finalists(slowness, **given):
+        device = Device(600, rows=(850, 150, 400), slowness=slowness)
+        return [
+            trial.task for trial in device.search([RESNET], **given, **{"from": "x"}).population
+        ]
+
+    lead, *folds = finalists(0.001)[:6]
+    assert all(isinstance(f, Fold) and (f.lead, f.parent) == (lead.key, RESNET.key) for f in folds)
+    unseen = [np.setdiff1d(np.arange(1000), fold.sample.rows) for fold in folds]
+    assert sorted(np.concatenate(unseen)) == list(range(850))
+    assert sum(len(np.unique(rows // 2)) for rows in unseen) == 425  # the device's groups are pairs
+    for tasks in (finalists(1), finalists(0.001, members=5), finalists(0.001, max_mflops=1e5)):
+        assert not any(isinstance(task, Fold) for task in tasks)
 
 
 def test_a_child_meets_its_parent_at_equal_training():
