@@ -103,6 +103,8 @@ class Settings(BaseModel):
     repeat: PositiveInt | None = None
     final: bool = False
     start: Annotated[tuple[str, ...], Field(min_length=1)] | None = Field(None, alias="from")
+    teacher: str | None = None
+    unlabelled: tuple[str, ...] | None = None
 
     # Reading the data
     dims: Annotated[int, Field(ge=2, le=3)] | None = None
@@ -246,14 +248,14 @@ class Settings(BaseModel):
         sides = re.findall(r"\d+", str(value))
         return sides if sides[1:] else 2 * sides
 
-    @field_validator("data", "image_root", mode="before")
+    @field_validator("data", "image_root", "unlabelled", mode="before")
     @classmethod
     def _check_path(cls, value: Any) -> Any:
-        if isinstance(value, str) and re.search("[\ud800-\udfff]", value):
+        if re.search("[\ud800-\udfff]", "".join(_as_list(value))):
             raise ValueError("a job records this path, so it must be UTF-8. Rename it, or link it")
         return value
 
-    @field_validator("include", "exclude", mode="before")
+    @field_validator("include", "exclude", "unlabelled", mode="before")
     @classmethod
     def _parse_globs(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value  # a name may hold a comma

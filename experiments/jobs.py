@@ -15,15 +15,15 @@ def store_in(folder: Path) -> str:
     return f"sqlite:///{folder}/store/mlflow.db"
 
 
-def fresh_job(folder: Path, options: Sequence[object]) -> dict[str, Any]:
-    """Its JSON, and what it took."""
-    (store := folder / "store").mkdir(parents=True)
-    variables = {
-        "MLFLOW_TRACKING_URI": store_in(folder),
-        "CHIMERA_CACHE": str(folder / "cache"),
-        "PYTHONPATH": str(Path(__file__).parent.parent),
-    }
-    command = [sys.executable, "-m", "chimera", "gaggle", *map(str, options), "--json"]
+def variables_of(folder: Path) -> dict[str, str]:
+    return {"MLFLOW_TRACKING_URI": store_in(folder), "CHIMERA_CACHE": str(folder / "cache")}
+
+
+def fresh_job(folder: Path, options: Sequence[object], name: str = "gaggle") -> dict[str, Any]:
+    """Its JSON, and what it took. A later command may use the same folder."""
+    (store := folder / "store").mkdir(parents=True, exist_ok=True)
+    variables = variables_of(folder) | {"PYTHONPATH": str(Path(__file__).parent.parent)}
+    command = [sys.executable, "-m", "chimera", name, *map(str, options), "--json"]
     # MLflow keeps its files in the working folder.
     job = subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | variables, cwd=store)
     assert job.stdout

@@ -15,7 +15,7 @@ from chimera.cli import options, review, store
 from chimera.cli.ct import ct
 from chimera.cli.failures import explained
 from chimera.cli.interrupts import INTERRUPTED, exit_on_interrupt, was_interrupted
-from chimera.cli.training import show, show_job, started, train
+from chimera.cli.training import show, show_job, slow_imports, started, train
 from chimera.errors import InputError
 
 
@@ -89,9 +89,24 @@ def gaggle(**values: Any) -> None:
     train("gaggle", **values)
 
 
+@main.command(epilog=options.MODEL)
+@click.argument("model")
+@options.distilling
+def distil(model: str, config: Path | None, as_json: bool, **values: Any) -> None:
+    """Search for one small network that learns from a result."""
+    from chimera.config import load_settings
+
+    given = load_settings(options.given(values), config)
+    with slow_imports():
+        from chimera.commands.distil import distil
+
+    show_job(lambda: distil(model, given, started()), as_json)
+
+
 @main.command()
 @click.argument("name")
 @click.option("--data", help="Where the job's data is now, if it has moved.")
+@click.option("--unlabelled", multiple=True, metavar="PATH", help="Likewise, for `distil`.")
 @options.combine(options.resources, options.as_json)
 def resume(name: str, as_json: bool, **values: Any) -> None:
     """Finish the latest interrupted job of this name."""

@@ -120,33 +120,69 @@ resources = combine(
     _option("--ray", "ADDRESS", "Train on the Ray cluster at HOST:PORT, or auto."),
     _option("--disk-budget", "SIZE", "For the candidates' weights, or none.  [default: 10GB]"),
 )
-training = combine(
-    data,
-    _option("--name", "NAME", "The registered model's name.  [default: from the data]"),
-    _option("--recipe", "fast|paper", "[default: fast]"),
-    _option("--time-limit", "TIME", "Such as 90s, 10m, 2h or none.  [default: from the data]"),
-    _option("--seed", "N", "Seeds the search and the training.  [default: 0]"),
-    _option("--repeats", "N", "Run on N seeds and splits, and give the mean and spread."),
-    click.option("--final", is_flag=True, default=None, help="Then train the result on all rows."),
-    _option("--augment", "LIST", "auto, none, or a list such as hflip,shift.  [default: auto]"),
-    click.option(
-        "--from",
-        multiple=True,
-        metavar="START",
-        help="Where searches start: scratch, resnet18, timm/NAME, a hub repository, a folder or a "
-        "logged model. May be repeated.  [default: scratch, resnet18 and three backbones]",
-    ),
+_time_limit = _option(
+    "--time-limit", "TIME", "Such as 90s, 10m, 2h or none.  [default: from the data]"
+)
+_seed = _option("--seed", "N", "Seeds the search and the training.  [default: 0]")
+_augment = _option(
+    "--augment", "LIST", "auto, none, or a list such as hflip,shift.  [default: auto]"
+)
+_colony = combine(
     _option("--population", "N", "Networks in the colony."),
     _option("--iterations", "N", "Rounds of employed and onlooker bees."),
-    _option("--batches", "N", "Searches that Gaggle boosts over."),
-    _option("--max-epochs", "N", "The most epochs for one network.  [default: 100]"),
-    _option("--max-params", "N", "The most weights in one network."),
-    _max_mflops,
+)
+_job = combine(
     resources,
     _experiment,
     click.option("--figures/--no-figures", default=None, help="Log figures to the job's run."),
     _promote,
     output,
+)
+
+
+def _starts(default: str) -> Decorator:
+    return click.option(
+        "--from",
+        multiple=True,
+        metavar="START",
+        help="Where searches start: scratch, resnet18, timm/NAME, a hub repository, a folder or a "
+        f"logged model. May be repeated.  [default: {default}]",
+    )
+
+
+training = combine(
+    data,
+    _option("--name", "NAME", "The registered model's name.  [default: from the data]"),
+    _option("--recipe", "fast|paper", "[default: fast]"),
+    _time_limit,
+    _seed,
+    _option("--repeats", "N", "Run on N seeds and splits, and give the mean and spread."),
+    click.option("--final", is_flag=True, default=None, help="Then train the result on all rows."),
+    _augment,
+    _starts("scratch, resnet18 and three backbones"),
+    _colony,
+    _option("--batches", "N", "Searches that Gaggle boosts over."),
+    _option("--max-epochs", "N", "The most epochs for one network.  [default: 100]"),
+    _option("--max-params", "N", "The most weights in one network."),
+    _max_mflops,
+    _job,
+)
+distilling = combine(
+    _option("--max-mflops", "X", "The student's most operations for one image.  [default: 50]"),
+    _option("--max-params", "N", "Its most weights.  [default: 22,000 for each MFLOP]"),
+    _time_limit,
+    click.option(
+        "--unlabelled", multiple=True, metavar="PATH", help="Images with no labels; repeats."
+    ),
+    click.option("--skip-bad", is_flag=True, default=None, help="Leave out unreadable ones."),
+    _option("--data", "DATA", "Where the teacher's data is now, if it has moved."),
+    _option("--name", "NAME", "The registered model's name.  [default: NAME-small]"),
+    _seed,
+    _augment,
+    _starts("scratch and three small networks"),
+    _colony,
+    _option("--max-epochs", "N", "The most epochs for one network.  [default: 1000]"),
+    _job,
 )
 model = combine(
     _option("--model", "NAME", "lenet5, vgg11, resnet18, ...  [default: lenet5]"),

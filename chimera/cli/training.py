@@ -3,7 +3,8 @@
 import gc
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,12 +23,13 @@ def started() -> float:
 
 def show(result: "Result", as_json: bool) -> None:
     from chimera.reports.scorecard import print_scorecard
+    from chimera.reports.students import print_students
     from chimera.reports.tables import print_result, verdict
 
     if as_json:
         click.echo(json.dumps(result.to_json(time.monotonic() - started())))
     else:
-        print_result(result)
+        print_students(result) if result.teacher else print_result(result)
         print_scorecard(result)
     click.echo(verdict(result), err=as_json)
 
@@ -43,6 +45,15 @@ def show_job(run: Callable[[], "Result"], as_json: bool) -> None:
         click.get_current_context().exit(error.exit_code)
 
 
+@contextmanager
+def slow_imports() -> Iterator[None]:
+    """They make millions of objects that stay, and scanning those takes seconds."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
+
+
 def train(command: str, config: Path | None, as_json: bool, **values: Any) -> None:
     from chimera.config import load_settings
 
@@ -52,9 +63,7 @@ def train(command: str, config: Path | None, as_json: bool, **values: Any) -> No
 
     # Bad data is refused before the slow imports.
     source = read(settings.data, settings.part(Reading))
-    gc.disable()  # the imports make millions of objects that stay, and scanning them takes seconds
-    from chimera.commands.train import run_command
+    with slow_imports():
+        from chimera.commands.train import run_command
 
-    gc.freeze()
-    gc.enable()
     show_job(lambda: run_command(command, source, settings, started()), as_json)

@@ -13,13 +13,14 @@ from chimera.jobs.repeats import log_repeats, summarise
 from chimera.jobs.result import Published
 from chimera.jobs.run import run_job
 from chimera.recipes.boost import BASELINE, BOOST
+from chimera.recipes.distil import DISTIL
 from chimera.recipes.gaggle import GAGGLE, SEARCH
 from chimera.reports.summary import Result
 from chimera.tracking.jobs import StoredJob, mark_finished, training_jobs
 from chimera.tracking.runs import Run
 from chimera.tracking.store import open_store
 
-WORKFLOWS = {workflow.command: workflow for workflow in (BASELINE, BOOST, SEARCH, GAGGLE)}
+WORKFLOWS = {workflow.command: workflow for workflow in (BASELINE, BOOST, SEARCH, GAGGLE, DISTIL)}
 
 
 def run_command(

@@ -50,6 +50,9 @@ class Tuning:
     patience: bool = True  # slow starters and each family's leader wait for their curves
     growth: bool = True  # finalists are widened
     probe: bool = True  # harmless augmentations are adopted
+    answers: bool = True  # students learn a teacher's answers beside the labels
+    features: bool = True  # and which images its features find alike
+    mixing: bool = True  # on images that are pasted into each other
 
 
 TUNING = Tuning()

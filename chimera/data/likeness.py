@@ -22,10 +22,13 @@ _NO_FIT = -2  # below any correlation
 _BLOCK = 2**20  # values that are worked on at once
 
 
-def sketch(images: Array, rows: Array) -> Array:
-    """Square grey thumbnails of these rows' detail, at even contrast. A flat image's is zero."""
+def sketch(images: Array, rows: Array, count: int = 0) -> Array:
+    """Square grey thumbnails of these rows' detail, at even contrast. A flat image's is zero.
+
+    They are sized to be compared with each other, or among `count` in all.
+    """
     _, height, width, channels = images.shape
-    side = min(_SIDE, math.isqrt(height * width), math.isqrt(_BYTES // len(rows)))
+    side = min(_SIDE, math.isqrt(height * width), math.isqrt(_BYTES // (count or len(rows))))
     down, across = (max(1, length // (_SAMPLES * side)) for length in (height, width))
     images, grey = images[:, ::down, ::across], np.full(channels, 1 / channels, np.float32)
     fine, broad = (

@@ -38,6 +38,14 @@ def find_twins(images: Array, hashes: Array) -> Array:
     return _groups(len(rows), *_pairs(sketches))[copies]
 
 
+def twins_among(images: Array, rows: Array, others: Array) -> tuple[Array, Array]:
+    """Groups' numbers for these ascending rows of the images, and for each of the `others`."""
+    count = len(rows) + len(others)
+    sketches = sketch(images, rows, count), sketch(others, np.arange(len(others)), count)
+    groups = _groups(count, *_pairs(np.concatenate(sketches)))
+    return groups[: len(rows)], groups[len(rows) :]
+
+
 def _pairs(sketches: Array) -> tuple[Array, Array]:
     """Twins (2 x N), and each pair's lead as a multiple of the lead that it needs.
 

@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 from cachetools import LRUCache
 
 from chimera.core.speed import image_work
@@ -79,6 +80,11 @@ class Evaluator:
     def left_out(self, trial: Trial) -> Array:
         """A read-out's predictions for the rows of its fit, each from a fit without its group."""
         return self._predictions(trial.task.key)["cv"]
+
+    def exam(self, trial: Trial) -> Array:
+        """A student's predictions for the unlabelled images that judge it, then for validation."""
+        found = self._predictions(trial.task.key)
+        return np.concatenate([found.get("exam", found["val"][:0]), found["val"]])
 
     def _predictions(self, key: str) -> dict[str, Array]:
         if (found := self._stored.get(key)) is None:

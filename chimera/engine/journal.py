@@ -94,6 +94,7 @@ class Journal:
             metrics |= {"latency_ms": outcome.latency_ms, "steps": record.steps}
             metrics["train_rows"] = len(trial.task.sample.rows) if trial.task.sample else 0
             metrics["job_seconds"] = job_seconds
+            metrics |= {"one_image_ms": record.one_image_ms} if record.one_image_ms else {}
             curves = {f"epoch_{name}": curve for name, curve in record.curves.items()}
             curves["range_test_rate"] = [rate for rate, _ in record.range_test]
             curves["range_test_loss"] = [loss for _, loss in record.range_test]

@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
+from chimera.core.lessons import Lesson, Teacher
 from chimera.core.speed import Speed
 from chimera.core.tasks import TrainTask
 from chimera.data.dataset import Dataset, Split
@@ -31,6 +32,12 @@ class Executor(Protocol):
 
     def shelve(self, backbones: Mapping[str, bytes]) -> None:
         """Give every worker more backbones."""
+
+    def consult(self, teacher: Teacher, images: Array, deadline: float) -> Lesson:
+        """On the labelled rows and on these images. The teacher's backbones must be shelved."""
+
+    def teach(self, lesson: Lesson) -> None:
+        """From now on, every network trains as a student."""
 
     def measure_speed(self) -> Speed: ...
 

@@ -14,6 +14,7 @@ from chimera.training.feed import Feed
 from chimera.training.options import Training
 from chimera.training.paper import train_paper
 from chimera.training.record import Record
+from chimera.training.tutor import Tutor
 
 _NEW_FEATURES = {"truncate", "delete", "head"}  # after these, the output layer is fitted anew
 
@@ -30,6 +31,7 @@ class Work:
     scored_rows: int
     start: float
     deadline: float
+    tutor: Tutor | None = None
 
     def latest(self, batch: int, may_mirror: bool = False) -> float:
         """The last moment to train, by today's speed. It allows for the step in flight."""
@@ -91,6 +93,7 @@ def _fit(task: Fit, work: Work) -> Record:
         _rates(task, work),
         schedule,
         later if task.adopt_later else None,
+        work.tutor,
     )
 
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Generator, Iterator, Mapping
 
+from chimera.core.lessons import Lesson, Teacher
 from chimera.core.speed import Speed
 from chimera.data.dataset import Dataset, Split
 from chimera.execution.executor import Order
@@ -24,6 +25,12 @@ class LocalExecutor:
 
     def shelve(self, backbones: Mapping[str, bytes]) -> None:
         self._worker.shelve(backbones)
+
+    def consult(self, teacher: Teacher, images: Array, deadline: float) -> Lesson:
+        return self._worker.consult(teacher, images, deadline - time.monotonic())
+
+    def teach(self, lesson: Lesson) -> None:
+        self._worker.teach(lesson)
 
     def measure_speed(self) -> Speed:
         return self._worker.measure_speed()

@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
+from chimera.core.lessons import Lesson, Teacher
 from chimera.core.speed import Speed, Timing
 from chimera.core.tasks import Solve
 from chimera.core.trials import Trial
@@ -34,6 +35,12 @@ class RayExecutor:
 
     def shelve(self, backbones: Mapping[str, bytes]) -> None:
         self._pool.tell("shelve", backbones)
+
+    def consult(self, teacher: Teacher, images: Array, deadline: float) -> Lesson:
+        return self._one(Call("consult", (teacher, images), deadline, at_home=True))
+
+    def teach(self, lesson: Lesson) -> None:
+        self._pool.tell("teach", lesson)
 
     def measure_speed(self) -> Speed:
         return self._one(Call("measure_speed"))

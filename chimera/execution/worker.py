@@ -3,13 +3,14 @@
 import math
 import time
 from collections.abc import Iterable, Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import safetensors.torch
 import torch
 
+from chimera.core.lessons import Lesson, Teacher
 from chimera.core.schedule import grace_seconds
 from chimera.core.seeds import seed_for
 from chimera.core.speed import Speed, Timing
@@ -35,6 +36,8 @@ from chimera.training.inherit import build
 from chimera.training.options import Training
 from chimera.training.readouts import ReadOuts
 from chimera.training.record import Record
+from chimera.training.teacher import consult
+from chimera.training.tutor import Tutor
 
 
 @dataclass(frozen=True)
@@ -78,9 +81,20 @@ class Worker:
         self._shelf = Shelf(lambda one: safetensors.torch.load(self._backbones[one.digest]))
         cache = FeatureCache(data.images, self._feed.pixels, self._feed.device, self._shelf)
         self._read_outs = ReadOuts(self._feed, cache)
+        self._tutor: Tutor | None = None
 
     def shelve(self, backbones: Mapping[str, bytes]) -> None:
         self._backbones |= backbones
+
+    def consult(self, teacher: Teacher, images: Array, seconds_left: float) -> Lesson:
+        torch.manual_seed(self._options.seed)
+        cache = self._read_outs.cache
+        with self._on_free_cores():
+            return consult(teacher, self._feed, cache, self._shelf, images, seconds_left)
+
+    def teach(self, lesson: Lesson) -> None:
+        """From now on, every network trains as a student."""
+        self._tutor = Tutor(lesson, self._feed, self._options.tuning)
 
     def lacking(self, task: Solve, workers: int) -> list[Part]:
         """The passes that this node has yet to run for a read-out, in parts for so many workers."""
@@ -108,8 +122,8 @@ class Worker:
         if reason := memory.too_big(task.genome, batch, self._room):
             return Outcome(Trial(task, failure=reason))
         torch.manual_seed(seed_for(options.seed, task.key))
-        try:  # the number of threads changes the rounding, so an untimed job keeps it
-            with self._threads.on_free_cores() if options.limit_seconds else nullcontext():
+        try:
+            with self._on_free_cores():
                 if isinstance(task, Solve) and task.genome.read_out:
                     outcome = self._read_out(task, start + seconds_left)
                 else:
@@ -127,6 +141,10 @@ class Worker:
         if isinstance(network.to(self._feed.device), ReadOut):
             return self._read_outs.predict(network, rows, deadline)  # type: ignore[arg-type]
         return infer.predict(network, self._feed, rows, deadline)  # type: ignore[arg-type]
+
+    def _on_free_cores(self) -> AbstractContextManager[object]:
+        """The number of threads changes the rounding, so an untimed job keeps it."""
+        return self._threads.on_free_cores() if self._options.limit_seconds else nullcontext()
 
     def _read_out(self, task: Solve, deadline: float) -> Outcome:
         """Validation rows that are in its sample get their left-out predictions."""
@@ -182,7 +200,8 @@ class Worker:
         start, bounds = time.monotonic(), parent.lr_bounds if parent else None
         scored_rows = len(test) + len(val) * (not isinstance(task, Refit))
         scored_rows += len(feed.known) // 2 * self._complete(len(val), len(test))  # with no mirror
-        work = Work(network, feed, sample, self._options, bounds, scored_rows, start, deadline)
+        timing = scored_rows, start, deadline
+        work = Work(network, feed, sample, self._options, bounds, *timing, self._tutor)
         record = HANDLERS[type(task)](task, work)
         task, trained = replace(task, genome=network.genome), time.monotonic()
 
@@ -205,6 +224,9 @@ class Worker:
                 on_val = self._calibrated(network, on_val, feed.val_targets[: len(feed.searched)])
             pooled, scored = feed.pooled("val", on_val), len(on_val)
         on_test = infer.predict(network, feed, test, deadline + self._grace)
+        if self._tutor:
+            others |= self._tutor.exam(network)
+            record.one_image_ms = infer.one_image_ms(network.predict, feed)
         borrowed = network.borrowed()
         state = {
             name: value for name, value in network.state_dict().items() if name not in borrowed

@@ -86,9 +86,11 @@ class Starts:
     @cached_property
     def readable(self) -> Readable | None:
         to_read = tuple(dict.fromkeys(backbone for one in self.found for backbone in one.to_read))
+        if not to_read or self.settings.teacher:
+            return None
         taps, data = tuple(one.taps for one in self.found if one.taps), self.data
         rows = len(data.rows["train"]) + data.searched[0]
-        return Readable(to_read, levels(examples(data)), rows, taps) if to_read else None
+        return Readable(to_read, levels(examples(data)), rows, taps)
 
 
 def resolve_starts(
@@ -125,7 +127,7 @@ def resolve_starts(
             "--max-mflops, or loosen the bounds on depth, kernels and channels."
         )
     networks = any(one.networks for one in found)
-    if found and not networks and (not searches or settings.recipe == "paper"):
+    if found and not networks and (not searches or settings.recipe == "paper" or settings.teacher):
         raise InputError(
             "Published networks have two dimensions, and only a search of the fast recipe can "
             "read volumes with them. Give --dims 2, or start from scratch."
@@ -153,6 +155,8 @@ def _default(data: Dataset, settings: Settings, downloads: Downloads) -> list[Fo
         return []
     names = [PORTFOLIO.fine_tuned.default] * (data.task.dims == 2)
     names += PORTFOLIO.read_outs.backbones * (not _LAYER_BOUNDS & settings.model_fields_set)
+    if settings.teacher:
+        names = list(PORTFOLIO.students.starts) * (data.task.dims == 2)
     return _available(names, data, settings.part(Space), downloads, False)
 
 

@@ -28,7 +28,8 @@ def located(job: StoredJob, text: str) -> str:
 def settings_of(job: StoredJob, changes: dict[str, Any]) -> Settings:
     stored = job.record.settings
     paths = {key: located(job, stored[key]) for key in ("data", "image_root") if stored.get(key)}
-    return load_settings(stored | paths | changes)
+    extra = [located(job, path) for path in stored.get("unlabelled") or ()]
+    return load_settings(stored | paths | {"unlabelled": extra or None} | changes)
 
 
 def jobs_to_follow(settings: Settings) -> list[str]:

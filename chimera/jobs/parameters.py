@@ -10,19 +10,19 @@ _SEARCH = (
 _SAMPLING = "strategy alpha keep_correct"
 _READING = (
     "image_size group_by path_column label_column target_column group_column split_column label_by "
-    "include exclude image_root ray repeat tolerance"
+    "include exclude image_root ray repeat tolerance teacher unlabelled"
 )
 
 
 def applicable(settings: dict[str, Any], command: str) -> dict[str, Any]:
     """`settings` are resolved, and as stored."""
-    searches, fast = command in ("search", "gaggle"), settings["recipe"] == "fast"
+    searches, fast = command in ("search", "gaggle", "distil"), settings["recipe"] == "fast"
     idle = {
         "model pretrained": searches,
         _SEARCH: not searches,
         "delta_grid": command != "baseline",
         f"members batches selection vote min_members {_SAMPLING}": command
-        in ("search", "baseline"),
+        in ("search", "baseline", "distil"),
         _SAMPLING: command == "gaggle" and settings["batches"] == 1,
         "vote": settings["selection"] == "greedy",
         "start_depth head patience schedule": fast,

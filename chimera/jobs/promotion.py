@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
+from chimera.config import Settings
 from chimera.errors import ChimeraError
 from chimera.jobs.pairs import paired
 from chimera.jobs.result import Published
@@ -23,6 +24,8 @@ def promote(published: Published, asked: bool | None) -> tuple[bool, str]:
         verdict = True, "there was none before"
     elif holder.run_id == published.run.run_id:
         verdict = True, "it is the latest result of the champion's own job"
+    elif published.settings.teacher and _over_budget(holder.tags, published.settings):
+        verdict = True, "the old one is over this budget"
     elif OPERATING_POINT in holder.tags:
         verdict = False, f"the champion has an operating point, which this lacks; {_OVERRIDE}"
     elif holder.tags.get("val_data") == version.tags["val_data"]:
@@ -33,6 +36,11 @@ def promote(published: Published, asked: bool | None) -> tuple[bool, str]:
     if verdict[0]:
         registry.crown(client, version)
     return verdict
+
+
+def _over_budget(tags: Mapping[str, str], settings: Settings) -> bool:
+    mflops, params = float(tags["mflops"]), float(tags["params"])
+    return mflops > (settings.max_mflops or mflops) or params > settings.max_params
 
 
 def _rank(tags: Mapping[str, str], metric: str) -> tuple[float, ...]:

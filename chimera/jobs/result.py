@@ -16,7 +16,7 @@ from chimera.ensemble.voting import equal_votes
 from chimera.errors import InputError
 from chimera.jobs.comparison import compare, lone_group_note
 from chimera.metrics.intervals import intervals
-from chimera.reports.summary import Result, Row
+from chimera.reports.summary import Result, Row, TeacherRow
 from chimera.runtime.backbones import name_backbones
 from chimera.runtime.bundle import Bundle
 from chimera.runtime.shapes import shared_savings
@@ -40,6 +40,7 @@ from chimera.tracking.store import Client, open_store
 
 log = logging.getLogger(__name__)
 COSTS = ("params", "mflops", "latency_ms")
+TEACHER = "teacher_"  # before its metrics, in a job of students
 
 
 def register(
@@ -73,6 +74,9 @@ def register(
     model_id = log_model(run, "ensemble", bundle, weights, params, backbones=shared)
     description = describe_members(name, chosen, votes.shares)
     description += "".join(f"\n\nPublished weights: `{names}`" for names in named.values())
+    if settings.teacher:
+        description += f"\n\nDistilled from `{settings.teacher}`"
+        named |= {"teacher": settings.teacher}
     counts = {"members": len(chosen), "candidates": candidates}
     run.log(metrics | counts, tags={"mlflow.note.content": description}, model_id=model_id)
     own = {
@@ -83,7 +87,7 @@ def register(
         "candidates": candidates,
         "interrupted": interim,
         "metrics": list(metrics),
-    } | ({"backbone_files": [one.file for one in bundle.backbones]} if named else {})
+    } | ({"backbone_files": [one.file for one in bundle.backbones]} if bundle.backbones else {})
     return registry.register(
         run, name, model_id, {**own, **(tags or {}), **named, **metrics}, description
     )
@@ -105,6 +109,8 @@ def _trained_on(truth: GroundTruth, members: Sequence[Candidate]) -> Array:
 def _costs(members: Sequence[Candidate]) -> dict[str, float]:
     """What read-outs share counts once."""
     found = {key: sum(member.metrics[key] for member in members) for key in COSTS}
+    if all("one_image_ms" in member.metrics for member in members):
+        found["one_image_ms"] = sum(member.metrics["one_image_ms"] for member in members)
     if readers := [member for member in members if member.genome.read_out]:
         spared = shared_savings([member.genome for member in readers])
         own = {key: sum(member.metrics[key] for member in readers) for key in COSTS}
@@ -214,9 +220,15 @@ class Published:
         alone = {"val": members.val[best], "test": members.test[best]}
         rival = alone if len(shares) > 1 else None
         comparison = compare(truth, members.combined(self.votes), rival, metrics, self.settings)
-        return Result(
-            self.run.run_id, version.name, self.uri, metrics, rows, promoted, reason, comparison
-        )
+        names = self.run.run_id, version.name, self.uri
+        return Result(*names, metrics, rows, promoted, reason, comparison, self._teacher())
+
+    def _teacher(self) -> TeacherRow | None:
+        if not self.settings.teacher:
+            return None
+        logged = read_job(self.job.client, self.job.run_id).metrics
+        own = {k.removeprefix(TEACHER): v for k, v in logged.items() if k.startswith(TEACHER)}
+        return TeacherRow(self.settings.teacher, own)
 
     def as_it_stands(self) -> Result:
         holder = registry.champion(self.run.client, self.version.name)

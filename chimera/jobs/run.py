@@ -1,4 +1,4 @@
-"""What the four training commands share: check, open a run, train, select, publish."""
+"""What the training commands share: check, open a run, train, select, publish."""
 
 import logging
 import math
@@ -34,6 +34,7 @@ from chimera.jobs.figures import log_figures
 from chimera.jobs.parameters import applicable
 from chimera.jobs.promotion import promote
 from chimera.jobs.result import Published, register
+from chimera.jobs.teaching import Teaching
 from chimera.recipes.workflow import Context, Workflow
 from chimera.reports.progress import progress_display
 from chimera.reports.summary import Result
@@ -70,7 +71,11 @@ def run_job(
     series: str | None = None,
 ) -> Result:
     """Start a job, or go on with an `earlier` one. `started` is on the monotonic clock."""
-    follows = jobs_behind(earlier) if earlier else jobs_to_follow(settings)
+    if (settings.teacher or settings.unlabelled) and not workflow.taught:
+        raise InputError("Only `chimera distil` takes a teacher or unlabelled images.")
+    teacher = Published.named(settings.teacher) if settings.teacher else None
+    before = earlier or (teacher and read_job(teacher.job.client, teacher.job.run_id))
+    follows = jobs_behind(before) if before else jobs_to_follow(settings)
     starts = resolve_starts(source, settings, workflow.searches, follows)
     started += starts.download_seconds
     data, truth, signals = starts.data, GroundTruth.of(starts.data), Signals()
@@ -79,6 +84,7 @@ def run_job(
             f"The images or labels in {settings.data} have changed since the job began, so it "
             "cannot go on. Restore them, give their new place with --data, or start a new job."
         )
+    teaching = Teaching.of(teacher, data, settings) if teacher else None
     chooses_starts = settings.start is None and starts.readable
     settings = workflow.resolve(data.task, fitted_to(starts.settings, data), starts.checkpoints)
     check_vote(data.task, settings.vote)
@@ -98,7 +104,7 @@ def run_job(
             started += starts.download_seconds
             settings = settings.model_copy(update={"start": ("scratch", *starts.origins)})
             executor.shelve(starts.backbones)
-        announce(data, settings, bool(starts.follows))
+        announce(data, settings, bool(starts.follows) and not teacher)
         about = truth.digest, starts.origins, series, starts.follows
         record = JobRecord(settings.stored(), str(Path.cwd()), *about)
         client, name = open_store(), str(settings.name)
@@ -112,7 +118,7 @@ def run_job(
         stack.enter_context(store_errors(go_on))  # now there is a run to resume
         if earlier:
             clear_up(run, name)
-        job = _Job(workflow, run, starts, settings, truth, executor, measure, signals)
+        job = _Job(workflow, run, starts, settings, truth, executor, measure, signals, teaching)
         result = job.finish(started)
     if signals.received:  # too late to stop this job, but a script or further repeats must stop
         hint = f" For the other repeats, run: {resume_command(record)}" * bool(series)
@@ -132,6 +138,7 @@ class _Job:
     executor: Executor
     measure: Callable[[], Speed]
     signals: Signals
+    teaching: Teaching | None
 
     def finish(self, started: float) -> Result:
         run, settings, name = self.run, self.settings, str(self.settings.name)
@@ -204,6 +211,10 @@ class _Job:
                 train_groups=starts.data.groups[starts.data.items[starts.data.rows["train"]]],
             )
             try:
+                if self.teaching:
+                    with self.signals.interruptible():
+                        exam = self.teaching.teach(self.run, self.executor, clock)
+                    context = replace(context, exam=exam)
                 ensemble = self.workflow.train(context)
             except Stop:
                 ensemble = None

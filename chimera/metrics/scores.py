@@ -50,10 +50,13 @@ def blind_guess(task: Task, targets: Array) -> Array:
     return task.target.blind_guess(targets)
 
 
+def blind(task: Task, guess: Array, rows: int) -> Array:
+    """That guess for so many rows. Where every class weighs the same, an even one does better."""
+    return np.tile(np.full_like(guess, 1 / len(guess)) if task.balanced else guess, (rows, 1))
+
+
 def blind_losses(task: Task, guess: Array, targets: Array, delta: float) -> Array:
-    """The row losses of that guess. Where every class weighs the same, an even one does better."""
-    guess = np.full_like(guess, 1 / len(guess)) if task.balanced else guess
-    return row_losses(task, np.tile(guess, (len(targets), 1)), targets, delta)
+    return row_losses(task, blind(task, guess, len(targets)), targets, delta)
 
 
 def chance_factor(rows: int) -> float:

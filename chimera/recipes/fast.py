@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from chimera.core.predictions import Predictions
 from chimera.core.tasks import Sample
 from chimera.core.trials import Trial
@@ -12,7 +14,7 @@ from chimera.search.colony import Bees, Colony
 from chimera.search.course import Course, Limits
 from chimera.search.fast import fast_search
 from chimera.search.long_training import fit_for, timed_round, to_the_deadline
-from chimera.search.standings import Judge
+from chimera.search.standings import Examiner, Judge
 from chimera.search.vote import Ballot
 from chimera.spaces.family import Sources
 from chimera.spaces.fine_tuned import FineTuned
@@ -22,21 +24,28 @@ from chimera.spaces.space import Space
 _UNTIMED_ITERATIONS = 2
 
 
+def judge_of(context: Context) -> Judge:
+    """Students meet their teacher's answers, and other networks the labels."""
+    evaluator, truth, delta = context.evaluator, context.journal.truth, context.settings.huber_delta
+    kind, targets, groups = Judge, truth.val, truth.val_groups
+    if context.exam is not None:
+        kind, targets = Examiner, context.exam
+        groups = np.append(groups.max() + 1 + np.arange(len(targets) - len(groups)), groups)
+    rows = slice(len(targets) - len(truth.val) + truth.searched)
+
+    def predictions(trial: Trial) -> Predictions:
+        said = evaluator.predict(trial, "val") if context.exam is None else evaluator.exam(trial)
+        return Predictions.of_first_rows(said[rows])
+
+    return kind(truth.task, targets[rows], groups[rows], truth.guess, delta, predictions)
+
+
 def _course(context: Context, sample: Sample) -> Course:
     settings, evaluator, truth = context.settings, context.evaluator, context.journal.truth
-    searched = slice(truth.searched)
-    judge = Judge(
-        task=truth.task,
-        targets=truth.val[searched],
-        groups=truth.val_groups[searched],
-        guess=truth.guess,
-        delta=settings.huber_delta,
-        predictions=lambda t: Predictions.of_first_rows(evaluator.predict(t, "val")[searched]),
-    )
     return Course(
         evaluate=evaluator.evaluate,
         clock=context.clock,
-        judge=judge,
+        judge=judge_of(context),
         sample=sample,
         held_out=truth.rows,
         space=settings.part(Space),

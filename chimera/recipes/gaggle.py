@@ -42,7 +42,7 @@ def _resolve_one(task: Task, settings: Settings, checkpoints: Sequence[Checkpoin
     return _resolve(task, settings, checkpoints).model_copy(update={"batches": 1, "members": 1})
 
 
-def _fit(context: Context, sample: Sample, key: str, to_come: int) -> list[Trial]:
+def run_search(context: Context, sample: Sample, key: str, to_come: int) -> list[Trial]:
     """Run one search, and keep the registry's roles in step with its colony."""
     journal, held = context.journal, list[Trial]()
     for colony in _SEARCHES[context.settings.recipe](context, sample, key, to_come):
@@ -57,12 +57,12 @@ def _fit(context: Context, sample: Sample, key: str, to_come: int) -> list[Trial
 
 
 def _search(context: Context) -> None:
-    _fit(context, Sample.everything(len(context.evidence.train_targets)), "batch1", 1)
+    run_search(context, Sample.everything(len(context.evidence.train_targets)), "batch1", 1)
 
 
 def _gaggle(context: Context) -> Ensemble | None:
     rules = context.settings.part(BoostingRules)
-    ensemble = last(gaggle(partial(_fit, context), context.evidence, rules))
+    ensemble = last(gaggle(partial(run_search, context), context.evidence, rules))
     # The other selections have the last word, over all the searches' networks.
     return ensemble if context.settings.selection == "paper" else None
 

@@ -26,6 +26,7 @@ class Context:
     checkpoints: tuple[Checkpoint, ...]
     readable: Readable | None
     train_groups: Array  # for each row
+    exam: Array | None = None  # the teacher's answers for the rows of `Evaluator.exam`
 
 
 @dataclass(frozen=True)
@@ -38,5 +39,6 @@ class Workflow:
     expected: Callable[[Settings], int]  # about how many candidates an untimed job trains
     searches: bool
     single: bool = False  # the result is one network
+    taught: bool = False  # its networks learn from a teacher
     # The defaults of a fast job with so many seconds.
     counts: Callable[[float, Speed], dict[str, int]] | None = None

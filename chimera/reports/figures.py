@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from chimera.metrics.scores import shortfall
 from chimera.reports import mistakes
 from chimera.reports.contents import Contents
+from chimera.reports.students import COSTS, points
 from chimera.reports.tables import METRIC_NAMES
 
 _STYLE = {
@@ -159,6 +160,29 @@ def score_against_images(axes: Axes, contents: Contents) -> None:
     _score_axis(axes, metric)
 
 
+def error_against_cost(axes: Axes, contents: Contents) -> None:
+    figure, split = axes.get_figure(root=True), contents.result.comparison.split
+    assert figure
+    axes.remove()
+    figure.set_size_inches(11, 3.4)
+    panels, found = figure.subplots(1, len(COSTS), sharey=True), points(contents.result)
+    styles = {
+        "student": ("archive", "o"),
+        "teacher": ("population", "s"),
+        "result": ("member", "*"),
+    }
+    for at, (panel, title) in enumerate(zip(panels, COSTS, strict=True)):
+        for kind, (role, marker) in styles.items():
+            own = [(p.costs[at], p.errors.get(split, np.nan)) for p in found if p.kind == kind]
+            size = 12 if kind == "result" else 6
+            panel.plot(*np.reshape(own, (-1, 2)).T, marker, c=_COLOURS[role], ms=size, label=kind)
+        panel.set(xscale="log", xlabel=title)
+        panel.xaxis.set_major_formatter("{x:g}")
+        panel.xaxis.set_minor_formatter("")
+    panels[0].set(ylabel="Test error" if split == "test" else "Validation error", ylim=0)
+    panels[-1].legend(loc="upper left", bbox_to_anchor=(1, 1))
+
+
 def draw(contents: Contents, kind: str) -> dict[str, bytes]:
     """Each figure that the contents has data for, by name, as a `png` or `svg` file."""
 
@@ -173,6 +197,7 @@ def draw(contents: Contents, kind: str) -> dict[str, bytes]:
         learning_curves: any_curve("epoch_train_loss"),
         getattr(mistakes, contents.task.target.figure): True,
         score_against_images: len(contents.by_size) > 1,
+        error_against_cost: bool(contents.result.teacher),
     }
     ranks = kind == "svg" and contents.task.target.calibrates  # a job has no time for these
     wanted |= {

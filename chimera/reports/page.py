@@ -5,6 +5,7 @@ import base64
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from chimera import __version__
+from chimera.reports import students
 from chimera.reports.architecture import side_by_side
 from chimera.reports.contents import Contents
 from chimera.reports.figures import draw
@@ -24,7 +25,7 @@ def render(contents: Contents) -> str:
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     environment.globals |= {"figure": figure, "on_subset": on_subset, "side_by_side": side_by_side}
     environment.filters["embedded"] = _embedded
-    environment.globals |= {"repeat_lines": repeat_lines, "verdict": verdict}
+    environment.globals |= {"repeat_lines": repeat_lines, "verdict": verdict, "students": students}
     return environment.get_template("page.html").render(
         contents=contents,
         result=contents.result,

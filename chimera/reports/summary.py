@@ -16,6 +16,12 @@ class Row:
 
 
 @dataclass(frozen=True)
+class TeacherRow:
+    model_uri: str
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
 class Entry:
     metrics: dict[str, float]
     recall: dict[str, float]  # by class
@@ -85,6 +91,7 @@ class Result:
     promoted: bool
     reason: str
     comparison: Comparison
+    teacher: TeacherRow | None = None
     usage: dict[str, float] = field(default_factory=dict)
     repeats: Repeats | None = None
 
@@ -100,6 +107,7 @@ class Result:
             "metrics": self.metrics,
             "comparison": asdict(self.comparison),
             **({"repeats": asdict(self.repeats)} if self.repeats else {}),
+            **({"teacher": asdict(self.teacher)} if self.teacher else {}),
             **self.usage,
         }
 

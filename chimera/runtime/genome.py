@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from .backbones import Backbone, Taps, Trunk
 
-FORMAT = 2  # a 2-D genome with no backbone is written as format 1
+FORMAT = 2  # a genome that format 1 can hold is written as that
 PoolMode = Literal["max", "avg"]
 
 
@@ -86,6 +86,7 @@ class Genome:
     pretrained: bool = False  # its weights come from other data, so it is fine-tuned
     frozen: int = 0  # so many leading layers do not train
     tiles: tuple[int, int] | None = None  # it reads squares of this side, so many along each axis
+    mirrored: bool = True  # if it trained on flips, it also predicts from the mirror image
 
     @property
     def dims(self) -> int:
@@ -114,9 +115,9 @@ class Genome:
 
     @property
     def mirror_axes(self) -> list[int]:
-        """A network that trained on flips also predicts from the image flipped on these axes."""
+        """It also predicts from the image flipped on these axes."""
         flips = enumerate(("dflip", "vflip", "hflip")[-self.dims :], 2)
-        return [axis for axis, name in flips if name in self.augment]
+        return [axis for axis, name in flips if name in self.augment and self.mirrored]
 
     @property
     def view(self) -> tuple[int, ...]:
@@ -136,7 +137,10 @@ class Genome:
     def to_dict(self) -> dict[str, Any]:
         stored = asdict(replace(self, layers=()) if self.read_out else self)
         stored |= {"layers": (self.read_out.to_dict(),)} if self.read_out else {}
-        return {"format": FORMAT if self.backbones or self.dims == 3 else 1, **stored}
+        if self.mirrored:
+            del stored["mirrored"]
+        later = self.backbones or self.dims == 3 or not self.mirrored
+        return {"format": FORMAT if later else 1, **stored}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Genome":

@@ -97,9 +97,9 @@ class Members:
             self._folded.add(key)
             self._done, rounds = self._done + _FOLDS, max(rounds, _FOLDS + 1)
         if parent.task.genome not in self._sized:
-            # Half of a member's share of the operations, since a flip would double them.
-            limit = course.space.max_mflops
-            space = replace(course.space, max_mflops=limit and limit / self._planned / 2)
+            # Half of a member's share of the operations, where a flip would double them.
+            limit, parts = course.space.max_mflops, self._planned * (1 + genome.mirrored)
+            space = replace(course.space, max_mflops=limit and limit / parts)
             seconds = (
                 course.left(speed) / rounds
                 if speed.left

@@ -29,7 +29,10 @@ class Judge:
     def losses(self, trials: Sequence[Trial]) -> tuple[Array, Array]:
         """The rows that all have, and each one's losses there."""
         rows, values = shared([self.predictions(trial) for trial in trials])
-        return rows, scores.row_losses(self.task, values, self.targets[rows], self.delta)
+        return rows, self._row_losses(values, rows)
+
+    def _row_losses(self, values: Array, rows: Array) -> Array:
+        return scores.row_losses(self.task, values, self.targets[rows], self.delta)
 
     def lead(self, trial: Trial, over: Trial) -> Difference:
         rows, (own, other) = self.losses([trial, over])
@@ -38,8 +41,15 @@ class Judge:
     def unlearnt(self, trial: Trial) -> float:
         """Its loss, as a share of a blind guess's."""
         rows, [own] = self.losses([trial])
-        blind = scores.blind_losses(self.task, self.guess, self.targets[rows], self.delta)
+        blind = self._row_losses(scores.blind(self.task, self.guess, len(rows)), rows)
         return float(own.mean() / (blind.mean() + TINY))
+
+
+class Examiner(Judge):
+    """Its targets are a teacher's out-of-sample answers, which are far less noisy than labels."""
+
+    def _row_losses(self, values: Array, rows: Array) -> Array:
+        return self.task.target.divergences(values, self.targets[rows], self.delta)
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,7 @@ def _draw(design: Design, task: Task, space: Space, width: int, shrink: int) -> 
     if shrink > 2:
         size = tuple(max(1, 2 * side // shrink) for side in view)
     genome = Genome(task.shape, len(task.names), (), stem, design.head, size, space.fixed_augment)
-    genome = replace(genome, tiles=design.tiles)
+    genome = replace(genome, tiles=design.tiles, mirrored=not space.teacher)
 
     def append(multiple: int, kernel: int = 3, halve: bool = False) -> None:
         nonlocal genome

@@ -79,12 +79,28 @@ class ReadOutSizes:
 
 
 @dataclass(frozen=True)
+class StudentSizes:
+    starts: tuple[str, ...]
+    mflops: float
+    weights_per_mflop: int
+    epochs: int
+    teacher_share: float
+    label_share: float
+    features: int
+    feature_weight: float
+    examined_share: float
+    most_examined: int
+    most_unlabelled_share: float
+
+
+@dataclass(frozen=True)
 class Portfolio:
     closed_form_grids: tuple[int, ...]
     pays_after: dict[str, float]
     scratch: ScratchSizes
     fine_tuned: FineTunedSizes
     read_outs: ReadOutSizes
+    students: StudentSizes
 
 
 PORTFOLIO = TypeAdapter(Portfolio).validate_python(

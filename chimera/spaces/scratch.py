@@ -51,7 +51,7 @@ class Scratch(Family):
             larger = _scaled(genome, factor)
             images = min(time.images(larger), 2 * time.max_epochs * rows)
             wanted = least * (image_work(larger) / image_work(genome)) ** 0.5
-            too_big = cost(larger).params > _SIZES.weights_per_row * rows
+            too_big = cost(larger).params > _SIZES.weights_per_row * rows and not self.space.teacher
             if images < wanted or too_big or not within_bounds(larger, self.space):
                 break
             grown = larger

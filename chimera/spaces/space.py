@@ -30,6 +30,7 @@ class Space:
     head: tuple[int, ...] = ()
     mutations: Mapping[str, float] = field(default_factory=dict)
     mutation_steps: int | None = None
+    teacher: str | None = None  # with one, the networks are students
 
     @property
     def fixed_augment(self) -> tuple[str, ...]:

@@ -53,15 +53,27 @@ def _warp(images: Tensor) -> Tensor:
     return F.grid_sample(images, grid, "nearest", "border", align_corners=False)
 
 
+def _box(images: Tensor, reaches: list[Tensor] | list[float]) -> Tensor:
+    """A mask for each image, around a random centre, that reaches so far along each axis."""
+    count, _, *size = images.shape
+    box = torch.ones(count, 1, dtype=torch.bool, device=images.device)
+    centres = torch.rand(len(size), count, 1, device=images.device)
+    for side, centre, reach in zip(size, centres, reaches, strict=True):
+        near = (torch.arange(side, device=images.device) - side * centre).abs() < reach
+        box = box[..., None] & near.view(count, *[1] * (box.ndim - 1), side)
+    return box
+
+
+def pasted(images: Tensor) -> tuple[Tensor, Tensor]:
+    """CutMix (Yun et al., 2019): half get a part of the image before. Also that part's share."""
+    shares = (2 * torch.rand(len(images), 1, device=images.device) - 1).clamp(min=0)
+    box = _box(images, [side / 2 * shares ** (1 / (images.ndim - 2)) for side in images.shape[2:]])
+    return torch.where(box, images.roll(1, 0), images), box.flatten(1).float().mean(1)
+
+
 def _cutout(images: Tensor) -> Tensor:
     """Fill a square or a cube, 3/8 of the shorter side, with the image's mean."""
-    count, _, *size = images.shape
-    hole = torch.ones(count, 1, dtype=torch.bool, device=images.device)
-    for side, centre in zip(
-        size, torch.rand(len(size), count, 1, device=images.device), strict=True
-    ):
-        near = (torch.arange(side, device=images.device) - side * centre).abs() < 3 / 16 * min(size)
-        hole = hole[..., None] & near.view(count, *[1] * (hole.ndim - 1), side)
+    hole = _box(images, [3 / 16 * min(images.shape[2:])] * (images.ndim - 2))
     return torch.where(hole, images.mean(tuple(range(2, images.ndim)), keepdim=True), images)
 
 

@@ -61,7 +61,7 @@ class FeatureCache:
     """
 
     def __init__(self, images: Array, pixels: Pixels, device: torch.device, shelf: Shelf) -> None:
-        self._images, self._pixels, self._device, self._shelf = images, pixels, device, shelf
+        self._images, self.pixels, self._device, self._shelf = images, pixels, device, shelf
         self._shape = (images.shape[-1], *images.shape[1:-1])
         self._hashes: dict[int, int] = {}
         self.timings: list[Timing] = []
@@ -97,7 +97,7 @@ class FeatureCache:
         for chunk in torch.tensor(part.rows).split(size):
             if not chunks or time.monotonic() < deadline:
                 with LinearsAsConvolutions():
-                    chunks.append(run(self._pixels.whole(chunk.to(self._pixels.home))))
+                    chunks.append(run(self.pixels.whole(chunk.to(self.pixels.home))))
         pooled = {key: torch.cat([c[key] for c in chunks]).cpu().contiguous() for key in chunks[0]}
         done = part.rows[: size * len(chunks)]
         work = len(done) * _work(one, part.last)

@@ -101,28 +101,39 @@ class Feed:
         genome: Genome,
         inputs: Callable[[Tensor, Tensor], Tensor] | None = None,
     ) -> Iterator[Batch]:
-        """Endless shuffled epochs. All batches are full, since batch norm fails on one row.
-
-        `inputs` stands in for the augmented images, given their places in the sample and turns.
-        """
+        """Endless shuffled epochs of labelled images."""
         rows, targets = self.sampled(sample), self.targets[sample.rows]
         weights = torch.from_numpy(self.weights(sample)).to(self.device, torch.float)
-        turns = torch.randint(2 ** len(MIRRORS), (len(rows),), device=self.device)
-        for epoch in itertools.count():
-            order = torch.randperm(len(rows), device=rows.device)
-            pairs = zip(sent(order, self.device).split(size), rows[order].split(size), strict=True)
-            for picks, picked in itertools.islice(pairs, steps_per_epoch(sample, size)):
-                if inputs:
-                    x = inputs(picks, turns[picks] + epoch)
-                else:
-                    x = self.pixels.for_training(picked, genome)
-                    x = augment(x, genome.augment, turns[picks] + epoch)
-                yield x, targets[picks], weights[picks]
+        for picks, x in draws(self.pixels, rows, size, genome, inputs):
+            yield x, targets[picks], weights[picks]
 
     def loss(self, outputs: Tensor, batch: Batch, smoothing: float = 0.0) -> Tensor:
         _, targets, weights = batch
         losses = self.task.target.training_losses(outputs, targets, self.training_delta, smoothing)
         return (losses * weights).mean()
+
+
+def draws(
+    pixels: Pixels,
+    rows: Tensor,
+    size: int,
+    genome: Genome,
+    inputs: Callable[[Tensor, Tensor], Tensor] | None = None,
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Places in `rows` and their augmented images. Batches are full: batch norm fails on one row.
+
+    `inputs` stands in for the images, given their places and turns.
+    """
+    turns = torch.randint(2 ** len(MIRRORS), (len(rows),), device=pixels.device)
+    for epoch in itertools.count():
+        order = torch.randperm(len(rows), device=rows.device)
+        pairs = zip(sent(order, pixels.device).split(size), rows[order].split(size), strict=True)
+        for picks, picked in itertools.islice(pairs, max(1, len(rows) // size)):
+            turn = turns[picks] + epoch
+            if inputs:
+                yield picks, inputs(picks, turn)
+            else:
+                yield picks, augment(pixels.for_training(picked, genome), genome.augment, turn)
 
 
 def steps_per_epoch(sample: Sample, batch: int) -> int:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from chimera.runtime.votes import Array
 from chimera.training.augment import TRANSFORMS
 from chimera.training.device import autocast
 from chimera.training.feed import Feed
+from chimera.training.pixels import Pixels
 
 PROBE_ROWS = 256
 
@@ -46,11 +47,40 @@ def _predict(network: Network, feed: Feed, chunks: Iterable[Tensor], deadline: f
         return feed.task.target.decode(torch.cat(outputs).cpu().numpy())
 
 
-def predict(network: Network, feed: Feed, rows: Tensor, deadline: float = math.inf) -> Array:
-    """Probabilities or values. Past the deadline, only the rows done so far are returned."""
-    chunks = rows.split(_images_per_pass(network, feed.device)) if len(rows) else ()
-    images = (feed.pixels.for_prediction(chunk, network.genome) for chunk in chunks)
-    return _predict(network, feed, images, deadline)
+def _images(network: Network, pixels: Pixels, rows: Tensor) -> Iterator[Tensor]:
+    chunks = rows.split(_images_per_pass(network, pixels.device)) if len(rows) else ()
+    return (pixels.for_prediction(chunk, network.genome) for chunk in chunks)
+
+
+def predict(
+    network: Network,
+    feed: Feed,
+    rows: Tensor,
+    deadline: float = math.inf,
+    pixels: Pixels | None = None,
+) -> Array:
+    """Probabilities or values, for rows of the feed or of other `pixels`.
+
+    Past the deadline, only the rows done so far are returned.
+    """
+    return _predict(network, feed, _images(network, pixels or feed.pixels, rows), deadline)
+
+
+@torch.no_grad()
+def features(network: Network, pixels: Pixels, rows: Tensor) -> Tensor:
+    with autocast(pixels.device):
+        return torch.cat(list(map(network.eval().features, _images(network, pixels, rows))))
+
+
+@torch.no_grad()
+def one_image_ms(model: Callable[[Tensor], Tensor], feed: Feed) -> float:
+    """From raw pixels, in float32, as a served model answers. The best of three."""
+    image, found = feed.pixels.whole(feed.rows["train"][:1]), []
+    for _ in range(3):
+        start = time.monotonic()
+        model(image).cpu()
+        found.append(1000 * (time.monotonic() - start))
+    return min(found)
 
 
 @torch.no_grad()

@@ -2,7 +2,8 @@
 
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,7 @@ from chimera.training.device import autocast
 from chimera.training.feed import Feed, steps_per_epoch
 from chimera.training.muon import Muon
 from chimera.training.record import Record
+from chimera.training.tutor import Tutor
 
 SMOOTHING = 0.1
 WARM_UP = 0.05
@@ -66,6 +68,20 @@ class _Optimiser:
         self.plain.step(rate * UNNORMALISED_SHARE)
 
 
+def _losses(
+    feed: Feed,
+    cached: Callable[[Tensor, Tensor], Tensor] | None,
+    network: Network,
+    sample: Sample,
+    size: int,
+) -> Iterator[Tensor]:
+    """One for each batch. `cached` gives the frozen layers' outputs."""
+    for batch in feed.batches(sample, size, network.genome, cached):
+        with autocast(feed.device):
+            outputs = network.head(network.later(batch[0])).float() if cached else network(batch[0])
+        yield feed.loss(outputs, batch, SMOOTHING)
+
+
 def train_one_cycle(
     network: Network,
     feed: Feed,
@@ -74,6 +90,7 @@ def train_one_cycle(
     bounds: tuple[float, float] | None = None,
     schedule: Schedule | None = None,
     midway: tuple[float, Callable[[], None]] | None = None,
+    tutor: Tutor | None = None,
 ) -> Record:
     """Train in place. `midway` is a point of the schedule, and what may then change the genome.
 
@@ -89,8 +106,9 @@ def train_one_cycle(
         if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d):
             module.momentum = min(0.4, max(budget.batch / 640, 5 / budget.steps))
     network.train()
-    cached = finetune.frozen_outputs(network, feed, sample, budget)
-    batches = feed.batches(sample, budget.batch, network.genome, cached)
+    supply = tutor.losses if tutor else partial(_losses, feed, None)
+    cached = None if tutor else finetune.frozen_outputs(network, feed, sample, budget)
+    losses = (partial(_losses, feed, cached) if cached else supply)(network, sample, budget.batch)
     epoch = steps_per_epoch(sample, budget.batch)
     totals: list[Tensor] = []
     for step in itertools.count():
@@ -99,12 +117,8 @@ def train_one_cycle(
         if midway and progress >= midway[0]:
             midway[1]()
             network.train()
-            midway, cached, batches = None, None, feed.batches(sample, budget.batch, network.genome)
-        batch = next(batches)
-        with autocast(feed.device):
-            outputs = network.head(network.later(batch[0])).float() if cached else network(batch[0])
-        loss = feed.loss(outputs, batch, SMOOTHING)
-        loss.backward()
+            midway, losses = None, supply(network, sample, budget.batch)
+        (loss := next(losses)).backward()
         height = max(0, min(progress / WARM_UP, (1 - progress) / (1 - WARM_UP)))
         optimiser.step(bounds[0] + (bounds[1] - bounds[0]) * height)
         network.zero_grad()

@@ -30,7 +30,7 @@ class Pixels:
     def __init__(self, images: Array, device: torch.device) -> None:
         with warnings.catch_warnings(action="ignore"):  # it is read-only, and only read
             self._all = torch.from_numpy(images)
-        self._device, self._copy_bytes = device, _COPY_BYTES
+        self.device, self._copy_bytes = device, _COPY_BYTES
         large = isinstance(images.base, mmap.mmap) and images.nbytes > _MAPPED_BYTES
         self._mapping = images.base if large and hasattr(mmap, "MADV_DONTNEED") else None
         if device.type == "cuda":
@@ -56,7 +56,7 @@ class Pixels:
         if filled is not None and len(new := rows[~filled[rows]].unique()):
             images[new] = self._shrunk(new, resize).movedim(1, -1).to(images)
             filled[new] = True
-        return sent(images[rows], self._device).float().movedim(-1, 1)
+        return sent(images[rows], self.device).float().movedim(-1, 1)
 
     def for_training(self, rows: Tensor, genome: Genome) -> Tensor:
         """Likewise, or a random tile of each."""
@@ -79,7 +79,7 @@ class Pixels:
     def _fetched(self, images: Tensor) -> Tensor:
         if self._mapping is not None:
             self._mapping.madvise(mmap.MADV_DONTNEED)  # type: ignore[attr-defined]
-        return sent(_plain(images), self._device)
+        return sent(_plain(images), self.device)
 
     def _shrunk(self, rows: Tensor, resize: Resize) -> Tensor:
         step = max(1, _VALUES_PER_READ // prod(self._all.shape[1:]))

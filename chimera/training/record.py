@@ -16,3 +16,4 @@ class Record:
     curves: dict[str, list[float]] = field(default_factory=dict)
     range_test: list[tuple[float, float]] = field(default_factory=list)
     by_size: dict[int, float] = field(default_factory=dict)
+    one_image_ms: float | None = None  # a student's

@@ -106,6 +106,16 @@ class Target(ABC):
     def blind_guess(self, targets: Array) -> Array:
         """The prediction that ignores the image."""
 
+    # Learning from a teacher
+
+    def as_predictions(self, targets: Array) -> Array:
+        """Those of a model that is always right. `encode` and `training_losses` take any."""
+        return targets
+
+    def divergences(self, predictions: Array, answers: Array, delta: float) -> Array:
+        """As `row_losses`, against a teacher's predictions. The teacher's own are 0."""
+        return self.row_losses(predictions, answers, delta)
+
     # Calibration
 
     def temper(self, predictions: Array, temperature: float) -> Array:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..votes import TINY, Array, Votes, softmax, temper
+from ..votes import TINY, Array, Votes, relative_entropy, softmax, temper
 from . import counted
 from .base import Target
 
@@ -50,7 +50,7 @@ class Classes(Target):
         return cross_entropy(outputs, encoded, reduction="none", label_smoothing=smoothing)
 
     def ridge_targets(self, encoded: Array) -> Array:
-        return _LOGIT_SCALE * (encoded[:, None] == np.arange(len(self.task.names)))
+        return _LOGIT_SCALE * self.as_predictions(encoded)
 
     def row_weights(self, targets: Array) -> Array:
         """In a balanced task, every class has the same total."""
@@ -80,6 +80,12 @@ class Classes(Target):
 
     def blind_guess(self, targets: Array) -> Array:
         return np.bincount(targets, minlength=len(self.task.names)) / len(targets)
+
+    def as_predictions(self, targets: Array) -> Array:
+        return (targets[:, None] == np.arange(len(self.task.names))).astype(np.float32)
+
+    def divergences(self, predictions: Array, answers: Array, delta: float) -> Array:
+        return relative_entropy(answers, predictions).sum(-1) * self.row_weights(answers.argmax(1))
 
     def temper(self, predictions: Array, temperature: float) -> Array:
         return temper(predictions, temperature)

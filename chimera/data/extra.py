@@ -1,0 +1,90 @@
+"""Images with no labels, in the layout of a job's data, and with none that would leak a score."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from chimera.data.dataset import Dataset
+from chimera.data.decoding import as_stored, conformed, each, with_progress
+from chimera.data.listing import Listing
+from chimera.data.names import expanded, printable
+from chimera.data.options import Reading
+from chimera.data.problems import report
+from chimera.data.twins import twins_among
+from chimera.data.unlabelled import list_inputs
+from chimera.errors import InputError
+from chimera.runtime.images import Array
+from chimera.runtime.ranges import RangeWatch
+from chimera.runtime.task import Task
+
+log = logging.getLogger(__name__)
+_MOST_ROWS, _MOST_BYTES = 20_000, 2**30
+_BACKGROUND = 1000  # training images, which show how alike unrelated ones are
+
+
+def read_extra(paths: Sequence[str], data: Dataset, skip_bad: bool) -> Array:
+    """Rows in the order of their hashes, which is a shuffle that no file name changes."""
+    dtype, found = str(data.images.dtype), dict[int, Array]()
+    labelled, copies = set(data.hashes.tolist()), 0
+    for rows in _decoded(_listings(paths, data), data.task, skip_bad):
+        if np.issubdtype(dtype, np.integer):
+            rows = rows.clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+        stored, digest = as_stored(rows, dtype)
+        copies += digest in labelled
+        found |= {} if digest in labelled else {digest: stored}
+    images = np.concatenate([data.images[:0], *(found.pop(digest) for digest in sorted(found))])
+    leaking = _leaking(images, data)
+    if copies or leaking.any():
+        log.warning(
+            "Left out of the unlabelled images: %d copies of labelled ones, and %d twins of "
+            "validation or test images.",
+            copies,
+            leaking.sum(),
+        )
+    return images[~leaking]
+
+
+def _listings(paths: Sequence[str], data: Dataset) -> list[Listing]:
+    """Of too many, a fair sample."""
+    task, places = data.task, list(map(expanded, paths))
+    if missing := [path for path in places if not path.exists()]:
+        raise InputError(printable(f"There is nothing at {missing[0]}, which --unlabelled names."))
+    listings = list(list_inputs(places, Reading(dims=task.dims), task.volumes or task.dims == 3))
+    each_has = len(data.images) / len(data.hashes)
+    most = max(int(min(_MOST_ROWS, _MOST_BYTES / data.images[0].nbytes) / each_has), 1)
+    if (count := sum(listing.count for listing in listings)) <= most:
+        return listings
+    log.info("A sample of %d of the %d unlabelled images is read.", most, count)
+    chosen = np.random.default_rng(0).permutation(count) < most
+    parts = np.split(chosen, np.cumsum([listing.count for listing in listings])[:-1])
+    return [listing.only(part) for listing, part in zip(listings, parts, strict=True)]
+
+
+def _decoded(listings: Sequence[Listing], task: Task, skip_bad: bool) -> Iterator[Array]:
+    def rows(listing: Listing, content: Any) -> Array:
+        return conformed(listing, content, listing.decode(content, task.reading_version), task)
+
+    problems, watch = list[str](), RangeWatch(task.value_range)
+    for listing in listings:
+        found = each(partial(rows, listing), listing.contents(), math.prod(task.shape))
+        for item, result in enumerate(with_progress(found, listing.count, "Reading")):
+            if isinstance(result, str):
+                problems.append(f"{listing.name(item)}: {printable(result)}")
+            else:
+                yield from watch.passing([result], partial(listing.name, item))
+    report(problems, skip_bad)
+    watch.warn()
+
+
+def _leaking(images: Array, data: Dataset) -> Array:
+    """Twins are found among flat images only, as in the split."""
+    if not len(images) or data.task.volumes or data.task.dims == 3:
+        return np.zeros(len(images), bool)
+    held = np.concatenate([data.rows["val"], data.rows["test"]])
+    rows = np.union1d(held, data.rows["train"][:_BACKGROUND])
+    known, groups = twins_among(data.images, rows, images)
+    return np.isin(groups, known[np.isin(rows, held)])

@@ -1,0 +1,115 @@
+"""What a job of students takes from its teacher: the data, the split and a lesson."""
+
+import json
+import logging
+import math
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from chimera.config import Settings, load_settings
+from chimera.core.lessons import Lesson, Teacher
+from chimera.data.dataset import SPLITS, Dataset
+from chimera.data.extra import read_extra
+from chimera.data.options import Reading, Splitting
+from chimera.engine.clock import JobClock
+from chimera.errors import InputError
+from chimera.execution.executor import Executor
+from chimera.jobs.earlier import settings_of
+from chimera.jobs.result import TEACHER, Published
+from chimera.runtime.votes import Array
+from chimera.spaces.portfolio import PORTFOLIO
+from chimera.tracking.backbones import read_backbone
+from chimera.tracking.jobs import read_job
+from chimera.tracking.lessons import log_lesson, read_lesson
+from chimera.tracking.models import read_weights
+from chimera.tracking.runs import Run
+
+log = logging.getLogger(__name__)
+_SIZES = PORTFOLIO.students
+_INHERITED = {field.name for kind in (Reading, Splitting) for field in fields(kind)}
+_OWN_CHOICE = {"skip_bad", "image_root"}
+
+
+def student_settings(teacher: Published, given: Settings) -> Settings:
+    """The user's, with the teacher's data, its reading and its split, and a budget."""
+    own = given.model_dump(mode="json", by_alias=True, include=given.model_fields_set)
+    if fixed := sorted(own.keys() & _INHERITED - _OWN_CHOICE):
+        raise InputError(f"A student has its teacher's data and split, so leave out {fixed[0]}.")
+    if given.recipe != "fast":
+        raise InputError("Only the fast recipe distils. Leave out `recipe`.")
+    theirs = settings_of(read_job(teacher.job.client, teacher.job.run_id), {})
+    name = teacher.version.name.removesuffix("-candidates")[:94]
+    usual = theirs.model_dump(mode="json", include={"data", "huber_delta", *_INHERITED})
+    usual |= {"name": f"{name}-small"}
+    if mflops := given.max_mflops or _SIZES.mflops * ("max_params" not in own):
+        own["max_mflops"] = mflops
+        usual["max_params"] = math.ceil(_SIZES.weights_per_mflop * mflops)
+    return load_settings(usual | own | {"teacher": teacher.uri})
+
+
+@dataclass(frozen=True)
+class Teaching:
+    teacher: Published
+    data: Dataset
+    images: Array  # the unlabelled ones
+
+    @classmethod
+    def of(cls, teacher: Published, data: Dataset, settings: Settings) -> "Teaching":
+        if data.digest(*SPLITS) != teacher.truth.digest:
+            raise InputError(
+                f"The images or labels in {settings.data} are not those that {teacher.uri} learnt "
+                "from. Give those with --data, or train a new teacher."
+            )
+        if teacher.members.val.shape[1] < len(teacher.truth.val):
+            raise InputError(
+                f"{teacher.uri} was not scored on all validation rows, so it cannot judge "
+                "students. Train it for longer."
+            )
+        return cls(teacher, data, read_extra(settings.unlabelled or (), data, settings.skip_bad))
+
+    def teach(self, run: Run, executor: Executor, clock: JobClock) -> Array:
+        """Give the workers the job's lesson. Returns the answers that judge the students."""
+        lesson = read_lesson(run, self.images) or self._consult(run, executor, clock)
+        executor.teach(lesson)
+        examined = lesson.answers[lesson.labelled :][: lesson.examined]
+        return np.concatenate([examined, self.teacher.members.combined(self.teacher.votes)["val"]])
+
+    def backbones(self) -> dict[str, bytes]:
+        """The teacher's, by digest."""
+        used = {one for c in self.teacher.members.candidates for one in c.genome.backbones}
+        return {one.digest: read_backbone(self.teacher.run.client, one) for one in used}
+
+    def as_teacher(self) -> Teacher:
+        client, members = self.teacher.run.client, self.teacher.members.candidates
+        return Teacher(
+            genomes=tuple(member.genome for member in members),
+            weights=tuple(read_weights(client, member.model_id) for member in members),
+            votes=self.teacher.votes,
+            left_out=self._left_out(),
+        )
+
+    def _consult(self, run: Run, executor: Executor, clock: JobClock) -> Lesson:
+        students = (1 - _SIZES.teacher_share) * (clock("lesson").left or 0)
+        executor.shelve(self.backbones())
+        lesson = executor.consult(self.as_teacher(), self.images, clock.deadline() - students)
+        if (used := len(lesson.images)) or len(self.images):
+            more = " A longer --time-limit would use more." * (used < len(self.images))
+            log.info("The teacher labelled %d of %d images.%s", used, len(self.images), more)
+        tags = self.teacher.version.tags
+        figures = {key: float(tags[key]) for key in json.loads(tags["metrics"])}
+        figures["one_image_ms"] = lesson.one_image_ms
+        run.log({TEACHER + key: v for key, v in figures.items()} | {"unlabelled_rows": used})
+        log_lesson(run, lesson)
+        return lesson
+
+    def _left_out(self) -> Array:
+        """A volume's answer stands for each of its slices."""
+        members, truth, data = self.teacher.members, self.teacher.truth, self.data
+        train = len(truth.trained)
+        found = np.full((len(members.val), train + len(truth.val), members.val.shape[2]), np.nan)
+        found[:, train : train + members.val.shape[1]] = members.val
+        for own, left_out in zip(found, members.left_out, strict=True):
+            if left_out is not None:
+                own[: len(left_out)] = left_out
+        return found[:, np.concatenate([data.owners("train"), train + data.owners("val")])]

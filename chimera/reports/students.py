@@ -1,0 +1,69 @@
+"""Error against cost, for a teacher and its students."""
+
+from dataclasses import dataclass
+
+from chimera.metrics.scores import shortfall
+from chimera.reports.summary import Result
+from chimera.reports.tables import (
+    METRIC_NAMES,
+    console,
+    figure,
+    on_subset,
+    plain_table,
+    ranked_rows,
+)
+
+COSTS = ("MFLOPs", "File (MB)", "ms for one image")
+
+
+@dataclass(frozen=True)
+class Point:
+    """`kind` is teacher, result or student. A `screened` one was not scored on all rows."""
+
+    name: str
+    kind: str
+    errors: dict[str, float]  # by split
+    costs: tuple[float, float, float]
+    screened: bool
+
+    def cells(self, metric: str) -> list[str]:
+        errors = (figure(metric, self.errors.get(split)) for split in ("val", "test"))
+        costs = (f"{cost:,.{digits}f}" for cost, digits in zip(self.costs, (1, 2, 2), strict=True))
+        return [self.name, *(error + "*" * self.screened for error in errors), *costs]
+
+
+def points(result: Result) -> list[Point]:
+    """The teacher, the result, and the other students from the best down."""
+    assert result.teacher
+    metric = result.comparison.metric
+
+    def point(name: str, kind: str, metrics: dict[str, float]) -> Point:
+        scores = {split: metrics.get(f"{split}_{metric}") for split in ("val", "test")}
+        errors = {split: shortfall(metric, v) for split, v in scores.items() if v is not None}
+        costs = metrics["mflops"], 4e-6 * metrics["params"], metrics["one_image_ms"]
+        return Point(name, kind, errors, costs, on_subset(result, metrics))
+
+    found = [point("teacher", "teacher", result.teacher.metrics)]
+    for row in ranked_rows(result):
+        name, kind = row.key.removeprefix("batch1/"), "result" if row.vote else "student"
+        found.append(point(f"v{row.version} {'result' if row.vote else name}", kind, row.metrics))
+    return found
+
+
+def legend(result: Result) -> str:
+    assert result.teacher
+    metric = result.comparison.metric
+    error = f"{'' if metric in ('mae', 'loss') else '1 - '}{METRIC_NAMES[metric]}"
+    return (
+        f"The error is {error}. A * marks a brief trial, scored on a subset of the rows. The file "
+        "is the weights in float32, and the time is torch's on the training device. "
+        f"The teacher is {result.teacher.model_uri}, and vN is a version of {result.name}-candidates."
+    )
+
+
+def print_students(result: Result) -> None:
+    table = plain_table("Network", "Val error", "Test error", *COSTS)
+    for point in points(result):
+        style = "" if point.kind == "student" else "bold"
+        table.add_row(*point.cells(result.comparison.metric), style=style)
+    console().print(table, "", legend(result), sep="\n")

@@ -1,0 +1,106 @@
+"""A student's losses: on labels, and on a teacher's cached answers and features.
+
+An image's answer also stands for its augmented views, and a mixed image takes the mixed answers.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from chimera.core.lessons import Lesson
+from chimera.core.tasks import Sample
+from chimera.core.tuning import Tuning
+from chimera.metrics import scores
+from chimera.runtime.genome import Genome
+from chimera.runtime.network import Network
+from chimera.runtime.votes import Array
+from chimera.spaces.portfolio import PORTFOLIO
+from chimera.training import infer
+from chimera.training.augment import pasted
+from chimera.training.device import autocast
+from chimera.training.feed import Feed, draws
+from chimera.training.pixels import Pixels
+
+_SIZES = PORTFOLIO.students
+
+
+class Tutor:
+    """Losses are linear in their targets, so one goal for each row serves label and teacher."""
+
+    def __init__(self, lesson: Lesson, feed: Feed, tuning: Tuning) -> None:
+        self._lesson, self._feed, self._tuning = lesson, feed, tuning
+        task, known = feed.task, np.concatenate([feed.train_targets, feed.val_targets])
+        goals, labels = lesson.answers.copy(), task.target.as_predictions(known)
+        share = _SIZES.label_share if tuning.answers else 1
+        goals[: len(labels)] = _blended(labels, goals[: len(labels)], share)
+        self._goals, self._features = (
+            torch.tensor(values, dtype=torch.float, device=feed.device)
+            for values in (task.target.encode(goals), lesson.features)
+        )
+        self._extra = Pixels(lesson.images, feed.device) if len(lesson.images) else None
+        guess = scores.blind_guess(task, known)
+        self._scale = float(scores.blind_losses(task, guess, known, feed.delta).mean())
+
+    def exam(self, network: Network) -> dict[str, Array]:
+        """Its predictions for the unlabelled images that judge it."""
+        if not (self._extra and self._lesson.examined):
+            return {}
+        rows = torch.arange(self._lesson.examined, device=self._extra.home)
+        return {"exam": infer.predict(network, self._feed, rows, pixels=self._extra)}
+
+    def losses(self, network: Network, sample: Sample, size: int) -> Iterator[Tensor]:
+        """One for each batch."""
+        feed = self._feed
+        for x, entries, weights in self._batches(network.genome, sample, size):
+            goals, features = self._goals[entries], self._features[entries]
+            if self._tuning.mixing:
+                x, share = pasted(x)
+                goals, features = (v.lerp(v.roll(1, 0), share[:, None]) for v in (goals, features))
+                weights = weights.lerp(weights.roll(1), share)
+            with autocast(feed.device):
+                maps = network.later(network.earlier(x))
+                outputs = network.head(maps).float()
+            loss = feed.loss(outputs, (x, goals, weights))
+            if self._tuning.features:
+                unlike = _unlike(maps.flatten(2).float().mean(2), features)
+                loss = loss + _SIZES.feature_weight * self._scale * unlike
+            yield loss
+
+    def _batches(
+        self, genome: Genome, sample: Sample, size: int
+    ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Images, their entries in the lesson, and weights. A fixed part is unlabelled."""
+        feed, lesson, device = self._feed, self._lesson, self._feed.device
+        entries = torch.tensor(sample.rows, device=device)
+        weights = torch.tensor(feed.weights(sample), dtype=torch.float, device=device)
+        count = len(lesson.images) - lesson.examined
+        extra = int(size * min(count / (count + len(entries)), _SIZES.most_unlabelled_share))
+        own = draws(feed.pixels, feed.sampled(sample), size - extra, genome)
+        if not (self._extra and extra):
+            yield from ((x.float(), entries[picks], weights[picks]) for picks, x in own)
+            return
+        rows = torch.arange(lesson.examined, len(lesson.images), device=self._extra.home)
+        others = draws(self._extra, rows, extra, genome)
+        for (picks, x), (more, y) in zip(own, others, strict=True):
+            yield (
+                torch.cat([x.float(), y.float()]),
+                torch.cat([entries[picks], more + lesson.labelled + lesson.examined]),
+                F.pad(weights[picks], (0, len(more)), value=1),
+            )
+
+
+def _blended(labels: Array, answers: Array, share: float) -> Array:
+    """Where only one of the two is known, it stands alone."""
+    both = share * labels + (1 - share) * answers
+    return np.where(np.isnan(answers), labels, np.where(np.isnan(labels), answers, both))
+
+
+def _unlike(own: Tensor, theirs: Tensor) -> Tensor:
+    """How far the batch's likenesses differ (Tung and Mori, 2019). It needs no added layer."""
+    known = theirs.any(1, keepdim=True)
+    own, theirs = (F.normalize(v - v.mean(0), dim=1) * known for v in (own, theirs))
+    wanted = theirs @ theirs.T
+    return (own @ own.T - wanted).square().sum() / (wanted.square().sum() + 1)

@@ -1,0 +1,106 @@
+"""What each part of a lesson gives one fixed student. Prints CSV rows.
+
+A JOB is a folder that `experiments.small --keep` left. The student trains on some of its training
+rows for a number of steps, and is scored on the other labelled rows. No test row is read.
+"""
+
+import csv
+import math
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import click
+import numpy as np
+import pandas as pd
+
+from chimera.config import load_settings
+from chimera.core.folds import folds_of
+from chimera.core.tasks import Budget, Fit, Sample, Scored
+from chimera.data.load import read
+from chimera.data.options import Reading
+from chimera.execution.worker import Worker
+from chimera.jobs.checkpoints import resolve_starts
+from chimera.jobs.result import Published
+from chimera.jobs.teaching import Teaching, student_settings
+from chimera.metrics import scores
+from chimera.spaces.edits import within_bounds
+from chimera.spaces.portfolio import PORTFOLIO
+from chimera.spaces.space import Space
+from chimera.spaces.transfer import allowed_cuts, smaller
+from chimera.tracking.jobs import training_jobs
+from chimera.tracking.store import open_store
+from chimera.training.options import Training
+from experiments.jobs import variables_of
+from experiments.rows import commit
+from experiments.standings import CUSHION, markdown
+
+ARMS = {
+    "all": (),
+    "no-answers": ("answers",),
+    "no-features": ("features",),
+    "no-mixing": ("mixing",),
+    "labels-only": ("answers", "features", "mixing"),
+}
+
+
+def table(rows: pd.DataFrame) -> str:
+    """Each arm's error on each task, and the geometric means of its figures over those of `all`."""
+    errors, losses = (rows.pivot_table(k, "arm", "task", sort=False) for k in ("error", "loss"))
+    ratios = [np.exp(np.log(v / v.loc["all"]).mean(axis=1)) for v in (errors + CUSHION, losses)]
+    lines = [
+        [f"`{arm}`", *(f"{error:.3f}" for error in own), *(f"{r[arm]:.2f}" for r in ratios)]
+        for arm, own in errors.iterrows()
+    ]
+    return markdown(["Arm", *(f"`{task}`" for task in errors), "Error ratio", "Loss ratio"], lines)
+
+
+def measure(arms: tuple[str, ...], images: int, steps: int) -> list[list[object]]:
+    """For the first job of the store."""
+    teacher = Published.of(training_jobs(open_store())[-1])
+    given = {"from": PORTFOLIO.students.starts[0], "augment": "hflip,shift", "time_limit": None}
+    settings = student_settings(teacher, load_settings(given))
+    starts = resolve_starts(read(settings.data, settings.part(Reading)), settings, True, [])
+    data, space, [start], found = starts.data, settings.part(Space), starts.checkpoints, []
+    genome = next(
+        g for g in smaller(allowed_cuts(start.genome, space)[0]) if within_bounds(g, space)
+    )
+    teaching, options = Teaching.of(teacher, data, settings), settings.part(Training)
+    worker = Worker(data, options, starts.backbones | teaching.backbones())
+    lesson = worker.consult(teaching.as_teacher(), teaching.images, math.inf)
+    groups = data.groups[data.items[data.rows["train"]]]
+    taught = folds_of(groups, round(len(groups) / images)) == 0
+    task = Fit(
+        "student", genome, Sample(np.flatnonzero(taught)), start.key, budget=Budget(steps, 32)
+    )
+    targets = np.concatenate([data.targets_of("train")[~taught], data.targets_of("val")])
+    for arm in arms:
+        tuning = replace(options.tuning, **dict.fromkeys(ARMS[arm], False))
+        worker = Worker(data, replace(options, tuning=tuning), starts.backbones)
+        worker.teach(lesson)
+        outcome = worker.run(replace(task, scored=Scored(None, 0)), starts.parents[start.key])
+        on_train = worker.predict(genome, outcome.weights, "train", math.inf)
+        said = np.concatenate([on_train[~taught], outcome.predictions["val"]])
+        error = scores.error(data.task, said, targets) / np.mean(data.task.scale or 1)
+        loss = scores.loss(data.task, said, targets, settings.huber_delta)
+        found.append([teacher.version.name, arm, images, steps, f"{error:.4f}", f"{loss:.4f}"])
+    return found
+
+
+@click.command(help=__doc__)
+@click.argument("jobs", nargs=-1, type=click.Path(exists=True, resolve_path=True, path_type=Path))
+@click.option("--arm", "arms", multiple=True, type=click.Choice(list(ARMS)), default=list(ARMS))
+@click.option("--images", default=280, show_default=True, help="About so many teach.")
+@click.option("--steps", default=400, show_default=True)
+def main(jobs: tuple[Path, ...], arms: tuple[str, ...], images: int, steps: int) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(("task", "arm", "images", "steps", "error", "loss", "commit"))
+    for job in jobs:
+        os.environ.update(variables_of(job))
+        writer.writerows([*row, commit()] for row in measure(arms, images, steps))
+        sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    main()
