@@ -6,7 +6,7 @@ and the allocator setting.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -75,6 +75,45 @@ def shuffled_batches(count: int, size: int, device: torch.device) -> Iterator[Te
         yield from order.split(size)[: max(1, count // size)]
 
 
+class _Trainer:
+    def __init__(self, images: Tensor, widths: Widths, outputs: int) -> None:
+        self.network = _build(images[:5000].cpu(), widths, outputs)
+        self.network.to(images.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        trained = [weight for weight in self.network.parameters() if weight.requires_grad]
+        self._velocities: dict[Tensor, Tensor] = {
+            w: torch.zeros_like(w) for w in trained if w.ndim == 4
+        }
+        others = [w for w in trained if w.ndim < 4]
+        self._adam = torch.optim.AdamW(others, weight_decay=0.02, fused=True)
+
+    def forward(self, batch: Tensor) -> Tensor:
+        with autocast(batch.device):
+            return self.network(batch.contiguous(memory_format=torch.channels_last)).float()
+
+    def step(self, batch: Tensor, truth: Tensor, factor: float) -> None:
+        if truth.is_floating_point():
+            F.huber_loss(self.forward(batch), truth, delta=0.1).backward()
+        else:
+            F.cross_entropy(self.forward(batch), truth, label_smoothing=0.1).backward()
+        self._adam.param_groups[0]["lr"] = 0.01 * factor
+        self._adam.step()
+        _muon(self._velocities, 0.08 * factor)
+        self.network.zero_grad()
+
+
+def stepper(widths: Widths, device: torch.device, steps: int) -> Callable[[], None]:
+    """What trains for so many steps on noise of CIFAR-10's shape, and waits for the device."""
+    images = torch.randn(BATCH, 3, 32, 32, device=device)
+    trainer, truth = _Trainer(images, widths, 10), torch.randint(10, (BATCH,), device=device)
+
+    def train() -> None:
+        for _ in range(steps):
+            trainer.step(images, truth, 1)
+        next(trainer.network[-1].parameters()).cpu()
+
+    return train
+
+
 def train_and_predict(
     data: Dataset, seconds: float, augment: bool, seed: int, device: torch.device, widths: Widths
 ) -> Array:
@@ -92,33 +131,17 @@ def train_and_predict(
     if not task.classifies:
         targets = ((targets - task.centre) / task.scale).astype(np.float32)
     truth = torch.from_numpy(targets).to(device)
-    network = _build(images[:5000].cpu(), widths, len(task.names))
-    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    trained = [weight for weight in network.parameters() if weight.requires_grad]
-    velocities: dict[Tensor, Tensor] = {w: torch.zeros_like(w) for w in trained if w.ndim == 4}
-    adam = torch.optim.AdamW([w for w in trained if w.ndim < 4], weight_decay=0.02, fused=True)
-
-    def forward(batch: Tensor) -> Tensor:
-        with autocast(device):
-            return network(batch.contiguous(memory_format=torch.channels_last)).float()
-
+    trainer = _Trainer(images, widths, len(task.names))
+    forward = trainer.forward
     start = time.monotonic()
     for rows in shuffled_batches(len(images), BATCH, device):
         progress = (time.monotonic() - start) / seconds
         if progress >= 1:
             break
-        outputs = forward(flip_and_shift(images[rows]) if augment else images[rows])
-        if task.classifies:
-            F.cross_entropy(outputs, truth[rows], label_smoothing=0.1).backward()
-        else:
-            F.huber_loss(outputs, truth[rows], delta=0.1).backward()
         factor = min(progress / 0.05, (1 - progress) / 0.95)
-        adam.param_groups[0]["lr"] = 0.01 * factor
-        adam.step()
-        _muon(velocities, 0.08 * factor)
-        network.zero_grad()
+        trainer.step(flip_and_shift(images[rows]) if augment else images[rows], truth[rows], factor)
 
-    network.eval()
+    trainer.network.eval()
     with torch.no_grad():
         batches = ((pixels("test") - mean) / (std + 1e-8)).split(BATCH)
         outputs = torch.cat(

@@ -1,6 +1,6 @@
 """What each part of a lesson gives one fixed student. Prints CSV rows.
 
-A JOB is a folder that `experiments.small --keep` left. The student trains on some of its training
+A JOB is a folder that `experiments.students` left. The student trains on some of its training
 rows for a number of steps, and is scored on the other labelled rows. No test row is read.
 """
 

@@ -53,13 +53,13 @@ def loaded(path: str) -> Dataset:
     return prepare(read(path))
 
 
-def _labelled(data: Dataset) -> Array:
+def labelled(data: Dataset) -> Array:
     return np.sort(np.concatenate([data.rows["train"], data.rows["val"]]))
 
 
-def _with_fewer(path: str, count: int, file: Path) -> str:
+def with_fewer(path: str, count: int, file: Path) -> str:
     data = loaded(path)
-    rows, test = _labelled(data), np.sort(data.rows["test"])
+    rows, test = labelled(data), np.sort(data.rows["test"])
     strata = data.targets[rows] if data.task.target.exact else None
     train = train_test_split(rows, train_size=count, stratify=strata, random_state=0)[0]
     x, y = data.images, data.targets
@@ -97,7 +97,7 @@ class Contest:
     def vote(self, seconds: float | None = None) -> Array:
         from experiments import frozen_vote
 
-        data, train, side = self.data, _labelled(self.data), frozen_vote.SIDE
+        data, train, side = self.data, labelled(self.data), frozen_vote.SIDE
         if seconds:
             side = frozen_vote.highest_side(data.images[train], len(data.images), seconds)
         features = Memory(self.output / "vote", verbose=0).cache(frozen_vote.features)
@@ -113,15 +113,15 @@ class Contest:
 
         torch.manual_seed(seed)
         data, cpu = self.data, torch.device("cpu")
-        found = fine_tune_and_predict(data, _labelled(data), seconds, 112, 32, cpu)
+        found = fine_tune_and_predict(data, labelled(data), seconds, 112, 32, cpu)
         return found[data.rows["test"].argsort()]
 
     def chimera(self, seconds: float, seed: int, folder: Path) -> tuple[Array, dict[str, Any]]:
         result = fresh_job(folder, ["--data", self.path, "--time-limit", seconds, "--seed", seed])
-        predictions, result["answer_seconds"] = self._stored(store_in(folder), result)
-        return predictions[self.data.rows["test"].argsort()], result
+        predictions, result["answer_seconds"] = self.stored(store_in(folder), result)
+        return predictions, result
 
-    def _stored(self, uri: str, result: dict[str, Any]) -> tuple[Array, float]:
+    def stored(self, uri: str, result: dict[str, Any]) -> tuple[Array, float]:
         """The result's test predictions, and the seconds in which it answers one image."""
         import mlflow
 
@@ -139,7 +139,8 @@ class Contest:
             start = time.monotonic()
             model.predict(np.array(image))
             least = min(least, time.monotonic() - start)
-        return published.members.combined(published.votes)["test"], least
+        predictions = published.members.combined(published.votes)["test"]
+        return predictions[self.data.rows["test"].argsort()], least
 
     def run(self, method: str, seconds: float, seed: int, keep: bool) -> dict[str, Any]:
         vote, about = self.vote(), dict[str, Any]()
@@ -187,7 +188,7 @@ def main(
         if record.exists() and run in pd.read_csv(record)[_RUN].to_numpy().tolist():
             continue
         path = suite_file(task, folder.resolve(), output)
-        path = _with_fewer(path, images, output / f"{task}-{images}.npz") if images else path
+        path = with_fewer(path, images, output / f"{task}-{images}.npz") if images else path
         row = dict(zip(_RUN, run, strict=True)) | {"commit": commit()}
         row = (
             Contest(path, loaded(path), TASKS[task], output).run(method, seconds, seed, keep) | row

@@ -39,7 +39,7 @@ BATCH = 128
 SMALL, FIXED = (8, 16, 32), (48, 128, 128)
 
 
-def _median_seconds(action: Callable[[], object], repeats: int = 3) -> float:
+def median_seconds(action: Callable[[], object], repeats: int = 3) -> float:
     """The first call is a warm-up."""
     found = []
     for _ in range(repeats + 1):
@@ -49,7 +49,7 @@ def _median_seconds(action: Callable[[], object], repeats: int = 3) -> float:
     return statistics.median(found[1:])
 
 
-def _genome(widths: tuple[int, ...]) -> Genome:
+def fixed_genome(widths: tuple[int, ...]) -> Genome:
     """The shape of the fixed network."""
     pairs = ((width, pool) for width in widths for pool in (2, 1))
     layers = tuple(Conv(f"c{n}", width, pool=pool) for n, (width, pool) in enumerate(pairs))
@@ -59,7 +59,7 @@ def _genome(widths: tuple[int, ...]) -> Genome:
 def _tuned_rate(feed: Feed, genome: Genome, steps: int) -> float:
     network, sample = build(genome, feed), Sample.everything(len(feed.train_targets))
     budget = Budget(steps, BATCH)
-    return steps * BATCH / _median_seconds(lambda: train_one_cycle(network, feed, sample, budget))
+    return steps * BATCH / median_seconds(lambda: train_one_cycle(network, feed, sample, budget))
 
 
 class _Pictures(torch.utils.data.Dataset):
@@ -98,7 +98,7 @@ def _plain_rate(feed: Feed, data: Dataset, genome: Genome, steps: int) -> float:
             optimiser.step()
             loss.item()
 
-    return steps * BATCH / _median_seconds(epoch)
+    return steps * BATCH / median_seconds(epoch)
 
 
 def trainer() -> dict[str, float]:
@@ -108,8 +108,8 @@ def trainer() -> dict[str, float]:
     data = prepare(decode_all(listing, Reading()))
     feed = Feed(data, choose_device(), 0.1)
     small = {
-        "small": _genome(SMALL),
-        "augmented": replace(_genome(SMALL), augment=("hflip", "shift")),
+        "small": fixed_genome(SMALL),
+        "augmented": replace(fixed_genome(SMALL), augment=("hflip", "shift")),
     }
     plain = {name: _plain_rate(feed, data, genome, 12) for name, genome in small.items()}
     keep_freed_memory()  # only now, since it would speed the plain loop up too
@@ -118,9 +118,9 @@ def trainer() -> dict[str, float]:
         tuned = _tuned_rate(feed, genome, 12)
         found |= {f"{name}_images_per_second": tuned, f"{name}_speed_up": tuned / plain[name]}
     square = torch.randn(2048, 2048, device=feed.device)
-    peak = 2 * 2048**3 / _median_seconds(lambda: (square @ square)[0, 0].item(), 5)
+    peak = 2 * 2048**3 / median_seconds(lambda: (square @ square)[0, 0].item(), 5)
     # The frozen stem has no backward pass, and the layer after it needs no input gradient.
-    fixed = _genome(FIXED)
+    fixed = fixed_genome(FIXED)
     stem, first = (cost(replace(fixed, layers=fixed.layers[:n])).macs for n in (0, 1))
     sustained = 2 * (3 * cost(fixed).macs - stem - first) * _tuned_rate(feed, fixed, 4)
     return found | {"matmul_gflops": peak / 1e9, "share_of_matmul": sustained / peak}
@@ -148,7 +148,7 @@ def best() -> dict[str, float]:
 
 def start_up() -> dict[str, float]:
     command = [sys.executable, "-m", "chimera", "--help"]
-    return {"help_seconds": _median_seconds(lambda: subprocess.check_output(command), 5)}
+    return {"help_seconds": median_seconds(lambda: subprocess.check_output(command), 5)}
 
 
 PARTS = {part.__name__.replace("_", "-"): part for part in (trainer, logging, best, start_up)}

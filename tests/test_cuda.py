@@ -1,12 +1,14 @@
-import json
 import sys
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 
 from chimera.core.tasks import Budget, Converge, Fit
 from chimera.execution.worker import Parent, Worker
+from chimera.runtime.members import Members
+from chimera.runtime.trunks import Shelf
 from chimera.spaces.space import AUGMENTATIONS
 from tests import helpers
 from tests.cli.test_main_job import LOAD_WITHOUT_CHIMERA
@@ -24,15 +26,19 @@ def test_a_network_trained_on_cuda_predicts_the_same_on_the_cpu(budget):
     assert np.mean(outcome.predictions["val"].argmax(1) == data.targets_of("val")) > 0.75
     again = on_cpu.predict(genome, outcome.weights, "val", 60)
     assert again == pytest.approx(outcome.predictions["val"], abs=0.1)  # bfloat16 against float32
+    served = Members([genome], [safetensors.torch.load(outcome.weights)], Shelf(dict))
+    images = torch.from_numpy(data.images).movedim(-1, 1)
+    with torch.no_grad():
+        here, there = (served.to(d)(images.to(d)).softmax(-1).cpu() for d in ("cpu", "cuda"))
+    assert (here - there).abs().max() < 0.001
     child = Fit(
         "child", helpers.small_genome(data.task, augment=AUGMENTATIONS), budget=Budget(5, 32)
     )
     assert on_gpu.run(child, Parent(outcome.weights, outcome.trial.lr_bounds)).trial.failure is None
 
 
-def test_the_main_job_runs_on_cuda_and_its_champion_loads_on_the_cpu(tmp_path):
-    command = ("-m", "chimera", "gaggle", "--device", "cuda", "--json")
-    result = json.loads(helpers.run_process(sys.executable, *command, cwd=tmp_path))
+def test_the_main_job_runs_on_cuda_and_its_champion_loads_on_the_cpu(client, tmp_path):
+    result = helpers.run_json("gaggle", "--device", "cuda", "--time-limit", 12, "--no-figures")
     assert result["metrics"]["test_accuracy"] >= 0.97
     printed = helpers.run_process(
         sys.executable, "-c", LOAD_WITHOUT_CHIMERA, cwd=tmp_path, CUDA_VISIBLE_DEVICES=""

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from chimera.cli.options import given
 from chimera.config import load_settings
 from chimera.core.tuning import TUNING
 from chimera.tracking.jobs import training_jobs
-from experiments import benchmark, paper, standings, tables
+from experiments import benchmark, gpu, paper, standings, tables
 from experiments.contest import ABLATIONS
 from experiments.generated import GENERATED
 from experiments.held_out import HELD_OUT
@@ -48,6 +49,18 @@ def test_the_benchmark_writes_its_table_and_plot_and_resumes(tmp_path):
     assert first.stdout == again.stdout and len(read_contests(tmp_path / "contests.csv")) == 1
     assert "| `tally` | 1 | `fixed-ensemble` | 1 |" in (tmp_path / "table.md").read_text()
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_gpu_check_records_each_step_that_fails_or_overruns(tmp_path):
+    def run(*options):
+        done = CliRunner().invoke(gpu.main, [*options, "--output", tmp_path / "gpu.json"])
+        assert done.exit_code == 1
+        return json.loads((tmp_path / "gpu.json").read_text())
+
+    late = run("--step", "tests", "--step", "jobs", "--seconds", "0.05")
+    assert [step["status"] for step in late.values()] == ["out of time"] * 2
+    [step] = run("--step", "profile", "--device", "cuda:99", "--seconds", "300").values()
+    assert step["status"] == "failed" and "no device 'cuda:99'" in step["error"]
 
 
 @pytest.mark.parametrize("scale", ["small", "paper"])

@@ -57,7 +57,8 @@ def legend(result: Result) -> str:
     return (
         f"The error is {error}. A * marks a brief trial, scored on a subset of the rows. The file "
         "is the weights in float32, and the time is torch's on the training device. "
-        f"The teacher is {result.teacher.model_uri}, and vN is a version of {result.name}-candidates."
+        f"The teacher is {result.teacher.model_uri}, and vN is a version of "
+        f"{result.name}-candidates."
     )
 
 

@@ -19,6 +19,7 @@ from chimera.ct.phantoms import phantom
 from chimera.ct.projection import project
 from chimera.errors import InputError
 from tests.helpers import FAST, candidate_tags, invoke, run_json, write
+from tests.pretend_gpu import pretend_gpu
 
 SCANNER = {"size": 64, "views": 60, "photons": 100_000}
 SIZES = {"poses": 4, "misalignments": 6, "slices": 6, "window": 24}
@@ -69,6 +70,16 @@ def simulated(tmp_path_factory):
     scanner = toml(folder / "scanner.toml", SCANNER | SIZES)
     run_json("ct", "simulate", "--geometry", scanner, "--output", folder / "arcs")
     return folder / "arcs"
+
+
+def test_a_simulation_leaves_no_tensor_on_the_wrong_device(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "Generator", lambda _: torch.default_generator)
+    scanner = toml(tmp_path / "s.toml", SCANNER | SIZES | {"poses": 1, "misalignments": 1})
+    scan = save_nifti(tmp_path / "one.nii", phantom(1, Geometry(**SCANNER)).voxels)
+    with pretend_gpu() as waits:
+        options = "--geometry", scanner, "--output", tmp_path / "arcs", "--device", "cuda"
+        run_json("ct", "simulate", scan, *options)
+    assert waits and (tmp_path / "arcs").is_dir()
 
 
 def test_a_model_gives_one_answer_however_the_volume_is_stored(client, simulated):

@@ -90,6 +90,7 @@ def test_a_worker_refuses_what_would_outgrow_its_share_of_a_gpu():
         ("classes", ["gaggle", "--from", "scratch", "--from", "test_resnet", *FAST]),
         ("labels", ["search", "--from", "test_vit", *FAST]),
         ("volumes", ["search", "--from", "test_resnet", *FAST]),
+        ("numbers", ["baseline", "--model", "test_vit", "--pretrained", *FAST]),
         ("numbers", ["boost", "--recipe", "paper", "--members", 2, "--max-epochs", 1]),
     ],
 )
@@ -98,4 +99,15 @@ def test_a_job_leaves_no_tensor_on_the_wrong_device(client, kind, command):
         write_backbone(name, name)
     with pretend_gpu() as waits:
         result = run_json(*command, "--data", saved(kind), "--device", "cuda", "--max-epochs", 1)
+    assert waits and np.isfinite(result["metrics"]["test_loss"])
+
+
+@pytest.mark.parametrize("kind", ["numbers", "labels"])
+def test_a_student_leaves_no_tensor_on_the_wrong_device(client, kind):
+    brief = [*FAST, "--iterations", 0, "--max-epochs", 1]
+    start = write_backbone("net", "test_resnet") if kind == "labels" else "scratch"
+    run_json("search", "--data", saved(kind), "--from", start, "--augment", "none", *brief)
+    np.save("more.npy", helpers.bands(20, 1, size=16)[0])
+    with pretend_gpu() as waits:
+        result = run_json("distil", kind, "--unlabelled", "more.npy", "--device", "cuda", *brief)
     assert waits and np.isfinite(result["metrics"]["test_loss"])

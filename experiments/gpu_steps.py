@@ -1,0 +1,151 @@
+"""The steps of `experiments.gpu`. Each yields named figures, and raises if something is wrong."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+import torch
+
+from chimera.commands.distil import distil
+from chimera.commands.train import run_command
+from chimera.config import load_settings
+from chimera.core.tasks import Budget, Sample
+from chimera.data.load import read
+from chimera.data.prepare import prepare
+from chimera.errors import InputError
+from chimera.reports.summary import Result
+from chimera.training.device import choose_device
+from chimera.training.feed import Feed
+from chimera.training.inherit import build
+from chimera.training.one_cycle import train_one_cycle
+from experiments import fixed_network
+from experiments.rows import commit
+from experiments.speed import fixed_genome, median_seconds
+
+Figures = Iterator[tuple[str, Any]]
+_BACKBONE = "timm/resnet18.a1_in1k"
+_BRIEF = {"time_limit": "none", "iterations": 0, "population": 2, "members": 1, "max_epochs": 2}
+# Each kind's command, data and settings.
+_JOBS: dict[str, tuple[str, str, dict[str, Any]]] = {
+    "scratch": ("gaggle", "classes", {"from": "scratch"}),
+    "student": ("distil", "classes", {"from": "scratch"}),
+    "paper": ("boost", "numbers", {"recipe": "paper"}),
+    "volumes": ("search", "volumes", {"from": "scratch"}),
+    "read-outs and fine-tuning": ("search", "labels", {"from": _BACKBONE}),
+    "two workers": ("search", "numbers", {"from": "scratch", "workers": 2}),
+}
+_CLOSING_SECONDS = 10
+_TIMED_STEPS = {"cpu": 2, "cuda": 100}
+
+
+class _Outcomes:
+    """A plug-in of pytest."""
+
+    def __init__(self) -> None:
+        self.found: dict[str, str] = {}
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "call" or not report.passed:
+            self.found[report.nodeid] = f"{report.outcome} {report.longreprtext[-300:]}".strip()
+
+
+def tests(**_: Any) -> Figures:
+    outcomes, file = _Outcomes(), Path(__file__).parent.parent / "tests" / "test_cuda.py"
+    status = pytest.main([str(file), "-q", "-p", "no:cacheprovider"], [outcomes])
+    yield from outcomes.found.items()
+    assert not status and set(outcomes.found.values()) == {"passed"}, "Not every test passed."
+
+
+def _write_tasks() -> None:
+    """Noise, whose brightness is the label."""
+    rng = np.random.default_rng(0)
+    levels = rng.uniform(60, 190, 120)
+    flags = levels[:, None] > (100, 125, 150)
+    for name, shape, y in (
+        ("classes", (32, 32), flags[:, 1].astype(int)),
+        ("numbers", (32, 32), levels),
+        ("labels", (32, 32), flags.astype(int)),
+        ("volumes", (12, 12, 12), flags[:, 1].astype(int)),
+    ):
+        x = np.add.outer(levels, np.zeros(shape)) + rng.uniform(-60, 60, (len(levels), *shape))
+        np.savez(f"{name}.npz", x=x.astype(np.uint8), y=y)
+
+
+def _job(command: str, data: str, given: dict[str, Any], started: float) -> Result:
+    if command == "distil":
+        return distil(Path(data).stem, load_settings(given), started)
+    return run_command(command, read(data), load_settings(given | {"data": data}), started)
+
+
+def jobs(device: str, **_: Any) -> Figures:
+    _write_tasks()
+    failed = []
+    for kind, (command, task, own) in _JOBS.items():
+        given, start = _BRIEF | own | {"device": device, "figures": False}, time.monotonic()
+        try:
+            loss = _job(command, f"{task}.npz", given, start).metrics["test_loss"]
+            yield kind, {"test_loss": round(loss, 4), "seconds": round(time.monotonic() - start)}
+        except Exception as error:  # the other kinds still have their turn
+            failed.append(kind)
+            yield kind, f"{type(error).__name__}: {error}"[:300]
+    assert not failed, f"These failed: {', '.join(failed)}."
+
+
+def profile(device: str, **_: Any) -> Figures:
+    """The trainer beside the fixed network's own loop, on that network's shape."""
+    chosen, rng, batch = choose_device(device), np.random.default_rng(0), fixed_network.BATCH
+    gpu = chosen.type == "cuda"
+    name = torch.cuda.get_device_name(chosen) if gpu else "cpu"
+    yield "machine", {"device": name, "torch": torch.__version__, "commit": commit()}
+    x = rng.integers(256, size=(4 * batch, 32, 32, 3), dtype=np.uint8)
+    np.savez("noise.npz", x=x, y=rng.integers(10, size=len(x)))
+    data, steps = prepare(read("noise.npz")), _TIMED_STEPS[chosen.type]
+    feed, widths = Feed(data, chosen, 0.1), fixed_network.best_widths(0, chosen)
+    network, sample = build(fixed_genome(widths), feed), Sample.everything(len(feed.train_targets))
+
+    def train() -> None:
+        train_one_cycle(network, feed, sample, Budget(steps, batch))
+
+    ours = median_seconds(train) / steps
+    theirs = median_seconds(fixed_network.stepper(widths, chosen, steps)) / steps
+    yield "step_ms", {"ours": round(1000 * ours, 2), "fixed": round(1000 * theirs, 2)}
+    yield "step_ratio", round(ours / theirs, 2)
+    with torch.profiler.profile() as profiler:
+        train()
+    own = "self_device_time_total" if gpu else "self_cpu_time_total"
+    times = {e.key: getattr(e, own) for e in profiler.key_averages() if e.key.startswith("aten::")}
+    dearest = sorted(times, key=times.__getitem__, reverse=True)[:12]
+    yield "ms_of_a_step", {key: round(times[key] / 1000 / steps, 3) for key in dearest}
+
+
+def benchmark(device: str, data: str, seconds: float) -> Figures:
+    given = {"from": "scratch", "device": device, "time_limit": seconds - _CLOSING_SECONDS}
+    result = _job("gaggle", data, given, time.monotonic())
+    yield "time_limit", given["time_limit"]
+    yield "test_accuracy", result.metrics["test_accuracy"]
+
+
+STEPS: dict[str, Callable[..., Figures]] = {
+    f.__name__: f for f in (tests, jobs, profile, benchmark)
+}
+
+
+def main(name: str, options: str, output: str) -> None:
+    with Path(output).open("w", encoding="utf-8") as file:
+        try:
+            for figure in STEPS[name](**json.loads(options)):
+                print(json.dumps(figure), file=file, flush=True)
+        except Exception as error:
+            print(json.dumps(("error", str(error)[:300])), file=file)
+            if isinstance(error, InputError | AssertionError):
+                sys.exit(str(error))
+            raise
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
