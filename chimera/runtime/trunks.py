@@ -90,10 +90,10 @@ class TrunkBlock(nn.Module):
         self.model = copy.deepcopy(published).cpu()  # a pass may have moved the shelf's weights
         self._published = published.state_dict()
         self.register_buffer("mix", channel_mix(shape[0], len(backbone.mean)), persistent=False)
-        self._own = self._thaw(shape[1:]) if trains else set[str]()
+        if trains:
+            self._thaw(shape[1:])
 
-    def _thaw(self, size: tuple[int, ...]) -> set[str]:
-        """Returns the names of the modules that train."""
+    def _thaw(self, size: tuple[int, ...]) -> None:
         gene, stages = self.gene, self.gene.backbone.stages
         indices = [stages[at].index for at in range(max(gene.frozen - 1, 0), gene.stage + 1)]
         with torch.enable_grad():
@@ -102,8 +102,6 @@ class TrunkBlock(nn.Module):
         thawed = used_by(maps[-1][0]) - (used_by(maps[0][0]) if gene.frozen else set())
         for weight in self.model.parameters():
             weight.requires_grad_(weight in thawed)
-        named = self.model.named_parameters()
-        return {name.rpartition(".")[0] for name, weight in named if weight in thawed}
 
     def borrowed(self) -> list[str]:
         """The entries of its state that are as the shelf has them."""
@@ -111,9 +109,10 @@ class TrunkBlock(nn.Module):
         return [f"model.{k}" for k, value in state if value.cpu().equal(self._published[k].cpu())]
 
     def train(self, mode: bool = True) -> Self:
-        """Only batch norm has a use for the mode, and only where it trains."""
-        for name, module in self.model.named_modules():
-            module.training = mode and name in self._own and hasattr(module, "running_mean")
+        """Batch norm keeps its published statistics.
+
+        Those of other images give other features, and few rows cannot teach it to use them.
+        """
         self.training = mode
         return self
 

@@ -32,6 +32,7 @@ class RelativeAdam:
 
     def __init__(self, network: Network) -> None:
         normalised = any(isinstance(m, nn.BatchNorm2d | nn.BatchNorm3d) for m in network.modules())
+        normalised &= not network.genome.trunk  # whose statistics are fixed
         groups = []
         for weight in (p for p in network.parameters() if p.requires_grad):
             size = _VECTOR_SIZE

@@ -73,10 +73,10 @@ def _losses(
     cached: Callable[[Tensor, Tensor], Tensor] | None,
     network: Network,
     sample: Sample,
-    size: int,
+    budget: Budget,
 ) -> Iterator[Tensor]:
     """One for each batch. `cached` gives the frozen layers' outputs."""
-    for batch in feed.batches(sample, size, network.genome, cached):
+    for batch in feed.batches(sample, budget.batch, network.genome, cached):
         with autocast(feed.device):
             outputs = network.head(network.later(batch[0])).float() if cached else network(batch[0])
         yield feed.loss(outputs, batch, SMOOTHING)
@@ -108,7 +108,7 @@ def train_one_cycle(
     network.train()
     supply = tutor.losses if tutor else partial(_losses, feed, None)
     cached = None if tutor else finetune.frozen_outputs(network, feed, sample, budget)
-    losses = (partial(_losses, feed, cached) if cached else supply)(network, sample, budget.batch)
+    losses = (partial(_losses, feed, cached) if cached else supply)(network, sample, budget)
     epoch = steps_per_epoch(sample, budget.batch)
     totals: list[Tensor] = []
     for step in itertools.count():
@@ -117,7 +117,7 @@ def train_one_cycle(
         if midway and progress >= midway[0]:
             midway[1]()
             network.train()
-            midway, losses = None, supply(network, sample, budget.batch)
+            midway, losses = None, supply(network, sample, budget)
         (loss := next(losses)).backward()
         height = max(0, min(progress / WARM_UP, (1 - progress) / (1 - WARM_UP)))
         optimiser.step(bounds[0] + (bounds[1] - bounds[0]) * height)

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from chimera.core.lessons import Lesson
-from chimera.core.tasks import Sample
+from chimera.core.tasks import Budget, Sample
 from chimera.core.tuning import Tuning
 from chimera.metrics import scores
 from chimera.runtime.genome import Genome
@@ -21,7 +21,7 @@ from chimera.spaces.portfolio import PORTFOLIO
 from chimera.training import infer
 from chimera.training.augment import pasted
 from chimera.training.device import autocast
-from chimera.training.feed import Feed, draws
+from chimera.training.feed import Feed, draws, steps_per_epoch
 from chimera.training.pixels import Pixels
 
 _SIZES = PORTFOLIO.students
@@ -51,12 +51,13 @@ class Tutor:
         rows = torch.arange(self._lesson.examined, device=self._extra.home)
         return {"exam": infer.predict(network, self._feed, rows, pixels=self._extra)}
 
-    def losses(self, network: Network, sample: Sample, size: int) -> Iterator[Tensor]:
+    def losses(self, network: Network, sample: Sample, budget: Budget) -> Iterator[Tensor]:
         """One for each batch."""
-        feed = self._feed
-        for x, entries, weights in self._batches(network.genome, sample, size):
+        feed, epochs = self._feed, budget.steps / steps_per_epoch(sample, budget.batch)
+        mixes = self._tuning.mixing and epochs >= PORTFOLIO.pays_after["cutout"]  # it hides as much
+        for x, entries, weights in self._batches(network.genome, sample, budget.batch):
             goals, features = self._goals[entries], self._features[entries]
-            if self._tuning.mixing:
+            if mixes:
                 x, share = pasted(x)
                 goals, features = (v.lerp(v.roll(1, 0), share[:, None]) for v in (goals, features))
                 weights = weights.lerp(weights.roll(1), share)
