@@ -9,16 +9,17 @@ import pytest
 import safetensors.torch
 import torch
 
-from chimera.core.tasks import Budget, Sample, Solve
+from chimera.core.tasks import Budget, Fit, Sample, Solve
 from chimera.errors import InputError
 from chimera.execution.worker import Worker
 from chimera.runtime.members import Members
 from chimera.runtime.trunks import Shelf
 from chimera.spaces.read_outs import Readable, at_side, whole
+from chimera.spaces.transfer import adapt, on_backbone
 from chimera.training.backbones import load_backbone
 from chimera.training.downloads import Downloads
 from tests.backbones import published, write_backbone
-from tests.helpers import bands, dataset, training
+from tests.helpers import bands, dataset, space, training
 
 DATA = dataset(*bands(60, size=24))
 
@@ -44,6 +45,15 @@ def test_a_shipped_read_out_predicts_as_its_cached_features_did(tmp_path, archit
     with torch.no_grad():
         assert np.allclose(members(images)[0].softmax(1), outcome.predictions["test"], atol=1e-3)
     assert loaded.backbone.licence == "cc0-1.0" and loaded.backbone.token == ("vit" in architecture)
+
+
+def test_fine_tuning_changes_a_backbones_weights_and_keeps_its_statistics(tmp_path):
+    data, found = dataset(*bands(40, size=20)), published(tmp_path / "net", "test_resnet")
+    genome = adapt(on_backbone(found.backbone), data.task, space())
+    worker = Worker(data, training(), {found.backbone.digest: found.weights})
+    outcome = worker.run(Fit("a", genome, budget=Budget(2, 8)), None)
+    changed = [name for name in safetensors.torch.load(outcome.weights) if ".model." in name]
+    assert any("bn" in name for name in changed) and not any("running" in n for n in changed)
 
 
 def test_features_are_kept_for_later_jobs_and_damaged_files_are_made_again(tmp_path, cache):
