@@ -61,11 +61,12 @@ def main(
     results, end = dict[str, Any](), time.monotonic()
     output.parent.mkdir(parents=True, exist_ok=True)
     for name in steps or _SECONDS:
+        click.echo(f"{name}: running")
         end += (own := seconds or _SECONDS[name])
         options = {"device": device, "data": data, "seconds": own}
         results[name] = run_step(name, options, end - time.monotonic())
         output.write_text(json.dumps(results, indent=1), encoding="utf-8")
-        click.echo(f"{name}: {results[name]['status']}")
+        click.echo(f"{name}: {results[name]['status']}. Its figures are in {output}.")
     sys.exit(any(result["status"] != "passed" for result in results.values()))
 
 

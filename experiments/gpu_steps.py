@@ -1,5 +1,6 @@
 """The steps of `experiments.gpu`. Each yields named figures, and raises if something is wrong."""
 
+import itertools
 import json
 import sys
 import time
@@ -16,6 +17,7 @@ from chimera.commands.train import run_command
 from chimera.config import load_settings
 from chimera.core.tasks import Budget, Sample
 from chimera.data.load import read
+from chimera.data.options import Reading
 from chimera.data.prepare import prepare
 from chimera.errors import InputError
 from chimera.reports.summary import Result
@@ -35,7 +37,7 @@ _JOBS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "scratch": ("gaggle", "classes", {"from": "scratch"}),
     "student": ("distil", "classes", {"from": "scratch"}),
     "paper": ("boost", "numbers", {"recipe": "paper"}),
-    "volumes": ("search", "volumes", {"from": "scratch"}),
+    "volumes": ("search", "volumes", {"from": "scratch", "dims": 3}),
     "read-outs and fine-tuning": ("search", "labels", {"from": _BACKBONE}),
     "two workers": ("search", "numbers", {"from": "scratch", "workers": 2}),
 }
@@ -79,13 +81,15 @@ def _write_tasks() -> None:
 def _job(command: str, data: str, given: dict[str, Any], started: float) -> Result:
     if command == "distil":
         return distil(Path(data).stem, load_settings(given), started)
-    return run_command(command, read(data), load_settings(given | {"data": data}), started)
+    settings = load_settings(given | {"data": data})
+    return run_command(command, read(data, settings.part(Reading)), settings, started)
 
 
 def jobs(device: str, **_: Any) -> Figures:
     _write_tasks()
     failed = []
     for kind, (command, task, own) in _JOBS.items():
+        print(f"  {kind}", flush=True)
         given, start = _BRIEF | own | {"device": device, "figures": False}, time.monotonic()
         try:
             loss = _job(command, f"{task}.npz", given, start).metrics["test_loss"]
@@ -100,8 +104,6 @@ def profile(device: str, **_: Any) -> Figures:
     """The trainer beside the fixed network's own loop, on that network's shape."""
     chosen, rng, batch = choose_device(device), np.random.default_rng(0), fixed_network.BATCH
     gpu = chosen.type == "cuda"
-    name = torch.cuda.get_device_name(chosen) if gpu else "cpu"
-    yield "machine", {"device": name, "torch": torch.__version__, "commit": commit()}
     x = rng.integers(256, size=(4 * batch, 32, 32, 3), dtype=np.uint8)
     np.savez("noise.npz", x=x, y=rng.integers(10, size=len(x)))
     data, steps = prepare(read("noise.npz")), _TIMED_STEPS[chosen.type]
@@ -120,7 +122,7 @@ def profile(device: str, **_: Any) -> Figures:
     own = "self_device_time_total" if gpu else "self_cpu_time_total"
     times = {e.key: getattr(e, own) for e in profiler.key_averages() if e.key.startswith("aten::")}
     dearest = sorted(times, key=times.__getitem__, reverse=True)[:12]
-    yield "ms_of_a_step", {key: round(times[key] / 1000 / steps, 3) for key in dearest}
+    yield "dearest_operations_ms", {key: round(times[key] / 1000 / steps, 3) for key in dearest}
 
 
 def benchmark(device: str, data: str, seconds: float) -> Figures:
@@ -135,10 +137,17 @@ STEPS: dict[str, Callable[..., Figures]] = {
 }
 
 
+def _machine(device: str, **_: Any) -> Figures:
+    chosen = choose_device(device)
+    name = torch.cuda.get_device_name(chosen) if chosen.type == "cuda" else "cpu"
+    yield "machine", f"{name}, torch {torch.__version__}, commit {commit()}"
+
+
 def main(name: str, options: str, output: str) -> None:
+    given = json.loads(options)
     with Path(output).open("w", encoding="utf-8") as file:
         try:
-            for figure in STEPS[name](**json.loads(options)):
+            for figure in itertools.chain(_machine(**given), STEPS[name](**given)):
                 print(json.dumps(figure), file=file, flush=True)
         except Exception as error:
             print(json.dumps(("error", str(error)[:300])), file=file)

@@ -109,8 +109,8 @@ def prepare(
     notes += [] if twinned is None else shared_twins(twinned, hashes, items)
     if listing.loose and ungrouped:
         notes.append(
-            "The files have no groups. If several show one subject, the scores are inflated: "
-            "give --group-by or a group column."
+            "The data names no groups. Files of one subject that reach different splits inflate "
+            "the scores: give --group-by or a group column."
         )
     share = splitting.hold_back
     if share is None:

@@ -6,6 +6,7 @@ from chimera.metrics.scores import shortfall
 from chimera.reports.summary import Result
 from chimera.reports.tables import (
     METRIC_NAMES,
+    SCREENED,
     console,
     figure,
     on_subset,
@@ -13,6 +14,7 @@ from chimera.reports.tables import (
     ranked_rows,
 )
 
+_NEAR = 1.25  # times the teacher's error
 COSTS = ("MFLOPs", "File (MB)", "ms for one image")
 
 
@@ -55,11 +57,22 @@ def legend(result: Result) -> str:
     metric = result.comparison.metric
     error = f"{'' if metric in ('mae', 'loss') else '1 - '}{METRIC_NAMES[metric]}"
     return (
-        f"The error is {error}. A * marks a brief trial, scored on a subset of the rows. The file "
+        f"The error is {error}. The other students follow by their loss on the "
+        f"{result.metrics['val_rows']:,.0f} validation rows. The file "
         "is the weights in float32, and the time is torch's on the training device. "
         f"The teacher is {result.teacher.model_uri}, and vN is a version of "
         f"{result.name}-candidates."
+    ) + f"\n{SCREENED}" * any(point.screened for point in points(result))
+
+
+def advice(result: Result) -> list[str]:
+    teacher, student = (
+        point.errors.get("test", point.errors["val"]) for point in points(result)[:2]
     )
+    return [
+        "The student is well behind its teacher. A longer --time-limit, a larger --max-mflops or "
+        "--unlabelled images may close the gap."
+    ] * (student > _NEAR * teacher)
 
 
 def print_students(result: Result) -> None:
@@ -67,4 +80,4 @@ def print_students(result: Result) -> None:
     for point in points(result):
         style = "" if point.kind == "student" else "bold"
         table.add_row(*point.cells(result.comparison.metric), style=style)
-    console().print(table, "", legend(result), sep="\n")
+    console().print(table, "", legend(result), *advice(result), sep="\n")

@@ -26,6 +26,7 @@ METRIC_NAMES = {
     "within_tolerance": "Within tolerance",
     "loss": "Loss",
 }
+SCREENED = "* only screened, and not scored on all validation and test rows"
 _PICKS = {"validation": "best on validation", "oracle": "oracle: best on test", "all": "all"}
 
 
@@ -78,13 +79,16 @@ def _count(value: float) -> str:
 def print_result(result: Result) -> None:
     """The leaderboard: the result, its members, then the best of the rest."""
     metric = result.comparison.metric
-    table = _table("Network", metric, "Weights", "MFLOPs", "ms/image", "Vote")
+    left_out = ["cv"] * (f"cv_{metric}" in result.metrics)
+    costs = "Weights", "MFLOPs", "ms/image", "Vote"
+    table = _table("Network", metric, *(f"CV {_SHORT[metric]}" for _ in left_out), *costs)
 
     def add(label: str, metrics: dict[str, float], vote: float, style: str = "") -> None:
         subset = on_subset(result, metrics)
         table.add_row(
             label,
             *(score(metrics, split, metric) + "*" * subset for split in ("val", "test")),
+            *(score(metrics, split, metric) for split in left_out),
             _count(metrics["params"]),
             f"{metrics['mflops']:,.1f}",
             f"{metrics['latency_ms']:.2f}",
@@ -101,7 +105,9 @@ def print_result(result: Result) -> None:
     out = console()
     out.print(table)
     if any(str(cell).endswith("*") for cell in table.columns[1].cells):
-        out.print("* only screened, and not scored on all rows")
+        out.print(SCREENED)
+    if left_out:
+        out.print("CV is on the training and validation rows, each left out. Those chose the vote.")
     out.print(f"\nvN is a version of {result.name}-candidates. This job has {len(rows)}.")
 
 

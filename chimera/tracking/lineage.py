@@ -42,7 +42,7 @@ def version_named(client: MlflowClient, reference: str) -> ModelVersion:
     except (MlflowException, LookupError) as error:
         raise InputError(
             f"{reference} is no candidate or ensemble of Chimera in this store ({error}). "
-            "Give a registered name, or a URI such as models:/NAME/1."
+            "Give a registered name, or a URI such as models:/NAME/1. `chimera list` shows them."
         ) from error
 
 

@@ -1,6 +1,7 @@
 """Small networks that learn from a result."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import mlflow
@@ -9,6 +10,7 @@ import onnxruntime
 from mlflow import MlflowClient
 
 from chimera.jobs.result import Published
+from chimera.reports.students import advice
 from chimera.tracking.jobs import training_jobs
 from experiments.stress import fingerprint
 from tests.backbones import write_backbone
@@ -79,3 +81,9 @@ def test_bad_input_is_refused_before_any_run_and_a_tighter_budget_wins(client, b
     assert run_json("distil", "bands", *BRIEF)["metrics"]["params"] > 500
     tiny = run_json("distil", "bands", *BRIEF, "--max-params", 500)
     assert tiny["champion"] and tiny["metrics"]["params"] <= 500
+    result = Published.named("bands-small").as_it_stands()
+    for accuracy, advised in ((0, False), (1, True)):
+        teacher = replace(
+            result.teacher, metrics=result.teacher.metrics | {"test_accuracy": accuracy}
+        )
+        assert bool(advice(replace(result, teacher=teacher))) == advised
