@@ -16,6 +16,7 @@ from chimera.core.trials import Trial
 log = logging.getLogger(__name__)
 _LEAST_SECONDS = 2.0  # of training, however late it begins
 _RECENT = 5  # trials
+_STEADY_STEPS = 5  # a briefer training is largely set-up
 
 
 class JobClock:
@@ -95,6 +96,7 @@ class JobClock:
         task = trial.task
         if isinstance(task, Fit) and steps and self._measure.cache_info().currsize:
             expected = steps * self._measure().step_seconds(task.genome, task.budget.batch)
-            self._trainings.append((training, expected))
+            if steps >= _STEADY_STEPS or not self._trainings:
+                self._trainings.append((training, expected))
             # Scoring all rows is priced apart.
             self._overheads.append(logging + (trial.seconds - training) * (task.scored != ALL_ROWS))

@@ -184,6 +184,12 @@ class Standings:
         return [slow[0]] if stalled and (related or near) else [leader, slow[0]]
 
     def contenders(self) -> list[Entrant]:
-        """The best outlook, and then all that chance could have put behind the leader."""
-        first, *others = self.ranked
-        return [first, *(entrant for entrant in others if not self.behind(entrant))]
+        """The best outlook, and then all that chance could have put behind the leader.
+
+        The steep fall from chance comes only once, and a pretrained network has had it. So while
+        such a leader still gains, no curve from scratch overtakes it.
+        """
+        first, leader = self.ranked[0], self.leader
+        if leader.genome.pretrained > first.genome.pretrained and self._to_come[leader.key] < 1:
+            first = leader
+        return [first, *(e for e in self.ranked if e is not first and not self.behind(e))]

@@ -167,6 +167,31 @@ def test_in_trials_of_under_an_epoch_a_head_start_is_no_win(leading, rows, overt
     assert standings.overtaker(rows) is (default if overtakes else None)
 
 
+@pytest.mark.parametrize(("before", "first"), [(1.07, "tuned"), (0.83, "scratch")])
+def test_a_fall_from_chance_overtakes_a_pretrained_leader_only_if_that_has_stalled(before, first):
+    losses = {"tuned": 0.83, "tuned before": before, "scratch": 0.98, "scratch before": 2.0}
+
+    def predictions(found):
+        own = np.exp(-losses[found.task.key])
+        return Predictions.of_first_rows(np.tile([own, 1 - own, 0], (200, 1)))
+
+    def entrant(key):
+        genome = small_genome(PHOTOS, pretrained=key == "tuned")
+        return Entrant(*(Trial(Score(name, genome)) for name in (key, f"{key} before")))
+
+    judge = Judge(PHOTOS, np.zeros(200, int), np.arange(200), np.full(3, 1 / 3), 0, predictions)
+    standings = Standings([entrant("tuned"), entrant("scratch")], judge, TUNING)
+    assert standings.ranked[0].key == "scratch" and standings.contenders()[0].key == first
+
+
+def test_trainings_of_a_few_steps_do_not_slow_the_clock():
+    device, task = Device(600), Fit("a", small_genome(PHOTOS), budget=Budget(100, 64))
+    step = device.clock("start").step_seconds(task.genome, 64)
+    for steps, seconds in ((100, 100 * step), *[(1, 10 * step)] * 6):
+        device.clock.observe(Trial(task), steps, seconds, 0)
+    assert device.clock("later").step_seconds(task.genome, 64) == pytest.approx(step)
+
+
 def test_a_fast_device_gets_more_starts_and_larger_finalists():
     slow, quick = Device(300, rows=AMPLE), Device(300, rows=AMPLE, slowness=0.003)
     sizes = [cost(d.search().population[0].task.genome).params for d in (slow, quick)]
