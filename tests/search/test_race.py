@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 from chimera.core.predictions import Predictions
+from chimera.core.speed import Speed
 from chimera.core.tasks import Budget, Fit, Fold, Refit, Score, Solve
 from chimera.core.trials import Trial
 from chimera.core.tuning import TUNING
+from chimera.engine.clock import JobClock
 from chimera.runtime.shapes import cost, mflops
 from chimera.search.standings import Entrant, Judge, Standings
 from chimera.spaces.space import MIRRORS
@@ -185,11 +187,12 @@ def test_a_fall_from_chance_overtakes_a_pretrained_leader_only_if_that_has_stall
 
 
 def test_trainings_of_a_few_steps_do_not_slow_the_clock():
-    device, task = Device(600), Fit("a", small_genome(PHOTOS), budget=Budget(100, 64))
-    step = device.clock("start").step_seconds(task.genome, 64)
-    for steps, seconds in ((100, 100 * step), *[(1, 10 * step)] * 6):
-        device.clock.observe(Trial(task), steps, seconds, 0)
-    assert device.clock("later").step_seconds(task.genome, 64) == pytest.approx(step)
+    clock = JobClock(600, 0, 0, {}, Speed, lambda *_: None, lambda: 0)
+    task = Fit("a", small_genome(PHOTOS), budget=Budget(100, 64))
+    step = clock("start").step_seconds(task.genome, 64)
+    for steps, seconds in ((100, 200 * step), *[(1, 10 * step)] * 6):
+        clock.observe(Trial(task), steps, seconds, 0)
+    assert clock("later").step_seconds(task.genome, 64) == pytest.approx(2 * step)
 
 
 def test_a_fast_device_gets_more_starts_and_larger_finalists():
