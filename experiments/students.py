@@ -41,7 +41,7 @@ def table(rows: pd.DataFrame) -> str:
         level=0, sort_remaining=False
     ).iterrows():
         ratios = (errors.loc[images, "student"].iloc[0] + CUSHION) / (own + CUSHION)
-        runs = rows[(rows[setting] == (images, method, seconds)).all(axis=1)]
+        runs = rows[(rows[setting] == [images, method, seconds]).all(axis=1)]
         costs = (runs[name].max() for name in ("mflops", "file_mb", "onnx_ms"))
         lines.append(
             [
