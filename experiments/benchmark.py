@@ -20,7 +20,7 @@ from experiments import standings
 from experiments.contest import METHODS
 from experiments.generated import GENERATED
 from experiments.held_out import HELD_OUT
-from experiments.rows import CONTEST, add_contest, commit, read_contests
+from experiments.rows import CONTEST, add_row, commit, read_contests
 from experiments.tasks import TASKS, data_for
 
 
@@ -130,7 +130,7 @@ def main(
         if contest not in finished:
             click.echo(contest, err=True)
             data = data_for(task, copies, output.resolve())
-            add_contest(record, run_contest(contest, data, output.resolve()))
+            add_row(record, run_contest(contest, data, output.resolve()))
     found = read_contests(record)
     text = f"{standings.table(found)}\n{standings.summary(found)}"
     (output / "table.md").write_text(text)

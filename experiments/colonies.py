@@ -87,7 +87,7 @@ class Simulation:
 def _resplit(data: Dataset, images: int, seed: int) -> Dataset:
     """Twins stay together. The held part takes the place of the test rows."""
     rows = np.concatenate([data.rows["train"], data.rows["val"]])
-    groups = data.groups[data.items[rows]]
+    groups = data.groups_of(rows)
     kept = np.random.default_rng(0).permutation(groups.max() + 1)[groups].argsort()[:images]
     rows, groups = rows[kept], groups[kept]
     held = np.random.default_rng(seed).random(groups.max() + 1)[groups] < _HELD_SHARE

@@ -1,6 +1,7 @@
 """The raw results: one row for each run, with the commit and the machine that gave it."""
 
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,6 @@ def read_contests(path: Path) -> pd.DataFrame:
     return pd.read_csv(path, dtype={"machine": str, "commit": str})
 
 
-def add_contest(path: Path, row: dict[str, Any]) -> None:
-    line = pd.DataFrame([row]).reindex(columns=_COLUMNS)
+def add_row(path: Path, row: dict[str, Any], columns: Sequence[str] = _COLUMNS) -> None:
+    line = pd.DataFrame([row]).reindex(columns=columns)
     line.to_csv(path, mode="a", header=not path.exists(), index=False, float_format="%.5g")

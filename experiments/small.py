@@ -22,7 +22,7 @@ from chimera.data.prepare import prepare
 from chimera.runtime.images import Array
 from experiments import small_tables
 from experiments.jobs import fresh_job, store_in
-from experiments.rows import commit
+from experiments.rows import add_row, commit
 from experiments.tasks import data_for
 
 # Each task with its metric.
@@ -193,8 +193,7 @@ def main(
         row = (
             Contest(path, loaded(path), TASKS[task], output).run(method, seconds, seed, keep) | row
         )
-        line = pd.DataFrame([row]).reindex(columns=_COLUMNS)
-        line.to_csv(record, mode="a", header=not record.exists(), index=False, float_format="%.4g")
+        add_row(record, row, _COLUMNS)
     click.echo(small_tables.by_task(pd.read_csv(record)))
 
 

@@ -22,7 +22,7 @@ from chimera.commands.export import export
 from chimera.runtime.images import Array
 from chimera.spaces.portfolio import PORTFOLIO
 from experiments.jobs import fresh_job, store_in, variables_of
-from experiments.rows import commit
+from experiments.rows import add_row, commit
 from experiments.small import TASKS, Contest, labelled, loaded, suite_file, with_fewer
 from experiments.standings import CUSHION, markdown
 
@@ -128,8 +128,7 @@ def main(
         contest, place = Contest(path, loaded(path), TASKS[task], output), f"{task}-{images}"
         row = dict(zip(_RUN, (task, images, method, limit, machine), strict=True))
         row = run(contest, whole, method, limit, output / place) | row | {"commit": commit()}
-        line = pd.DataFrame([row]).reindex(columns=_COLUMNS)
-        line.to_csv(record, mode="a", header=not record.exists(), index=False, float_format="%.4g")
+        add_row(record, row, _COLUMNS)
 
 
 if __name__ == "__main__":

@@ -40,6 +40,9 @@ class Dataset:
     def targets_of(self, split: Split) -> Array:
         return self.targets[self.rows[split]]
 
+    def groups_of(self, rows: Array) -> Array:
+        return self.groups[self.items[rows]]
+
     def leads(self, split: Split) -> Array:
         """The first row of each of a split's items. Their predictions are in this order."""
         rows = self.rows[split]

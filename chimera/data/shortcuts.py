@@ -18,7 +18,7 @@ def find_shortcuts(data: Dataset) -> dict[str, dict[str, float]]:
     """The metrics of each trait that clearly beats a blind guess, on labelled rows."""
     most = min(_MOST_ROWS, max(_MOST_VALUES // math.prod(data.task.shape), 50))
     rows = np.concatenate([data.leads("train"), data.leads("val")])[:most]
-    task, targets, groups = data.task, data.targets[rows], data.groups[data.items[rows]]
+    task, targets, groups = data.task, data.targets[rows], data.groups_of(rows)
     traits = {"mean brightness": np.array([data.images[row].mean() for row in rows])}
     if data.traits is not None:
         traits |= dict(zip(TRAITS, data.traits[data.items[rows]].T, strict=True))

@@ -28,7 +28,7 @@ def cross_fitted(published: Published, data: Dataset) -> Array:
     best = min(own, key=lambda c: (-c.scored_rows[0], c.trial.val_loss), default=None)
     genome = best.genome if best else reference(data.task, Space())
     worker = Worker(data, replace(settings.part(Training), device="auto"))
-    folds = folds_of(data.groups[data.items[rows]], FOLDS)
+    folds = folds_of(data.groups_of(rows), FOLDS)
     batch = min(64, max(len(rows) // 16, 2))
     steps, limit = _EPOCHS * max(len(rows) // batch, 1), settings.limit_seconds
     budget = Budget(steps, batch, limit and _SHARE * limit)

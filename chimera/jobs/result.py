@@ -76,7 +76,7 @@ def register(
     description += "".join(f"\n\nPublished weights: `{names}`" for names in named.values())
     if settings.teacher:
         description += f"\n\nDistilled from `{settings.teacher}`"
-        named |= {"teacher": settings.teacher}
+        tags = {**(tags or {}), "teacher": settings.teacher}
     counts = {"members": len(chosen), "candidates": candidates}
     run.log(metrics | counts, tags={"mlflow.note.content": description}, model_id=model_id)
     own = {

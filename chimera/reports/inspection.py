@@ -30,7 +30,7 @@ def describe(source: Source, data: Dataset) -> dict[str, Any]:
     if task.volumes:
         found["slices"] = {split: len(data.rows[split]) for split in SPLITS}
     if data.groups.max() + 1 < len(data.groups):
-        found["groups"] = {s: len(np.unique(data.groups[data.items[r]])) for s, r in leads.items()}
+        found["groups"] = {s: len(np.unique(data.groups_of(r))) for s, r in leads.items()}
     if task.kind != "regression":
         counts = {split: _counts(data, rows) for split, rows in leads.items()}
         found["counts"] = {

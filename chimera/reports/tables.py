@@ -79,16 +79,16 @@ def _count(value: float) -> str:
 def print_result(result: Result) -> None:
     """The leaderboard: the result, its members, then the best of the rest."""
     metric = result.comparison.metric
-    left_out = ["cv"] * (f"cv_{metric}" in result.metrics)
+    left_out = f"cv_{metric}" in result.metrics
     costs = "Weights", "MFLOPs", "ms/image", "Vote"
-    table = _table("Network", metric, *(f"CV {_SHORT[metric]}" for _ in left_out), *costs)
+    table = _table("Network", metric, *[f"CV {_SHORT[metric]}"] * left_out, *costs)
 
     def add(label: str, metrics: dict[str, float], vote: float, style: str = "") -> None:
         subset = on_subset(result, metrics)
         table.add_row(
             label,
             *(score(metrics, split, metric) + "*" * subset for split in ("val", "test")),
-            *(score(metrics, split, metric) for split in left_out),
+            *[score(metrics, "cv", metric)] * left_out,
             _count(metrics["params"]),
             f"{metrics['mflops']:,.1f}",
             f"{metrics['latency_ms']:.2f}",

@@ -71,6 +71,8 @@ class FeatureCache:
         """Run the pass on the rows that lack it. Returns how many of the first rows now have it."""
         with self._locked(one, levels) as folder:
             for number, part in enumerate(self.lacking(Part(one, last, levels, rows))):
+                if not number:
+                    _make_room(folder)
                 if not number or time.monotonic() < deadline:
                     _write(folder, self.extract(part, deadline))
             return int(np.append(self._held(folder, last, self._hashed(rows)), False).argmin())
@@ -108,6 +110,7 @@ class FeatureCache:
 
     def keep(self, found: Extracted) -> None:
         with self._locked(found.part.one, found.part.levels) as folder:
+            _make_room(folder)
             _write(folder, found)
 
     def values(self, tap: Tap, levels: Levels, rows: Array) -> Tensor:
@@ -189,7 +192,6 @@ def _files(folder: Path, stage: int) -> Iterator[tuple[Path, Array]]:
 
 
 def _write(folder: Path, found: Extracted) -> None:
-    _make_room(folder)
     with whole(folder / f"{found.part.last}-{uuid.uuid4().hex}.safetensors") as draft:
         draft.write_bytes(found.content)
 

@@ -33,14 +33,14 @@ class Feed:
         self.rows = {s: torch.from_numpy(data.rows[s]).to(self.pixels.home) for s in SPLITS}
         self._labelled = torch.cat([self.rows["train"], self.rows["val"]])
         self._owners = {split: data.owners(split) for split in SPLITS}
-        self._groups = data.groups[data.items[self._labelled.cpu().numpy()]]
+        self._groups = data.groups_of(self._labelled.cpu().numpy())
         # The rows by which a network later tells a novel image. All networks share them.
         count = min(
             max(len(data.rows["val"]) + len(data.rows["test"]), KNOWN_ROWS // 4), KNOWN_ROWS
         )
         known = np.concatenate([data.rows["val"], data.rows["train"]])[:count]
         self.known = torch.from_numpy(known).to(self.pixels.home)
-        self.known_groups = data.groups[data.items[known]]
+        self.known_groups = data.groups_of(known)
         self.train_targets, self.val_targets = data.targets_of("train"), data.targets_of("val")
         rows, items = data.searched
         self.searched = self.rows["val"][:rows]  # training may consult no other validation row
