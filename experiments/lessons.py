@@ -10,6 +10,7 @@ import os
 import sys
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
@@ -29,26 +30,23 @@ from chimera.spaces.edits import within_bounds
 from chimera.spaces.portfolio import PORTFOLIO
 from chimera.spaces.space import Space
 from chimera.spaces.transfer import allowed_cuts, smaller
-from chimera.tracking.jobs import training_jobs
-from chimera.tracking.store import open_store
 from chimera.training.options import Training
 from experiments.jobs import variables_of
 from experiments.rows import commit
 from experiments.standings import CUSHION, markdown
 
-ARMS = {
-    "all": (),
-    "no-answers": ("answers",),
-    "no-features": ("features",),
-    "no-mixing": ("mixing",),
-    "labels-only": ("answers", "features", "mixing"),
+ARMS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "no-features": {"features": False},
+    "labels-only": {"answers": False, "features": False},
+    "mixing": {"mixing": True},
 }
 
 
 def table(rows: pd.DataFrame) -> str:
-    """Each arm's error on each task, and the geometric means of its figures over those of `all`."""
+    """Each arm's errors, and the geometric means of its figures over the default's."""
     errors, losses = (rows.pivot_table(k, "arm", "task", sort=False) for k in ("error", "loss"))
-    ratios = [np.exp(np.log(v / v.loc["all"]).mean(axis=1)) for v in (errors + CUSHION, losses)]
+    ratios = [np.exp(np.log(v / v.loc["default"]).mean(axis=1)) for v in (errors + CUSHION, losses)]
     lines = [
         [f"`{arm}`", *(f"{error:.3f}" for error in own), *(f"{r[arm]:.2f}" for r in ratios)]
         for arm, own in errors.iterrows()
@@ -57,8 +55,7 @@ def table(rows: pd.DataFrame) -> str:
 
 
 def measure(arms: tuple[str, ...], images: int, steps: int) -> list[list[object]]:
-    """For the first job of the store."""
-    teacher = Published.of(training_jobs(open_store())[-1])
+    teacher = Published.named("teacher")
     given = {"from": PORTFOLIO.students.starts[0], "augment": "hflip,shift", "time_limit": None}
     settings = student_settings(teacher, load_settings(given))
     starts = resolve_starts(read(settings.data, settings.part(Reading)), settings, True, [])
@@ -69,14 +66,14 @@ def measure(arms: tuple[str, ...], images: int, steps: int) -> list[list[object]
     teaching, options = Teaching.of(teacher, data, settings), settings.part(Training)
     worker = Worker(data, options, starts.backbones | teaching.backbones())
     lesson = worker.consult(teaching.as_teacher(), teaching.images, math.inf)
-    groups = data.groups[data.items[data.rows["train"]]]
+    groups = data.groups_of(data.rows["train"])
     taught = folds_of(groups, round(len(groups) / images)) == 0
     task = Fit(
-        "student", genome, Sample(np.flatnonzero(taught)), start.key, budget=Budget(steps, 32)
+        "student", genome, Sample(np.flatnonzero(taught)), start.key, budget=Budget(steps, 16)
     )
     targets = np.concatenate([data.targets_of("train")[~taught], data.targets_of("val")])
     for arm in arms:
-        tuning = replace(options.tuning, **dict.fromkeys(ARMS[arm], False))
+        tuning = replace(options.tuning, **ARMS[arm])
         worker = Worker(data, replace(options, tuning=tuning), starts.backbones)
         worker.teach(lesson)
         outcome = worker.run(replace(task, scored=Scored(None, 0)), starts.parents[start.key])
@@ -84,15 +81,15 @@ def measure(arms: tuple[str, ...], images: int, steps: int) -> list[list[object]
         said = np.concatenate([on_train[~taught], outcome.predictions["val"]])
         error = scores.error(data.task, said, targets) / np.mean(data.task.scale or 1)
         loss = scores.loss(data.task, said, targets, settings.huber_delta)
-        found.append([teacher.version.name, arm, images, steps, f"{error:.4f}", f"{loss:.4f}"])
+        found.append([Path(settings.data).stem, arm, images, steps, f"{error:.4f}", f"{loss:.4f}"])
     return found
 
 
 @click.command(help=__doc__)
 @click.argument("jobs", nargs=-1, type=click.Path(exists=True, resolve_path=True, path_type=Path))
 @click.option("--arm", "arms", multiple=True, type=click.Choice(list(ARMS)), default=list(ARMS))
-@click.option("--images", default=280, show_default=True, help="About so many teach.")
-@click.option("--steps", default=400, show_default=True)
+@click.option("--images", default=170, show_default=True, help="About so many teach.")
+@click.option("--steps", default=300, show_default=True)
 def main(jobs: tuple[Path, ...], arms: tuple[str, ...], images: int, steps: int) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(("task", "arm", "images", "steps", "error", "loss", "commit"))

@@ -52,7 +52,7 @@ class Tuning:
     probe: bool = True  # harmless augmentations are adopted
     answers: bool = True  # students learn a teacher's answers beside the labels
     features: bool = True  # and which images its features find alike
-    mixing: bool = True  # on images that are pasted into each other
+    mixing: bool = False  # on images that are pasted into each other
 
 
 TUNING = Tuning()

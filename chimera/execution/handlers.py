@@ -110,8 +110,8 @@ def _schedule(task: Fit | Solve, work: Work, may_mirror: Callable[[], bool]) -> 
 
 def _rates(task: Fit | Solve, work: Work) -> tuple[float, float]:
     options, genome = work.options, work.network.genome
-    peak = options.learning_rate or one_cycle.peak_rate(genome, task.budget, work.sample)
-    peak = min(max(peak, options.min_lr), options.max_lr)
+    peak = one_cycle.peak_rate(genome, task.budget, work.sample, taught=bool(work.tutor))
+    peak = min(max(options.learning_rate or peak, options.min_lr), options.max_lr)
     return max(peak * one_cycle.LAST_SHARE, options.min_lr), peak
 
 

@@ -84,6 +84,8 @@ class StudentSizes:
     mflops: float
     weights_per_mflop: int
     epochs: int
+    fine_tuning_rate: float
+    warm_up: float
     teacher_share: float
     label_share: float
     features: int

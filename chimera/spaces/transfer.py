@@ -38,10 +38,8 @@ def _readable(genome: Genome, *size: float) -> tuple[int, ...]:
 def adapt(genome: Genome, task: Task, space: Space) -> Genome:
     """The same layers at the same resolution, for other images and outputs.
 
-    A student trains all of them, and spends no operations on a mirror image.
+    A student spends no operations on a mirror image.
     """
-    if space.teacher and (trunk := genome.trunk):
-        genome = replace(genome, layers=(replace(trunk, frozen=0), *genome.layers[1:]))
     stem = replace(genome.stem, rgb=task.shape[0] == 1 and input_channels(genome) == 3)
     return Genome(
         inputs=task.shape,

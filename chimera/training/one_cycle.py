@@ -12,6 +12,7 @@ from chimera.core.schedule import Schedule
 from chimera.core.tasks import Budget, Sample
 from chimera.runtime.genome import Genome
 from chimera.runtime.network import ConvBlock, Dense, Network
+from chimera.spaces.portfolio import PORTFOLIO
 from chimera.training import finetune
 from chimera.training.device import autocast
 from chimera.training.feed import Feed, steps_per_epoch
@@ -26,7 +27,7 @@ UNNORMALISED_SHARE = 1 / 4  # Muon's rate where no batch norm absorbs a change o
 LAST_SHARE = 1 / 100  # the last rate, as a share of the peak
 
 
-def peak_rate(genome: Genome, budget: Budget, sample: Sample) -> float:
+def peak_rate(genome: Genome, budget: Budget, sample: Sample, taught: bool = False) -> float:
     """Muon's steps have a fixed size, so the rate depends on the budget and not on the network.
 
     Weights are rescaled at every step, so they forget in about 1 / rate ** 2 steps. Over many
@@ -34,7 +35,7 @@ def peak_rate(genome: Genome, budget: Budget, sample: Sample) -> float:
     Augmentation does part of that job.
     """
     if genome.pretrained:
-        return finetune.PEAK_RATE
+        return PORTFOLIO.students.fine_tuning_rate if taught else finetune.PEAK_RATE
     rate = 0.08 * (budget.batch / 256) ** 0.35 * min(max((2500 / budget.steps) ** 0.2, 0.9), 1.8)
     epoch = steps_per_epoch(sample, budget.batch) * genome.fresh_views
     if budget.steps >= 4 * epoch:
@@ -98,7 +99,7 @@ def train_one_cycle(
     """
     schedule = schedule or Schedule(budget, time.monotonic)
     if bounds is None:
-        peak = peak_rate(network.genome, budget, sample)
+        peak = peak_rate(network.genome, budget, sample, taught=bool(tutor))
         bounds = (peak * LAST_SHARE, peak)
     optimiser = finetune.RelativeAdam(network) if network.genome.pretrained else _Optimiser(network)
     record = Record(bounds)
@@ -110,6 +111,7 @@ def train_one_cycle(
     cached = None if tutor else finetune.frozen_outputs(network, feed, sample, budget)
     losses = (partial(_losses, feed, cached) if cached else supply)(network, sample, budget)
     epoch = steps_per_epoch(sample, budget.batch)
+    warm_up = PORTFOLIO.students.warm_up if tutor else WARM_UP
     totals: list[Tensor] = []
     for step in itertools.count():
         if (progress := schedule.progress(step)) >= 1 and step:
@@ -119,7 +121,7 @@ def train_one_cycle(
             network.train()
             midway, losses = None, supply(network, sample, budget)
         (loss := next(losses)).backward()
-        height = max(0, min(progress / WARM_UP, (1 - progress) / (1 - WARM_UP)))
+        height = max(0, min(progress / warm_up, (1 - progress) / (1 - warm_up)))
         optimiser.step(bounds[0] + (bounds[1] - bounds[0]) * height)
         network.zero_grad()
         if step % epoch == 0:

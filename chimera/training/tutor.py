@@ -21,7 +21,7 @@ from chimera.spaces.portfolio import PORTFOLIO
 from chimera.training import infer
 from chimera.training.augment import pasted
 from chimera.training.device import autocast
-from chimera.training.feed import Feed, draws, steps_per_epoch
+from chimera.training.feed import Feed, draws
 from chimera.training.pixels import Pixels
 
 _SIZES = PORTFOLIO.students
@@ -53,11 +53,10 @@ class Tutor:
 
     def losses(self, network: Network, sample: Sample, budget: Budget) -> Iterator[Tensor]:
         """One for each batch."""
-        feed, epochs = self._feed, budget.steps / steps_per_epoch(sample, budget.batch)
-        mixes = self._tuning.mixing and epochs >= PORTFOLIO.pays_after["cutout"]  # it hides as much
+        feed = self._feed
         for x, entries, weights in self._batches(network.genome, sample, budget.batch):
             goals, features = self._goals[entries], self._features[entries]
-            if mixes:
+            if self._tuning.mixing:
                 x, share = pasted(x)
                 goals, features = (v.lerp(v.roll(1, 0), share[:, None]) for v in (goals, features))
                 weights = weights.lerp(weights.roll(1), share)
