@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from chimera.runtime.genome import Genome
 from chimera.runtime.votes import Array, Votes
 
@@ -35,3 +37,10 @@ class Lesson:
     @property
     def labelled(self) -> int:
         return len(self.answers) - len(self.images)
+
+    def goals(self, labels: Array, share: float) -> Array:
+        """The answers, with the labels mixed in. Where only one is known, it stands alone."""
+        answers, others = np.split(self.answers, [len(labels)])
+        both = share * labels + (1 - share) * answers
+        mixed = np.where(np.isnan(answers), labels, np.where(np.isnan(labels), answers, both))
+        return np.concatenate([mixed, others])

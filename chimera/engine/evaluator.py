@@ -82,9 +82,9 @@ class Evaluator:
         return self._predictions(trial.task.key)["cv"]
 
     def exam(self, trial: Trial) -> Array:
-        """A student's predictions for the unlabelled images that judge it, then for validation."""
+        """A student's predictions for all that may judge it, with the validation rows last."""
         found = self._predictions(trial.task.key)
-        return np.concatenate([found.get("exam", found["val"][:0]), found["val"]])
+        return np.concatenate([found["exam"], found["val"]])
 
     def _predictions(self, key: str) -> dict[str, Array]:
         if (found := self._stored.get(key)) is None:

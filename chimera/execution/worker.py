@@ -225,7 +225,7 @@ class Worker:
             pooled, scored = feed.pooled("val", on_val), len(on_val)
         on_test = infer.predict(network, feed, test, deadline + self._grace)
         if self._tutor:
-            others |= self._tutor.exam(network)
+            others["exam"] = self._tutor.exam(network, sample)
             record.one_image_ms = infer.one_image_ms(network.predict, feed)
         borrowed = network.borrowed()
         state = {

@@ -69,11 +69,18 @@ class Teaching:
         return cls(teacher, data, read_extra(settings.unlabelled or (), data, settings.skip_bad))
 
     def teach(self, run: Run, executor: Executor, clock: JobClock) -> Array:
-        """Give the workers the job's lesson. Returns the answers that judge the students."""
+        """Give the workers the job's lesson. Returns the goals that judge the students.
+
+        They are for the examined unlabelled images, and the training and validation entries.
+        """
         lesson = read_lesson(run, self.images) or self._consult(run, executor, clock)
         executor.teach(lesson)
-        examined = lesson.answers[lesson.labelled :][: lesson.examined]
-        return np.concatenate([examined, self.teacher.members.combined(self.teacher.votes)["val"]])
+        data, target = self.data, self.data.task.target
+        labels = np.concatenate([data.targets_of("train"), data.targets_of("val")])
+        goals = lesson.goals(target.as_predictions(labels), _SIZES.label_share)
+        train, val, others = np.split(goals, [len(data.rows["train"]), lesson.labelled])
+        pooled = target.pool(train, data.owners("train")), target.pool(val, data.owners("val"))
+        return np.concatenate([others[: lesson.examined], *pooled])
 
     def backbones(self) -> dict[str, bytes]:
         """The teacher's, by digest."""

@@ -3,18 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from chimera.core.predictions import Predictions
 from chimera.core.tasks import Sample
 from chimera.core.trials import Trial
 from chimera.ensemble.rules import SelectionRules
+from chimera.recipes.exams import examiner, for_students
 from chimera.recipes.workflow import Context
 from chimera.search.colony import Bees, Colony
 from chimera.search.course import Course, Limits
 from chimera.search.fast import fast_search
 from chimera.search.long_training import fit_for, timed_round, to_the_deadline
-from chimera.search.standings import Examiner, Judge
+from chimera.search.standings import Judge
 from chimera.search.vote import Ballot
 from chimera.spaces.family import Sources
 from chimera.spaces.fine_tuned import FineTuned
@@ -25,24 +24,21 @@ _UNTIMED_ITERATIONS = 2
 
 
 def judge_of(context: Context) -> Judge:
-    """Students meet their teacher's answers, and other networks the labels."""
     evaluator, truth, delta = context.evaluator, context.journal.truth, context.settings.huber_delta
-    kind, targets, groups = Judge, truth.val, truth.val_groups
     if context.exam is not None:
-        kind, targets = Examiner, context.exam
-        groups = np.append(groups.max() + 1 + np.arange(len(targets) - len(groups)), groups)
-    rows = slice(len(targets) - len(truth.val) + truth.searched)
+        return examiner(context, context.exam)
+    rows = slice(truth.searched)
 
     def predictions(trial: Trial) -> Predictions:
-        said = evaluator.predict(trial, "val") if context.exam is None else evaluator.exam(trial)
-        return Predictions.of_first_rows(said[rows])
+        return Predictions.of_first_rows(evaluator.predict(trial, "val")[rows])
 
-    return kind(truth.task, targets[rows], groups[rows], truth.guess, delta, predictions)
+    targets, groups = truth.val[rows], truth.val_groups[rows]
+    return Judge(truth.task, targets, groups, truth.guess, delta, predictions)
 
 
 def _course(context: Context, sample: Sample) -> Course:
     settings, evaluator, truth = context.settings, context.evaluator, context.journal.truth
-    return Course(
+    course = Course(
         evaluate=evaluator.evaluate,
         clock=context.clock,
         judge=judge_of(context),
@@ -53,6 +49,7 @@ def _course(context: Context, sample: Sample) -> Course:
         tuning=settings.tuning,
         groups=context.train_groups,
     )
+    return course if context.exam is None else for_students(course, context)
 
 
 def search(context: Context, sample: Sample, key: str, to_come: int) -> Iterator[Colony]:

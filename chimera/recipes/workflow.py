@@ -26,7 +26,7 @@ class Context:
     checkpoints: tuple[Checkpoint, ...]
     readable: Readable | None
     train_groups: Array  # for each row
-    exam: Array | None = None  # the teacher's answers for the rows of `Evaluator.exam`
+    exam: Array | None = None  # a student's goals for the rows of `Evaluator.exam`
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,7 @@ class Course:
     tuning: Tuning
     reserve: float = 0.0  # seconds that belong to later searches
     groups: Array | None = None  # of the training rows
+    raced: Sample | None = None  # what trains before the finalists, where other rows judge
 
     @property
     def rows(self) -> int:
@@ -68,7 +69,8 @@ class Course:
 
     def budget(self, genome: Genome, speed: Speed, seconds: float, batch: int = 0) -> Budget:
         """In a timed job the seconds bind, so a wrong speed neither wastes time nor overruns."""
-        batch = batch or self.limits.batch_size or speed.batch(genome, seconds, self.rows)
+        haste = self.family(genome).haste if self.space.teacher else 1  # it needs more steps
+        batch = batch or self.limits.batch_size or speed.batch(genome, seconds, self.rows // haste)
         most = self.limits.max_epochs * max(1, self.rows // batch) * genome.fresh_views
         steps = max(1, min(round(seconds / speed.step_seconds(genome, batch)), most))
         return Budget(steps, batch) if speed.left is None else Budget(steps, batch, seconds, most)

@@ -57,6 +57,7 @@ def fast_search(
 def _train(
     course: Course, sources: Sources, bees: Bees, key: str, speed: Speed, veterans: Sequence[Trial]
 ) -> Iterator[Colony]:
+    final, course = course, replace(course, sample=course.raced or course.sample)
     race = Race(course, sources, bees, key)
     for _ in race.run(speed, veterans):
         racing, retired = (
@@ -81,7 +82,7 @@ def _train(
     members: list[Trial] = []
     yield Colony((), archive, frozenset(race.accepted))
     finalists = [replace(e, trial=trial) for e, trial in zip(contenders, scored, strict=False)]
-    for trials in Members(course, finalists, sized, f"{key}/final"):
+    for trials in Members(final, finalists, sized, f"{key}/final"):
         members += trials
         yield Colony(tuple(members), archive, frozenset(race.accepted))
 

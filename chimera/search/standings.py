@@ -46,7 +46,7 @@ class Judge:
 
 
 class Examiner(Judge):
-    """Its targets are a teacher's out-of-sample answers, which are far less noisy than labels."""
+    """Its targets have the form of predictions, as a teacher's answers do."""
 
     def _row_losses(self, values: Array, rows: Array) -> Array:
         return self.task.target.divergences(values, self.targets[rows], self.delta)

@@ -55,7 +55,7 @@ class Family(ABC):
     tuning: Tuning
 
     refits: ClassVar[bool] = False  # on few rows, a finalist trains on the validation rows too
-    haste: ClassVar[float] = 1  # it learns an image by heart this many times sooner than others
+    haste: ClassVar[int] = 1  # it learns an image by heart this many times sooner than others
     slow_starter: ClassVar[bool] = False  # what it has not learnt yet may still be to come
 
     @staticmethod

@@ -44,7 +44,7 @@ class FineTunedSizes:
     tiles: tuple[int, int]
     tiled_from: int
     frozen_weights: float
-    haste: float
+    haste: int
     images: float
     images_exponent: float
     good_side: int
@@ -87,6 +87,7 @@ class StudentSizes:
     fine_tuning_rate: float
     warm_up: float
     teacher_share: float
+    search_share: float
     label_share: float
     features: int
     feature_weight: float

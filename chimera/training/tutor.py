@@ -33,9 +33,8 @@ class Tutor:
     def __init__(self, lesson: Lesson, feed: Feed, tuning: Tuning) -> None:
         self._lesson, self._feed, self._tuning = lesson, feed, tuning
         task, known = feed.task, np.concatenate([feed.train_targets, feed.val_targets])
-        goals, labels = lesson.answers.copy(), task.target.as_predictions(known)
         share = _SIZES.label_share if tuning.answers else 1
-        goals[: len(labels)] = _blended(labels, goals[: len(labels)], share)
+        goals = lesson.goals(task.target.as_predictions(known), share)
         self._goals, self._features = (
             torch.tensor(values, dtype=torch.float, device=feed.device)
             for values in (task.target.encode(goals), lesson.features)
@@ -44,12 +43,18 @@ class Tutor:
         guess = scores.blind_guess(task, known)
         self._scale = float(scores.blind_losses(task, guess, known, feed.delta).mean())
 
-    def exam(self, network: Network) -> dict[str, Array]:
-        """Its predictions for the unlabelled images that judge it."""
-        if not (self._extra and self._lesson.examined):
-            return {}
-        rows = torch.arange(self._lesson.examined, device=self._extra.home)
-        return {"exam": infer.predict(network, self._feed, rows, pixels=self._extra)}
+    def exam(self, network: Network, sample: Sample) -> Array:
+        """Its predictions for the unlabelled images that judge it, then for the training entries.
+
+        Those that it has trained on are NaN.
+        """
+        feed, rows = self._feed, torch.arange(self._lesson.examined)
+        own = np.full((len(feed.train_targets), network.genome.outputs), np.nan, np.float32)
+        unseen = np.setdiff1d(np.arange(len(own)), sample.rows)
+        own[unseen] = infer.predict(network, feed, feed.sampled(Sample(unseen)))
+        pixels = self._extra or feed.pixels
+        others = infer.predict(network, feed, rows.to(pixels.home), pixels=pixels)
+        return np.concatenate([others, feed.pooled("train", own)])
 
     def losses(self, network: Network, sample: Sample, budget: Budget) -> Iterator[Tensor]:
         """One for each batch."""
@@ -90,12 +95,6 @@ class Tutor:
                 torch.cat([entries[picks], more + lesson.labelled + lesson.examined]),
                 F.pad(weights[picks], (0, len(more)), value=1),
             )
-
-
-def _blended(labels: Array, answers: Array, share: float) -> Array:
-    """Where only one of the two is known, it stands alone."""
-    both = share * labels + (1 - share) * answers
-    return np.where(np.isnan(answers), labels, np.where(np.isnan(labels), answers, both))
 
 
 def _unlike(own: Tensor, theirs: Tensor) -> Tensor:

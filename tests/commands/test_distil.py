@@ -78,7 +78,7 @@ def test_bad_input_is_refused_before_any_run_and_a_tighter_budget_wins(client, b
         done = invoke(*arguments)
         assert done.exit_code == 2 and message in done.stderr
     assert len(training_jobs(client)) == 1
-    assert run_json("distil", "bands", *BRIEF)["metrics"]["params"] > 500
+    assert run_json("distil", "bands", *BRIEF, "--max-epochs", 12)["metrics"]["params"] > 500
     tiny = run_json("distil", "bands", *BRIEF, "--max-params", 500)
     assert tiny["champion"] and tiny["metrics"]["params"] <= 500
     result = Published.named("bands-small").as_it_stands()

@@ -39,7 +39,9 @@ def test_a_student_learns_from_unlabelled_images_what_no_label_says(mixing):
     network = build(helpers.small_genome(feed.task), feed)
     sample = Sample.everything(len(feed.train_targets))
     train_one_cycle(network, feed, sample, Budget(60, 32), tutor=tutor)
-    assert np.mean(tutor.exam(network)["exam"].argmax(1) == answers[:100]) > 0.8
+    exam = tutor.exam(network, Sample(sample.rows[5:]))
+    assert np.mean(exam[:100].argmax(1) == answers[:100]) > 0.8
+    assert np.isfinite(exam[100:105]).all() and np.isnan(exam[105:]).all()
 
 
 def test_a_labelled_image_is_learnt_as_the_mean_of_its_label_and_its_answer():
