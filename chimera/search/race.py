@@ -121,7 +121,7 @@ class Race:
             for n, start in enumerate(starts, first)
         ]
         self.field += [
-            Entrant(trial, None, start.patient, start.default, origin=start.parent)
+            Entrant(trial, None, start.patient, start.default, 0, start.parent, start.favourite)
             for start, trial in zip(starts, self._course.evaluate(tasks), strict=True)
             if not trial.failure
         ]

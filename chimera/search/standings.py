@@ -62,6 +62,7 @@ class Entrant:
     default: bool = False
     exhaustion: int = 0
     origin: str | None = None  # the checkpoint that it began with, if that saw none of this data
+    favourite: bool = False
 
     @property
     def genome(self) -> Genome:
@@ -88,6 +89,7 @@ class Standings:
         self.outlook = {e.key: m * self._to_come[e.key] for e, m in zip(field, means, strict=True)}
         self.ranked = sorted(field, key=lambda entrant: self.outlook[entrant.key])
         self._unlearnt = judge.unlearnt(self.leader.trial)
+        self._favourite = next((entrant for entrant in field if entrant.favourite), None)
 
     def _expected_fall(self, entrant: Entrant) -> float:
         """The share of its loss that would be left if its last clear gain went on."""
@@ -110,6 +112,8 @@ class Standings:
 
     def _waits(self, entrant: Entrant) -> bool:
         """Brief trials flatter shallow and frozen networks, so some keep their place regardless."""
+        if entrant.favourite:
+            return True
         kind = kind_of(entrant.genome)
         first = next(other for other in self.ranked if kind_of(other.genome) is kind)
         if entrant is first and not (entrant.has_curve and self._is_out(entrant)):
@@ -150,7 +154,7 @@ class Standings:
         training, unless it is more than the default gained in its last rung.
         """
         default = next((e for e in self.ranked if e.default and e is not self.leader), None)
-        if not default or not default.before or not self._tuning.patience:
+        if not default or not default.before or not self._tuning.patience or self._favourite:
             return None
         task = default.trial.task
         brief = isinstance(task, Fit) and task.budget.steps * task.budget.batch < rows
@@ -168,6 +172,8 @@ class Standings:
         if not self._tuning.patience:
             return []
         leader, poor = self.leader, self._tuning.poor
+        if favourite := self._favourite:
+            return [leader, favourite] if self._is_upset(favourite) else []
         others = [entrant for entrant in self.ranked if entrant is not leader]
         if rising := next(filter(self._rising, others), None):
             return [leader, rising]
@@ -183,6 +189,9 @@ class Standings:
         near = self._judge.unlearnt(slow[0].trial) - self._unlearnt < poor
         return [slow[0]] if stalled and (related or near) else [leader, slow[0]]
 
+    def _is_upset(self, favourite: Entrant) -> bool:
+        return self._judge.lead(self.leader.trial, favourite.trial).beyond(self._tuning.ahead) > 0
+
     def contenders(self) -> list[Entrant]:
         """The best outlook, and then all that chance could have put behind the leader.
 
@@ -190,6 +199,8 @@ class Standings:
         such a leader still gains, no curve from scratch overtakes it.
         """
         first, leader = self.ranked[0], self.leader
-        if leader.genome.pretrained > first.genome.pretrained and self._to_come[leader.key] < 1:
+        if favourite := self._favourite:
+            first = leader if self._is_upset(favourite) else favourite
+        elif leader.genome.pretrained > first.genome.pretrained and self._to_come[leader.key] < 1:
             first = leader
         return [first, *(e for e in self.ranked if e is not first and not self.behind(e))]

@@ -37,6 +37,7 @@ class Start:
     parent: str | None = None  # a checkpoint's key
     patient: bool = False  # it may stay near chance at first
     default: bool = False  # the design to bet on when nothing else is known
+    favourite: bool = False  # it stays in the race, and wins unless another is clearly ahead
 
 
 @dataclass(frozen=True)
