@@ -39,6 +39,8 @@ def test_a_student_learns_within_its_budget_resumes_and_ships(client, cache):
     assert client.get_run(result["run_id"]).data.metrics["unlabelled_rows"] == 50
     assert {c.genome.pretrained for c in published.candidates} == {True, False}
     assert all(c.metrics["mflops"] <= 8 and c.genome.passes == 1 for c in published.candidates)
+    trained = {c.key.split("/")[1]: c.metrics["train_rows"] for c in published.candidates}
+    assert trained["rung1"] < 0.6 * trained["final1"]  # the others judged
 
     with crash_after(MlflowClient, "create_model_version", 3):
         invoke(*job)

@@ -32,6 +32,23 @@ def anonymous(entry):
     return None if "pycache" in entry.name else entry
 
 
+def folds_and_students(images):
+    start = ("--from", write_backbone("net", "test_resnet"), "--iterations", 0, "--max-epochs", 1)
+    ample = ("--time-limit", "10h", "--members", 6)
+    run_json("gaggle", "--data", "bands.npz", *FAST, *start, *ample, "--name", "folded")
+    tags = candidate_tags(mlflow.MlflowClient(), "folded")
+    np.save("more.npy", bands(30, 1)[0])
+    job = ("distil", "folded", *FAST, "--unlabelled", "more.npy", "--augment", "hflip")
+    uris = (
+        run_json(*job, *start, "--name", "student")["model_uri"],
+        next(found["uri"] for key, found in tags.items() if key.endswith("/fold1")),
+    )
+    tables = {uri: mlflow.pyfunc.load_model(uri).predict(images[:10]) for uri in uris}
+    Path("taught.json").write_text(json.dumps({k: v.to_dict("list") for k, v in tables.items()}))
+    with started(*job, "--max-params", 3000, "--name", "pupil", cwd=".") as process:
+        wait_for_candidates(process, 4)
+
+
 def make(archive):
     images, labels = bands(200)
     np.savez("bands.npz", x=images, y=np.array(["top", "middle", "low"])[labels])
@@ -53,9 +70,11 @@ def make(archive):
         )
     }
     Path("read.json").write_text(json.dumps(tables))
+    folds_and_students(images)
     with tarfile.open(archive, "x:xz") as file:
-        for name in ("bands.npz", "expected.json", "read.json", "exported", "mlflow.db", "mlruns"):
-            file.add(name, filter=anonymous)
+        for path in (*Path().glob("*.np?"), *Path().glob("*.json"), *Path().glob("ml*")):
+            file.add(path, filter=anonymous)
+        file.add("exported", filter=anonymous)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What earlier releases stored still opens. These tests and their archives must stay."""
 
+import itertools
 import json
 import tarfile
 from pathlib import Path
@@ -16,7 +17,7 @@ from tests.helpers import FAST, invoke, run_json
 
 @pytest.fixture(params=[1, 2])
 def stored(request, tmp_path, monkeypatch):
-    """A finished job, two killed ones and an export. Unpacked, the store has moved."""
+    """A finished job, killed ones and an export. Unpacked, the store has moved."""
     with tarfile.open(Path(__file__).with_name(f"format-{request.param}.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
@@ -40,12 +41,13 @@ def test_models_predict_as_they_did(stored):
 
 
 @pytest.mark.parametrize("stored", [2], indirect=True)
-def test_read_outs_and_fine_tuned_backbones_predict_as_they_did(stored):
+@pytest.mark.parametrize(("file", "name"), [("read.json", "read"), ("taught.json", "folded")])
+def test_read_outs_backbones_folds_and_students_predict_as_they_did(stored, file, name):
     images = np.load("bands.npz")["x"][:10]
-    for uri, expected in json.loads(Path("read.json").read_text()).items():
+    for uri, expected in json.loads(Path(file).read_text()).items():
         found = mlflow.pyfunc.load_model(uri).predict(images).iloc[:, 2:]
         assert np.allclose(found, pd.DataFrame(expected).iloc[:, 2:], atol=1e-3), uri
-    assert run_json("prune", "read")["members"]
+    assert run_json("prune", name)["members"]
 
 
 def test_a_finished_job_can_be_built_on(stored):
@@ -57,7 +59,11 @@ def test_a_finished_job_can_be_built_on(stored):
     assert run_json("search", "--data", "bands.npz", "--from", "finished", *FAST)["champion"]
 
 
-@pytest.mark.parametrize("name", ["unfinished", "timed"])
+@pytest.mark.parametrize(
+    ("stored", "name"),
+    [*itertools.product([1, 2], ["unfinished", "timed"]), (2, "pupil")],
+    indirect=["stored"],
+)
 def test_a_killed_job_resumes(stored, name):
     before = [candidate.model_id for candidate in read_candidates(stored, name)]
     assert run_json("resume", name)["champion"]

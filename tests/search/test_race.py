@@ -186,6 +186,24 @@ def test_a_fall_from_chance_overtakes_a_pretrained_leader_only_if_that_has_stall
     assert standings.ranked[0].key == "scratch" and standings.contenders()[0].key == first
 
 
+@pytest.mark.parametrize(("rival", "upset"), [(0.79, False), (0.5, True)])
+def test_a_favourite_stays_in_and_loses_only_to_a_clear_lead(rival, upset):
+    noise = np.resize([0.4, -0.4], 200)
+    losses = {"rival": rival + noise, "other": 0.795 + noise, "favourite": 0.8 - noise}
+
+    def predictions(found):
+        own = np.exp(-losses[found.task.key])[:, None]
+        return Predictions.of_first_rows(np.hstack([own, 1 - own, 0 * own]))
+
+    judge = Judge(PHOTOS, np.zeros(200, int), np.arange(200), np.full(3, 1 / 3), 0, predictions)
+    trials = [Trial(Score(key, small_genome(PHOTOS))) for key in losses]
+    leader, other, favourite = (Entrant(t, favourite=t.task.key == "favourite") for t in trials)
+    standings = Standings([leader, other, favourite], judge, TUNING)
+    assert standings.survivors(2) == [leader, favourite]
+    assert standings.undecided() == [leader, favourite] * upset
+    assert standings.contenders()[0] is (leader if upset else favourite)
+
+
 def test_trainings_of_a_few_steps_do_not_slow_the_clock():
     clock = JobClock(600, 0, 0, {}, Speed, lambda *_: None, lambda: 0)
     task = Fit("a", small_genome(PHOTOS), budget=Budget(100, 64))
