@@ -16,7 +16,7 @@ from experiments.contest import ABLATIONS
 from experiments.generated import GENERATED
 from experiments.held_out import HELD_OUT
 from experiments.paper_arms import arms_of
-from experiments.rows import add_contest, read_contests
+from experiments.rows import add_row, read_contests
 from tests.helpers import bands, crash_after
 
 
@@ -30,7 +30,7 @@ def test_ratios_are_cushioned_and_floored(tmp_path):
     errors = {("a", "fixed"): 0.09, ("a", "gaggle"): 0.01, ("b", "fixed"): 0, ("b", "gaggle"): 0.01}
     for (task, method), error in errors.items():
         row = {"task": task, "method": method, "seconds": 9, "machine": "M", "error": error}
-        add_contest(tmp_path / "rows.csv", row)
+        add_row(tmp_path / "rows.csv", row)
     table = standings.summary(read_contests(tmp_path / "rows.csv"))
     assert "| `gaggle` | 2 | 2 | 1.00 | 2.00 |" in table  # 0.2 counts as 0.5, and 0.02 / 0.01 is 2
 

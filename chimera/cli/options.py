@@ -179,7 +179,7 @@ distilling = combine(
     _option("--name", "NAME", "The registered model's name.  [default: NAME-small]"),
     _seed,
     _augment,
-    _starts("scratch and three small networks"),
+    _starts("scratch and two small networks"),
     _colony,
     _option("--max-epochs", "N", "The most epochs for one network.  [default: 1000]"),
     _job,

@@ -40,6 +40,8 @@ def student_settings(teacher: Published, given: Settings) -> Settings:
         raise InputError("Only the fast recipe distils. Leave out `recipe`.")
     theirs = settings_of(read_job(teacher.job.client, teacher.job.run_id), {})
     name = teacher.version.name.removesuffix("-candidates")[:94]
+    if own.get("name") == name:
+        raise InputError(f"A student named {name} would replace its teacher. Give another --name.")
     usual = theirs.model_dump(mode="json", include={"data", "huber_delta", *_INHERITED})
     usual |= {"name": f"{name}-small"}
     if mflops := given.max_mflops or _SIZES.mflops * ("max_params" not in own):
@@ -102,7 +104,9 @@ class Teaching:
         lesson = executor.consult(self.as_teacher(), self.images, clock.deadline() - students)
         if (used := len(lesson.images)) or len(self.images):
             more = " A longer --time-limit would use more." * (used < len(self.images))
-            log.info("The teacher labelled %d of %d images.%s", used, len(self.images), more)
+            log.info(
+                "The teacher answered %d of %d unlabelled images.%s", used, len(self.images), more
+            )
         tags = self.teacher.version.tags
         figures = {key: float(tags[key]) for key in json.loads(tags["metrics"])}
         figures["one_image_ms"] = lesson.one_image_ms

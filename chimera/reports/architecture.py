@@ -61,7 +61,7 @@ def _layer(layer: Layer) -> str:
     if isinstance(layer, Taps):
         return f"ridge regression, penalty {layer.penalty}"
     if isinstance(layer, Trunk):
-        return f"{layer.backbone.name}, stages 1 to {layer.stage + 1}, {layer.frozen} frozen"
+        return f"{layer.backbone.name}, stages 1 to {layer.stage + 1} ({layer.frozen} never train)"
     if isinstance(layer, Conv):
         return _conv(layer)
     if isinstance(layer, Pool):

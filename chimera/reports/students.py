@@ -65,6 +65,16 @@ def legend(result: Result) -> str:
     ) + f"\n{SCREENED}" * any(point.screened for point in points(result))
 
 
+def against_teacher(result: Result) -> str:
+    teacher, student = points(result)[:2]
+    split, cost = "test" if "test" in student.errors else "val", student.costs[0]
+    own, theirs = (figure(result.comparison.metric, p.errors[split]) for p in (student, teacher))
+    return (
+        f"Its {'test' if split == 'test' else 'validation'} error is {own} at {cost:,.1f} MFLOPs, "
+        f"where its teacher has {theirs} at {teacher.costs[0]:,.1f}."
+    )
+
+
 def advice(result: Result) -> list[str]:
     teacher, student = (
         point.errors.get("test", point.errors["val"]) for point in points(result)[:2]
@@ -80,4 +90,4 @@ def print_students(result: Result) -> None:
     for point in points(result):
         style = "" if point.kind == "student" else "bold"
         table.add_row(*point.cells(result.comparison.metric), style=style)
-    console().print(table, "", legend(result), *advice(result), sep="\n")
+    console().print(table, "", legend(result), against_teacher(result), *advice(result), sep="\n")

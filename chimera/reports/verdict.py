@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from chimera.metrics.scores import shortfall
 from chimera.reports.contents import Contents
+from chimera.reports.students import against_teacher
 from chimera.reports.tables import figure
 
 MEANINGS = {
@@ -62,6 +63,8 @@ def _certainty(contents: Contents) -> str:
 
 
 def _rivals(contents: Contents) -> Iterator[str]:
+    if contents.result.teacher:
+        yield against_teacher(contents.result)
     metric, result = contents.metric, contents.result
     guess, blind = contents.task.target.guess_name, figure(metric, _value(contents, "guess"))
     yield f"{guess.capitalize()}, which ignores the image, has {blind}."

@@ -54,6 +54,7 @@ def test_a_student_learns_within_its_budget_resumes_and_ships(client, cache):
 
     assert invoke("report", "few-small").exit_code == 0
     page = Path("report.html").read_text(encoding="utf-8")
+    assert "where its teacher has" in page and "where its teacher has" in said.stdout
     table = page.partition('id="students"')[2].partition("</table>")[0]
     assert 'id="error_against_cost"' in page and table.count("<tr") == result["candidates"] + 2
     assert invoke("export", "few-small", "small.onnx").exit_code == 0
@@ -72,6 +73,7 @@ def test_bad_input_is_refused_before_any_run_and_a_tighter_budget_wins(client, b
     for arguments, message in (
         (["distil", "nobody"], "nobody is no candidate or ensemble"),
         (["distil", "bands", "--data", "other.npz"], "are not those that models:/bands/1"),
+        (["distil", "bands", "--name", "bands"], "would replace its teacher"),
         (["distil", "bands", "--config", "split.toml"], "leave out split_seed"),
         (["distil", "bands", "--max-mflops", 1e-6], "keeps the bounds"),
         (["distil", "bands", "--unlabelled", "broken.png"], "broken.png"),
