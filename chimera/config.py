@@ -21,7 +21,7 @@ from pydantic import (
 )
 
 from chimera.core.tuning import Tuning
-from chimera.runtime.task import READING_VERSION, Kind
+from chimera.runtime.task import Kind
 from chimera.spaces.space import AUGMENTATIONS
 from chimera.validation import Seed, lowered, read_toml, validated
 
@@ -120,7 +120,6 @@ class Settings(BaseModel):
     include: tuple[str, ...] | None = None
     exclude: tuple[str, ...] | None = None
     image_root: str | None = None
-    reading_version: Annotated[int, Field(ge=1, le=READING_VERSION)] = READING_VERSION
 
     # The search
     population: PositiveInt | None = None

@@ -12,7 +12,7 @@ import time
 import click
 import pandas as pd
 
-from chimera.commands.predict import evaluate
+from chimera.commands.evaluate import evaluate
 from chimera.commands.train import run_command
 from chimera.config import load_settings
 from chimera.data.load import read

@@ -187,7 +187,7 @@ def predict(
 @options.combine(options.reading, options.labels, options.output)
 def evaluate(model: str, by: str | None, config: Path | None, as_json: bool, **values: Any) -> None:
     """Score a model on all the rows of labelled data."""
-    from chimera.commands.predict import evaluate
+    from chimera.commands.evaluate import evaluate
     from chimera.config import load_settings
     from chimera.reports.scorecard import print_evaluation
 

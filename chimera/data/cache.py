@@ -22,6 +22,7 @@ from chimera.data.options import Reading
 from chimera.data.volumes import read_subjects
 from chimera.errors import ChimeraError
 from chimera.runtime.images import Array
+from chimera.runtime.task import READING_VERSION
 
 _KEPT_DAYS = 30
 _ARRAYS = ("sizes", "hashes", "identities", "traits")  # of an index
@@ -45,7 +46,7 @@ def decoded(listing: Listing, data: str, reading: Reading) -> tuple[Array, Index
     if not listing.files:
         whole = write_pixels(listing, choose_layout(listing, size), buffer := io.BytesIO())
         return np.frombuffer(buffer.getbuffer(), whole.layout.dtype).reshape(_shape(whole)), whole
-    key = hashlib.sha256(repr((listing.version, expanded(data).resolve(), size)).encode())
+    key = hashlib.sha256(repr((READING_VERSION, expanded(data).resolve(), size)).encode())
     key.update(b"volumes" * (listing.dims == 3))
     folder, state = cache_folder() / "decoded" / key.hexdigest()[:16], _fingerprint(listing)
     try:
@@ -126,7 +127,7 @@ def _build(folder: Path, state: str, listing: Listing, size: tuple[int, ...] | N
         "depths": index.depths,
     }
     arrays: dict[str, Any] = {name: getattr(index, name) for name in _ARRAYS}
-    if listing.loose and listing.version > 1:
+    if listing.loose:
         index = replace(index, subjects=read_subjects(listing.root, listing.files, index.problems))
         arrays |= {} if index.subjects is None else {"subjects": index.subjects}
     np.savez(folder / "draft.npz", about=json.dumps(about), **arrays)

@@ -12,7 +12,6 @@ from chimera.data.options import Reading
 from chimera.data.readers import cells
 from chimera.data.readers.arrays import read_npz
 from chimera.data.readers.beside import read_beside, unused_note
-from chimera.data.readers.first import read_first_folders, read_first_parquet
 from chimera.data.readers.folders import read_folders
 from chimera.data.readers.idx import idx_files, read_idx
 from chimera.data.readers.parquet import (
@@ -60,19 +59,16 @@ READERS: dict[str, Reader] = dict.fromkeys(cells.SUFFIXES, read_table) | {
     ".npy": read_npz,
     ".parquet": _read_parquet_file,
 }
-# For each version of the reading. The first layout that fits is taken.
-LAYOUTS: dict[int, list[Layout]] = {
-    1: [_simulated, read_first_parquet, _idx, read_first_folders],
-    2: [
-        _simulated,
-        read_parquet_folder,
-        _idx,
-        _wrapped,
-        read_by_pattern,
-        read_beside,
-        read_folders,
-    ],
-}
+# The first layout that fits is taken.
+LAYOUTS: list[Layout] = [
+    _simulated,
+    read_parquet_folder,
+    _idx,
+    _wrapped,
+    read_by_pattern,
+    read_beside,
+    read_folders,
+]
 
 
 def is_data_set(path: Path) -> bool:
@@ -101,7 +97,6 @@ def list_path(
         ) from error
     return replace(
         shown_as(listing, folder, path),
-        version=reading.reading_version,
         understood=printable(listing.understood),
         notes=tuple(_shown(note, folder, path) for note in listing.notes),
     )
@@ -126,7 +121,7 @@ def _listed(path: Path, reading: Reading, labelled: bool, known: tuple[str, ...]
             "If it is another kind of archive, unpack it and give --data the folder."
         )
     tree = Tree(path, reading, labelled, known)
-    for layout in LAYOUTS[reading.reading_version]:
+    for layout in LAYOUTS:
         if listing := layout(tree):
             looked = layout in (read_by_pattern, read_beside, read_folders)
             return listing.noting(*unused_note(tree, listing)) if looked else listing

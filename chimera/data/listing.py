@@ -46,12 +46,11 @@ class Listing:
     uniform: bool = False  # all items have one shape and type
     scanner: dict[str, Any] | None = None  # the description of simulated CT data
     chosen: bytes = b""  # tells apart choices of items from the same files
-    version: int = READING_VERSION
     understood: str = ""  # the layout, in one line
     notes: tuple[str, ...] = ()  # what was left out, or is in doubt
 
     def pixels(self, content: Any) -> Array:
-        return self.decode(content, self.version)
+        return self.decode(content, READING_VERSION)
 
     def noting(self, *notes: str) -> "Listing":
         return replace(self, notes=(*self.notes, *notes))

@@ -63,7 +63,7 @@ def list_data(data: str, reading: Reading, known: tuple[str, ...] = ()) -> Listi
     else:
         place = printable(os.path.abspath(path))  # noqa: PTH100
         raise InputError(f"No data at {place}. Give a path, or one of {', '.join(NAMED)}.")
-    if listing.count and reading.reading_version > 1:
+    if listing.count:
         listing = without_repeats(_without_unlabelled(listing), reading.skip_bad)
         listing = listing.noting(*([] if known else _ignored_splits(listing)))
     if not listing.count:

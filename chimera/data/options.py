@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from chimera.runtime.task import READING_VERSION, Kind
+from chimera.runtime.task import Kind
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,6 @@ class Reading:
     include: tuple[str, ...] | None = None
     exclude: tuple[str, ...] | None = None
     image_root: str | None = None
-    reading_version: int = READING_VERSION
 
 
 @dataclass(frozen=True)

@@ -1,32 +1,30 @@
 """Check decoded rows, settle their task, and split them."""
 
 import logging
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from chimera.data.checks import Classes, check_classes, check_numbers
+from chimera.data.checks import Classes, check_classes
 from chimera.data.dataset import SPLITS, Dataset, Split
 from chimera.data.kept_splits import keep_splits
-from chimera.data.labels import as_classes, as_numbers
 from chimera.data.load import Source
 from chimera.data.manifest import Manifest, known_splits
-from chimera.data.multilabel import as_flags, check_labels, is_multilabel, rarest
+from chimera.data.multilabel import check_labels, rarest
 from chimera.data.names import printable, some
 from chimera.data.options import Splitting
+from chimera.data.pixels import with_pixels
 from chimera.data.splits import draw_splits, hold_back
+from chimera.data.targets import centre_and_scale, read_targets
 from chimera.data.twin_splits import by_twins, shared_images, shared_twins, twinned_items
 from chimera.errors import InputError
 from chimera.runtime.images import Array
-from chimera.runtime.ranges import value_range
 from chimera.runtime.task import Task
 
 log = logging.getLogger(__name__)
 _USUAL = Splitting()
 _IMBALANCE = 5  # the largest class over the smallest
-_SAMPLED_VALUES = 2**26  # that show the range
 
 
 def prepare(
@@ -36,7 +34,7 @@ def prepare(
     listing, index = source.listing, source.index
     assert listing.labels is not None and listing.splits is not None
     kept = index.sizes > 0
-    sizes, hashes, labels = index.sizes[kept], index.hashes[kept], listing.labels[kept]
+    sizes, hashes = index.sizes[kept], index.hashes[kept]
     given = {s: np.flatnonzero(listing.splits[kept] == at) for at, s in enumerate(SPLITS)}
     if splitting.final and not splitting.repeat:
         given |= {"train": np.union1d(given["train"], given["test"]), "test": given["test"][:0]}
@@ -73,33 +71,23 @@ def prepare(
             return draw_splits(given, strata, groups, splitting), groups
         return _by_subject(given, strata, index.subjects[kept], splitting, notes)
 
-    if splitting.task == "multilabel" or (not splitting.task and is_multilabel(listing)):
-        names, targets = as_flags(listing)
-        splitting, targets = replace(splitting, task="multilabel"), targets[kept]
+    kind, names, targets, remarks = read_targets(listing, kept, splitting.task)
+    notes += remarks
+    if kind == "multilabel":
+        splitting = replace(splitting, task=kind)
         items, groups = draw(rarest(targets))
         notes += check_labels(names, targets[items["train"]], targets[items["val"]])
-        task = Task("multilabel", shape, names, metric="average_precision")
-    elif splitting.task == "regression" or (not splitting.task and labels.dtype.kind == "f"):
-        targets = as_numbers(labels)
-        notes += [] if splitting.task else check_numbers(targets)
+        task = Task(kind, shape, names, metric="average_precision")
+    elif kind == "regression":
         items, groups = draw(np.zeros(len(targets), int))
-        task = _regression(shape, listing.targets, targets[items["train"]])
+        task = Task(kind, shape, names, *centre_and_scale(targets[items["train"]]), "mae")
         own = listing.scanner["protocol"]["tolerance"] if listing.scanner else None
         task = replace(task, tolerance=splitting.tolerance or own, scanner=listing.scanner)
     else:
-        names, targets = as_classes(labels, listing.classes)
         task = _classification(shape, names, targets[given["train"]])
-        if listing.version > 1:
-            notes += check_classes(
-                Classes(names, targets, given, hashes, name, bool(splitting.task))
-            )
+        notes += check_classes(Classes(names, targets, given, hashes, name, bool(splitting.task)))
         items, groups = draw(targets)
         notes += _absent_from_validation(names, targets, items)
-    if len(hashes) > 3 and len(np.unique(hashes)) == 1:
-        raise InputError(
-            "All images have the same pixels. If they differ only in transparency, which is "
-            "dropped, save them on a solid background."
-        )
     owners, rows = np.repeat(np.arange(len(sizes)), sizes), items
     if volumes:
         rng = np.random.default_rng(splitting.split_seed)
@@ -119,15 +107,7 @@ def prepare(
     rows["val"], held = hold_back(rows["val"], groups[owners[rows["val"]]], share)
     if splitting.hold_back and not held:
         raise InputError("--hold-back needs two validation groups or more. Raise --val-share.")
-    sample = np.sort(rows["train"][: min(max(_SAMPLED_VALUES // math.prod(shape), 16), 2048)])
-    task = replace(
-        task,
-        volumes=volumes,
-        spacing=index.layout.spacing,
-        reading_version=listing.version,
-        dtype=index.layout.dtype,
-        value_range=value_range(source.images[row] for row in sample),
-    )
+    task = with_pixels(task, source, rows["train"])
     return Dataset(
         task=with_metric(task, splitting.metric),
         images=source.images,
@@ -168,15 +148,6 @@ def _classification(shape: tuple[int, ...], names: tuple[str, ...], train: Array
     lopsided = counts.max() > _IMBALANCE * counts[counts > 0].min()
     task = Task("classification", shape, names)
     return with_metric(task, "balanced_accuracy" if lopsided else "accuracy")
-
-
-def _regression(shape: tuple[int, ...], names: tuple[str, ...], train: Array) -> Task:
-    if (np.ptp(train, axis=0) == 0).any():
-        raise InputError("A target has one value in every training row, so nothing can be learnt.")
-    if len(names) != train.shape[1]:
-        names = tuple(map(str, range(train.shape[1])))
-    centre, scale = tuple(train.mean(0).tolist()), tuple(train.std(0).tolist())
-    return Task("regression", shape, names, centre, scale, "mae")
 
 
 def _numbered(groups: Array, given: dict[Split, Array]) -> Array:

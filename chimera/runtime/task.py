@@ -7,7 +7,7 @@ from .ranges import ValueRange
 from .targets import TARGETS, Target
 
 Kind = Literal["classification", "regression", "multilabel"]
-# How files become labelled pixels. A job and its model keep the version that they began with.
+# How files become pixels. A model decodes its inputs as its training files were decoded.
 READING_VERSION = 2
 
 
@@ -30,6 +30,7 @@ class Task:
     value_range: ValueRange | None = None
     spacing: tuple[float, ...] | None = None  # of a volume's voxels, in mm
     thresholds: tuple[float | None, ...] = ()  # the probability from which each name is said
+    priors: tuple[float, ...] = ()  # if `balanced`: factors that bring back the classes' shares
 
     @property
     def dims(self) -> int:

@@ -29,7 +29,7 @@ _DEFAULT_EXPERIMENT = "0"
 CLOCK = f"{HIDDEN}clock/"
 _RECORD, _PIECE = f"{HIDDEN}job/", 4000  # a tag holds 8,000 characters, and on some servers 5,000
 # What a job that predates a setting did without it.
-_UNSTATED = {"reading_version": 1, "twins": False, "dims": 2, "final": False}
+_UNSTATED = {"twins": False, "dims": 2, "final": False}
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,7 @@ class StoredJob:
         if stored.pop("format") > FORMAT:
             raise InputError(f"The run {found.info.run_id} is of a later Chimera. Upgrade it.")
         stored["settings"] = _UNSTATED | stored["settings"]
+        stored["settings"].pop("reading_version", None)  # a setting of format 2
         run = Run(client, found.info.run_id, found.info.experiment_id)
         info, record = found.info, JobRecord(**stored)
         return cls(run, info.status, tags, found.data.metrics, record, info.start_time)

@@ -13,8 +13,6 @@ from chimera.config import load_settings
 from chimera.data.dataset import SPLITS
 from chimera.data.options import Reading, Splitting
 from chimera.errors import InputError
-from chimera.jobs.earlier import settings_of
-from chimera.tracking.jobs import JobRecord, job_run, read_job
 from tests.data.trees import listed, make, png, rows, summary
 from tests.helpers import bands, invoke, load, run_json
 
@@ -262,27 +260,6 @@ def test_parquet_splits_by_column_and_rows_without_labels(tmp_path):
     parquet(tmp_path / "a.parquet", [[0], [0, 1]])
     with pytest.raises(InputError, match="--task multilabel"):
         listed(tmp_path, task="classification")
-
-
-def test_the_first_version_of_the_reading_keeps_its_mistakes(tmp_path):
-    make(tmp_path / "a", "seg_{train,test}/{cat,dog}/#{,_mask}.png")
-    data = load(tmp_path / "a", reading_version=1)
-    assert data.task.names == ("seg_test", "seg_train") and data.task.reading_version == 1
-    assert len(data.images) == 48 and len(load(tmp_path / "a").images) == 24
-    parquet(tmp_path / "b/a-dev.parquet", [0, 1], split=["train", "test"])
-    assert summary(listed(tmp_path / "b", reading_version=1)) == "train: 0 1, 1 1"
-
-
-def test_a_stored_job_resumes_with_the_reading_that_it_had(client):
-    def reading(stored):
-        with job_run(client, "baseline", "a", None, JobRecord(stored, ".", "", [], None)) as run:
-            found = settings_of(read_job(client, run.run_id), {})
-        return found.reading_version, found.dims, found.twins
-
-    stored = load_settings({"dims": 3}).stored()
-    assert reading(stored) == (2, 3, True)
-    del stored["reading_version"], stored["dims"], stored["twins"]
-    assert reading(stored) == (1, 2, False)
 
 
 def test_names_that_are_not_utf8_and_homes_that_do_not_exist(tmp_path):

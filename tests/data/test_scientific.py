@@ -157,8 +157,6 @@ def test_dicom_files_of_one_patient_or_series_stay_together(tmp_path, patients, 
     for data in (load(tmp_path), load(tmp_path)):  # the second comes from the cache
         homes = [set(data.groups[data.rows[split]]) for split in SPLITS]
         assert all(homes) and sum(map(len, homes)) == len(set(data.groups)) == groups
-    first = load(tmp_path, reading_version=1)
-    assert (first.digest(*SPLITS) == data.digest(*SPLITS)) == (groups == 48)
 
 
 def test_values_past_float32_are_bad_input(tmp_path):

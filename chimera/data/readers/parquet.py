@@ -105,7 +105,7 @@ def read_parquet(
     group, split = (
         None if at is None else schema.names[at] for at in (columns.group, columns.split)
     )
-    if reading.reading_version == 1 or (len(set(splits)) > 1 and not reading.split_column):
+    if len(set(splits)) > 1 and not reading.split_column:
         split = None
     needed, optional = ([], names) if columns.several else (names, [])
     listing, cells = _filled(

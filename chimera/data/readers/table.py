@@ -26,7 +26,7 @@ from chimera.data.readers.columns import (
     with_cells,
 )
 from chimera.data.readers.header import Table, open_table
-from chimera.data.readers.paths import Finder, as_written
+from chimera.data.readers.paths import Finder
 from chimera.data.tree import Tree
 from chimera.errors import InputError
 from chimera.runtime.images import Array
@@ -99,10 +99,7 @@ def read_rows(
     if columns and columns.split is not None:
         splits = [_split(cell, row, place) for row, cell in enumerate(cells[columns.split])]
     labels = _labels(path, table, columns, cells, place) if columns else None
-    if reading.reading_version == 1:
-        files, found = [as_written(root, cell) for cell in cells[table.path]], list[int]()
-    else:
-        files, found = finder.locate(folder, cells[table.path], splits, place)
+    files, found = finder.locate(folder, cells[table.path], splits, place)
     _check_drives(cells[table.path], set(found), place)
     understood = f"paths in {table.header[table.path]!r}"
     if found:

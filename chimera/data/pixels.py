@@ -1,0 +1,33 @@
+"""Tell a task what its training pixels are like, so that its model treats new inputs alike."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from chimera.data.load import Source
+from chimera.errors import InputError
+from chimera.runtime.images import Array
+from chimera.runtime.ranges import value_range
+from chimera.runtime.task import Task
+
+_SAMPLED_VALUES = 2**26  # that show the range
+
+
+def with_pixels(task: Task, source: Source, train: Array) -> Task:
+    """Add the type, range and spacing of the images. `train` has the training rows, shuffled."""
+    index = source.index
+    hashes = index.hashes[index.sizes > 0]
+    if len(hashes) > 3 and len(np.unique(hashes)) == 1:
+        raise InputError(
+            "All images have the same pixels. If they differ only in transparency, which is "
+            "dropped, save them on a solid background."
+        )
+    sample = np.sort(train[: min(max(_SAMPLED_VALUES // math.prod(task.shape), 16), 2048)])
+    return replace(
+        task,
+        volumes=bool(index.sizes.max() > 1),
+        spacing=index.layout.spacing,
+        dtype=index.layout.dtype,
+        value_range=value_range(source.images[row] for row in sample),
+    )
