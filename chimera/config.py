@@ -95,6 +95,8 @@ class Settings(BaseModel):
     ray: Annotated[str, Field(min_length=1)] | None = None
     disk_budget: Annotated[ByteSize, Field(ge=0)] | None = ByteSize(10**10)
     figures: bool = True
+    store_images: bool = False
+    upload_weights: bool = False
     promote: bool | None = None
     model: str = "lenet5"
     pretrained: bool = False
@@ -324,6 +326,12 @@ class Settings(BaseModel):
     def limit_seconds(self) -> float | None:
         """The time limit, once a job has resolved `auto`."""
         return self.time_limit if isinstance(self.time_limit, float) else None
+
+    def starts(self, searches: bool) -> list[str]:
+        """The trained networks that the user named: `from` for a search, and otherwise `model`."""
+        if searches:
+            return [name for name in self.start or () if name != "scratch"]
+        return [self.model] if self.pretrained else []
 
     @property
     def from_scratch(self) -> bool:

@@ -22,6 +22,10 @@ class InputError(ChimeraError, ValueError):
     exit_code = 2
 
 
+class ChangedData(InputError):
+    """The data, as it is read and split now, is not what a stored job had."""
+
+
 class Interrupted(ChimeraError):
     """A signal ended a job early. `result` is its best ensemble so far, if it has one."""
 

@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any, Self
 
@@ -18,11 +19,13 @@ from chimera.data.load import decode_all
 from chimera.data.options import Reading
 from chimera.data.readers.arrays import Part, list_parts, one_item
 from chimera.errors import InputError, Interrupted
+from chimera.jobs.naming import named
 from chimera.jobs.run import run_job
 from chimera.recipes.gaggle import GAGGLE
 from chimera.runtime.images import Array
+from chimera.runtime.pyfunc import Predictor
 from chimera.runtime.ranges import RangeWatch
-from chimera.tracking.folders import load_model
+from chimera.tracking.pickles import files_of_pickled, model_files, predictor_from
 
 
 class _Gaggle(BaseEstimator):
@@ -83,12 +86,27 @@ class _Gaggle(BaseEstimator):
         listing = replace(listing, groups=None if groups is None else np.asarray(groups))
         source = decode_all(listing, settings.part(Reading))
         try:
-            result = run_job(GAGGLE, source, settings, started)
+            result = run_job(GAGGLE, source, named(settings, source), started)
         except Interrupted as error:  # scikit-learn would take an error for one failed fold
             raise KeyboardInterrupt from error
         self.model_uri_, self.metrics_ = result.model_uri, result.metrics
-        self._predictor = load_model(result.model_uri)
+        self._files = model_files(result.model_uri)
+        self.__dict__.pop("_predictor", None)  # that of an earlier fit
         return self
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return predictor_from(self._files)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the model's stored files, and none of the objects made from them."""
+        state = super().__getstate__()
+        return {name: value for name, value in state.items() if name != "_predictor"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_predictor" in state:
+            state["_files"] = files_of_pickled(state.pop("_predictor"))
+        super().__setstate__(state)
 
     def _combined(self, X: Any) -> Array:
         check_is_fitted(self, "model_uri_")
@@ -117,11 +135,13 @@ class GaggleClassifier(ClassifierMixin, _Gaggle):
         return self._fit(X, y, groups, "classification")
 
     def predict_proba(self, X: Any) -> Array:
-        return self._combined(X)[:, self._columns]
+        combined = self._combined(X)
+        return self._predictor.bundle.task.target.probabilities(combined)[:, self._columns]
 
     def predict(self, X: Any) -> Array:
-        found, task = self.predict_proba(X), self._predictor.bundle.task
-        return self.classes_[found.argmax(1)] if task.classifies else task.target.decide(found)
+        combined, task = self._combined(X), self._predictor.bundle.task
+        decided = task.target.decide(combined)
+        return self.classes_[self._columns.argsort()[decided]] if task.classifies else decided
 
 
 class GaggleRegressor(RegressorMixin, _Gaggle):

@@ -130,7 +130,7 @@ def thresholds(job: Path) -> None:
     os.environ["MLFLOW_TRACKING_URI"] = store_in(job)
     published = Published.named(name := list_names()[0]["name"])
     tested = pd.DataFrame(
-        threshold(name, label, "sensitivity", _SENSITIVITY, False).test
+        threshold(name, label, "sensitivity", _SENSITIVITY, 0.8, False).test
         for label in published.truth.task.names
     )
     for rate in ("sensitivity", "specificity"):

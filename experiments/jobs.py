@@ -10,6 +10,20 @@ from typing import Any
 
 import click
 
+from chimera.cli.main import main
+
+
+def overridden(arguments: Sequence[object]) -> list[str]:
+    """Keep only the last value of each option that takes one, since `chimera` refuses two."""
+    kept = list(map(str, arguments))
+    command = main.commands.get(kept[0]) if kept else None
+    for option in command.params if command else ():
+        if isinstance(option, click.Option) and not (option.multiple or option.is_flag):
+            while kept.count(option.opts[0]) > 1:
+                at = kept.index(option.opts[0])
+                del kept[at : at + 2]
+    return kept
+
 
 def store_in(folder: Path) -> str:
     return f"sqlite:///{folder}/store/mlflow.db"
@@ -23,7 +37,7 @@ def fresh_job(folder: Path, options: Sequence[object], name: str = "gaggle") -> 
     """Its JSON, and what it took. A later command may use the same folder."""
     (store := folder / "store").mkdir(parents=True, exist_ok=True)
     variables = variables_of(folder) | {"PYTHONPATH": str(Path(__file__).parent.parent)}
-    command = [sys.executable, "-m", "chimera", name, *map(str, options), "--json"]
+    command = [sys.executable, "-m", "chimera", *overridden([name, *options]), "--json"]
     # MLflow keeps its files in the working folder.
     job = subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | variables, cwd=store)
     assert job.stdout

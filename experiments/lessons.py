@@ -58,7 +58,7 @@ def measure(arms: tuple[str, ...], images: int, steps: int) -> list[list[object]
     teacher = Published.named("teacher")
     given = {"from": PORTFOLIO.students.starts[0], "augment": "hflip,shift", "time_limit": None}
     settings = student_settings(teacher, load_settings(given))
-    starts = resolve_starts(read(settings.data, settings.part(Reading)), settings, True, [])
+    starts = resolve_starts(read(settings.data, settings.part(Reading)), settings, True, [], False)
     data, space, [start], found = starts.data, settings.part(Space), starts.checkpoints, []
     genome = next(
         g for g in smaller(allowed_cuts(start.genome, space)[0]) if within_bounds(g, space)

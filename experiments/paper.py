@@ -16,6 +16,7 @@ from chimera.cli.main import main as chimera
 from chimera.data.readers.simulated import is_simulated
 from chimera.tracking.jobs import StoredJob, training_jobs
 from chimera.tracking.store import open_store
+from experiments.jobs import overridden
 from experiments.paper_arms import Arm, arms_of
 from experiments.paper_views import COLUMNS, Views
 from experiments.tasks import write_subset
@@ -107,7 +108,7 @@ def main(
                 j.finished for j in training_jobs(open_store(), name)
             ):
                 arguments = [*arm.command.split(), "--data", source, *seeds, *options]
-                jobs.append(_finished(name, arguments, list(views)))
+                jobs.append(_finished(name, overridden(arguments), list(views)))
         lines += [row for view, paper in views.items() for row in _rows(arm, jobs, view, paper)]
         if result == "curve" and jobs:
             picture = "figures/add_and_prune.png"

@@ -30,6 +30,7 @@ from chimera.training.feed import Feed
 from chimera.training.options import Training
 from chimera.training.sources import DownloadError, load_pretrained
 from experiments.forked import forked
+from experiments.jobs import overridden
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared" / "data"
@@ -40,6 +41,10 @@ NUMBERS = Task("regression", (1, 8, 8), ("0",), (0.0,), (1.0,))
 _COUNTS = "--population 2 --iterations 1 --no-figures"
 RANGE_TESTED = f"--recipe paper --batches 2 --max-epochs 2 {_COUNTS}".split()
 PAPER = [*RANGE_TESTED, "--config", str(ROOT / "tests/brief.toml")]
+PAPER_ONE = [
+    *["--recipe", "paper", "--max-epochs", "2", "--no-figures"],
+    *PAPER[-2:],
+]  # with no search
 FAST = f"--time-limit none --max-epochs 4 {_COUNTS}".split()
 
 
@@ -143,8 +148,8 @@ def candidate_tags(client, name):
 
 
 def invoke(*args):
-    """Run a command in this process."""
-    return CliRunner().invoke(main, [str(arg) for arg in args], catch_exceptions=False)
+    """Run a command in this process. A later value of an option overrides a preset's."""
+    return CliRunner().invoke(main, overridden(args), catch_exceptions=False)
 
 
 def run_json(*args):
@@ -170,7 +175,7 @@ def run_process(*command, cwd, errors=False, **variables):
 
 def started(*arguments, cwd, **variables):
     """A command in a process of its own, which does not outlive the test."""
-    return forked(arguments, Path(cwd), **variables)
+    return forked(overridden(arguments), Path(cwd), **variables)
 
 
 def wait_for_candidates(command, count):

@@ -100,12 +100,12 @@ def distil(model: str, config: Path | None, as_json: bool, **values: Any) -> Non
     with slow_imports():
         from chimera.commands.distil import distil
 
-    show_job(lambda: distil(model, given, started()), as_json)
+    show_job(lambda: distil(model, given, started(), options.given(values)), as_json)
 
 
 @main.command()
 @click.argument("name")
-@click.option("--data", help="Where the job's data is now, if it has moved.")
+@options.moved_data
 @click.option("--unlabelled", multiple=True, metavar="PATH", help="Likewise, for `distil`.")
 @options.combine(options.resources, options.as_json)
 def resume(name: str, as_json: bool, **values: Any) -> None:
@@ -147,13 +147,14 @@ def inspect(config: Path | None, as_json: bool, **values: Any) -> None:
     """Show what a job would load: the task, classes, shapes and splits."""
     from chimera.config import load_settings
     from chimera.data.load import read
-    from chimera.data.options import Reading, Splitting
-    from chimera.data.prepare import prepare
-    from chimera.reports.inspection import describe, print_description
+    from chimera.data.options import Reading
+    from chimera.reports.inspection import print_description
 
     settings = load_settings(options.given(values), config)
     source = read(settings.data, settings.part(Reading))
-    found = describe(source, prepare(source, settings.part(Splitting)))
+    from chimera.commands.inspect import inspect
+
+    found = inspect(source, settings, options.given(values))
     click.echo(json.dumps(found)) if as_json else print_description(found)
 
 

@@ -1,5 +1,6 @@
 """The commands' options. Their values stay text here: `config.Settings` checks them."""
 
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,10 @@ MODEL = "MODEL is a model URI, a model's folder, or a name, which means its cham
 
 
 class Command(click.Command):
-    """Also reads `--json true`, which is how `mlflow run -P json=true` passes a flag."""
+    """A command that refuses two values for an option that takes one.
+
+    It also reads `--json true`, which is how `mlflow run -P json=true` passes a flag.
+    """
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         opposites: dict[str, list[str]] = {}
@@ -25,7 +29,16 @@ class Command(click.Command):
                 rewritten.append(arg)
             elif arg.lower() == "false":
                 rewritten[-1:] = opposite
+        self._refuse_repeats(ctx, rewritten)
         return super().parse_args(ctx, rewritten)
+
+    def _refuse_repeats(self, ctx: click.Context, args: list[str]) -> None:
+        """Click would silently take the last value."""
+        _, _, order = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(order).items():
+            single = isinstance(option, click.Option) and not (option.multiple or option.is_flag)
+            if single and count > 1:
+                raise click.UsageError(f"{option.opts[0]} takes one value, and was given {count}.")
 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:
@@ -48,6 +61,8 @@ def _option(name: str, metavar: str, text: str) -> Decorator:
 _experiment = _option("--experiment", "NAME", "The MLflow experiment.  [default: the name]")
 _max_mflops = _option("--max-mflops", "X", "Limit the whole result's cost to predict one image.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+moved_data = _option("--data", "DATA", "Where the job's data is now, if it has moved.")
+_name = _option("--name", "NAME", "The registered model's name.  [default: from the data]")
 device = _option("--device", "DEVICE", "cpu, cuda or cuda:N.  [default: the best here]")
 delta_grid = _option("--delta-grid", "LIST", "Train with each Huber delta, in the target's unit.")
 _method = click.option(
@@ -93,6 +108,7 @@ labels = combine(
 )
 data = combine(
     _option("--data", "DATA", "digits, cifar10, fashion-mnist, or a path.  [default: digits]"),
+    _name,
     _option("--task", "classification|regression|multilabel", "[default: from the labels]"),
     _option("--dims", "2|3", "With 3, a volume is learnt whole.  [default: 3 for arrays of cubes]"),
     _metric,
@@ -135,6 +151,16 @@ _job = combine(
     resources,
     _experiment,
     click.option("--figures/--no-figures", default=None, help="Log figures to the job's run."),
+    click.option(
+        "--store-images/--no-store-images",
+        default=None,
+        help="Also store the images' names and some pictures, so that reports need no data.",
+    ),
+    click.option(
+        "--upload-weights/--no-upload-weights",
+        default=None,
+        help="Allow your own or gated weights to reach a remote store.",
+    ),
     _promote,
     output,
 )
@@ -152,7 +178,6 @@ def _starts(default: str) -> Decorator:
 
 training = combine(
     data,
-    _option("--name", "NAME", "The registered model's name.  [default: from the data]"),
     _option("--recipe", "fast|paper", "[default: fast]"),
     _time_limit,
     _seed,

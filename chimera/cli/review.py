@@ -26,7 +26,7 @@ def _show(found: Any, as_json: bool, print_it: Callable[[Any], None]) -> None:
     default="audit.csv",
     show_default=True,
 )
-@click.option("--data", help="Where the job's data is now, if it is needed and has moved.")
+@options.moved_data
 @options.as_json
 def audit(model: str, output: Path, as_json: bool, **values: Any) -> None:
     """List every image, with the doubt about its label."""
@@ -42,16 +42,28 @@ def audit(model: str, output: Path, as_json: bool, **values: Any) -> None:
 @click.option("--sensitivity", type=_RATE, help="The share of its images to find.")
 @click.option("--specificity", type=_RATE, help="The share of the other images to pass over.")
 @click.option("--precision", type=_RATE, help="The share of the findings that are right.")
+@click.option(
+    "--confidence",
+    type=_RATE,
+    default=0.8,
+    show_default=True,
+    help="The chance that new images reach the rate.",
+)
 @click.option("--promote/--no-promote", default=False, help="Make the new version the champion.")
 @options.as_json
-def threshold(model: str, label: str, promote: bool, as_json: bool, **rates: float | None) -> None:
+def threshold(
+    model: str, label: str, confidence: float, promote: bool, as_json: bool, **rates: float | None
+) -> None:
     """Register a version that reaches a rate for one class."""
     if len(asked := options.given(rates)) != 1 or not 0 < sum(asked.values()) < 1:
         raise InputError("Give one of --sensitivity, --specificity and --precision, such as 0.95.")
+    if not 0 < confidence < 1:  # click's range lets NaN through
+        raise InputError("Give --confidence between 0 and 1, such as 0.8.")
     from chimera.commands.threshold import threshold
     from chimera.reports.decisions import print_operating_point
 
-    _show(threshold(model, label, *asked.popitem(), promote), as_json, print_operating_point)
+    point = threshold(model, label, *asked.popitem(), confidence, promote)
+    _show(point, as_json, print_operating_point)
 
 
 @click.command(cls=options.Command, epilog=options.MODEL)

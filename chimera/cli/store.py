@@ -1,6 +1,7 @@
 """The commands that look after the MLflow store, or show what is in it."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -32,7 +33,7 @@ def doctor(ctx: click.Context, fix: bool, free_space: bool) -> None:
     click.echo("The store is sound.")
 
 
-@click.command()
+@click.command(cls=options.Command)
 @click.argument("name")
 @click.option("--run", help="The run id of a job or a pruning.  [default: the champion's]")
 @click.option(
@@ -41,11 +42,12 @@ def doctor(ctx: click.Context, fix: bool, free_space: bool) -> None:
     default="report.html",
     show_default=True,
 )
-def report(name: str, run: str | None, output: Path) -> None:
+@options.moved_data
+def report(name: str, run: str | None, output: Path, **values: Any) -> None:
     """Write one HTML page about a result, which opens offline."""
     from chimera.commands.report import write_report
 
-    write_report(name, run, output)
+    write_report(name, run, output, options.given(values))
     click.echo(output)
 
 

@@ -66,4 +66,5 @@ def train(command: str, config: Path | None, as_json: bool, **values: Any) -> No
     with slow_imports():
         from chimera.commands.train import run_command
 
-    show_job(lambda: run_command(command, source, settings, started()), as_json)
+    typed = given(values)
+    show_job(lambda: run_command(command, source, settings, started(), typed=typed), as_json)

@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chimera.data.dataset import SPLITS, Dataset
-from chimera.data.load import read
-from chimera.data.options import Reading, Splitting
-from chimera.data.prepare import prepare
-from chimera.errors import ChimeraError, InputError
-from chimera.jobs.earlier import jobs_behind, manifests_of, settings_of
+from chimera.data.dataset import SPLITS
+from chimera.errors import ChimeraError
+from chimera.jobs.earlier import data_of, settings_of
 from chimera.jobs.folds import FOLDS, cross_fitted
+from chimera.jobs.originals import Originals
 from chimera.jobs.result import Published
 from chimera.jobs.review import Review
 from chimera.reports.spreadsheet import save_csv
@@ -28,9 +26,10 @@ def audit(model: str, output: Path, options: dict[str, Any]) -> dict[str, Any]:
     published, notes = Published.named(model), []
     review = Review.of(published)
     manifest, train = review.manifest, review.manifest.entries("train")
+    job = read_job(published.job.client, published.job.run_id)
     if missing := np.count_nonzero(~review.known[train]):
         try:
-            data = _data_of(published, options)
+            data = data_of(job, settings_of(job, options))[1]
             log.info("No read-out judged %d images, so %d networks train now.", missing, FOLDS)
             review.fill(train, cross_fitted(published, data))
         except ChimeraError as error:
@@ -40,6 +39,10 @@ def audit(model: str, output: Path, options: dict[str, Any]) -> dict[str, Any]:
     if blank := np.count_nonzero(~review.known):
         notes.append(f"{blank:,} images have no out-of-sample prediction, and so no doubt.")
     names, originals = np.array(manifest.names, object), manifest.originals
+    if "data" in options or not manifest.names:
+        in_the_data = Originals.find(job, manifest, options)
+        names = np.array(list(map(in_the_data.name, range(len(originals)))), object)
+        notes += in_the_data.notes
     table = pd.DataFrame(
         {
             "input": names,
@@ -61,13 +64,3 @@ def audit(model: str, output: Path, options: dict[str, Any]) -> dict[str, Any]:
         .to_dict("records"),
         "notes": notes,
     }
-
-
-def _data_of(published: Published, options: dict[str, Any]) -> Dataset:
-    job = read_job(published.job.client, published.job.run_id)
-    settings = settings_of(job, options)
-    source = read(settings.data, settings.part(Reading))
-    data = prepare(source, settings.part(Splitting), manifests_of(jobs_behind(job)))
-    if data.digest(*SPLITS) != job.record.digest:
-        raise InputError(f"{settings.data} has changed since then. Give the old data with --data.")
-    return data

@@ -45,7 +45,7 @@ def best(name: str, runs: Sequence[str], options: dict[str, Any]) -> Analysis:
         split: subset_errors(task, votes, predictions, targets[: predictions.shape[1]])
         for split, predictions, targets in (
             ("val", *deciding),
-            ("test", pool.test, truth.test),
+            ("test", *truth.on_test(pool.test)[:2]),
         )
         if predictions.shape[1]
     }

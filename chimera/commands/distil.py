@@ -1,15 +1,29 @@
 """`distil`: search for one small network that learns from a result."""
 
+from collections.abc import Collection
+
 from chimera.config import Settings
-from chimera.data.load import read
-from chimera.data.options import Reading
+from chimera.errors import InputError
+from chimera.jobs.earlier import data_of, is_there
 from chimera.jobs.result import Published
 from chimera.jobs.run import run_job
 from chimera.jobs.teaching import student_settings
 from chimera.recipes.distil import DISTIL
 from chimera.reports.summary import Result
+from chimera.tracking.jobs import read_job
 
 
-def distil(model: str, given: Settings, started: float) -> Result:
-    settings = student_settings(Published.named(model), given)
-    return run_job(DISTIL, read(settings.data, settings.part(Reading)), settings, started)
+def distil(model: str, given: Settings, started: float, typed: Collection[str] = ()) -> Result:
+    """`typed` are the settings that the command line gave."""
+    teacher = Published.named(model)
+    settings = student_settings(teacher, given)
+    try:
+        source = data_of(read_job(teacher.job.client, teacher.job.run_id), settings)[0]
+    except InputError as error:
+        if not is_there(settings):
+            raise
+        raise InputError(
+            f"The images or labels are not those that {teacher.uri} learnt from. {error} Give "
+            "those with --data, or train it again."
+        ) from error
+    return run_job(DISTIL, source, settings, started, typed=typed)

@@ -14,10 +14,13 @@ from chimera.data.multilabel import as_flags, unknown_note
 from chimera.data.names import printable, some
 from chimera.data.options import Reading
 from chimera.data.problems import report
+from chimera.data.subjects import dicom_groups
+from chimera.data.volumes import read_subjects
 from chimera.errors import InputError
 from chimera.jobs.comparison import entry
 from chimera.metrics.intervals import intervals
 from chimera.reports.summary import Evaluation
+from chimera.reports.tables import METRIC_NAMES, figure
 from chimera.runtime.images import Array
 from chimera.runtime.task import Task
 from chimera.tracking.folders import load_model
@@ -50,19 +53,25 @@ def evaluate(model: str, settings: Settings, by: str | None = None) -> Evaluatio
         raise InputError(f"None of the images in {settings.data} can be read.")
     predictions, targets = np.concatenate([found for _, found in parts]), targets[items]
     predictions = np.pad(predictions, ((0, 0), (0, len(task.names) - len(own.names))))
-    notes = [*listing.notes, *_unknown_note(own, task, targets), *_trained_note(stream)]
+    notes = [
+        *listing.notes,
+        *_unknown_note(own, task, targets),
+        *_trained_note(stream, task, predictions, targets, settings),
+    ]
     notes += unknown_note(targets)
     if own.scanner and listing.scanner and own.scanner["geometry"] != listing.scanner["geometry"]:
         notes.append("The data was simulated with another geometry than the model's.")
     for note in notes:
         log.warning(note)
     notes = [listing.understood, *notes, *stream.watch.warn()]
-    groups = np.array(items) if groups is None else groups[items]
+    stated = groups is not None
+    groups = _dicom_patients(listing, items) if groups is None else groups[items]
     scored = entry(task, predictions, targets, settings)
     metrics = scored.metrics | intervals(task, predictions, targets, groups)
     parted = groups if sites is None else sites[items]
     names, by_group = np.unique(parted), {}
-    for name in names if by or len(names) < min(len(groups), _MOST_GROUPS + 1) else ():
+    few = stated and len(names) < min(len(groups), _MOST_GROUPS + 1)
+    for name in names if by or few else ():
         rows = parted == name
         found = entry(task, predictions[rows], targets[rows], settings).metrics
         if by:
@@ -72,6 +81,14 @@ def evaluate(model: str, settings: Settings, by: str | None = None) -> Evaluatio
     return Evaluation(
         len(items), metrics, scored.recall, stream.problems, by_group, notes, scored.labels
     )
+
+
+def _dicom_patients(listing: Listing, items: list[int]) -> Array:
+    """Each readable item's group. One that is no DICOM file or series is its own."""
+    unreadable = set(range(listing.count)) - set(items)
+    subjects = read_subjects(listing.root, listing.files, unreadable) if listing.loose else None
+    found = None if subjects is None else dicom_groups(subjects[items])
+    return found[1] if found else np.array(items)
 
 
 def _column(name: str, data: str, reading: Reading, listing: Listing) -> Array:
@@ -97,18 +114,28 @@ def _classes(task: Task, listing: Listing) -> tuple[Task, Array]:
     if set(names).isdisjoint(task.names):
         raise _none_known(task, names)
     places = {name: at for at, name in enumerate(dict.fromkeys((*task.names, *names)))}
-    return replace(task, names=tuple(places)), np.array([places[n] for n in names])[positions]
+    priors = task.priors and task.priors + (1.0,) * (len(places) - len(task.names))
+    return replace(task, names=tuple(places), priors=priors), np.array([places[n] for n in names])[
+        positions
+    ]
 
 
 def _numbers(task: Task, listing: Listing) -> tuple[Task, Array]:
     """In the model's own order, matched by name."""
     assert listing.labels is not None
     values = as_numbers(listing.labels)
+    if set(task.names) <= set(listing.targets):
+        return task, values[:, [listing.targets.index(name) for name in task.names]]
     if values.shape[1] != len(task.names):
         raise InputError(f"The data has {values.shape[1]} targets, the model {len(task.names)}.")
-    if set(listing.targets) == set(task.names):
-        return task, values[:, [listing.targets.index(name) for name in task.names]]
-    return task, values
+    # An array's columns have no names, and `target` says only that a column is one.
+    unnamed = (), ("target",), tuple(map(str, range(len(task.names))))
+    if task.names in unnamed or tuple(map(str.lower, listing.targets)) in unnamed:
+        return task, values
+    raise InputError(
+        f"The data's targets are {some(list(map(repr, listing.targets)))}, and the model's "
+        f"{some(list(map(repr, task.names)))}. Name the columns as the model's."
+    )
 
 
 def _labels(task: Task, listing: Listing) -> tuple[Task, Array]:
@@ -145,9 +172,15 @@ def _unknown_note(own: Task, task: Task, targets: Array) -> list[str]:
     ]
 
 
-def _trained_note(stream: Stream) -> list[str]:
+def _trained_note(
+    stream: Stream, task: Task, predictions: Array, targets: Array, settings: Settings
+) -> list[str]:
+    """Count the images that the model trained on, and score it on the others."""
     trained, hashes = stream.predictor.bundle.trained, np.array(stream.hashes, np.uint64)
-    if trained is None or not (count := np.isin(hashes, trained).sum()):
+    if trained is None or not (seen := np.isin(hashes, trained)).any():
         return []
-    seen = f"{count:,} of these {len(hashes):,} images"
-    return [f"The model trained on {seen}, which inflates the scores."]
+    note = f"The model trained on {seen.sum():,} of these {len(hashes):,} images"
+    if seen.all():
+        return [f"{note}, so the scores do not hold for new ones."]
+    value = entry(task, predictions[~seen], targets[~seen], settings).metrics.get(task.goal)
+    return [f"{note}. {METRIC_NAMES[task.goal]} on the others: {figure(task.goal, value)}."]

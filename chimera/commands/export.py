@@ -5,6 +5,7 @@ from pathlib import Path
 
 from chimera.errors import InputError
 from chimera.outputs import whole
+from chimera.runtime.bundle import TRAINED
 from chimera.tracking.folders import add_backbones, add_torch_flavor, model_folder, open_predictor
 from chimera.training.portable import (
     Portable,
@@ -28,6 +29,6 @@ def export(model: str, output: Path, kind: str) -> None:
             if kind == "onnx":
                 write_onnx(predictor, draft)
             else:
-                shutil.copytree(folder, draft)
+                shutil.copytree(folder, draft, ignore=shutil.ignore_patterns(TRAINED))
                 add_backbones(draft, predictor.bundle.backbones)
                 add_torch_flavor(draft, Portable(predictor), example_images(predictor, 2))

@@ -5,6 +5,7 @@ from typing import Any
 
 from chimera.engine.pool import Pool, eligible, select
 from chimera.ensemble.rules import SelectionRules
+from chimera.jobs.parameters import refuse_idle
 from chimera.jobs.promotion import promote
 from chimera.jobs.result import Published, register
 from chimera.jobs.stored import read_jobs
@@ -15,6 +16,7 @@ from chimera.tracking.jobs import job_run
 def prune(name: str, runs: Sequence[str], options: dict[str, Any]) -> Result:
     stored = read_jobs(name, runs, options)
     settings, truth = stored.settings, stored.truth
+    refuse_idle(options, settings.stored(), "prune")
     pool = Pool.read(stored.client, eligible(stored.candidates, settings.selection))
     members, votes = select(pool, truth, settings.part(SelectionRules))
     with job_run(stored.client, "prune", str(settings.name), settings.experiment) as run:

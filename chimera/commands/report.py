@@ -1,7 +1,9 @@
 """`report`: one HTML page about a result, which by default is the champion."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from chimera.config import load_settings
 from chimera.errors import InputError
@@ -16,12 +18,14 @@ from chimera.tracking import registry
 from chimera.tracking.jobs import read_job
 from chimera.tracking.store import open_store
 
+log = logging.getLogger(__name__)
 _CURVES = ("epoch_train_loss", "epoch_val_loss", "range_test_rate", "range_test_loss")
 _MOST_CURVES = 10
 _SURE = 0.9  # a doubt
 
 
-def write_report(name: str, run_id: str | None, output: Path) -> None:
+def write_report(name: str, run_id: str | None, output: Path, options: dict[str, Any]) -> None:
+    """`options["data"]` says where the data is now."""
     from chimera.reports.page import render  # matplotlib is slow to import
 
     name = str(load_settings({"name": name}).name)
@@ -43,13 +47,17 @@ def write_report(name: str, run_id: str | None, output: Path) -> None:
     }
     interim = published.version.tags["interrupted"] == "true"
     job = read_job(client, published.job.run_id)
+    galleries, on_the_data = read_galleries(published, options)
+    for note in on_the_data:
+        log.warning(note)
+    warnings = warnings_on(published.members, published.truth, published.settings, interim)
     contents = replace(
         contents,
         result=replace(contents.result, repeats=read_repeats(published.run)),
         settings=applicable(contents.settings, job.tags["command"]),
         curves=curves,
-        galleries=read_galleries(published),
-        warnings=list(warnings_on(published.members, published.truth, published.settings, interim)),
+        galleries=galleries,
+        warnings=[*warnings, *on_the_data],
         by_size=_by_size(published),
         contradicted=_contradicted(published),
     )

@@ -7,10 +7,13 @@ from chimera.commands.train import WORKFLOWS, run_command
 from chimera.config import Settings, load_settings
 from chimera.data.load import read
 from chimera.data.options import Reading
-from chimera.errors import InputError
-from chimera.jobs.earlier import located, settings_of
+from chimera.errors import ChangedData, InputError
+from chimera.jobs.earlier import data_of, is_there, located, settings_of
 from chimera.jobs.result import Published
+from chimera.jobs.salvage import salvage
 from chimera.reports.summary import Result
+from chimera.runtime.bundle import FORMAT
+from chimera.tracking.candidates import read_candidates
 from chimera.tracking.cleanup import close_stale
 from chimera.tracking.jobs import StoredJob, alive, training_jobs
 from chimera.tracking.store import open_store
@@ -40,8 +43,28 @@ def resume(name: str, options: dict[str, Any], started: float) -> Result:
             "machine and has just died, try again in a minute."
         )
     settings = _settings(job, options)
-    source = read(settings.data, settings.part(Reading))
+    if job.record.format == FORMAT or not is_there(settings):
+        source = read(settings.data, settings.part(Reading))
+    else:
+        try:
+            source = data_of(job, settings)[0]
+        except InputError as error:  # files that cannot be read, or a wrong --data, can be mended
+            return _salvaged(job, error, isinstance(error, ChangedData) and "data" not in options)
     return run_command(job.tags["command"], source, settings, started, job)
+
+
+def _salvaged(job: StoredJob, cause: InputError, final: bool) -> Result:
+    problem = f"This job is of an earlier release, and cannot go on. {cause}"
+    name = str(job.record.settings["name"])
+    if not (candidates := read_candidates(job.run.client, name, job.run.run_id)):
+        raise InputError(f"{problem} It had finished nothing, so start a new job.") from cause
+    log.warning(
+        "%s\nIts result is the best ensemble of its %d finished candidates, which learnt the data "
+        "as it was read then. Train it again for today's reading.",
+        problem,
+        len(candidates),
+    )
+    return salvage(job, candidates, WORKFLOWS[job.tags["command"]].single, final)
 
 
 def _settings(job: StoredJob, options: dict[str, Any]) -> Settings:

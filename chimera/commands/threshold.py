@@ -20,7 +20,9 @@ _COUNTED = {
 }
 
 
-def threshold(model: str, label: str, rate: str, wanted: float, crown: bool) -> OperatingPoint:
+def threshold(
+    model: str, label: str, rate: str, wanted: float, confidence: float, crown: bool
+) -> OperatingPoint:
     base = Published.named(model)
     truth, task, settings = base.truth, base.truth.task, base.settings
     if task.kind == "regression":
@@ -33,26 +35,41 @@ def threshold(model: str, label: str, rate: str, wanted: float, crown: bool) -> 
     def of_the_class(said: Array, targets: Array, groups: Array) -> tuple[Array, Array, Array]:
         flags = (targets == at if task.classifies else targets[:, at])[: len(said)]
         rows = np.flatnonzero(np.isfinite(flags))
-        return said[rows, at].astype(float), flags[rows] == 1, groups[rows]
+        return (
+            task.target.probabilities(said)[rows, at].astype(float),
+            flags[rows] == 1,
+            groups[rows],
+        )
 
     homes = truth.labelled[1] if "cv" in predictions else truth.val_groups
     scores, present, groups = of_the_class(*truth.out_of_sample(predictions), homes)
-    if (cut := threshold_for(rate, wanted, scores, present)) is None:
+    if not (found := threshold_for(rate, wanted, confidence, scores, present, groups)):
         raise InputError(
             f"No threshold gives {label!r} a {rate} of {wanted:.1%} on the {len(scores):,} rows "
             f"that can choose one, of which {present.sum():,} have it. Ask for less, or add images."
         )
+    cut = found.threshold
     chosen, notes = rates(scores >= cut, present, groups), []
-    if (rows := chosen[f"{rate}_rows"]) < rows_needed(wanted):
+    if not found.shown:
+        remedy = "So the threshold lies beyond them all, by a margin from their scores' spread."
+        if rate == "precision":
+            remedy = "This threshold comes nearest."
         notes.append(
-            f"There are too few {_COUNTED[rate]} to promise a {rate} of {wanted:.1%}: {rows}, "
-            f"where it takes at least {rows_needed(wanted)}. New images may fall short."
+            f"There are too few {_COUNTED[rate]} to show a {rate} of {wanted:.1%} with "
+            f"{confidence:.0%} confidence: {chosen[f'{rate}_rows']}, where a flawless record "
+            f"takes {rows_needed(wanted, confidence)} from different subjects. {remedy}"
         )
-    scores, present, groups = of_the_class(predictions["test"], truth.test, truth.test_groups)
+    scores, present, groups = of_the_class(*truth.on_test(predictions["test"]))
     tested = rates(scores >= cut, present, groups) if len(scores) else {}
     others = (None,) * len(task.names) if task.classifies else task.thresholds
     truth = replace(truth, task=replace(task, thresholds=(*others[:at], cut, *others[at + 1 :])))
-    point = {"class": label, rate: wanted, "threshold": cut, "from": base.uri}
+    point = {
+        "class": label,
+        rate: wanted,
+        "confidence": confidence,
+        "threshold": cut,
+        "from": base.uri,
+    }
     with job_run(base.run.client, "threshold", str(settings.name), settings.experiment) as run:
         run.log_settings(point)
         run.log({f"test_{name}": value for name, value in tested.items()})

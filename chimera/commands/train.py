@@ -2,13 +2,14 @@
 
 import time
 import uuid
+from collections.abc import Collection
 from dataclasses import replace
 
 from chimera.config import Settings
 from chimera.data.load import Source
 from chimera.data.options import Splitting
 from chimera.data.prepare import prepare
-from chimera.jobs.defaults import model_name
+from chimera.jobs.naming import named
 from chimera.jobs.repeats import log_repeats, summarise
 from chimera.jobs.result import Published
 from chimera.jobs.run import run_job
@@ -29,16 +30,21 @@ def run_command(
     settings: Settings,
     started: float,
     earlier: StoredJob | None = None,
+    typed: Collection[str] = (),
 ) -> Result:
-    """The result is the first repeat, or the `final` job. The others get names of their own."""
-    workflow, name = WORKFLOWS[command], model_name(settings)
+    """The result is the first repeat, or the `final` job. The others get names of their own.
+
+    `typed` are the settings that the command line gave.
+    """
+    settings = named(settings, source)
+    workflow, name = WORKFLOWS[command], str(settings.name)
     if earlier:
         series = earlier.record.series if settings.repeat == 1 else None
     else:
         several = (settings.repeats > 1 or settings.final) and not settings.repeat
         series = f"{name}/{uuid.uuid4().hex}" if several else None
     if not series:
-        return run_job(workflow, source, settings, started, earlier)
+        return run_job(workflow, source, settings, started, earlier, typed=typed)
     jobs = [_repeat(settings, name, number + 1) for number in range(settings.repeats)]
     for job in jobs:  # a split that cannot be drawn is refused before any training
         prepare(source, job.part(Splitting))
@@ -49,7 +55,8 @@ def run_command(
         nonlocal started
         if (own := begun.get(job.repeat)) and own.finished:
             return Published.of(own).as_it_stands()
-        found, started = run_job(workflow, source, job, started, own, series), time.monotonic()
+        found = run_job(workflow, source, job, started, own, series, typed)
+        started = time.monotonic()
         return found
 
     results, client = list(map(finish, jobs)), open_store()

@@ -29,9 +29,11 @@ class Dataset:
     hashes: Array  # of each item's pixels
     groups: Array  # each item's group, as a number
     notes: tuple[str, ...] = ()  # what a reader of the scores should know
+    anonymous_notes: tuple[str, ...] = ()  # the part of that which names no file or subject
     held_back: int = 0  # so many of the last validation rows are kept from the search
     understood: str = ""  # how the data was read, in one line
-    # Whether each item is a test, or given validation, item with a twin in an earlier split.
+    # Whether each item is a test, or given validation, item whose twin or subject is in an earlier
+    # split. Such test items count towards no score.
     twinned: Array | None = None  # None if no item is
     twins: Array | None = None  # each item's group of twins, if any were found
     group_names: Array | None = None  # each item's, if the data has them

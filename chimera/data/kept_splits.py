@@ -10,12 +10,18 @@ Items = dict[Split, Array]
 
 
 def keep_splits(
-    drawn: Items, given: Items, strata: Array, groups: Array | None, known: Array, twins: bool
+    drawn: Items,
+    given: Items,
+    strata: Array,
+    groups: Array | None,
+    known: Array,
+    subjects: Array | None,
 ) -> tuple[Items, list[str]]:
     """`drawn`, unless that moves a known item. `known` has positions in SPLITS, or -1.
 
     Only the given training items can move, and only to splits that the data lacks. A new item
-    joins its group, and where its twins are in several splits, the earliest.
+    joins its group, and where its twins are in several splits, the earliest. `groups` are the
+    data's `subjects`, joined by twins.
     """
     pool, lacking = given["train"], [s for s in SPLITS[:0:-1] if s not in given]
     places, now = np.full((2, len(known)), -1)
@@ -27,7 +33,7 @@ def keep_splits(
     groups = np.arange(len(known)) if groups is None else groups
     homes = np.full(groups.max() + 1, len(SPLITS))
     np.minimum.at(homes, groups[old], places[old])
-    if not twins and (homes[groups[old]] != places[old]).any():
+    if subjects is not None and _divides(places[old], subjects[old]):
         return drawn, ["The split is drawn anew, since that of earlier jobs divides some groups."]
     joining = pool[(places[pool] < 0) & (homes[groups[pool]] < len(SPLITS))]
     places[joining] = homes[groups[joining]]
@@ -43,3 +49,7 @@ def keep_splits(
         return drawn, ["The split is drawn anew, since that of earlier jobs leaves too few images."]
     rng = np.random.default_rng(0)  # a resumed job, which knows every item, gets the same order
     return {split: rng.permutation(items[split]) for split in SPLITS}, []
+
+
+def _divides(places: Array, groups: Array) -> bool:
+    return np.unique([places, groups], axis=1).shape[1] > len(np.unique(groups))

@@ -7,6 +7,7 @@ import numpy as np
 
 from chimera.data.dataset import SPLITS, Dataset, Split
 from chimera.data.load import Source
+from chimera.data.pseudonyms import pseudonyms
 from chimera.runtime.images import Array
 
 
@@ -14,12 +15,12 @@ from chimera.runtime.images import Array
 class Manifest:
     """An entry for each image or volume: those of training, of validation, and then of the test."""
 
-    names: Sequence[str]
+    names: Sequence[str]  # a stored manifest has none, unless its job had --store-images
     identities: Array  # of the pixels before any resizing
     splits: Array  # positions in SPLITS
     items: Array  # positions in the data
     twins: Array  # copies and near copies share a number
-    groups: Sequence[str]  # as the data names them, or none at all
+    groups: Array  # the pseudonyms of the groups that the data names, or none at all
 
     @classmethod
     def of(cls, source: Source, data: Dataset) -> "Manifest":
@@ -32,7 +33,7 @@ class Manifest:
             splits=np.repeat(np.arange(len(SPLITS), dtype=np.int8), list(map(len, parts))),
             items=items,
             twins=twins[items],
-            groups=[] if data.group_names is None else list(map(str, data.group_names[items])),
+            groups=pseudonyms([] if data.group_names is None else data.group_names[items]),
         )
 
     def entries(self, split: Split) -> Array:
@@ -48,13 +49,13 @@ class Manifest:
 
 def known_splits(manifests: Sequence[Manifest], identities: Array, groups: Array | None) -> Array:
     """Each item's split in the first manifest that has it or its group, or else -1."""
-    images, named = dict[int, int](), dict[str, int]()
+    images, named = dict[int, int](), dict[int, int]()
     for manifest in reversed(manifests):
         images.update(zip(manifest.identities.tolist(), manifest.splits.tolist(), strict=True))
-        named.update(zip(manifest.groups, manifest.splits.tolist(), strict=False))
+        named.update(zip(manifest.groups.tolist(), manifest.splits.tolist(), strict=False))
     known = np.array([images.get(identity, -1) for identity in identities.tolist()])
     if groups is None:
         return known
     # Groups may have been renamed, so a name counts only where no image of the group is known.
     unseen = ~np.isin(groups, groups[known >= 0])
-    return np.where(unseen, [named.get(str(name), -1) for name in groups], known)
+    return np.where(unseen, [named.get(name, -1) for name in pseudonyms(groups).tolist()], known)

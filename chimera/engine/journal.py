@@ -88,7 +88,7 @@ class Journal:
         if record is None:
             log_failure(run, trial, job_seconds)
         else:
-            truth = self.truth.with_thresholds(outcome.predictions)
+            truth = self.truth.with_decision_rule(outcome.predictions)
             metrics = split_metrics(truth, outcome.predictions, self._rules.huber_delta)
             metrics |= {f"{split}_rows": rows for split, rows in outcome.rows.items()}
             metrics |= {"latency_ms": outcome.latency_ms, "steps": record.steps}

@@ -93,15 +93,15 @@ def split_metrics(
 ) -> dict[str, float]:
     """`val_accuracy`, `test_mae` and so on, over the rows that were scored."""
     found: dict[str, float] = {}
-    parts = {"val": (predictions["val"], truth.val), "test": (predictions["test"], truth.test)}
+    parts = {"val": (predictions["val"], truth.val), "test": truth.on_test(predictions["test"])[:2]}
     if (at := truth.searched) < len(predictions["val"]):
         parts["val_searched"] = predictions["val"][:at], truth.val
         parts["val_held_back"] = predictions["val"][at:], truth.val[at:]
     if "cv" in predictions:
         parts["cv"] = predictions["cv"], truth.labelled[0]
     if truth.twinned is not None and truth.twinned.any():
-        new = np.flatnonzero(~truth.twinned[: len(predictions["test"])])
-        parts["test_without_twins"] = predictions["test"][new], truth.test[new]
+        parts["test_without_twins"] = parts["test"]
+        parts["test_with_twins"] = predictions["test"], truth.test
     for split, (predicted, targets) in parts.items():
         if rows := len(predicted):
             figures = scores.metrics(truth.task, predicted, targets[:rows], delta)

@@ -17,7 +17,7 @@ from chimera.data.options import Reading, Splitting
 from chimera.data.prepare import prepare
 from chimera.errors import InputError
 from chimera.execution.worker import Parent
-from chimera.jobs.earlier import jobs_behind, manifests_of
+from chimera.jobs.earlier import draws_anew, jobs_behind, manifests_of
 from chimera.jobs.pretrained_starts import Found, examples, logged, published
 from chimera.runtime.images import Array
 from chimera.spaces.models import ARCHITECTURES
@@ -94,19 +94,21 @@ class Starts:
 
 
 def resolve_starts(
-    source: Source, settings: Settings, searches: bool, follows: list[str]
+    source: Source, settings: Settings, searches: bool, follows: list[str], is_new: bool
 ) -> Starts:
-    """For a search `--from` names the starts, and otherwise `--model` does, with `--pretrained`."""
-    if searches:
-        references = [name for name in settings.start or () if name != "scratch"]
-    else:
-        references = [settings.model] if settings.pretrained else []
+    """Load the starts and split the data, keeping the splits of the jobs that it `follows`.
+
+    A new job first follows those of its logged starts, so that it tests on nothing they learnt.
+    """
+    references = settings.starts(searches)
     earlier = {
         name: networks_of(open_store(create=False), name)[:_MOST_MEMBERS]
         for name in references
         if name.lower() not in ARCHITECTURES and is_logged(name)
     }
     candidates = [candidate for found in earlier.values() for candidate in found]
+    if is_new and not draws_anew(settings):
+        follows = list(dict.fromkeys([*(candidate.job_run for candidate in candidates), *follows]))
     guessed = source.listing.dims == 3 and not settings.dims and source.listing.files
     if guessed and any(candidate.genome.dims == 2 for candidate in candidates):
         source = read(settings.data, replace(settings.part(Reading), dims=2))  # as that job did
@@ -209,14 +211,23 @@ def _split(
         chosen = prepare(source, settings.part(Splitting), manifests_of(follows)), settings, follows
     else:
         log.info("This is the starting model's own data, so its split is used again.")
-    return (_with_leak_noted(chosen[0], seen), *chosen[1:]), same
+    return (_without_seen(chosen[0], seen), *chosen[1:]), same
 
 
-def _with_leak_noted(data: Dataset, seen: list[Array]) -> Dataset:
-    """Under another name, data that has grown gets a new split."""
-    train, *held_out = (data.hashes[data.items[data.leads(split)]] for split in SPLITS)
-    others = np.setdiff1d(np.concatenate([train[:0], *seen]), train)
-    if not (count := np.isin(np.concatenate(held_out), others).sum()):
+def _without_seen(data: Dataset, seen: list[Array]) -> Dataset:
+    """Leave out of the test scores what a start trained on, where the split could not avoid it."""
+    train, val, test = (data.items[data.leads(split)] for split in SPLITS)
+    others = np.setdiff1d(np.concatenate([data.hashes[:0], *seen]), data.hashes[train])
+    learnt = np.isin(data.hashes, others)
+    if not learnt.any():
         return data
-    note = f"The starting model trained on {count:,} of the validation and test images"
-    return replace(data, notes=(*data.notes, f"{note}, which inflates the scores."))
+    note = (
+        f"The starting model trained on {learnt[val].sum():,} of the validation images, and on "
+        f"{learnt[test].sum():,} of the test images, which are left out of the test scores."
+    )
+    return replace(
+        data,
+        twinned=learnt if data.twinned is None else learnt | data.twinned,
+        notes=(*data.notes, note),
+        anonymous_notes=(*data.anonymous_notes, note),
+    )

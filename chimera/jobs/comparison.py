@@ -58,13 +58,15 @@ def compare(
     settings: Settings,
 ) -> Comparison:
     """On the test rows, or if there are none on the validation rows."""
-    split: Split = "test" if len(result["test"]) else "val"
-    task, count = truth.task, len(result[split])
-    targets = (truth.test if split == "test" else truth.val)[:count]
-    rivals = {"result": result[split]} | ({"best_member": member[split]} if member else {})
+    task, rows = truth.task, truth.tested(len(result["test"]))
+    split: Split = "test" if len(rows) else "val"
+    rows = rows if split == "test" else np.arange(len(result["val"]))
+    targets, count = (truth.test if split == "test" else truth.val)[rows], len(rows)
+    rivals = {"result": result[split][rows]}
+    rivals |= {"best_member": member[split][rows]} if member else {}
     entries = {name: entry(task, found, targets, settings) for name, found in rivals.items()}
     blind = np.tile(truth.guess, (count, 1))
-    entries["guess"] = entry(replace(task, thresholds=()), blind, targets, settings)
+    entries["guess"] = entry(replace(task, thresholds=(), priors=()), blind, targets, settings)
     metric = next(m for m in (task.goal, "accuracy", "loss") if m in entries["result"].metrics)
     errors = {name: shortfall(metric, found.metrics[metric]) for name, found in entries.items()}
     ends = [
@@ -83,10 +85,14 @@ def compare(
         notes.append("The ensemble is no better than its best member.")
     if split == "val":
         lack = "The test rows were not scored" if len(truth.test) else "There are no test rows"
+        if len(result["test"]):
+            lack = "Every test image repeats one that training has seen"
         notes.append(f"{lack}. These rows chose the result, so they flatter it.")
-    elif (groups := len(np.unique(truth.test_groups))) < min(_FEW_GROUPS, count):
+    elif (groups := len(np.unique(truth.test_groups[rows]))) < min(_FEW_GROUPS, count):
         notes.append(f"Test groups: {groups}. With so few, even the interval may be too narrow.")
-    if (new := metrics.get(f"test_without_twins_{metric}")) is not None:
+    if (every := metrics.get(f"test_with_twins_{metric}")) is not None:
+        notes.append(f"Test {metric} with the images that are left out: {figure(metric, every)}.")
+    elif (new := metrics.get(f"test_without_twins_{metric}")) is not None:  # of format 2
         notes.append(f"Test {metric} without the images that have twins: {figure(metric, new)}.")
     searched, held = (metrics.get(f"val_{part}_{metric}") for part in ("searched", "held_back"))
     if searched is not None and held is not None:

@@ -2,23 +2,14 @@
 
 import logging
 import math
-import re
-import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
 from chimera.config import Settings
 from chimera.data.dataset import SPLITS, Dataset
-from chimera.data.names import expanded
 
 log = logging.getLogger(__name__)
-
-
-def model_name(settings: Settings) -> str:
-    stem = expanded(settings.data).resolve().name.partition(".")[0]
-    stem = unicodedata.normalize("NFC", stem)
-    name = re.sub(r"[^\w-]+", "-", stem).removesuffix("-candidates").strip("-")[:100] or "model"
-    return settings.name or name
+KEPT_SPLITS = "Images that earlier jobs knew keep their splits."
 
 
 def with_defaults(settings: Settings, values: Mapping[str, Any]) -> Settings:
@@ -34,7 +25,6 @@ def fitted_to(settings: Settings, data: Dataset) -> Settings:
         pixels = len(data.rows["train"]) * min(math.prod(data.task.shape[1:]), 224**2)
         limit = 30.0 * min(max(round(2 * (pixels / 80_000) ** 0.36), 1), 60)
     resolved: dict[str, Any] = {
-        "name": model_name(settings),
         "task": data.task.kind,
         "metric": data.task.goal,
         "dims": data.task.dims,
@@ -60,7 +50,7 @@ def announce(data: Dataset, settings: Settings, follows: bool) -> None:
         f"{limit:g} s" if limit else "none",
     )
     if follows:
-        log.info("Images that earlier jobs of this name knew keep their splits.")
+        log.info(KEPT_SPLITS)
     if data.task.balanced:
         log.info("Every class weighs the same in training, and the metric is %s.", data.task.goal)
     for note in data.notes:

@@ -6,11 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from chimera.data.dataset import Dataset
 from chimera.engine.pool import Pool, eligible, room_for
 from chimera.ensemble.rules import SelectionRules
 from chimera.ensemble.voting import VOTES
-from chimera.jobs.pictures import log_pictures
 from chimera.jobs.result import Published
 from chimera.metrics import scores
 from chimera.reports.contents import Contents, Stage
@@ -19,20 +17,19 @@ from chimera.runtime.votes import Array
 _MOST_STAGES = 64
 
 
-def log_figures(published: Published, data: Dataset) -> None:
+def log_figures(published: Published) -> None:
     from chimera.reports.figures import draw
 
-    if published.manifest:
-        log_pictures(published, data)
     for name, content in draw(report_contents(published), "png").items():
         published.run.save(f"figures/{name}.png", content)
 
 
 def report_contents(published: Published) -> Contents:
     result, truth = published.as_it_stands(), published.truth
-    on_test = result.comparison.split == "test"
-    predictions = published.members.combined(published.votes)["test" if on_test else "val"]
-    targets = (truth.test if on_test else truth.val)[: len(predictions)]
+    combined = published.members.combined(published.votes)
+    predictions, targets = combined["val"], truth.val[: len(combined["val"])]
+    if result.comparison.split == "test":
+        predictions, targets, _ = truth.on_test(combined["test"])
     return Contents(
         result=result,
         task=truth.task,
@@ -73,5 +70,6 @@ def _stages(published: Published, metric: str) -> Iterator[Stage]:
             error = scores.error(task, combined, targets[: len(total)])
             yield scores.shortfall(metric, error)
 
-    on_test = curve(pool.test, truth.test) if pool.test.shape[1] else itertools.repeat(None)
+    said, targets, _ = truth.on_test(pool.test)
+    on_test = curve(said, targets) if len(targets) else itertools.repeat(None)
     return map(Stage, map(len, steps), curve(pool.val, truth.val), on_test)

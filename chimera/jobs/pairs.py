@@ -32,13 +32,21 @@ def paired(first: Published, second: Published, split: Split) -> Pair:
             _identities(side, split)[: len(own)] for side, own in zip(sides, said, strict=True)
         ]
         rows = list(np.intersect1d(found[0], found[1], return_indices=True)[1:])
+    if split == "test":
+        counted = np.logical_and(
+            *(
+                np.isin(r, s.truth.tested(len(own)))
+                for s, own, r in zip(sides, said, rows, strict=True)
+            )
+        )
+        rows = [own[counted] for own in rows]
     later = int(np.argmax([s.job.client.get_run(s.job.run_id).info.start_time for s in sides]))
     truth, at = sides[later].truth, rows[later]
     targets, groups = (
         (truth.test, truth.test_groups) if split == "test" else (truth.val, truth.val_groups)
     )
     tasks, predictions = zip(
-        *(_as_of(truth.task, s, own[r]) for s, own, r in zip(sides, said, rows, strict=True)),
+        *(as_of(truth.task, s, own[r]) for s, own, r in zip(sides, said, rows, strict=True)),
         strict=True,
     )
     return Pair(tasks, predictions, targets[at], groups[at], tuple(rows))
@@ -53,12 +61,15 @@ def _identities(side: Published, split: Split) -> Array:
     return side.manifest.identities[side.manifest.entries(split)]
 
 
-def _as_of(task: Task, side: Published, predictions: Array) -> tuple[Task, Array]:
-    """A class that a side lacks has no probability there."""
+def as_of(task: Task, side: Published, predictions: Array) -> tuple[Task, Array]:
+    """A side's predictions and decision rule, for the names of `task`.
+
+    A class that the side lacks has no probability there.
+    """
     own = side.truth.task
     if own.kind == task.kind and own.names == task.names:
-        return replace(task, thresholds=own.thresholds), predictions
+        return replace(task, thresholds=own.thresholds, priors=own.priors), predictions
     if not (own.classifies and task.classifies) or set(own.names).isdisjoint(task.names):
         raise InputError(f"The models predict different things: {own.names[:5]}, {task.names[:5]}.")
     places = [own.names.index(name) if name in own.names else -1 for name in task.names]
-    return replace(task, thresholds=()), np.pad(predictions, ((0, 0), (0, 1)))[:, places]
+    return replace(task, thresholds=(), priors=()), np.pad(predictions, ((0, 0), (0, 1)))[:, places]

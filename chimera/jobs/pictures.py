@@ -1,20 +1,26 @@
-"""Small pictures of the images that a report shows, so that it needs no data."""
+"""The images that a report shows: from the data, or from the store after `--store-images`."""
 
 import base64
 import io
 import json
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from chimera.data.dataset import SPLITS, Dataset
+from chimera.jobs.originals import Originals
 from chimera.jobs.result import Published
 from chimera.jobs.review import Review
 from chimera.reports.contents import Picture
 from chimera.reports.pictures import overlay, thumbnail
+from chimera.runtime.bundle import FORMAT
 from chimera.runtime.votes import Array
 from chimera.tracking.folders import load_model
+from chimera.tracking.jobs import read_job
 from chimera.tracking.runs import Run
 
+Galleries = dict[str, list[Picture]]
 _PICTURES, _INPUTS = "pictures.json", "explained.npz"
 _UNCERTAIN = "uncertain.json"  # all that format 1 has
 _SHOWN, _MAPS, _MAP_BYTES = 16, 8, 2**23
@@ -40,48 +46,85 @@ def _chosen(review: Review, among: Array) -> dict[str, Array]:
     }
 
 
+def _to_map(review: Review, among: Array, image_bytes: int) -> Array:
+    """The entries whose evidence is shown: the worst mistakes, and one of each class."""
+    right = np.flatnonzero(review.held & ~review.wrong & among)
+    right = right[np.unique(review.targets[right], return_index=True, axis=0)[1]]
+    entries = np.append(_chosen(review, among)["mistakes"][: _MAPS // 2], right)
+    return entries[: min(_MAPS, _MAP_BYTES // image_bytes)]
+
+
 def log_pictures(published: Published, data: Dataset) -> None:
-    """A few are also kept as the model reads them, for their maps."""
+    """Store small copies of the images to show, and a few whole ones for their maps."""
     review, rows = Review.of(published), np.concatenate([data.leads(split) for split in SPLITS])
-    galleries = _chosen(review, np.ones(len(rows), bool))
+    every = np.ones(len(rows), bool)
     pictures = {
         int(entry): base64.b64encode(thumbnail(data.images[rows[entry]])).decode()
-        for entry in np.concatenate(list(galleries.values()))
+        for entry in np.concatenate(list(_chosen(review, every).values()))
     }
-    right = np.flatnonzero(review.held & ~review.wrong)
-    right = right[np.unique(review.targets[right], return_index=True, axis=0)[1]]
-    mapped = np.append(galleries["mistakes"][: _MAPS // 2], right)
-    mapped = mapped[: min(_MAPS, _MAP_BYTES // data.images[0].nbytes)]
+    mapped = _to_map(review, every, data.images[0].nbytes)
     np.savez_compressed(file := io.BytesIO(), entries=mapped, images=data.images[rows[mapped]])
     published.job.save(_INPUTS, file.getvalue())
-    published.job.save(_PICTURES, json.dumps({"format": 2, "pictures": pictures}).encode())
+    published.job.save(_PICTURES, json.dumps({"format": FORMAT, "pictures": pictures}).encode())
 
 
-def read_galleries(published: Published) -> dict[str, list[Picture]]:
-    """The pictures are the job's, and the predictions those of this result."""
-    if not (content := published.job.read(_PICTURES)):
-        return {"doubts": _of_format_1(published.job)}
-    review, pictures = Review.of(published), json.loads(content)["pictures"]
-    among = np.isin(np.arange(len(review.targets)), list(map(int, pictures)))
-    found = {
-        name: [review.picture(at, base64.b64decode(pictures[str(at)])) for at in entries]
-        for name, entries in _chosen(review, among).items()
+def read_galleries(published: Published, options: dict[str, Any]) -> tuple[Galleries, list[str]]:
+    """Each gallery's pictures, and notes on the data and on what is missing of it.
+
+    `options["data"]` says where the data is now.
+    """
+    if not published.manifest:
+        return {"doubts": _of_format_1(published.job)}, []
+    review = Review.of(published)
+    if "data" not in options and (content := published.job.read(_PICTURES)):
+        return _from_the_store(published, review, json.loads(content)["pictures"]), []
+    job = read_job(published.job.client, published.job.run_id)
+    originals = Originals.find(job, review.manifest, options)
+    if not originals.source:
+        return {}, originals.notes
+    among, images = originals.items >= 0, originals.source.images
+    galleries = {
+        title: [
+            review.picture(at, originals.name(at), thumbnail(originals.pixels(at)))
+            for at in entries
+        ]
+        for title, entries in _chosen(review, among).items()
     }
-    return found | {"maps": _maps(published, review)}
+    channels, *size = published.truth.task.shape
+    if images.shape[1:] == (*size, channels):  # data that has changed may have another size
+        inputs = {at: originals.pixels(at) for at in _to_map(review, among, images[0].nbytes)}
+        galleries["maps"] = _maps(published, review, inputs, originals.name)
+    notes = [note for note in originals.source.listing.notes if note not in published.truth.notes]
+    return galleries, originals.notes + notes
 
 
-def _maps(published: Published, review: Review) -> list[Picture]:
+def _from_the_store(published: Published, review: Review, pictures: dict[str, str]) -> Galleries:
+    """The pictures are the job's, and the predictions those of this result."""
+    among = np.isin(np.arange(len(review.targets)), list(map(int, pictures)))
+    names = review.manifest.names
+    galleries = {
+        title: [
+            review.picture(at, names[at], base64.b64decode(pictures[str(at)])) for at in entries
+        ]
+        for title, entries in _chosen(review, among).items()
+    }
+    with np.load(io.BytesIO(published.job.read(_INPUTS) or b"")) as stored:
+        inputs = dict(zip(stored["entries"], stored["images"], strict=True))
+    return galleries | {"maps": _maps(published, review, inputs, names.__getitem__)}
+
+
+def _maps(
+    published: Published, review: Review, inputs: dict[int, Array], name: Callable[[int], str]
+) -> list[Picture]:
     from chimera.training.evidence import evidence
 
-    with np.load(io.BytesIO(published.job.read(_INPUTS) or b"")) as stored:
-        entries, images = stored["entries"], stored["images"]
-    predictor, found = load_model(published.uri), []
-    for entry, image in zip(entries, images, strict=True):
+    predictor, pictures = load_model(published.uri), []
+    for entry, image in inputs.items():
         combined = predictor.bundle.votes.combine(predictor.opinions([image[None]]))[0]
         slices = image.reshape(-1, *image.shape[-3:])
         heat = evidence(predictor, image[None], combined).reshape(slices.shape[:3])
-        found.append(review.picture(entry, overlay(slices, heat, small=True)))
-    return found
+        pictures.append(review.picture(entry, name(entry), overlay(slices, heat, small=True)))
+    return pictures
 
 
 def _of_format_1(job: Run) -> list[Picture]:

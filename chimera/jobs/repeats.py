@@ -37,10 +37,7 @@ def summarise(client: Client, results: Sequence[Result]) -> Repeats:
 
 def _pooled(repeats: Sequence[Published]) -> dict[str, float]:
     """One score of all test predictions. F1 is left out, since each repeat has its thresholds."""
-    parts = []
-    for one in repeats:
-        said = one.votes.combine(one.members.test)
-        parts.append((said, one.truth.test[: len(said)], one.truth.test_groups[: len(said)]))
+    parts = [one.truth.on_test(one.votes.combine(one.members.test)) for one in repeats]
     said, targets, groups = map(np.concatenate, zip(*parts, strict=True))
     if not len(said):
         return {}

@@ -18,7 +18,7 @@ from chimera.jobs.comparison import compare, lone_group_note
 from chimera.metrics.intervals import intervals
 from chimera.reports.summary import Result, Row, TeacherRow
 from chimera.runtime.backbones import name_backbones
-from chimera.runtime.bundle import Bundle
+from chimera.runtime.bundle import FORMAT, Bundle
 from chimera.runtime.shapes import shared_savings
 from chimera.runtime.votes import Array, Votes
 from chimera.tracking import registry
@@ -55,13 +55,15 @@ def register(
 ) -> registry.Version:
     """Make the ensemble a version of NAME."""
     name, chosen, predictions = str(settings.name), members.candidates, members.combined(votes)
-    truth = truth.with_thresholds(predictions)
+    truth = truth.with_decision_rule(predictions)
     metrics = split_metrics(truth, predictions, settings.huber_delta)
     metrics |= _costs(chosen) | dict(
         zip(("val_rows", "test_rows"), map(float, members.scored_rows), strict=True)
     )
-    if count := len(predictions["test"]):
-        scored = (predictions["test"], truth.test[:count], truth.test_groups[:count])
+    scored = truth.on_test(predictions["test"])
+    if truth.twinned is not None and not truth.task.volumes:
+        metrics["test_rows"] = len(scored[0])
+    if len(scored[0]):
         metrics |= {f"test_{k}": v for k, v in intervals(truth.task, *scored).items()}
     for warning in warnings_on(members, truth, settings, interim):
         log.warning(warning)
@@ -80,7 +82,7 @@ def register(
     counts = {"members": len(chosen), "candidates": candidates}
     run.log(metrics | counts, tags={"mlflow.note.content": description}, model_id=model_id)
     own = {
-        "format": 1,
+        "format": FORMAT,
         "members": [f"models:/{registry_name(name)}/{member.version}" for member in chosen],
         "votes": votes.weights[:, 0].tolist(),
         "val_data": truth.val_digest,
@@ -162,6 +164,8 @@ class Published:
         members = Pool.of(run.client, [known[number] for number in numbers])
         bundle = read_bundle(run.client, registry.model_id_of(version))
         truth = replace(truth, task=bundle.task)  # with this result's metric and thresholds
+        if int(version.tags["format"]) < 3:  # its stored scores count every test image
+            truth = replace(truth, twinned=None)
         return cls(run, version, members, bundle.votes, candidates, truth, settings)
 
     @classmethod

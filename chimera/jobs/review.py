@@ -35,10 +35,11 @@ class Review:
         truth, members, votes = published.truth, published.members, published.votes
         if not (manifest := published.manifest):
             raise InputError(
-                f"{published.uri} is of a release that recorded no names of images. Train it again."
+                f"{published.uri} is of a release that did not record its images. Train it again."
             )
         targets, target = np.concatenate([truth.labelled[0], truth.test]), truth.task.target
-        held = manifest.splits == SPLITS.index("test" if members.test.shape[1] else "val")
+        scored = manifest.entries("test")[truth.tested(members.test.shape[1])]
+        held = np.isin(np.arange(len(targets)), scored if len(scored) else manifest.entries("val"))
         doubts, uncertainty = np.full((2, len(targets)), np.nan)
         blanks = np.zeros_like(targets), doubts, np.zeros_like(held), uncertainty
         review = cls(manifest, target, targets, held, *blanks)
@@ -67,8 +68,8 @@ class Review:
     def said(self, entry: int) -> str | None:
         return None if np.isnan(self.doubts[entry]) else self.target.text(self.decided[entry])
 
-    def picture(self, entry: int, png: bytes) -> Picture:
-        name, split = self.manifest.names[entry], SPLITS[self.manifest.splits[entry]]
+    def picture(self, entry: int, name: str, png: bytes) -> Picture:
+        split = SPLITS[self.manifest.splits[entry]]
         texts = self.target.text(self.targets[entry]), self.said(entry)
         return Picture(
             png, *texts, float(self.uncertainty[entry]), name, split, bool(self.wrong[entry])
@@ -78,10 +79,12 @@ class Review:
 def _left_out(published: Published) -> Array | None:
     found = zip(published.members.left_out, published.votes.shares, strict=True)
     if not (readers := [(own, share) for own, share in found if own is not None]):
-        others = [c for c in published.candidates if c.genome.read_out]
+        others = [c for c in published.candidates if "cv_loss" in c.metrics]
         if not (best := sorted(others, key=lambda c: c.metrics["cv_loss"])[:_STAND_INS]):
             return None
         stood_in = Pool.of(published.run.client, best).left_out
         readers = [(own, 1) for own in stood_in if own is not None]
+    if not readers:
+        return None
     rows = min(len(own) for own, _ in readers)
     return np.average([own[:rows] for own, _ in readers], 0, [share for _, share in readers])

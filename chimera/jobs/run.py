@@ -1,5 +1,6 @@
 """What the training commands share: check the input, and open the workers and a run."""
 
+from collections.abc import Collection
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
@@ -14,9 +15,11 @@ from chimera.execution.engines import Resources, open_executor
 from chimera.jobs.checkpoints import resolve_starts, with_larger
 from chimera.jobs.defaults import announce, fitted_to, with_defaults
 from chimera.jobs.earlier import jobs_behind, jobs_to_follow
+from chimera.jobs.parameters import refuse_idle
 from chimera.jobs.result import Published
 from chimera.jobs.steps import Job
 from chimera.jobs.teaching import Teaching
+from chimera.jobs.uploads import check_uploads
 from chimera.recipes.workflow import Workflow
 from chimera.reports.summary import Result
 from chimera.tracking.cleanup import clear_up
@@ -41,14 +44,20 @@ def run_job(
     started: float,
     earlier: StoredJob | None = None,
     series: str | None = None,
+    typed: Collection[str] = (),
 ) -> Result:
-    """Start a job, or go on with an `earlier` one. `started` is on the monotonic clock."""
+    """Start a job, or go on with an `earlier` one. `started` is on the monotonic clock.
+
+    `typed` are the settings that the command line gave.
+    """
     if (settings.teacher or settings.unlabelled) and not workflow.taught:
         raise InputError("Only `chimera distil` takes a teacher or unlabelled images.")
     teacher = Published.named(settings.teacher) if settings.teacher else None
     before = earlier or (teacher and read_job(teacher.job.client, teacher.job.run_id))
     follows = jobs_behind(before) if before else jobs_to_follow(settings)
-    starts = resolve_starts(source, settings, workflow.searches, follows)
+    if not earlier:
+        check_uploads(settings, workflow.searches)
+    starts = resolve_starts(source, settings, workflow.searches, follows, is_new=not before)
     started += starts.download_seconds
     data, truth, signals = starts.data, GroundTruth.of(starts.data), Signals()
     if earlier and earlier.record.digest != truth.digest:
@@ -59,6 +68,7 @@ def run_job(
     teaching = Teaching.of(teacher, data, settings) if teacher else None
     chooses_starts = settings.start is None and starts.readable
     settings = workflow.resolve(data.task, fitted_to(starts.settings, data), starts.checkpoints)
+    refuse_idle(typed, settings.stored(), workflow.command, source.listing)
     check_vote(data.task, settings.vote)
     truth.deciding(settings.select_on)  # refuses a choice that the split does not allow
     with (

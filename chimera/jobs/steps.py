@@ -24,6 +24,7 @@ from chimera.execution.memory import advice_for
 from chimera.jobs.checkpoints import Starts
 from chimera.jobs.figures import log_figures
 from chimera.jobs.parameters import applicable
+from chimera.jobs.pictures import log_pictures
 from chimera.jobs.promotion import promote
 from chimera.jobs.result import Published, register
 from chimera.jobs.teaching import Teaching
@@ -74,8 +75,9 @@ class Job:
             log.info("Resuming after %d candidates and %.0f s.", len(journal), journal.logged_at)
         else:
             run.log_settings(applicable(stored.record.settings, self.workflow.command))
-            log_manifest(run, Manifest.of(self.starts.source, self.starts.data))
-            log_truth(run, self.truth)
+            data, named = self.starts.data, settings.store_images
+            log_truth(run, self.truth if named else replace(self.truth, notes=data.anonymous_notes))
+            log_manifest(run, Manifest.of(self.starts.source, data), named)
             log_input(run, self.truth, settings.data)
         clock = self._clock(stored, started, journal.logged_at)
         usage: dict[str, float] = {}
@@ -88,7 +90,9 @@ class Job:
         result = published.result(*promote(published, settings.promote))
         journal.close()
         if settings.figures:
-            log_figures(published, self.starts.data)
+            log_figures(published)
+        if settings.store_images and published.manifest:
+            log_pictures(published, self.starts.data)
         if not database_file():  # a request that was sent twice leaves a spare run or model
             clear_up(run, name)
         run.log(usage | {"seconds": clock.elapsed()})

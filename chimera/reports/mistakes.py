@@ -83,11 +83,12 @@ def label_scores(axes: Axes, contents: Contents) -> None:
 def _sweeps(contents: Contents) -> Iterator[tuple[str, Array, Array]]:
     """For the first names, the right and the wrong findings as the threshold falls."""
     names, targets = contents.task.names, contents.targets
+    probabilities = contents.task.target.probabilities(contents.predictions)
     for at in range(min(len(names), _MOST_CURVES)):
         flags = targets == at if contents.task.classifies else targets[:, at]
         known = np.isfinite(flags)
         if 0 < flags[known].sum() < known.sum():
-            _, right, said = sweep(contents.predictions[known, at], flags[known])
+            _, right, said = sweep(probabilities[known, at], flags[known])
             yield _wrapped([names[at]])[0], right, said - right
 
 

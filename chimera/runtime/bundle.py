@@ -11,8 +11,9 @@ from .genome import Genome
 from .task import Task
 from .votes import Array, Votes
 
-FORMAT = 2
+FORMAT = 3  # of all that a store holds; each release that changes any of it takes the next
 PREDICTIONS = "predictions.npz"  # a candidate has them at the top of its model's folder
+TRAINED = "trained.npy"  # the hashes of the training images, which never leave the store
 NO_WEIGHTS = (
     "This candidate was rejected, and its weights were dropped to keep the disk budget or to free "
     "space. Its genome, metrics and predictions remain. A larger --disk-budget keeps more."
@@ -52,7 +53,7 @@ class Bundle:
         }
         (folder / "model.json").write_text(json.dumps(stored), encoding="utf-8")
         if self.trained is not None:
-            np.save(folder / "trained.npy", self.trained)
+            np.save(folder / TRAINED, self.trained)
 
     @classmethod
     def load(cls, folder: Path) -> "Bundle":
@@ -60,6 +61,6 @@ class Bundle:
         if stored["format"] > FORMAT:
             raise ValueError(f"this model has format {stored['format']}; upgrade Chimera")
         genomes = tuple(map(Genome.from_dict, stored["genomes"]))
-        trained = np.load(file) if (file := folder / "trained.npy").exists() else None
+        trained = np.load(file) if (file := folder / TRAINED).exists() else None
         task, votes = Task.from_dict(stored["task"]), Votes.from_dict(stored["votes"])
         return cls(task, genomes, votes, trained)

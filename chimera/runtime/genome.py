@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from .backbones import Backbone, Taps, Trunk
 
-FORMAT = 2  # a genome that format 1 can hold is written as that
+FORMAT = 2  # the last in which genomes changed
 PoolMode = Literal["max", "avg"]
 
 
@@ -137,10 +137,7 @@ class Genome:
     def to_dict(self) -> dict[str, Any]:
         stored = asdict(replace(self, layers=()) if self.read_out else self)
         stored |= {"layers": (self.read_out.to_dict(),)} if self.read_out else {}
-        if self.mirrored:
-            del stored["mirrored"]
-        later = self.backbones or self.dims == 3 or not self.mirrored
-        return {"format": FORMAT if later else 1, **stored}
+        return {"format": FORMAT, **stored}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Genome":

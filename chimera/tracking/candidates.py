@@ -13,7 +13,7 @@ from chimera.core.tasks import Refit
 from chimera.core.trials import Trial
 from chimera.ensemble.voting import equal_votes
 from chimera.runtime.backbones import name_backbones
-from chimera.runtime.bundle import Bundle
+from chimera.runtime.bundle import FORMAT, Bundle
 from chimera.runtime.genome import Genome
 from chimera.runtime.shapes import cost, mflops
 from chimera.runtime.task import Task
@@ -22,7 +22,7 @@ from chimera.tracking.models import delete_weights, log_model
 from chimera.tracking.registry import member_versions, model_id_of, register, set_tag, versions
 from chimera.tracking.runs import Run
 from chimera.tracking.store import all_pages
-from chimera.tracking.task_tags import FORMAT, read_task, task_tags
+from chimera.tracking.task_tags import read_task, task_tags
 
 Role = Literal["population", "archive", "rejected"]
 _FAILED_JOB = "job.json"

@@ -16,8 +16,9 @@ from chimera.data.dataset import SPLITS, Dataset
 from chimera.data.shortcuts import find_shortcuts
 from chimera.errors import InputError
 from chimera.metrics.scores import blind_guess
+from chimera.runtime.bundle import FORMAT
 from chimera.runtime.task import Task
-from chimera.runtime.votes import Array
+from chimera.runtime.votes import TINY, Array
 from chimera.tracking.compat import download
 from chimera.tracking.failures import intact
 from chimera.tracking.runs import Run
@@ -48,7 +49,7 @@ class GroundTruth:
     train: Array | None = None  # its targets and groups, which format 1 lacks
     train_groups: Array | None = None
     validated: Array | None = None  # the hashes of the validation images
-    twinned: Array | None = None  # which test entries have a twin in another split
+    twinned: Array | None = None  # which test entries repeat what training has seen
     shortcuts: dict[str, dict[str, float]] = field(default_factory=dict)  # each one's metrics
 
     @classmethod
@@ -85,11 +86,23 @@ class GroundTruth:
         own, targets = ("cv", self.labelled[0]) if "cv" in predictions else ("val", self.val)
         return predictions[own], targets[: len(predictions[own])]
 
-    def with_thresholds(self, predictions: Mapping[str, Array]) -> "GroundTruth":
-        """Its task gets those that suit a model, unless it has some."""
-        task = self.task
-        found = task.thresholds or task.target.fit_thresholds(*self.out_of_sample(predictions))
-        return replace(self, task=replace(task, thresholds=found))
+    def tested(self, scored: int) -> Array:
+        """The test entries that count, of the first `scored`: those with no twin in training."""
+        return np.arange(scored) if self.twinned is None else np.flatnonzero(~self.twinned[:scored])
+
+    def on_test(self, predictions: Array) -> tuple[Array, Array, Array]:
+        """The predictions, targets and groups of the test entries that count."""
+        rows = self.tested(predictions.shape[-2])
+        return predictions[..., rows, :], self.test[rows], self.test_groups[rows]
+
+    def with_decision_rule(self, predictions: Mapping[str, Array]) -> "GroundTruth":
+        """Fit a model's priors and thresholds into the task, unless it already has thresholds."""
+        if self.task.thresholds:
+            return self
+        target, (said, targets) = self.task.target, self.out_of_sample(predictions)
+        priors = target.fit_priors(said, targets, self.guess)
+        thresholds = target.fit_thresholds(said, targets)
+        return replace(self, task=replace(self.task, priors=priors, thresholds=thresholds))
 
     def deciding(self, select_on: str | None, scored: int | None = None) -> slice:
         """The validation entries that choose the ensemble, among the first `scored`.
@@ -111,7 +124,7 @@ def log_truth(run: Run, truth: GroundTruth) -> None:
     about = {k: v for k, v in vars(truth).items() if k not in arrays} | {"task": vars(truth.task)}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, TRUTH)
-        np.savez(path, format=2, about=json.dumps(about), **arrays)
+        np.savez(path, format=FORMAT, about=json.dumps(about), **arrays)
         run.client.log_artifact(run.run_id, str(path))
 
 
@@ -138,4 +151,7 @@ def read_truth(client: MlflowClient, run_id: str) -> GroundTruth:
         about = json.loads(stored["about"].item())
         about |= {key: stored[key] for key in stored.files if key not in ("format", "about")}
     about |= {key: tuple(about[key]) for key in ("rows", "notes")}
-    return GroundTruth(**about | {"task": Task.from_dict(about["task"])})
+    task = Task.from_dict(about["task"])
+    if task.balanced and not task.priors:  # before format 3
+        task = replace(task, priors=tuple(about["guess"].clip(TINY).tolist()))
+    return GroundTruth(**about | {"task": task})

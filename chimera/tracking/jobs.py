@@ -12,7 +12,10 @@ from mlflow.entities import Run as RunEntity
 
 from chimera import __version__
 from chimera.errors import InputError, Interrupted
+from chimera.runtime.bundle import FORMAT
+from chimera.runtime.loader import BACKBONES
 from chimera.tracking import claims, database
+from chimera.tracking.compat import local_path
 from chimera.tracking.failures import STORE_ERRORS
 from chimera.tracking.runs import HIDDEN, Run
 from chimera.tracking.store import (
@@ -20,11 +23,13 @@ from chimera.tracking.store import (
     all_pages,
     database_file,
     few_retries,
+    open_store,
+    store_exists,
+    tracking_uri,
     unless_error,
     upsert,
 )
 
-FORMAT = 2
 _DEFAULT_EXPERIMENT = "0"
 CLOCK = f"{HIDDEN}clock/"
 _RECORD, _PIECE = f"{HIDDEN}job/", 4000  # a tag holds 8,000 characters, and on some servers 5,000
@@ -40,9 +45,10 @@ class JobRecord:
     origins: list[str]  # with aliases resolved, since those move
     series: str | None  # NAME/ID, shared by the repeats of one command
     follows: list[str] = field(default_factory=list)  # the jobs whose splits it keeps, by run id
+    format: int = FORMAT
 
     def tags(self) -> dict[str, str]:
-        text = json.dumps({"format": FORMAT, **asdict(self)})
+        text = json.dumps(asdict(self))
         starts = range(0, len(text), _PIECE)
         return {f"{_RECORD}{at // _PIECE:04}": text[at : at + _PIECE] for at in starts}
 
@@ -60,7 +66,7 @@ class StoredJob:
     def of(cls, client: MlflowClient, found: RunEntity) -> "StoredJob":
         tags = found.data.tags
         stored = json.loads("".join(tags[key] for key in sorted(tags) if key.startswith(_RECORD)))
-        if stored.pop("format") > FORMAT:
+        if stored["format"] > FORMAT:
             raise InputError(f"The run {found.info.run_id} is of a later Chimera. Upgrade it.")
         stored["settings"] = _UNSTATED | stored["settings"]
         stored["settings"].pop("reading_version", None)  # a setting of format 2
@@ -147,6 +153,22 @@ def job_run(
         link = f"[{command} {name}](#/experiments/{wanted}/runs/{run.run_id})"
         about = {"job_run": run.run_id, "mlflow.note.content": f"This run started {link}."}
         Run.of(client, info.run_id).log(client.get_run(run.run_id).data.metrics, tags=about)
+
+
+def is_remote(name: str, experiment: str | None) -> bool:
+    """Whether the files of a job of this name would leave this machine."""
+    if not store_exists():
+        return False
+    if tracking_uri().startswith(("http:", "https:", "databricks")):
+        return True
+    client, given = open_store(), os.environ.get("MLFLOW_RUN_ID")
+    launched = client.get_run(given).info.experiment_id if given else None
+    usual = None if experiment else _usual_experiment(client, name, launched)
+    own = (
+        client.get_experiment(usual) if usual else client.get_experiment_by_name(experiment or name)
+    )
+    homes = filter(None, (own, client.get_experiment_by_name(BACKBONES)))
+    return any(local_path(home.artifact_location) is None for home in homes)
 
 
 def _usual_experiment(client: MlflowClient, name: str, launched: str | None) -> str | None:

@@ -1,4 +1,4 @@
-"""A job's manifest in the store. It holds names and hashes, and no pixels."""
+"""A job's manifest in the store. It holds hashes and numbers, and names only on request."""
 
 import io
 import json
@@ -8,17 +8,19 @@ import numpy as np
 from mlflow import MlflowClient
 
 from chimera.data.manifest import Manifest
+from chimera.data.pseudonyms import pseudonyms
+from chimera.runtime.bundle import FORMAT
 from chimera.tracking.failures import intact
 from chimera.tracking.runs import Run
 from chimera.tracking.store import unless_error
 
-_FILE, _TEXTS = "images.npz", ("names", "groups")
+_FILE = "images.npz"
 
 
-def log_manifest(run: Run, manifest: Manifest) -> None:
-    arrays: dict[str, Any] = dict(vars(manifest))
-    arrays |= {key: np.frombuffer(json.dumps(arrays[key]).encode(), np.uint8) for key in _TEXTS}
-    np.savez(file := io.BytesIO(), format=2, **arrays)
+def log_manifest(run: Run, manifest: Manifest, with_names: bool) -> None:
+    names = json.dumps(manifest.names if with_names else []).encode()
+    arrays: dict[str, Any] = vars(manifest) | {"names": np.frombuffer(names, np.uint8)}
+    np.savez(file := io.BytesIO(), format=FORMAT, **arrays)
     run.save(_FILE, file.getvalue())
 
 
@@ -31,4 +33,6 @@ def read_manifest(client: MlflowClient, run_id: str) -> Manifest | None:
         return None
     with intact(f"{_FILE} of the run {run_id}"), np.load(io.BytesIO(content)) as stored:
         arrays = {key: stored[key] for key in stored.files if key != "format"}
-        return Manifest(**arrays | {key: json.loads(arrays[key].tobytes()) for key in _TEXTS})
+        if stored["format"] == 2:  # it has the groups' names
+            arrays["groups"] = pseudonyms(json.loads(arrays["groups"].tobytes()))
+        return Manifest(**arrays | {"names": json.loads(arrays["names"].tobytes())})

@@ -7,10 +7,10 @@ from typing import Any
 
 from chimera.core.tasks import Budget, Converge, Fit, Fold, Refit, Score, Scored, Solve, TrainTask
 from chimera.errors import InputError
+from chimera.runtime.bundle import FORMAT
 from chimera.runtime.genome import Genome
 from chimera.tracking.runs import as_text
 
-FORMAT = 2
 _KINDS: dict[str, type[TrainTask]] = {
     kind.__name__.lower(): kind for kind in (Converge, Fit, Refit, Fold, Solve, Score)
 }

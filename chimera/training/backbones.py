@@ -15,11 +15,11 @@ from chimera.data.names import expanded
 from chimera.errors import InputError
 from chimera.runtime.backbones import Backbone
 from chimera.runtime.trunks import Weights, create
-from chimera.training.downloads import WEIGHTS, DownloadError, Downloads
+from chimera.training.downloads import PICKLED, WEIGHTS, DownloadError, Downloads
 from chimera.training.sources import read_weights_file, timm_config
 from chimera.training.survey import survey
 
-_CONFIG, _PICKLED = "config.json", "pytorch_model.bin"
+_CONFIG = "config.json"
 _FORMAT = f"timm's format is a {_CONFIG} that names the `architecture`, beside {WEIGHTS}."
 
 
@@ -51,7 +51,7 @@ def load_backbone(reference: str, downloads: Downloads) -> Published | None:
     import timm  # slow to import
 
     if (folder := expanded(reference)).is_dir():
-        weights = next((folder / n for n in (WEIGHTS, _PICKLED) if (folder / n).exists()), None)
+        weights = next((folder / n for n in (WEIGHTS, PICKLED) if (folder / n).exists()), None)
         if not weights or not (folder / _CONFIG).exists():
             raise InputError(f"The folder {reference} holds no model. {_FORMAT}")
         return _from_files(folder.resolve().name, _config(folder / _CONFIG, reference), weights)
@@ -64,7 +64,7 @@ def load_backbone(reference: str, downloads: Downloads) -> Published | None:
     try:
         return _from_files(name, config, _fetched(name, WEIGHTS, downloads))
     except DownloadError:
-        return _from_files(name, config, _fetched(name, _PICKLED, downloads))
+        return _from_files(name, config, _fetched(name, PICKLED, downloads))
 
 
 def _fetched(repository: str, file: str, downloads: Downloads) -> Path:

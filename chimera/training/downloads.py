@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from chimera.errors import InputError
 
-WEIGHTS = "model.safetensors"
+WEIGHTS, PICKLED = "model.safetensors", "pytorch_model.bin"
 _PATIENCE = 5  # seconds
 
 
@@ -19,6 +19,21 @@ class DownloadError(InputError):
             f"Fetch {url} elsewhere, and give that file's path in place of the name."
         )
         self.name = name
+
+
+def is_public(repository: str) -> bool:
+    """Whether the hub gives this repository's weights to someone with no account.
+
+    A gated one shows its card to all, so the question is about the files that a job would read.
+    """
+    import huggingface_hub as hub
+
+    for file in (WEIGHTS, PICKLED):
+        with suppress(Exception):  # its HTTP client's errors share no base that it exports
+            url = hub.hf_hub_url(repository, file)
+            hub.get_hf_file_metadata(url, token=False, timeout=_PATIENCE)
+            return True
+    return False
 
 
 @dataclass

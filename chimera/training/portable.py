@@ -144,6 +144,8 @@ def write_onnx(predictor: Predictor, path: Path) -> None:
     assert program is not None
     program.model.metadata_props["names"] = json.dumps(task.names)
     stated = {"thresholds": task.thresholds, "spacing": task.spacing}
+    if task.balanced:
+        stated["decision_weights"] = tuple(1 / prior for prior in task.priors)
     program.model.metadata_props.update({key: json.dumps(v) for key, v in stated.items() if v})
     program.model.metadata_props.update(name_backbones(predictor.bundle.backbones))
     if weights := onnx_weights(predictor, path):
@@ -155,6 +157,7 @@ def write_onnx(predictor: Predictor, path: Path) -> None:
     [found] = session.run(None, {"images": images})
     del session  # Windows cannot move a file that is mapped
     wanted = predictor.bundle.votes.combine(predictor.opinions(np.moveaxis(images, 1, -1)[:, None]))
+    wanted = task.target.probabilities(wanted)
     if not np.allclose(found, wanted, 1e-6, _TOLERANCE * np.array(task.scale or 1)):
         gap = np.abs(found - wanted).max()
         raise ChimeraError(f"ONNX Runtime's outputs differ from the model's by {gap:.2g}.")

@@ -14,7 +14,7 @@ from chimera.data.names import expanded
 from chimera.errors import InputError
 from chimera.runtime.genome import Genome
 from chimera.spaces.models import ARCHITECTURES
-from chimera.training.downloads import DownloadError, Downloads
+from chimera.training.downloads import DownloadError, Downloads, is_public
 from chimera.training.pretrained import SUPPORTED, Weights, convert
 
 _PLAIN = (nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.MaxPool2d, nn.AdaptiveAvgPool2d, nn.Linear)
@@ -39,6 +39,25 @@ def published_name(reference: str) -> str:
     if expanded(reference).exists():
         return str(expanded(reference).resolve())
     return name if "/" in name else f"timm/{name}"
+
+
+def why_private(reference: str) -> str | None:
+    """Why not everyone may have these weights, as the end of a sentence. None for public ones."""
+    import timm
+
+    name = re.sub("^hf[-_]hub:", "", reference)
+    if name.lower() in ARCHITECTURES:
+        return None
+    if expanded(reference).exists():
+        return "is on your disk"
+    library, _, model = published_name(reference).rpartition("/")
+    if library == "timm" and timm.is_model(model) and (config := timm_config(model)):
+        name = config.hf_hub_id or name
+    elif library == "torchvision" or "/" not in name:  # a name that is unknown gets its own error
+        return None
+    if is_public(name):
+        return None
+    return "is gated or private, or the hub could not be asked whether it is"
 
 
 def load_pretrained(reference: str, downloads: Downloads | None = None) -> Pretrained | None:

@@ -45,7 +45,7 @@ def test_entry_points_take_parameters_and_jobs_of_a_name_share_an_experiment(cli
         flags = [part for given in (*parameters, "json=true") for part in ("-P", given)]
         return json.loads(run_process("mlflow", "run", ".", "-e", name, *flags, cwd=tmp_path))
 
-    first = entry("baseline", "time_limit=10m", "max_epochs=1", "val_share=1e-1", "from=scratch")
+    first = entry("baseline", "time_limit=10m", "max_epochs=1", "val_share=1e-1")
     assert first["metrics"]["val_rows"] == 180
     params = client.get_run(first["run_id"]).data.params
     assert (params["time_limit"], params["time_limit.resolved"]) == ("10m", "600.0")

@@ -1,6 +1,7 @@
 """Jobs that start from pretrained networks and from logged models."""
 
 import json
+import re
 
 import mlflow
 import numpy as np
@@ -128,17 +129,22 @@ def test_on_its_own_data_a_logged_model_brings_its_split(client, bands_file, opt
     assert result.exit_code == 2 and "share a split" in result.stderr
 
 
-def test_a_logged_model_brings_its_groups_and_grown_data_gets_a_warning(client):
+def test_a_logged_model_brings_its_groups_and_is_not_tested_on_what_it_learnt(client):
     images, labels = bands(90)
     helpers.write_folders("in", images[:80], labels[:80])
     brief = ("baseline", "--data", "in", "--time-limit", "none", "--max-epochs", 1)
-    run_json(*brief, "--group-by", r"(\d)\.png")
+    first = run_json(*brief, "--group-by", r"(\d)\.png")
     again = (*brief, "--model", "models:/in/1", "--pretrained")
-    assert not any("inflate" in note for note in run_json(*again)["comparison"]["notes"])
+    assert "test_with_twins_loss" not in run_json(*again)["metrics"]
     assert len({client.get_model_version("in", n).tags["val_data"] for n in "12"}) == 1
     helpers.write_folders("in", images, labels)
-    assert "The starting model trained on" in invoke(*again, "--name", "other").stderr
-    assert "The starting model trained on" not in invoke(*again).stderr
+    followed = run_json(*again, "--name", "other")
+    assert "test_with_twins_loss" not in followed["metrics"]
+    assert run_json("compare", "models:/in/1", "other")["rows"] == first["metrics"]["test_rows"]
+    drawn = run_json(*again, "--name", "anew", "--split-seed", 3)
+    [note] = (note for note in drawn["comparison"]["notes"] if "starting model" in note)
+    seen = int(re.search(r"(\d+) of the test", note)[1])
+    assert drawn["metrics"]["test_rows"] == 18 - seen < 18
 
 
 def test_a_logged_model_moves_to_other_images_and_another_task(client, bands_file):

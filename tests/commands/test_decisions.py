@@ -13,7 +13,7 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from tests.backbones import write_backbone
-from tests.helpers import FAST, PAPER, bands, invoke, run_json, save_image, write, write_folders
+from tests.helpers import FAST, PAPER_ONE, bands, invoke, run_json, save_image, write, write_folders
 from tests.servers import tracking_server
 
 BRIEF = [*FAST, "--max-epochs", 1, "--members", 2, "--iterations", 0]
@@ -57,6 +57,7 @@ def test_the_loop(tmp_path, monkeypatch, empty_database):
     files = write_folders("parts", images[:130], given[:130])
     shutil.copy(f"parts/{files[20]}", "parts/plain/=copy.png")
     job = ("gaggle", "--data", "parts", *BRIEF, "--from", write_backbone("net", "test_resnet"))
+    job += ("--upload-weights",)
     with tracking_server(tmp_path) as uri:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
         first = run_json(*job)
@@ -134,7 +135,7 @@ def test_repeats_are_pooled_and_sites_scored_apart(client):
     files = write_folders(".", images + np.uint8(30) * labels[:, None, None].astype("u1"), labels)
     rows = (f"{file},{file[0]},{'ab'[n < 30]}\n" for n, file in enumerate(files))
     write("t.csv", "path,label,site\n" + "".join(rows))
-    result = run_json("baseline", "--data", "t.csv", *PAPER, "--repeats", 2, "--final")
+    result = run_json("baseline", "--data", "t.csv", *PAPER_ONE, "--repeats", 2, "--final")
     metrics, repeats = result["metrics"], result["repeats"]
     assert (metrics["pooled_rows"], metrics["test_rows"], result["champion"]) == (36, 0, True)
     assert metrics["pooled_accuracy"] == pytest.approx(np.mean(repeats["values"]["test_accuracy"]))

@@ -15,7 +15,7 @@ from sklearn.metrics import average_precision_score, f1_score
 from chimera import GaggleClassifier
 from chimera.tracking.candidates import read_candidates
 from tests.backbones import write_backbone
-from tests.helpers import FAST, PAPER, crash_after, invoke, run_json, write
+from tests.helpers import FAST, PAPER, PAPER_ONE, crash_after, invoke, run_json, write
 
 
 def corners(count, seed=0):
@@ -65,7 +65,8 @@ def test_several_labels(client):
         invoke("report", "l").exit_code == 0 and "label_scores" in Path("report.html").read_text()
     )
     assert (
-        "Average precision" in invoke("boost", "--data", "new.npz", *PAPER, "--members", 2).stdout
+        "Average precision"
+        in invoke("boost", "--data", "new.npz", *PAPER_ONE, "--members", 2).stdout
     )
 
 
@@ -112,7 +113,7 @@ def test_cubes_in_the_papers_recipe_and_from_a_flat_model(client):
     cubes = np.random.default_rng(0).integers(0, 255, (30, 6, 6, 6), np.uint8)
     np.savez("c.npz", x=cubes, y=cubes.mean((1, 2, 3)))
     run_json("search", "--data", "c.npz", *PAPER)
-    run_json("baseline", "--data", "c.npz", *PAPER, "--dims", 2, "--name", "flat")
+    run_json("baseline", "--data", "c.npz", *PAPER_ONE, "--dims", 2, "--name", "flat")
     run_json("search", "--data", "c.npz", *PAPER, "--from", "flat", "--name", "again")
     dims = [{c.genome.dims for c in read_candidates(client, name)} for name in ("c", "again")]
     assert dims == [{3}, {2}]

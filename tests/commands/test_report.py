@@ -50,7 +50,7 @@ def test_the_uncertain_images_are_those_that_the_model_doubts(client):
         "boost", "--data", "b.npz", "--recipe", "paper", "--members", 2, "--max-epochs", 8
     )
     table = mlflow.pyfunc.load_model(result["model_uri"]).predict(test_images)
-    doubts = read_galleries(Published.named("b"))["doubts"]
+    doubts = read_galleries(Published.named("b"), {})[0]["doubts"]
     expected = table["uncertainty"].nlargest(16).tolist()
     assert [doubt.uncertainty for doubt in doubts] == pytest.approx(expected, abs=0.02)
     [given] = client.get_run(result["run_id"]).inputs.dataset_inputs

@@ -148,12 +148,12 @@ def test_repeats_test_other_rows_and_share_one_search(tmp_path, monkeypatch):
     assert all(apart(data.groups, data.rows) for data in found) and len(calls) == 1
 
 
-@pytest.mark.parametrize("case", ["no twins", "groups", "volumes"])
+@pytest.mark.parametrize("case", ["no twins", "within groups", "volumes"])
 def test_nothing_changes_where_twins_do_not_apply(tmp_path, case):
     images = shots(scenes(30), 2)
     arrays = {
         "no twins": {"x": scenes(60)},
-        "groups": {"x": images, "groups": np.arange(60) // 3},
+        "within groups": {"x": images, "groups": np.arange(60) % 15},
         "volumes": {"x": images},
     }[case]
     source = source_of(tmp_path, y=np.arange(60) % 2, **arrays)
@@ -171,7 +171,7 @@ def test_classes_of_one_object_each_are_split_as_usual(tmp_path):
     assert (
         data.digest(*SPLITS) == prepare(source, OFF).digest(*SPLITS) and len(set(data.groups)) == 72
     )
-    assert "may be inflated" in data.notes[0]
+    assert "new shots of these same objects" in data.notes[0]
 
 
 def test_the_datas_own_splits_stay_and_their_twins_are_marked(tmp_path):
@@ -186,11 +186,25 @@ def test_the_datas_own_splits_stay_and_their_twins_are_marked(tmp_path):
     data = prepare(source, ON)
     assert data.digest(*SPLITS) == prepare(source, OFF).digest(*SPLITS)
     assert [data.twinned[data.rows[split]].sum() for split in SPLITS] == [0, 2, 4]
-    assert [note.split(",")[0] for note in data.notes[1:]] == [
-        "1 of the test images are also in training",
-        "2 of the validation images have a twin in training",
-        "3 more of the test images have a twin in training or validation",
-    ]
+    assert data.notes[1].startswith("2 of the validation images have a twin")
+    assert data.notes[2].startswith("4 of the 24 test images have a twin")
+
+
+def test_twins_join_the_groups_that_the_data_names(tmp_path):
+    objects, groups = np.tile(np.arange(40), 2), np.arange(80) // 2
+    source = source_of(tmp_path, x=shots(scenes(40), 2), y=objects % 2, groups=groups)
+    data = prepare(source, ON)
+    assert same(data.groups, objects // 2) and data.twinned is None
+    assert apart(objects, data.rows) and apart(groups, data.rows)
+    assert not apart(objects, prepare(source, OFF).rows)
+
+
+def test_an_image_that_every_subject_has_joins_none_and_is_not_scored(tmp_path):
+    images, groups = scenes(80), np.arange(80) // 4
+    images[::4] = images[0]
+    data = prepare(source_of(tmp_path, x=images, y=np.arange(80) % 2, groups=groups), ON)
+    test = data.rows["test"]
+    assert same(data.groups, groups) and np.array_equal(data.twinned[test], test % 4 == 0)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,9 @@
 
 import itertools
 import json
+import pickle
+import pickletools
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -15,13 +18,17 @@ from chimera.tracking.candidates import read_candidates
 from tests.helpers import FAST, invoke, run_json
 
 
-@pytest.fixture(params=[1, 2])
+def unpack(name, folder, monkeypatch):
+    with tarfile.open(Path(__file__).with_name(f"{name}.tar.xz")) as archive:
+        archive.extractall(folder, filter="data")
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
+
+
+@pytest.fixture(params=[1, 2, 3])
 def stored(request, tmp_path, monkeypatch):
     """A finished job, killed ones and an export. Unpacked, the store has moved."""
-    with tarfile.open(Path(__file__).with_name(f"format-{request.param}.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    unpack(f"format-{request.param}", tmp_path, monkeypatch)
     assert invoke("doctor", "--fix").exit_code == 0
     return mlflow.MlflowClient()
 
@@ -40,7 +47,7 @@ def test_models_predict_as_they_did(stored):
     assert np.allclose(found.detach(), expected.iloc[:, 2:], atol=1e-4)
 
 
-@pytest.mark.parametrize("stored", [2], indirect=True)
+@pytest.mark.parametrize("stored", [2, 3], indirect=True)
 @pytest.mark.parametrize(("file", "name"), [("read.json", "read"), ("taught.json", "folded")])
 def test_read_outs_backbones_folds_and_students_predict_as_they_did(stored, file, name):
     images = np.load("bands.npz")["x"][:10]
@@ -61,7 +68,7 @@ def test_a_finished_job_can_be_built_on(stored):
 
 @pytest.mark.parametrize(
     ("stored", "name"),
-    [*itertools.product([1, 2], ["unfinished", "timed"]), (2, "pupil")],
+    [*itertools.product([1, 2, 3], ["unfinished", "timed"]), (2, "pupil"), (3, "pupil")],
     indirect=["stored"],
 )
 def test_a_killed_job_resumes(stored, name):
@@ -83,3 +90,50 @@ def test_a_first_model_gets_each_result_or_is_told_to_train_again(stored):
     for arguments in (("audit", "finished"), ("predict", "finished", "two.npy", "--novelty")):
         refusal = invoke(*arguments)
         assert refusal.exit_code == 2 and "rain it again" in refusal.stderr
+
+
+@pytest.mark.parametrize("number", [1, 2, 3])
+def test_pickled_estimators_predict_as_they_did(number, tmp_path, monkeypatch):
+    unpack(f"extras-{number}", tmp_path, monkeypatch)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/absent.db")
+    images = np.load("ten.npy")
+    for name, expected in json.loads(Path("pickled.json").read_text()).items():
+        model = pickle.loads(Path(f"{name}.pickle").read_bytes())  # the project's own file
+        model.predict(images)
+        again = pickle.dumps(model)
+        texts = (text for _, text, _ in pickletools.genops(again) if isinstance(text, str))
+        assert {t for t in texts if t.startswith(("chimera.", "torch"))} == {"chimera.estimator"}
+        for one, (method, values) in itertools.product(
+            (model, pickle.loads(again)), expected.items()
+        ):
+            assert np.allclose(getattr(one, method)(images), values, atol=1e-3), (name, method)
+
+
+def test_jobs_whose_table_is_now_read_differently_open(tmp_path, monkeypatch):
+    unpack("extras-2", tmp_path, monkeypatch)
+    assert invoke("doctor", "--fix").exit_code == 0
+    read = run_json("inspect", "--data", "table.csv")
+    assert read["task"] == "classification" and sum(read["groups"].values()) == 40
+    before = read_candidates(mlflow.MlflowClient(), "unfinished")
+
+    shutil.move("scans", "away")  # a job that may yet go on is not closed
+    interim = run_json("resume", "unfinished")
+    assert run_json("resume", "unfinished")["model_uri"] == interim["model_uri"]
+    assert sum(len(name["unfinished"]) for name in run_json("list")["models"]) == 1
+    shutil.move("away", "scans")
+
+    done = invoke("resume", "unfinished", "--json")
+    assert f"best ensemble of its {len(before)} finished candidates" in done.stderr
+    result = json.loads(done.stdout)
+    assert (
+        result["champion"]
+        and result["candidates"] == len(before)
+        and "test_mae" in result["metrics"]
+    )
+    assert not any(name["unfinished"] for name in run_json("list")["models"])
+    assert invoke("predict", "unfinished", "scans").stdout.count("\n") == 121
+    refusal = invoke("distil", "finished")
+    assert refusal.exit_code == 2 and "train it again" in refusal.stderr
+    assert invoke("report", "finished").exit_code == 0
+    assert "scans/" in Path("report.html").read_text(encoding="utf-8")
+    assert run_json("audit", "finished")["rows"] == 120 and run_json("prune", "finished")["members"]

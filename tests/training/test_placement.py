@@ -90,7 +90,7 @@ def test_a_worker_refuses_what_would_outgrow_its_share_of_a_gpu():
         ("classes", ["gaggle", "--from", "scratch", "--from", "test_resnet", *FAST]),
         ("labels", ["search", "--from", "test_vit", *FAST]),
         ("volumes", ["search", "--from", "test_resnet", *FAST]),
-        ("numbers", ["baseline", "--model", "test_vit", "--pretrained", *FAST]),
+        ("numbers", ["baseline", "--model", "test_vit", "--pretrained", *FAST[:4]]),
         ("numbers", ["boost", "--recipe", "paper", "--members", 2, "--max-epochs", 1]),
     ],
 )

@@ -125,6 +125,14 @@ class Target(ABC):
         """What the temperature minimises."""
         return float(self.row_losses(predictions, targets, 0).mean())
 
+    def probabilities(self, predictions: Array) -> Array:
+        """Predictions as users get them: for the training data's shares, however classes weigh."""
+        return predictions
+
+    def fit_priors(self, predictions: Array, targets: Array, shares: Array) -> tuple[float, ...]:
+        """What `probabilities` needs, from out-of-sample predictions and the training shares."""
+        return ()
+
     def fit_thresholds(self, predictions: Array, targets: Array) -> tuple[float | None, ...]:
         """What `decide` needs, from out-of-sample predictions."""
         return ()
@@ -177,4 +185,4 @@ class Target(ABC):
 
     @abstractmethod
     def graph(self, outputs: "Tensor", votes: Votes, constants: Mapping[str, "Tensor"]) -> "Tensor":
-        """`decode`, then `votes.combine`, in operations that every runtime has."""
+        """`decode`, `votes.combine` and `probabilities`, in operations that every runtime has."""

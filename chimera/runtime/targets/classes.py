@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _LOGIT_SCALE = 5.0  # from a regression on one-hot targets to logits
+_PRIOR_STEPS, _PRIOR_TOLERANCE = 50, 0.005
 
 
 class Classes(Target):
@@ -30,7 +31,7 @@ class Classes(Target):
             "balanced_accuracy": lambda found, *known: counted.balanced_accuracy(
                 self._ranked(found), *known
             ),
-            "auc": counted.auc,
+            "auc": lambda found, *known: counted.auc(self.probabilities(found), *known),
         }
 
     def encode(self, targets: Array) -> Array:
@@ -71,7 +72,7 @@ class Classes(Target):
         return "balanced_accuracy" if self.task.balanced else "accuracy"
 
     def other_metrics(self, predictions: Array, targets: Array) -> dict[str, float]:
-        return {"calibration_error": calibration_error(predictions, targets)}
+        return {"calibration_error": calibration_error(self.probabilities(predictions), targets)}
 
     def recalls(self, predictions: Array, targets: Array) -> dict[str, float]:
         found = counted.recalls(self._ranked(predictions), targets, np.ones(len(targets)))
@@ -99,6 +100,31 @@ class Classes(Target):
         own = logs[np.arange(len(targets)), targets] * self.row_weights(targets)
         return -float((1 - doubt) * own.mean() + doubt * logs.mean())
 
+    def probabilities(self, predictions: Array) -> Array:
+        if not self.task.priors:
+            return predictions
+        return _normalised(predictions * np.array(self.task.priors) + TINY**2)
+
+    def fit_priors(self, predictions: Array, targets: Array, shares: Array) -> tuple[float, ...]:
+        """Find the factors under which each class's mean probability is its share.
+
+        The shares themselves would do for a model that followed the classes' weights exactly, but
+        one that overfits ignores them. One made-up row that could be any class keeps the factors
+        near the shares where the real rows say little.
+        """
+        if not self.task.priors:
+            return ()
+        counts, extra = np.bincount(targets, minlength=len(shares)), 1 / len(targets)
+        weights, factors = shares[targets] / counts[targets], shares + TINY
+        present = (counts > 0) & (shares > 0)
+        for _ in range(_PRIOR_STEPS):
+            means = weights @ _normalised(predictions * factors + TINY**2) + extra * factors
+            steps = np.where(present, (1 + extra) * shares / means, 1)
+            factors = _normalised(factors * steps)
+            if np.abs(steps - 1).max() < _PRIOR_TOLERANCE:
+                break
+        return tuple(factors.tolist())
+
     def failed(self, errors: Array, tolerance: float | None) -> Array:
         return errors > 0
 
@@ -115,7 +141,8 @@ class Classes(Target):
     def uncertainty(self, votes: Votes, predictions: Array) -> Array:
         """The vote that the predicted class did not get."""
         said = self.decide(votes.combine(predictions))
-        return 1 - votes.average(votes.opinions(predictions))[np.arange(len(said)), said]
+        mean = self.probabilities(votes.average(votes.opinions(predictions)))
+        return 1 - mean[np.arange(len(said)), said]
 
     def doubt(self, predictions: Array, targets: Array) -> Array:
         return 1 - predictions[np.arange(len(targets)), targets]
@@ -129,35 +156,46 @@ class Classes(Target):
     def decide(self, combined: Array) -> Array:
         return self._ranked(combined).argmax(-1)
 
-    def _ranked(self, probabilities: Array) -> Array:
-        """A class that has a threshold wins from there on, and loses below it."""
+    def _ranked(self, predictions: Array) -> Array:
+        """Scores whose highest names the class to say.
+
+        Where every class weighs the same, that is the likeliest if all were evenly common. A class
+        that has a threshold wins from that probability on, and loses below it.
+        """
+        scores = predictions if self.task.balanced else self.probabilities(predictions)
         for at, threshold in enumerate(self.task.thresholds):
             if threshold is not None:
-                probabilities = probabilities.astype(float)
-                probabilities[..., at] = np.where(probabilities[..., at] >= threshold, 2, -1)
-        return probabilities
+                passes = self.probabilities(predictions)[..., at].astype(float) >= threshold
+                scores = scores.astype(float)
+                scores[..., at] = np.where(passes, 2, -1)
+        return scores
 
     def text(self, target: Array) -> str:
         return self.task.names[int(target)]
 
     def columns(self, combined: Array, uncertainty: Array) -> dict[str, Array]:
-        names = self.task.names
+        names, probabilities = self.task.names, self.probabilities(combined)
         return {
             "prediction": np.array(names, object)[self.decide(combined)],
             "uncertainty": uncertainty,
-            **{f"probability_{name}": combined[:, k] for k, name in enumerate(names)},
+            **{f"probability_{name}": probabilities[:, k] for k, name in enumerate(names)},
         }
 
     def constants(self, votes: Votes) -> dict[str, Array]:
         confusions = {} if votes.confusions is None else {"confusions": votes.confusions}
-        return {"weights": votes.fractions, **confusions}
+        priors = {"log_priors": np.log(self.task.priors)} if self.task.priors else {}
+        return {"weights": votes.fractions, **confusions, **priors}
 
     def graph(self, outputs: "Tensor", votes: Votes, constants: Mapping[str, "Tensor"]) -> "Tensor":
         opinions = outputs.softmax(2)
         if "confusions" in constants:
             opinions = opinions @ constants["confusions"]
         mean = (opinions * constants["weights"]).sum(0)
-        return ((mean + TINY).log() / votes.temperature).softmax(1)
+        return ((mean + TINY).log() / votes.temperature + constants.get("log_priors", 0)).softmax(1)
+
+
+def _normalised(values: Array) -> Array:
+    return values / values.sum(-1, keepdims=True)
 
 
 def calibration_error(probabilities: Array, targets: Array, bins: int = 15) -> float:
