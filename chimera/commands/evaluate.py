@@ -7,6 +7,7 @@ import numpy as np
 
 from chimera.commands.predict import Stream
 from chimera.config import Settings
+from chimera.data.grouping import dicom_groups
 from chimera.data.labels import MULTI_LABEL, as_classes, as_numbers
 from chimera.data.listing import Listing
 from chimera.data.load import list_data
@@ -14,7 +15,6 @@ from chimera.data.multilabel import as_flags, unknown_note
 from chimera.data.names import printable, some
 from chimera.data.options import Reading
 from chimera.data.problems import report
-from chimera.data.subjects import dicom_groups
 from chimera.data.volumes import read_subjects
 from chimera.errors import InputError
 from chimera.jobs.comparison import entry

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from chimera.data.dataset import SPLITS
+from chimera.data.grouping import dicom_groups, numbered
 from chimera.data.kept_splits import keep_splits
 from chimera.data.load import Source
 from chimera.data.manifest import Manifest, known_splits
 from chimera.data.options import Splitting
 from chimera.data.splits import draw_splits
-from chimera.data.subjects import dicom_groups, numbered
 from chimera.data.twin_splits import (
     Items,
     copies_notes,

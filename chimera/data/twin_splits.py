@@ -3,9 +3,9 @@
 import numpy as np
 
 from chimera.data.dataset import SPLITS, Split
+from chimera.data.grouping import joined
 from chimera.data.options import Splitting
 from chimera.data.splits import draw_splits
-from chimera.data.subjects import joined
 from chimera.errors import InputError
 from chimera.runtime.images import Array
 

@@ -19,7 +19,7 @@ from chimera.training.features import FeatureCache, Levels, Part
 from chimera.training.feed import Feed
 from chimera.training.ridge import Solution, solve
 
-_PENALTIES = np.geomspace(0.003, 10, 8).round(4).tolist()  # a row's own similarity is 1
+PENALTIES = np.geomspace(0.003, 10, 8).round(4).tolist()  # a row's own similarity is 1
 _KEPT_BYTES = 2**29
 _STEP_ROWS = 512
 
@@ -99,7 +99,7 @@ class ReadOuts:
         )
         kernel = sum((c.kernel for c in columns[1:]), columns[0].kernel) / len(columns)
         found = solve(
-            kernel, wanted, shares, feed.folds(sample), [penalty] if penalty else _PENALTIES
+            kernel, wanted, shares, feed.folds(sample), [penalty] if penalty else PENALTIES
         )
         outputs = found.left_out.double().nan_to_num().cpu().numpy()
         line = CALIBRATIONS[feed.task.kind](outputs, known, weights)

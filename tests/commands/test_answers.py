@@ -93,7 +93,7 @@ def test_a_name_from_a_path_stays_with_its_data_and_inspect_shows_the_jobs_split
     run_json("audit", "models:/data/2")
     used = pd.read_csv("audit.csv").groupby(["label", "split"]).size()
     assert used.to_dict() == {
-        (c, s): n for c, own in shown["counts"].items() for s, n in own.items()
+        (c, s): n for c, own in shown["counts"].items() for s, n in own.items() if n
     }
     assert shown["counts"] != run_json("inspect", "--data", "moved/data", "--name", "new")["counts"]
     assert run_json("inspect", "--data", "two/data")["name"] == "data-2"
