@@ -1,7 +1,6 @@
-"""A last look at any reading. Each check stops a wrong one, or gives notes on a doubtful one."""
+"""A last look at the classes. Where labels can be read in two ways, only --task decides."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from chimera.data.dataset import Split
-from chimera.data.names import awaits_labels, some, split_of
+from chimera.data.names import quoted, some, split_of
 from chimera.errors import InputError
 from chimera.runtime.images import Array
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
-_FEW_ROWS, _MANY_CLASSES = 10, 20
+_FEW_ROWS, MANY_CLASSES = 10, 20
+_ORDINARY = {"train", "valid", "test"}  # words that may also name a class
 
 
 @dataclass(frozen=True)
@@ -29,33 +29,36 @@ class Classes:
     chosen: bool  # --task says that the labels are classes
 
 
+def _unless_chosen(data: Classes, doubt: str) -> Iterator[str]:
+    if not data.chosen:
+        raise InputError(f"{doubt} If they are classes, give --task classification.")
+    yield from ()
+
+
 def _named_like_splits(data: Classes) -> Iterator[str]:
     splits = [name for name in data.names if split_of(name)]
-    if len(set(map(split_of, splits))) < 2:  # `train` and `valid` are ordinary words
-        splits = list(filter(awaits_labels, data.names))
-    if splits:
-        yield (
-            f"The classes {some(list(map(repr, splits)))} look like splits. If they are, leave "
-            "their files out with --exclude GLOB, or name the labels with --label-by or "
-            "--label-column."
+    ordinary = all(name.lower() in _ORDINARY for name in splits)
+    if len(set(map(split_of, splits))) > 1 or not ordinary:
+        yield from _unless_chosen(
+            data,
+            f"The classes {quoted(splits)} look like splits. If they are, leave their files out "
+            "with --exclude GLOB, or name the labels with --label-by or --label-column.",
         )
 
 
 def _one_class_a_row(data: Classes) -> Iterator[str]:
     rows, classes = len(data.targets), len(data.names)
     numbers = all(map(_NUMBER.fullmatch, data.names))
-    measured = numbers and classes > _MANY_CLASSES and not all(map(str.isdigit, data.names))
+    measured = numbers and classes > MANY_CLASSES and not all(map(str.isdigit, data.names))
     if rows < _FEW_ROWS or (classes <= rows / 2 and not measured):
         return
     message = f"{rows:,} images have {classes:,} different labels: {some([*data.names], 3)}. " + (
         "If they are measurements, give --task regression."
         if numbers
-        else "If an image has several labels, give --task multilabel."
-        if any("|" in name for name in data.names)
         else "They look like names of the images. Check the folders, --label-column or --label-by."
     )
-    if classes >= 0.8 * rows and not data.chosen:
-        raise InputError(f"{message} If they are classes, give --task classification.")
+    if measured or classes >= 0.8 * rows:
+        yield from _unless_chosen(data, message)
     yield message
 
 
@@ -73,33 +76,16 @@ def _no_class_in_common(data: Classes) -> Iterator[str]:
     yield from ()
 
 
-def spelt_twice(names: tuple[str, ...], noun: str = "classes") -> Iterator[str]:
-    """Leading zeros make a code, so `007` and `7` differ."""
+def _spelt_twice(data: Classes) -> Iterator[str]:
+    """Such as `OK` and `ok`, or `1.5` and `1.50`. Leading zeros make a code: `007` is not `7`."""
     spellings: dict[object, list[str]] = defaultdict(list)
-    for name in names:
-        text = "".join(
-            filter(str.isprintable, " ".join(unicodedata.normalize("NFKC", name).split()))
-        )
-        number = _NUMBER.fullmatch(text) and not re.match(r"[+-]?0\d", text)
-        word = text.casefold() if len(text) > 1 else text  # letters may be the classes
-        spellings[float(text.replace(",", ".")) if number else word].append(repr(name))
+    for name in data.names:
+        number = _NUMBER.fullmatch(name) and not re.match(r"[+-]?0\d", name)
+        word = name.casefold() if len(name) > 1 else name  # letters may be the classes
+        spellings[float(name.replace(",", ".")) if number else word].append(repr(name))
     if twice := [" and ".join(own) for own in spellings.values() if own[1:]]:
-        yield f"These are different {noun}, but look like one: {some(twice)}. Spell each one way."
-
-
-def _several_in_a_cell(data: Classes) -> Iterator[str]:
-    names = set(data.names)
-    parts = {name: re.split(r"\s*[|;,]\s*|\s+", name) for name in data.names}
-    joined = [
-        repr(name)
-        for name, own in parts.items()
-        if "|" in name or (own[1:] and names.issuperset(own))
-    ]
-    if joined:
-        yield (
-            f"The classes {some(joined)} join other classes' names, and each is a class of its "
-            "own. To learn the labels one by one, separate them with | and give --task multilabel."
-        )
+        doubt = f"These labels look like one: {some(twice)}. Spell each one way."
+        yield from _unless_chosen(data, doubt)
 
 
 def _two_labels(data: Classes) -> Iterator[str]:
@@ -123,20 +109,10 @@ CHECKS: list[Callable[[Classes], Iterator[str]]] = [
     _one_class_a_row,
     _no_class_in_common,
     _named_like_splits,
-    lambda data: spelt_twice(data.names),
-    _several_in_a_cell,
+    _spelt_twice,
     _two_labels,
 ]
 
 
 def check_classes(data: Classes) -> list[str]:
     return [note for check in CHECKS for note in check(data)]
-
-
-def check_numbers(targets: Array) -> list[str]:
-    if not np.isin(targets, (0, 1)).all():
-        return []
-    return [
-        "The targets are only 0 and 1, and are learnt as numbers. If they are classes, give "
-        "--task classification, or if an image can have several, --task multilabel."
-    ]

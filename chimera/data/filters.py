@@ -35,6 +35,12 @@ def wanted(reading: Reading) -> Callable[[str], bool]:
     return lambda file: bool(included(file)) and not excluded(file)
 
 
+def applied_filters(files: Sequence[str], reading: Reading) -> list[str]:
+    """The options that choose among these files. An --exclude that matches none does not."""
+    matched = any(map(matcher(reading.exclude), files)) if reading.exclude else False
+    return ["include", "exclude"] if matched else ["include"]
+
+
 def filter_note(before: int, after: int, reading: Reading) -> list[str]:
     given = (("--include", reading.include), ("--exclude", reading.exclude))
     options = " and ".join(option for option, patterns in given if patterns)

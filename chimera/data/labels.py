@@ -35,6 +35,15 @@ def are_flags(columns: Sequence[Sequence[object]]) -> bool:
     return all(_FLAG.fullmatch(str(cell)) for column in columns for cell in set(column))
 
 
+def is_flag_array(labels: Array) -> bool:
+    """Whether an array holds only 0, 1 and NaN."""
+    return labels.dtype.kind in "biuf" and bool(np.isin(np.nan_to_num(labels), (0, 1)).all())
+
+
+def is_one_hot(labels: Array) -> bool:
+    return labels.shape[1] > 1 and is_flag_array(labels) and bool((labels.sum(1) == 1).all())
+
+
 def from_flags(
     columns: Sequence[Sequence[object]], names: Sequence[str], place: Callable[[int], str]
 ) -> Array:
@@ -56,10 +65,12 @@ def from_flags(
 def as_classes(labels: Array, known: tuple[str, ...]) -> tuple[tuple[str, ...], Array]:
     """The class names, which all splits share, and each item's position among them."""
     labels = as_columns(labels)
+    if is_one_hot(labels):
+        labels = labels.argmax(1)[:, None]
     if labels.shape[1] > 1:
         raise InputError(
-            f"Each image has {labels.shape[1]} labels. {MULTI_LABEL} Use y.argmax(1) if they "
-            "are one-hot, or --task regression if they are numbers."
+            f"Each image has {labels.shape[1]} labels. {MULTI_LABEL} For numbers, give --task "
+            "regression."
         )
     if labels.dtype.kind == "f" and (labels == labels.round()).all():
         labels = labels.astype(np.int64)

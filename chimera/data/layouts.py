@@ -11,7 +11,7 @@ from chimera.data.names import printable, some
 from chimera.data.options import Reading
 from chimera.data.readers import cells
 from chimera.data.readers.arrays import read_npz
-from chimera.data.readers.beside import read_beside, unused_note
+from chimera.data.readers.beside import read_beside, unread_note, unused_notes
 from chimera.data.readers.folders import read_folders
 from chimera.data.readers.idx import idx_files, read_idx
 from chimera.data.readers.parquet import (
@@ -51,10 +51,23 @@ def _wrapped(tree: Tree) -> Listing | None:
     found = list(filter(is_simulated, folders))
     if not tree.every_image:
         found += [*filter(idx_files, folders), *(tree.root / f for f in tree.ending(".npz"))]
-    return list_path(found[0], tree.reading, tree.labelled) if len(found) == 1 else None
+    if len(found) != 1:
+        return None
+    listing = list_path(found[0], tree.reading, tree.labelled)
+    return listing.applying("exclude") if "exclude" in tree.filters else listing
+
+
+def _image_files(tree: Tree) -> Listing | None:
+    """Images that their paths, a table or class folders label. Other annotations are named."""
+    try:
+        listing = read_by_pattern(tree) or read_beside(tree) or read_folders(tree)
+    except InputError as error:
+        raise InputError(" ".join((str(error), *unread_note(tree)))) from error
+    return listing and listing.noting(*unused_notes(tree, listing)).applying(*tree.filters)
 
 
 READERS: dict[str, Reader] = dict.fromkeys(cells.SUFFIXES, read_table) | {
+    ".json": read_table,
     ".npz": read_npz,
     ".npy": read_npz,
     ".parquet": _read_parquet_file,
@@ -65,9 +78,7 @@ LAYOUTS: list[Layout] = [
     read_parquet_folder,
     _idx,
     _wrapped,
-    read_by_pattern,
-    read_beside,
-    read_folders,
+    _image_files,
 ]
 
 
@@ -98,6 +109,7 @@ def list_path(
     return replace(
         shown_as(listing, folder, path),
         understood=printable(listing.understood),
+        doubt=_shown(listing.doubt, folder, path),
         notes=tuple(_shown(note, folder, path) for note in listing.notes),
     )
 
@@ -117,14 +129,13 @@ def _listed(path: Path, reading: Reading, labelled: bool, known: tuple[str, ...]
         if reader:
             return reader(path, reading, labelled)
         raise InputError(
-            f"{path} is no folder, .zip, .npz or table ({', '.join(cells.SUFFIXES)}). "
+            f"{path} is no folder, .zip, .tar, .npz or table ({', '.join(cells.SUFFIXES)}, .json). "
             "If it is another kind of archive, unpack it and give --data the folder."
         )
     tree = Tree(path, reading, labelled, known)
     for layout in LAYOUTS:
         if listing := layout(tree):
-            looked = layout in (read_by_pattern, read_beside, read_folders)
-            return listing.noting(*unused_note(tree, listing)) if looked else listing
+            return listing
     if tree.every_image:
         raise InputError(f"No image in {path} is left. {' '.join(tree.notes)}")
     inner = tree.ending(".zip", ".tar", ".gz", ".tgz", ".7z", ".rar", ".npz", *cells.SUFFIXES[:2])

@@ -2,8 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -47,13 +47,20 @@ class Listing:
     scanner: dict[str, Any] | None = None  # the description of simulated CT data
     chosen: bytes = b""  # tells apart choices of items from the same files
     understood: str = ""  # the layout, in one line
-    notes: tuple[str, ...] = ()  # what was left out, or is in doubt
+    notes: tuple[str, ...] = ()  # what was left out
+    doubt: str = ""  # another way to read the labels, which stops a job unless --task is given
+    options: frozenset[str] = frozenset()  # the fields of `Reading` that the reader applied
+    subjects: Mapping[str, Array] = field(default_factory=dict)  # columns that may be groups
+    unused: tuple[str, ...] = ()  # the names of the columns that were not read
 
     def pixels(self, content: Any) -> Array:
         return self.decode(content, READING_VERSION)
 
     def noting(self, *notes: str) -> "Listing":
         return replace(self, notes=(*self.notes, *notes))
+
+    def applying(self, *options: str) -> "Listing":
+        return replace(self, options=self.options.union(options))
 
     def only(self, keep: Array) -> "Listing":
         """The items at which `keep` is true."""
@@ -70,6 +77,7 @@ class Listing:
             labels=labels,
             splits=splits,
             groups=groups,
+            subjects={name: column[items] for name, column in self.subjects.items()},
             files=list(itertools.compress(self.files, keep)) if self.loose else self.files,
             chosen=b"" if self.loose else self.chosen + np.packbits(keep).tobytes(),
         )

@@ -12,11 +12,14 @@ from chimera.data.dataset import SPLITS
 from chimera.data.decoding import Index
 from chimera.data.layouts import list_path
 from chimera.data.listing import Listing
-from chimera.data.names import expanded, printable, some, split_of
-from chimera.data.options import Reading
+from chimera.data.multilabel import with_bars
+from chimera.data.names import expanded, printable, quoted, some, split_of
+from chimera.data.options import NONE, Reading
 from chimera.data.problems import report
 from chimera.data.readers.named import NAMED
 from chimera.data.repeats import without_repeats
+from chimera.data.spellings import with_one_spelling
+from chimera.data.subjects import with_subjects
 from chimera.data.twins import find_twins
 from chimera.errors import InputError
 from chimera.runtime.images import Array
@@ -56,6 +59,8 @@ class Source:
 
 def list_data(data: str, reading: Reading, known: tuple[str, ...] = ()) -> Listing:
     """The labelled items of a named data set or a path. `known` are a model's classes."""
+    if reading.label_column and reading.target_column:
+        raise InputError("Give --label-column or --target-column, and not both.")
     if data in NAMED:
         listing = NAMED[data]()
     elif os.path.exists(path := expanded(data)):  # noqa: PTH110 - unlike pathlib, it takes any text
@@ -64,15 +69,28 @@ def list_data(data: str, reading: Reading, known: tuple[str, ...] = ()) -> Listi
         place = printable(os.path.abspath(path))  # noqa: PTH100
         raise InputError(f"No data at {place}. Give a path, or one of {', '.join(NAMED)}.")
     if listing.count:
-        listing = without_repeats(_without_unlabelled(listing), reading.skip_bad)
-        listing = listing.noting(*([] if known else _ignored_splits(listing)))
+        listing = _with_clean_labels(listing, reading, known)
     if not listing.count:
         raise InputError(" ".join((f"{printable(data)} has no images.", *listing.notes)))
     if reading.partition > 1 and not listing.scanner:
         raise InputError("Only `ct simulate` makes partitions. For other data, use --split-seed.")
-    if reading.label_by and (listing.targets or not listing.loose):
-        raise InputError("--label-by is for a folder of images, and this data has its own labels.")
+    if reading.split_column == NONE:
+        listing = replace(listing, splits=np.zeros(listing.count, np.int8))
+        listing = listing.applying("split_column").noting("The data's own splits are not used.")
+    listing = with_subjects(listing, reading)
+    reading.check_applied(listing.options, printable(data))
+    if listing.unused:
+        return listing.noting(f"These columns are not used: {quoted(listing.unused, 20)}.")
     return listing
+
+
+def _with_clean_labels(listing: Listing, reading: Reading, known: tuple[str, ...]) -> Listing:
+    """One labelled row for each file, and one spelling for each label."""
+    listing = _without_unlabelled(listing)
+    if listing.multilabel:
+        listing = with_bars(without_repeats(listing, reading.skip_bad))
+        return with_one_spelling(listing, known)
+    return without_repeats(with_one_spelling(listing, known), reading.skip_bad)
 
 
 def _without_unlabelled(listing: Listing) -> Listing:
@@ -89,19 +107,20 @@ def _without_unlabelled(listing: Listing) -> Listing:
     return listing.only(~none).noting(note)
 
 
-def _ignored_splits(listing: Listing) -> list[str]:
+def _check_split_folders(listing: Listing) -> None:
+    """Refuse to draw new splits across folders that are named after splits."""
     assert listing.splits is not None
     if not listing.loose or listing.splits.any():
-        return []
+        return
     folders = {file.rpartition("/")[0] for file in listing.files}
-    names = sorted(filter(split_of, {part for folder in folders for part in folder.split("/")}))
-    if len(splits := set(map(split_of, names))) < 2 or "train" not in splits:
-        return []
-    return [
-        f"The folders {some(names)} are not used as splits, so new ones are drawn. To keep them, "
-        "leave out the images that are in none with --exclude GLOB, or give a table with a "
-        "column 'split'."
-    ]
+    parts = {part for folder in folders for part in folder.split("/")}
+    names = sorted(filter(split_of, parts - set(np.ravel(listing.labels))))
+    if len(splits := set(map(split_of, names))) > 1 and "train" in splits:
+        raise InputError(
+            f"The folders {some(names)} look like splits, but do not divide all the images. To "
+            "keep them, leave out the other images with --exclude GLOB, or give a table with a "
+            f"column 'split'. To draw new splits, give --split-column {NONE}."
+        )
 
 
 def decode_all(listing: Listing, reading: Reading, data: str = "") -> Source:
@@ -125,5 +144,13 @@ def decode_all(listing: Listing, reading: Reading, data: str = "") -> Source:
 
 
 def read(data: str, reading: Reading | None = None) -> Source:
+    """List and decode data to train on. Data that can be read in two ways is refused."""
     reading = reading or Reading()
-    return decode_all(list_data(data, reading), reading, data)
+    listing = list_data(data, reading)
+    if listing.doubt and not reading.task:
+        raise InputError(
+            f"{listing.doubt} If the folders are the classes, give --task classification."
+        )
+    if not reading.split_column:
+        _check_split_folders(listing)
+    return decode_all(listing, reading, data)

@@ -1,38 +1,76 @@
 """Several labels for each image: tell them from one class, and turn them into flags."""
 
+import ast
+import itertools
+import json
 import re
-from collections import Counter
-from collections.abc import Sequence
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
-from chimera.data.checks import spelt_twice
-from chimera.data.labels import are_flags, as_classes
+from chimera.data.labels import are_flags, as_classes, is_flag_array, is_one_hot
 from chimera.data.listing import Listing
-from chimera.data.names import some
+from chimera.data.names import cell_text, quoted, some
 from chimera.errors import InputError
 from chimera.runtime.images import Array
 from chimera.runtime.targets.labels import SEPARATOR
 
 Column = Sequence[str]
 _MOST_LABELS = 2000
-_QUOTED = re.compile(r"""\s*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^,]+))\s*(?:,|$)""")
+_MARKS = {";": "semicolons", ",": "commas", " ": "spaces"}  # that may stand for a bar
 
 
-def hold_several(columns: Sequence[Column], names: Sequence[str], typed: bool) -> bool:
-    """Whether these cells can only be several labels. With `typed`, brackets mark a list.
+def items_of(cell: str) -> list[str] | None:
+    """The items of a list as JSON, Python or NumPy writes it, or of Label Studio's `choices`."""
+    if not cell.startswith(("[", "{")):
+        return None
+    value = None
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        try:
+            value = json.loads(cell)
+        except ValueError:
+            with warnings.catch_warnings(action="ignore"):  # of a stray backslash
+                value = ast.literal_eval(re.sub(r"'\s+'", "', '", cell))
+    if isinstance(value, dict):
+        value = value.get("choices")
+    return list(map(cell_text, value)) if isinstance(value, list) else None
 
-    `a|b` in a column with no empty cell could also be a class, as it was in the first release.
-    """
+
+def hold_several(columns: Sequence[Column], names: Sequence[str]) -> bool:
+    """Whether these cells can only be several labels for each image."""
     if columns[1:]:
         if not all_flags(columns):
             return False
         flags = _flags(columns)
         return bool(((np.nansum(flags, 1) > 1) | (flags.sum(1) == 0)).any())
-    if typed and any(map(_is_list, columns[0])):
-        return True
-    joined = any(SEPARATOR in cell for cell in columns[0])
-    return joined and names[0].strip().lower() == "labels" and "" in columns[0]
+    cells = set(columns[0])
+    if any(len(items) != 1 for items in map(items_of, cells) if items is not None):
+        return not are_intervals(cells)
+    if barred := [_parts(cell, SEPARATOR) for cell in cells if SEPARATOR in cell]:
+        plural = names[0].strip().lower() in ("labels", "tags")
+        return plural or any(not cells.isdisjoint(filter(None, parts)) for parts in barred)
+    words = {cell for cell in cells if re.search(r"[^\W\d]", cell)}  # `1,5` may be a number
+    return bool(joining(words, ";") or joining(words, ","))
+
+
+def are_intervals(cells: Collection[str]) -> bool:
+    """Such as `[0, 10]` and `[10, 20]`, which may be classes."""
+    pairs = all(re.fullmatch(r"\[-?[\d.]+, ?-?[\d.]+\]", cell) for cell in cells)
+    return pairs and not all_flags([items_of(cell) or () for cell in cells])
+
+
+def _parts(cell: str, mark: str) -> list[str]:
+    return [part.strip() for part in cell.split(mark) if part.strip()]
+
+
+def joining(cells: Collection[str], mark: str) -> list[str]:
+    """The cells that are other cells with this mark between them."""
+    parts = {cell: _parts(cell, mark) for cell in cells}
+    return sorted(c for c, own in parts.items() if own[1:] and all(part in parts for part in own))
 
 
 def all_flags(columns: Sequence[Column]) -> bool:
@@ -57,20 +95,57 @@ def from_cells(columns: Sequence[Column], names: Sequence[str]) -> Array:
                     "with --label-column."
                 )
         return _flags(columns)
-    lists = [_items(cell) if _is_list(cell) else [cell] for cell in columns[0]]
+    parsed = {cell: _listed(cell) for cell in set(columns[0])}
+    lists = [parsed[cell] for cell in columns[0]]
     if len(set(map(len, lists))) == 1 and lists[0][1:] and all_flags(lists):
         return _flags(lists).T
     return np.array([[SEPARATOR.join(items)] for items in lists], object).reshape(-1, 1)
 
 
-def _is_list(cell: str) -> bool:
-    return cell.startswith("[") and cell.endswith("]")
+def _listed(cell: str) -> list[str]:
+    if (items := items_of(cell)) is not None:
+        return items
+    if cell.startswith("[") and cell.endswith("]"):  # a list with no quotes
+        return _parts(cell[1:-1], ",")
+    return [cell]
 
 
-def _items(cell: str) -> list[str]:
-    """Of a list as JSON or Python writes it."""
-    found = ("".join(groups) for groups in _QUOTED.findall(cell[1:-1]))
-    return [re.sub(r"\\(.)", r"\1", item) for item in found]
+def with_bars(listing: Listing) -> Listing:
+    """Put bars between an image's labels where semicolons, commas or spaces separate them."""
+    labels = listing.labels
+    if labels is None or labels.dtype.kind != "O" or labels.size != listing.count:
+        return listing
+    cells = set(labels.ravel()) - {""}
+    if any(SEPARATOR in cell for cell in cells):
+        return listing
+    for mark, marks in _MARKS.items():
+        parts = {cell: _parts(cell, mark) for cell in cells}
+        if mark == " ":
+            parts = _with_phrases(parts)
+        uses = Counter(part for own in parts.values() for part in set(own))
+        recur = max(uses.values(), default=0) > 1 and any(own[1:] for own in parts.values())
+        if recur and (mark != " " or joining(cells, mark) or len(uses) < len(cells)):
+            barred = [[SEPARATOR.join(parts.get(cell, ()))] for cell in labels.ravel()]
+            understood = f"{listing.understood[:-1]}, with {marks} between an image's labels."
+            return replace(listing, labels=np.array(barred, object), understood=understood)
+    return listing
+
+
+def _with_phrases(words: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Words that never come apart, such as `leaf spot`, are one label."""
+    after, before = defaultdict(set), defaultdict(set)
+    for own in words.values():
+        for first, second in itertools.pairwise(["", *own, ""]):
+            after[first].add(second)
+            before[second].add(first)
+    phrases: dict[str, list[str]] = {cell: own[:1] for cell, own in words.items()}
+    for cell, own in words.items():
+        for first, second in itertools.pairwise(own):
+            if after[first] == {second} and before[second] == {first}:
+                phrases[cell][-1] += f" {second}"
+            else:
+                phrases[cell].append(second)
+    return phrases
 
 
 def _flags(columns: Sequence[Column]) -> Array:
@@ -79,10 +154,10 @@ def _flags(columns: Sequence[Column]) -> Array:
 
 
 def is_multilabel(listing: Listing) -> bool:
-    """Floats stay numbers, and one-hot rows are more likely classes."""
+    """One-hot rows are classes, and any other rows of 0 and 1 are several labels."""
     labels = np.asarray(listing.labels).reshape(listing.count, -1)
-    flags = labels.dtype.kind in "biu" and labels.shape[1] > 1 and np.isin(labels, (0, 1)).all()
-    return listing.multilabel or bool(flags and (labels.sum(1) != 1).any())
+    flags = labels.shape[1] > 1 and is_flag_array(labels)
+    return listing.multilabel or (flags and not is_one_hot(labels))
 
 
 def as_flags(listing: Listing) -> tuple[tuple[str, ...], Array]:
@@ -90,7 +165,7 @@ def as_flags(listing: Listing) -> tuple[tuple[str, ...], Array]:
     labels = np.asarray(listing.labels).reshape(listing.count, -1)
     if labels.shape[1] == 1:
         return _from_names(*as_classes(labels, listing.classes))
-    if labels.dtype.kind not in "buif" or not np.isin(np.nan_to_num(labels), (0, 1)).all():
+    if not is_flag_array(labels):
         raise InputError("Several labels must each be 1, 0, or NaN where one is unknown.")
     named = len(listing.targets) == labels.shape[1]
     names = listing.targets if named else tuple(map(str, range(labels.shape[1])))
@@ -120,28 +195,20 @@ def rarest(flags: Array) -> Array:
 
 def unknown_note(flags: Array) -> list[str]:
     share = np.isnan(flags).mean()
-    note = (
-        f"{share:.1%} of the labels are blank, and count as unknown. Where one is absent, write 0."
-    )
-    return [note] * bool(share)
+    return [f"{share:.1%} of the labels are blank, and count as unknown."] if share else []
 
 
 def check_labels(names: tuple[str, ...], train: Array, val: Array) -> list[str]:
-    """Notes on labels that cannot be learnt or checked, or that look like several."""
+    """Notes on labels that cannot be learnt or checked."""
     if not (varied := (train == 1).any(0) & (train == 0).any(0)).any():
         problem = "No label is both present and absent in training, so none can be learnt."
         raise InputError(" ".join((problem, *unknown_note(train))))
-    parts = [re.split(r"\s*[;,]\s*|\s+", name) for name in names]
     kinds = {
         "are not both present and absent in training, so they cannot be learnt": ~varied,
         "are on no validation image, so nothing checks them": varied & ~(val == 1).any(0),
-        f"join other labels' names. Separate an image's labels with {SEPARATOR}": [
-            bool(own[1:]) and not set(names).isdisjoint(own) for own in parts
-        ],
     }
-    notes = [*spelt_twice(names, "labels"), *unknown_note(np.concatenate([train, val]))]
-    return notes + [
-        f"The labels {some([repr(names[at]) for at in np.flatnonzero(found)])} {text}."
-        for text, found in kinds.items()
-        if np.any(found)
+    return unknown_note(np.concatenate([train, val])) + [
+        f"The labels {quoted(names[at] for at in np.flatnonzero(which))} {text}."
+        for text, which in kinds.items()
+        if which.any()
     ]

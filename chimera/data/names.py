@@ -3,8 +3,10 @@
 import json
 import os
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
+from urllib.parse import unquote
 
 from chimera.data.dataset import Split
 
@@ -70,6 +72,12 @@ def awaits_labels(name: str) -> bool:
     )
 
 
+def means_unlabelled(name: str) -> bool:
+    """Such as `unlabeled_images`, or CVAT's `no_label`."""
+    plain = "".join(word for word in words(name) if word not in _FILLERS)
+    return plain in ("unlabelled", "unlabeled", "nolabel", "nolabels")
+
+
 def are_containers(names: set[str]) -> bool:
     """Whether these say nothing of what the images show, as `images` and `set_part_2` do."""
     spelt = {beside_split(name) for name in names}
@@ -107,11 +115,27 @@ def some(names: list[str], most: int = 5) -> str:
 
 
 def cell_text(value: object) -> str:
-    """A typed cell as text. A list of other than one value becomes JSON."""
+    """A typed cell as text. A list of other than one value becomes JSON, and NaN is empty."""
+    if isinstance(value, str):
+        return printable(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
     if isinstance(value, list) and len(value) == 1:
         return cell_text(value[0])
     if isinstance(value, list):
         return json.dumps(list(map(cell_text, value)), ensure_ascii=False)
     if isinstance(value, dict | bool):
         return json.dumps(value, default=str)
-    return "" if value is None else printable(str(value))
+    return "" if value is None or value != value else str(value)
+
+
+def quoted(names: Iterable[str], most: int = 5) -> str:
+    """The first few names, each in quotes."""
+    return some(list(map(repr, names)), most)
+
+
+def unescaped(cell: str) -> str:
+    """The path in a URL. Label Studio puts that of a local file after `?d=`."""
+    if local := re.search(r"[?&]d=([^&]+)", cell):
+        return unquote(local[1])
+    return unquote(re.sub(r"^\w+://[^/]*|[?].*", "", cell))

@@ -1,8 +1,28 @@
 """The settings that this package needs. Callers build them with `settings.part(...)`."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
+from chimera.errors import InputError
 from chimera.runtime.task import Kind
+
+NONE = "none"  # as a column's name, it refuses the data's own groups or splits
+FILTERS = frozenset({"include", "exclude"})
+LOCATING = FILTERS | {"path_column", "image_root"}  # the options that find images
+LABELLING = frozenset({"label_column", "target_column", "group_column", "split_column", "label_by"})
+# The options that only some data takes, and what each is for.
+_USES = {
+    "path_column": "names a table's column of images",
+    "label_column": "names a table's column of labels",
+    "target_column": "names a table's column of numbers",
+    "group_column": "names a table's column of subjects. For paths, give --group-by",
+    "split_column": "names a table's column of splits",
+    "image_root": "says where a table's paths start",
+    "label_by": "is for a folder of images that has no labels of its own",
+    "include": "chooses among the files of a folder, an archive or a table",
+    "exclude": "leaves out files of a folder, an archive or a table, and matches none. A "
+    "pattern matches a file's name, a folder on its path or the path's end",
+}
 
 
 @dataclass(frozen=True)
@@ -23,6 +43,14 @@ class Reading:
     include: tuple[str, ...] | None = None
     exclude: tuple[str, ...] | None = None
     image_root: str | None = None
+    group_by: str | None = None
+
+    def check_applied(self, applied: Container[str], data: str) -> None:
+        """Refuse any option that was given, and that is not among those `applied` to the data."""
+        for name, use in _USES.items():
+            if getattr(self, name) and name not in applied:
+                option = "--" + name.replace("_", "-")
+                raise InputError(f"{option} does not apply to {data}. It {use}.")
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,8 @@ def _united(listing: Listing) -> Listing:
     for row, file in enumerate(listing.files):
         rows[file].append(row)
     for own in rows.values():
-        named = labels.dtype.kind == "O"
-        labels[own] = SEPARATOR.join(labels[own, 0]) if named else np.fmax.reduce(labels[own])
+        if labels.dtype.kind == "O":
+            labels[own] = SEPARATOR.join(dict.fromkeys(labels[own, 0]))
+        else:
+            labels[own] = np.fmax.reduce(labels[own])
     return replace(listing, labels=labels)

@@ -6,7 +6,14 @@ from functools import cached_property
 from pathlib import Path
 
 from chimera.data.files import stem_of, walk
-from chimera.data.filters import copies_among, filter_note, masks_among, matcher, wanted
+from chimera.data.filters import (
+    applied_filters,
+    copies_among,
+    filter_note,
+    masks_among,
+    matcher,
+    wanted,
+)
 from chimera.data.listing import MOST_ROWS, check_count
 from chimera.data.options import Reading
 
@@ -80,6 +87,11 @@ class Tree:
         stems = {stem_of(file.rpartition("/")[2]) for file in self.images}
         found = [file for file in found if file.rpartition("/")[2].rpartition(".")[0] in stems]
         return found if 2 * len(found) >= len(self.images) else []
+
+    @property
+    def filters(self) -> list[str]:
+        """The options that choose among the folder's files."""
+        return applied_filters([*self.every_image, *self._others], self.reading)
 
     @property
     def filter_notes(self) -> list[str]:

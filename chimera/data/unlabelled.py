@@ -10,7 +10,7 @@ from chimera.data.filters import wanted
 from chimera.data.layouts import is_data_set, list_path, shown_as
 from chimera.data.listing import Listing
 from chimera.data.names import printable
-from chimera.data.options import Reading
+from chimera.data.options import FILTERS, LABELLING, LOCATING, Reading
 from chimera.errors import InputError
 
 _FILES_PER_LISTING = 1024
@@ -40,6 +40,7 @@ def list_inputs(inputs: Sequence[Path], reading: Reading, volumes: bool) -> Iter
     def apart(path: Path) -> bool:
         return is_archive(path) or needs_reader(path, reading)
 
+    _check_options(inputs, reading)
     for is_apart, paths in itertools.groupby(inputs, apart):
         if not is_apart:
             yield from _in_parts(file for path in paths for file in files_of(path))
@@ -50,6 +51,19 @@ def list_inputs(inputs: Sequence[Path], reading: Reading, volumes: bool) -> Iter
             else:
                 folder = unpacked(path)
                 yield from (shown_as(part, folder, path) for part in _in_parts(files_of(folder)))
+
+
+def _check_options(inputs: Sequence[Path], reading: Reading) -> None:
+    """Refuse an option that applies to none of the inputs."""
+    if not any(getattr(reading, name) for name in LOCATING):
+        return
+    applied = set(LABELLING)  # a file of settings may serve training too
+    for path in inputs:
+        if needs_reader(path, reading):
+            applied |= list_path(path, reading, labelled=False).options
+        elif path.is_dir() or is_archive(path):
+            applied |= FILTERS
+    reading.check_applied(applied, "any of the inputs")
 
 
 def _in_parts(files: Iterator[str]) -> Iterator[Listing]:

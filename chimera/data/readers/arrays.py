@@ -173,9 +173,13 @@ def read_npz(path: Path, reading: Reading, labelled: bool) -> Listing:
             f"{path} holds {', '.join(arrays) or 'nothing'}. "
             "Name the arrays x and y, or x_train, y_train, x_test, y_test."
         )
-    return list_parts(
+    listing = list_parts(
         parts if parts[1:] else [replace(parts[0], name=str(path))], [path], reading.dims
     )
+    used = {name for names in _NAMES if names[1] in arrays for name in names[1:]}
+    if labelled and (unused := [name for name in arrays if name not in used]):
+        return listing.noting(f"These arrays are not used: {some(unused, 20)}.")
+    return listing
 
 
 @contextmanager

@@ -4,6 +4,8 @@ import itertools
 import posixpath
 import re
 from collections import Counter
+from collections.abc import Container, Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -14,75 +16,98 @@ from chimera.data.listing import Listing
 from chimera.data.names import are_containers, some, split_along, split_in
 from chimera.data.options import Reading
 from chimera.data.readers.cells import SUFFIXES
-from chimera.data.readers.columns import NoLabels
+from chimera.data.readers.columns import NoLabels, find_columns
+from chimera.data.readers.details import with_details
 from chimera.data.readers.folders import read_folders
 from chimera.data.readers.header import open_table
 from chimera.data.readers.held_out import with_held_out
 from chimera.data.readers.paths import Finder
 from chimera.data.readers.patterns import splits_by_folder
 from chimera.data.readers.table import filtered, image_root, read_rows
+from chimera.data.subjects import filled
 from chimera.data.tree import Tree
 from chimera.errors import InputError
+from chimera.runtime.images import Array
 
 _NO_LABELS = re.compile(r"submission|^(readme|licen[cs]e|predictions?)\b", re.I)
+_ANNOTATIONS = (".json", ".xml", ".xls", ".ods", ".mat")
 _MOST_TABLES, _PROBED_ROWS, _COMPARED_ROWS, _AGREEMENT = 64, 1000, 2000, 0.9
 
 
 def read_beside(tree: Tree) -> Listing | None:
     reading = tree.reading
-    if not (candidates := _candidates(tree)):
+    candidates, exports = _candidates(tree, *SUFFIXES), _candidates(tree, ".json")
+    if not (candidates or exports):
         return None
     root = image_root(tree.root, reading)
     finder = Finder(Tree(root, reading) if reading.image_root else tree, listed=True)
     if not finder.tree.every_image:
         return None
-    tables, unread = _listing_images(tree, finder, candidates)
+    tables, reasons = _listing_images(tree, finder, candidates)
+    if not tables:  # JSON beside a table mostly repeats it
+        tables, more = _listing_images(tree, finder, exports)
+        reasons += more
     named = reading.label_column or reading.target_column or reading.image_root
     try:
-        folders, refusal = None if named and tables else read_folders(tree), None
+        folders = None if named and tables else read_folders(tree)
     except InputError as error:
-        folders, refusal = None, error
+        if not tables and reasons:
+            raise InputError(f"{error} No table there is of use: {reasons[0]}") from error
+        if not tables:
+            raise
+        folders = None
     if not tables:
-        if refusal:
-            raise InputError(f"{refusal} {unread}".strip()) from refusal
         return folders and with_held_out(folders, finder, candidates)
-    if not (folders and _are_classes(folders)):
-        return _with_rest_noted(_read_all(tree, finder, tables, reading), finder)
+    if folders and _are_classes(folders) and (listing := _by_folders(folders, finder, tables)):
+        return with_details(with_held_out(listing, finder, candidates), finder, list(tables))
+    return _with_rest_noted(_read_all(tree, finder, list(tables), reading), finder)
+
+
+def _by_folders(folders: Listing, finder: Finder, tables: dict[str, str]) -> Listing | None:
+    """The class folders, unless the tables give the labels. Each comes with its program's name."""
+    tree, names = finder.tree, list(tables)
     share = min(_COMPARED_ROWS / folders.count, 1)
     # Neither a blank cell decides, nor the task, which is filled in when a job resumes.
-    lenient = replace(reading, skip_bad=True, task=None)
+    lenient = replace(tree.reading, skip_bad=True, task=None)
+    exported = all(tables.values())  # annotations are made to be the labels
     try:
-        sample = _read_all(tree, finder, tables, lenient, share)
+        sample = _read_all(tree, finder, names, lenient, share)
+    except NoLabels as error:
+        return None if exported else folders.noting(f"The folders give the labels: {error}")
     except InputError as error:
-        listing = with_held_out(folders, finder, candidates)
-        return (
-            listing if listing.tables else listing.noting(f"The folders give the labels: {error}")
-        )
-    if not _folders_stand(tree, folders, sample, share, tables):
-        return _with_rest_noted(_read_all(tree, finder, tables, reading), finder)
-    listing = with_held_out(folders, finder, candidates)
+        doubt = f"{error} To take the labels from the folders, give --exclude '{names[0]}'."
+        return None if exported else replace(folders, doubt=doubt)
+    if not _folders_stand(tree, folders, sample, share, names, exported):
+        return None
     assert sample.labels is not None
     usable = 2 * sample.count >= share * folders.count and len(sample.targets) == 1
-    if listing.tables or not usable or not 1 < len(set(sample.labels.ravel())) < sample.count:
-        return listing
+    if not usable or not 1 < len(set(sample.labels.ravel())) < sample.count:
+        return folders
     option = "--target-column" if sample.labels.dtype.kind == "f" else "--label-column"
-    return listing.noting(
+    return replace(folders, doubt="").noting(
         f"The folders give the labels. To read {some(list(sample.tables))} instead, give {option} "
         f"{sample.targets[0]!r}."
     )
 
 
-def unused_note(tree: Tree, listing: Listing) -> list[str]:
-    """Names the folder's other tables, first those that may hold splits."""
-    unused = [name for name in _candidates(tree) if name not in listing.tables]
-    if not (unused and listing.splits is not None):
-        return []
-    splits = {name for name in unused if split_in(posixpath.basename(name))}
-    unused.sort(key=lambda name: (name not in splits, name.count("/")))
-    note = f"These tables are not used: {some(unused)}."
-    if splits and not listing.splits.any() and not listing.tables:
-        note += " To keep any splits in them, give --data one table of path, label and split."
-    return [note]
+def unused_notes(tree: Tree, listing: Listing) -> list[str]:
+    """Names the folder's other tables, first those that may hold splits, and other annotations."""
+    notes = []
+    unused = [name for name in _candidates(tree, *SUFFIXES) if name not in listing.tables]
+    if unused and listing.splits is not None:
+        splits = {name for name in unused if split_in(posixpath.basename(name))}
+        unused.sort(key=lambda name: (name not in splits, name.count("/")))
+        notes.append(f"These tables are not used: {some(unused)}.")
+        if splits and not listing.splits.any() and not listing.tables:
+            notes[0] += (
+                " To keep any splits in them, give --data one table of path, label and split."
+            )
+    return notes + unread_note(tree, listing.tables)
+
+
+def unread_note(tree: Tree, used: Container[str] = ()) -> list[str]:
+    unread = [file for file in tree.ending(*_ANNOTATIONS) if file not in used]
+    return [f"No labels are read from {some(unread)}."] if unread else []
 
 
 def _are_classes(folders: Listing) -> bool:
@@ -91,16 +116,17 @@ def _are_classes(folders: Listing) -> bool:
     return len(names) > 1 and not are_containers(names)
 
 
-def _candidates(tree: Tree) -> list[str]:
+def _candidates(tree: Tree, *suffixes: str) -> list[str]:
     """Where there are very many, most describe one image each, and only the outer ones count."""
-    found = [f for f in tree.ending(*SUFFIXES) if not _NO_LABELS.search(posixpath.basename(f))]
+    found = [f for f in tree.ending(*suffixes) if not _NO_LABELS.search(posixpath.basename(f))]
     if found and (own := set(tree.annotations)):
         found = [file for file in found if file not in own]
     crowds = Counter(map(posixpath.dirname, found))
     found = [
         file
         for file in found
-        if crowds[posixpath.dirname(file)] <= _MOST_TABLES or not file.lower().endswith(".txt")
+        if crowds[posixpath.dirname(file)] <= _MOST_TABLES
+        or not file.lower().endswith((".txt", ".json"))
     ]
     while len(found) > _MOST_TABLES:
         deepest = max(file.count("/") for file in found)
@@ -113,27 +139,30 @@ def _folder(tree: Tree, table: str) -> str:
     return "" if tree.reading.image_root else posixpath.dirname(table)
 
 
-def _listing_images(tree: Tree, finder: Finder, candidates: list[str]) -> tuple[list[str], str]:
-    """The tables whose first rows name one of the images, and why the first other does not."""
-    found, reasons = [], []
+def _listing_images(
+    tree: Tree, finder: Finder, candidates: list[str]
+) -> tuple[dict[str, str], list[str]]:
+    """The tables whose first rows name an image, with their programs, and why others do not."""
+    found, reasons = {}, []
     for name in candidates:
         try:
             table = open_table(tree.root / name, tree.reading)
-            rows = (row for _, row in itertools.islice(table.lines, _PROBED_ROWS))
+            rows = (line.cells for line in itertools.islice(table.lines, _PROBED_ROWS))
             if any(
                 finder.is_image(finder.direct(_folder(tree, name), cell))
                 or finder.matches(cell)
+                or finder.linked(cell)
                 or any(map(finder.is_image, finder.moved(cell)))
                 for row in rows
                 for cell in filter(None, row[table.path : table.path + 1])
             ):
-                found.append(name)
+                found[name] = table.sheet.program
             else:
                 column = table.header[table.path]
                 reasons.append(f"{name} names none of the images in its column {column!r}.")
         except (InputError, OSError) as error:
             reasons.append(str(error))
-    return found, f"No table there is of use: {reasons[0]}" if reasons else ""
+    return found, reasons
 
 
 def _read_all(
@@ -152,12 +181,16 @@ def _read_all(
     for name, split in splits.items():
         try:
             parts[name] = read_rows(
-                tree.root / name, reading, finder, True, _folder(tree, name), split, share
+                tree.root / name, reading, finder, find_columns, _folder(tree, name), split, share
             )
         except NoLabels as error:
             lacking.append((split, error))
     if not reading.task and len({part.multilabel for part in parts.values()}) > 1:
         return _read_all(tree, finder, tables, replace(reading, task="multilabel"), share)
+    if not reading.task and len({np.asarray(p.labels).dtype for p in parts.values()}) > 1:
+        # A small split's targets may all be 0 or 1 by chance.
+        with suppress(InputError):
+            return _read_all(tree, finder, tables, replace(reading, task="regression"), share)
     if not parts or ("train" in dict(lacking) and all(splits[n] in ("val", "test") for n in parts)):
         raise min(lacking, key=lambda found: found[0] != "train")[1]
     listing = replace(_joined(tree, parts), tables=tuple(parts))
@@ -170,6 +203,7 @@ def _read_all(
 def _with_rest_noted(listing: Listing, finder: Finder) -> Listing:
     listed = set(listing.files)
     listing = filtered(listing, finder.tree.reading).noting(*finder.tree.filter_notes)
+    listing = listing.applying("image_root", *finder.tree.filters)
     images = finder.tree.images
     if rest := [f for f in images if f not in listed and f.rpartition("/")[0] not in listed]:
         places = some(list(dict.fromkeys(f"{file.rpartition('/')[0] or '.'}/" for file in rest)), 3)
@@ -193,27 +227,34 @@ def _joined(tree: Tree, parts: dict[str, Listing]) -> Listing:
             f"Several tables label the images in {tree.root}: {some(list(parts))}. Give --data "
             "the right one, or leave the others out with --exclude."
         )
-    labels, splits, groups = (
-        [column for part in parts.values() if (column := getattr(part, name)) is not None]
-        for name in ("labels", "splits", "groups")
+
+    def joined(columns: Iterable[Array | None]) -> Array:
+        """A table that lacks the column has blanks."""
+        pairs = zip(columns, parts.values(), strict=True)
+        return np.concatenate([np.full(p.count, "", object) if c is None else c for c, p in pairs])
+
+    grouped = any(part.groups is not None for part in parts.values())
+    subjects = dict.fromkeys(name for part in parts.values() for name in part.subjects)
+    details = first.understood.removeprefix(
+        f"Read the table {posixpath.basename(next(iter(parts)))}"
     )
-    notes = [note for part in parts.values() for note in part.notes]
-    if 0 < len(groups) < len(parts):
-        notes.append("Only some of the tables have a column of groups, so it is not used.")
     return replace(
         list_files(first.root, files),
-        labels=np.concatenate(labels),
-        splits=np.concatenate(splits),
-        groups=np.concatenate(groups) if len(groups) == len(parts) else None,
+        labels=joined(part.labels for part in parts.values()),
+        splits=joined(part.splits for part in parts.values()),
+        groups=filled(joined(part.groups for part in parts.values())) if grouped else None,
         targets=first.targets,
         multilabel=first.multilabel,
-        understood=f"Read the tables {some(list(parts))}:{first.understood.partition(':')[2]}",
-        notes=tuple(notes),
+        understood=f"Read the tables {some(list(parts))}{details}",
+        notes=tuple(dict.fromkeys(note for part in parts.values() for note in part.notes)),
+        options=first.options,
+        subjects={name: joined(p.subjects.get(name) for p in parts.values()) for name in subjects},
+        unused=tuple(dict.fromkeys(name for part in parts.values() for name in part.unused)),
     )
 
 
 def _folders_stand(
-    tree: Tree, folders: Listing, listing: Listing, share: float, tables: list[str]
+    tree: Tree, folders: Listing, listing: Listing, share: float, tables: list[str], exported: bool
 ) -> bool:
     """Whether a sample of the tables' rows sorts the images as the folders do, or says little."""
     assert folders.labels is not None and listing.labels is not None
@@ -228,6 +269,8 @@ def _folders_stand(
     agree = all(sum(side.values()) >= _AGREEMENT * total for side in commonest)
     measured = all(re.fullmatch(r"-?\d*[.,]\d+", str(label[0])) for label in commonest[1])
     numbered = not measured and listing.labels.dtype.kind != "f" and len(commonest[1]) == total
+    if exported:
+        return all(name == label[0] for name, label in pairs)
     if agree or numbered or 2 * total < share * folders.count:
         return True
     raise InputError(

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import itertools
 import json
 import math
 import re
@@ -10,45 +9,60 @@ import unicodedata
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import charset_normalizer
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from chimera.data.files import is_image_name
 from chimera.data.listing import check_count
-from chimera.data.names import cell_text, printable
-from chimera.data.readers.parquet import opened
+from chimera.data.names import cell_text
+from chimera.data.readers.annotations import records_of
 from chimera.errors import InputError
 
 MOST_BYTES = 256 * 2**20
-TYPED = (".jsonl", ".ndjson", ".parquet")  # their cells may hold lists, which become JSON text
-SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", *TYPED)
-_HEADER_WITHIN = 50  # lines
+SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".jsonl", ".ndjson", ".parquet")
+HEADER_WITHIN = 50  # lines
+_ENCODINGS = {"utf_8": "", "utf_16": "UTF-16", "cp1252": "Windows-1252"}  # as users are told
 _COLUMN_NAME = re.compile(r"#|#?[^\W\d][\w-]*")
-Line = tuple[int, list[str]]  # a line's number, and its cells
+# Numbers stay as they are written, since `1.10` may be a class.
+_parse_json = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None).decode
 
 
-def read_cells(
-    path: Path, score: Callable[[list[str], str], float]
-) -> tuple[str, list[str], Iterator[Line]]:
-    """The delimiter, the cells above the best line, and the filled lines from that one on.
+class Line(NamedTuple):
+    number: int
+    cells: list[str]
+    sheet: str = ""
 
-    It is the line near the top, with any delimiter or on any sheet, that scores highest.
-    """
+
+@dataclass(frozen=True)
+class Sheet:
+    """A sheet of a workbook, or all of any other file. Text gives one for each delimiter."""
+
+    lines: Callable[[], Iterator[Line]]  # those that are not empty
+    name: str = ""
+    delimiter: str = ""
+    encoding: str = ""  # unless it is UTF-8
+    program: str = ""  # that exported the annotations
+    notes: tuple[str, ...] = ()
+
+
+def read_sheets(path: Path) -> list[Sheet]:
+    """Read a table's file in the format that its extension names."""
     _check_bytes(path.stat().st_size, path)
     formats = {
-        ".xlsx": _sheets,
+        ".xlsx": _workbook,
+        ".json": _json,
         ".jsonl": _json_lines,
         ".ndjson": _json_lines,
         ".parquet": _parquet,
     }
-    best: tuple[float, str, list[str], Iterator[Line]] = (0, "", [], iter(()))
-    for delimiter, lines in formats.get(path.suffix.lower(), _delimited)(path):
-        top = list(itertools.islice(lines, _HEADER_WITHIN))
-        for at, (_, cells) in enumerate(top):
-            if (found := score(cells, delimiter)) > best[0]:
-                above = top[at - 1][1] if at else []
-                best = found, delimiter, above, itertools.chain(top[at:], lines)
-    return best[1:]
+    return formats.get(path.suffix.lower(), _delimited)(path)
 
 
 def _check_bytes(size: int, path: Path) -> None:
@@ -56,31 +70,40 @@ def _check_bytes(size: int, path: Path) -> None:
         raise InputError(f"{path} is past the limit of 256 MiB for a table. Use a part of it.")
 
 
-def _filled(lines: Iterable[tuple[int, Sequence[str]]]) -> Iterator[Line]:
-    stripped = ((number, [cell.strip() for cell in cells]) for number, cells in lines)
-    return (line for line in stripped if any(line[1]))
+def _text(path: Path) -> tuple[str, str]:
+    """The file's text and its encoding. Ids and paths look like noise, so no mess is too much."""
+    match = charset_normalizer.from_bytes(
+        path.read_bytes(), cp_isolation=list(_ENCODINGS), threshold=math.inf
+    ).best()
+    if match is None or "\0" in str(match)[:2]:  # UTF-16 starts with a byte-order mark
+        raise InputError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8.")
+    check_count(str(match).count("\n") - HEADER_WITHIN, path)
+    return str(match), _ENCODINGS[match.encoding]
 
 
-def _delimited(path: Path) -> Iterator[tuple[str, Iterator[Line]]]:
-    content = path.read_bytes()
-    check_count(content.count(b"\n") - _HEADER_WITHIN, path)
+def _lines(rows: Iterable[tuple[int, Iterable[Any]]], sheet: str = "") -> Iterator[Line]:
+    for number, values in rows:
+        if any(cells := [cell_text(value).strip() for value in values]):
+            yield Line(number, cells, sheet)
 
-    def lines(delimiter: str) -> Iterator[tuple[int, list[str]]]:
-        text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline="")
-        reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+
+def _delimited(path: Path) -> list[Sheet]:
+    text, encoding = _text(path)
+
+    def lines(delimiter: str) -> Iterator[Line]:
+        stream = io.StringIO(text, newline="")
+        reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True)
         try:
-            yield from ((reader.line_num, cells) for cells in reader)
-        except UnicodeDecodeError as error:
-            raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+            yield from _uncommented(_lines((reader.line_num, row) for row in reader), delimiter)
         except csv.Error as error:
             raise InputError(f"{path}, line {reader.line_num}: {error}.") from error
 
-    return ((mark, _uncommented(_filled(lines(mark)), mark)) for mark in ",;\t| ")
+    return [Sheet(partial(lines, mark), delimiter=mark, encoding=encoding) for mark in ",;\t| "]
 
 
 def is_comment(line: Line) -> bool:
     """`#7` is an id, and a line that names an image is a row."""
-    return bool(re.match(r"#(?!\d)", line[1][0])) and not any(map(is_image_name, line[1]))
+    return bool(re.match(r"#(?!\d)", line.cells[0])) and not any(map(is_image_name, line.cells))
 
 
 def _uncommented(lines: Iterator[Line], delimiter: str) -> Iterator[Line]:
@@ -88,85 +111,86 @@ def _uncommented(lines: Iterator[Line], delimiter: str) -> Iterator[Line]:
     number, header = 0, list[str]()
     for line in lines:
         if is_comment(line):
-            number, header = line
+            number, header = line.number, line.cells
             continue
         if header and delimiter == " ":
-            header, width = list(filter(None, header)), len(list(filter(None, line[1])))
+            header, width = list(filter(None, header)), len(list(filter(None, line.cells)))
             if header[0] == "#" and len(header) == width + 1:
                 header = [f"#{header[1]}", *header[2:]]
             if len(header) != width or not all(map(_COLUMN_NAME.fullmatch, header)):
                 header = []
-        yield from [(number, header)] * bool(header)
+        if header:
+            yield Line(number, header)
         yield line
         break
     yield from lines
 
 
-@contextmanager
-def _workbook_errors(path: Path) -> Iterator[None]:
+def _workbook(path: Path) -> list[Sheet]:
     try:
-        yield
+        with zipfile.ZipFile(path) as archive:
+            _check_bytes(sum(member.file_size for member in archive.infolist()), path)
+        frames = pd.read_excel(path, sheet_name=None, header=None, dtype=str, na_filter=False)
     except InputError:
         raise
     except Exception as error:  # a damaged part can raise nearly anything
         raise InputError(f"{path} is not a readable workbook. Save it as xlsx or CSV.") from error
+    return [
+        Sheet(partial(_lines, list(enumerate(frame.to_numpy(), 1)), name), name)
+        for name, frame in frames.items()
+    ]
 
 
-def _sheets(path: Path) -> Iterator[tuple[str, Iterator[Line]]]:
-    import openpyxl  # slow to import
-
-    def text(value: Any) -> str:
-        whole = isinstance(value, float) and value.is_integer()
-        return "" if value is None else str(int(value) if whole else value)
-
-    def rows(sheet: Any) -> Iterator[list[str]]:
-        with _workbook_errors(path):
-            yield from ([text(value) for value in row] for row in sheet.values)
-
-    with _workbook_errors(path):
-        with zipfile.ZipFile(path) as archive:
-            _check_bytes(sum(member.file_size for member in archive.infolist()), path)
-        book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
-    for sheet in book.worksheets:
-        sheet.reset_dimensions()  # some programs record a wrong size
-        yield "", _filled(enumerate(rows(sheet), 1))
-
-
-def _json_lines(path: Path) -> Iterator[tuple[str, Iterator[Line]]]:
-    content, records = path.read_bytes(), []
-    check_count(content.count(b"\n") - _HEADER_WITHIN, path)
-    try:
-        lines = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").readlines()
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    parse = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None).decode
-    for number, line in enumerate(lines, 1):
+def _json_lines(path: Path) -> list[Sheet]:
+    (text, encoding), records = _text(path), {}
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
         try:
-            if not isinstance(record := parse(line.strip() or "{}"), dict):
+            records[number] = _parse_json(line.strip() or "{}")
+            if not isinstance(records[number], dict):
                 raise ValueError("it is not in braces")
-            records.append((number, {printable(k): cell_text(v) for k, v in record.items()}))
         except (ValueError, RecursionError) as error:
             raise InputError(
                 f"{path}, line {number} is no JSON object ({getattr(error, 'msg', error)}). Write "
-                'one on each line, such as {"file_name": "1.png", "label": "cat"}, in UTF-8.'
+                'one on each line, such as {"file_name": "1.png", "label": "cat"}.'
             ) from error
-    yield "", _under_header(records)
+    return [Sheet(_of_records(records), encoding=encoding)]
 
 
-def _parquet(path: Path) -> Iterator[tuple[str, Iterator[Line]]]:
+def _json(path: Path) -> list[Sheet]:
+    text, encoding = _text(path)
+    try:
+        program, records, unlabelled = records_of(_parse_json(text))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not understood: {error}.") from error
+    note = f"{unlabelled:,} images in {path.name} have no label, and are left out."
+    lines = _of_records(dict(enumerate(records, 1)))
+    return [Sheet(lines, encoding=encoding, program=program, notes=(note,) if unlabelled else ())]
+
+
+def _of_records(records: dict[int, dict[str, Any]]) -> Callable[[], Iterator[Line]]:
+    """The lines of numbered records, under a header of all their keys."""
+    header = list(dict.fromkeys(key for record in records.values() for key in record))
+    rows = [(number, list(map(record.get, header))) for number, record in records.items()]
+    return partial(_lines, [(0, header), *rows])
+
+
+@contextmanager
+def opened(file: Path) -> Iterator[pq.ParquetFile]:
+    """Open a Parquet file."""
+    try:
+        with file.open("rb") as stream:  # Arrow takes only names that are UTF-8
+            yield pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise InputError(f"{file} is not a readable Parquet file: {error}") from error
+
+
+def _parquet(path: Path) -> list[Sheet]:
     with opened(path) as content:
         about = content.metadata
         check_count(about.num_rows, path)
         groups = map(about.row_group, range(about.num_row_groups))
         _check_bytes(sum(group.total_byte_size for group in groups), path)
-        rows = enumerate(content.read().to_pylist(), 1)
-    yield "", _under_header([(n, {k: cell_text(v) for k, v in row.items()}) for n, row in rows])
-
-
-def _under_header(records: list[tuple[int, dict[str, str]]]) -> Iterator[Line]:
-    header = list(dict.fromkeys(key for _, record in records for key in record))
-    rows = ((number, [record.get(key, "") for key in header]) for number, record in records)
-    return _filled(itertools.chain([(0, header)], rows))
+        return [Sheet(_of_records(dict(enumerate(content.read().to_pylist(), 1))))]
 
 
 def parse_numbers(cells: Sequence[str], delimiter: str, place: Callable[[int], str]) -> list[float]:

@@ -2,12 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from chimera.data.multilabel import hold_several, mostly_flags
-from chimera.data.names import CLASS_WORDS, words
-from chimera.data.options import Reading
+from chimera.data.options import NONE, Reading
 from chimera.errors import InputError
 
 # In order of preference. Letter case, spaces and punctuation do not count.
@@ -21,11 +19,8 @@ _SYNONYMS = {
     "id": "paths filepaths filenames files images imagefilename imgname imgfile fname relativepath "
     "relpath imageid imgid fileid imageindex photo picture idcode id name",
     "kind": "classlabel labelname categoryname classes classid labelid categoryid diagnosis dx "
-    "species breed",
+    "species breed choice choices tags",
 }
-_GROUP_LIKE = re.compile(
-    r"\b(u?id|patient|subject|participant|person|donor|lesion|case|study|slide|video)(u?id)?\b"
-)
 
 
 class NoLabels(InputError):
@@ -36,22 +31,24 @@ class NoLabels(InputError):
 class Columns:
     """Positions in the header. `labels` hold a class, or 0 or 1 for each, or else `numbers`."""
 
-    labels: list[int]
-    numbers: bool
-    group: int | None
-    split: int | None
+    path: int  # of the images
+    labels: tuple[int, ...] = ()
+    numbers: bool = False
+    group: int | None = None
+    split: int | None = None
     guessed: bool = False  # no column is named as labels, so `labels` are all that remain
     several: bool = False  # an image may have any number of labels
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", name).casefold())
+def plain(name: str) -> str:
+    """A column's name without its letter case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def find(header: Sequence[str], role: str, given: str | None) -> int | None:
     """The column with the given name, or else with one of the usual names for its role."""
-    names = [_plain(name) for name in header]
-    for wanted in [_plain(given)] if given else _SYNONYMS[role].split():
+    names = [plain(name) for name in header]
+    for wanted in [plain(given)] if given else _SYNONYMS[role].split():
         if names.count(wanted) > 1:
             raise InputError(f"Two columns are named {header[names.index(wanted)]!r}. Rename one.")
         if wanted in names:
@@ -66,20 +63,15 @@ def find_path(header: Sequence[str], reading: Reading) -> int | None:
 
 def header_score(cells: Sequence[str], reading: Reading) -> int:
     """How much a line looks like the header. It needs a column of paths."""
-    names = set(map(_plain, cells))
+    names = set(map(plain, cells))
 
     def has(role: str, given: str | None = None) -> bool:
-        return not names.isdisjoint([_plain(given)] if given else _SYNONYMS[role].split())
+        return not names.isdisjoint([plain(given)] if given else _SYNONYMS[role].split())
 
     target = reading.target_column[0] if reading.target_column else None
     path = 2 if has("path", reading.path_column) else int(has("id", reading.path_column))
     label = 2 if has("label", reading.label_column) or has("target", target) else int(has("kind"))
     return path and path + 2 * label
-
-
-def may_be_groups(name: str) -> bool:
-    """Such as `lesion_id`, `StudyUID` and `slide`."""
-    return bool(_GROUP_LIKE.search(" ".join(words(name)))) and CLASS_WORDS.isdisjoint(words(name))
 
 
 def no_labels(header: Sequence[str], source: object) -> NoLabels:
@@ -91,27 +83,35 @@ def no_labels(header: Sequence[str], source: object) -> NoLabels:
     )
 
 
-def find_columns(
-    header: Sequence[str], reading: Reading, source: object, path: int | None = None
-) -> Columns:
-    """Given the position of the paths, the columns that remain may be one for each class."""
+def _named(header: Sequence[str], role: str, given: str | None, source: object) -> int | None:
+    if given == NONE and role in ("group", "split"):
+        return None
+    if (at := find(header, role, given)) is None and given:
+        raise NoLabels(f"{source} has no column {given!r}, only {', '.join(header)}.")
+    return at
 
-    def need(role: str, given: str | None) -> int | None:
-        if (found := find(header, role, given)) is None and given:
-            raise NoLabels(f"{source} has no column {given!r}, only {', '.join(header)}.")
-        return found
 
-    label = need("label", reading.label_column)
-    found = [need("target", name) for name in reading.target_column or (None,)]
-    targets = [at for at in found if at is not None] or [
+def find_details(header: Sequence[str], reading: Reading, source: object, path: int) -> Columns:
+    """Find the columns of groups and splits. `path` is that of the images."""
+    return Columns(
+        path,
+        group=_named(header, "group", reading.group_column, source),
+        split=_named(header, "split", reading.split_column, source),
+    )
+
+
+def find_columns(header: Sequence[str], reading: Reading, source: object, path: int) -> Columns:
+    """Find the labels too. If no column is named so, those that remain may be one for each."""
+    label = _named(header, "label", reading.label_column, source)
+    named = [_named(header, "target", name, source) for name in reading.target_column or (None,)]
+    targets = tuple(at for at in named if at is not None) or tuple(
         at for at, name in enumerate(header) if re.match(r"target[\W_\d]", name.strip(), re.I)
-    ]
-    group, split = need("group", reading.group_column), need("split", reading.split_column)
+    )
+    columns = find_details(header, reading, source, path)
     if label is None and not targets and (label := find(header, "kind", None)) is None:
-        rest = [at for at, name in enumerate(header) if name and at not in (path, group, split)]
-        if path is None or len(rest) < 2:
-            raise no_labels(header, source)
-        return Columns(rest, reading.task == "regression", group, split, guessed=True)
+        taken = (path, columns.group, columns.split)
+        rest = tuple(at for at, name in enumerate(header) if name and at not in taken)
+        return replace(columns, labels=rest, numbers=reading.task == "regression", guessed=True)
     if label is not None and targets:
         if not (reading.label_column or reading.target_column or reading.task):
             raise InputError(
@@ -121,22 +121,4 @@ def find_columns(
         if reading.target_column or (reading.task == "regression" and not reading.label_column):
             label = None
     numbers = reading.task == "regression" if reading.task else label is None
-    return Columns(targets if label is None else [label], numbers, group, split)
-
-
-def with_cells(
-    columns: Columns,
-    header: Sequence[str],
-    cells: Mapping[int, Sequence[str]],
-    reading: Reading,
-    typed: bool,
-) -> Columns:
-    """Only the cells tell several labels from one class. A table that has none has no labels."""
-    labels, asked = columns.labels, reading.task == "multilabel"
-    if asked and columns.guessed:
-        labels = [at for at in labels if mostly_flags(cells[at])]
-    own, names = [cells[at] for at in labels], [header[at] for at in labels]
-    if columns.numbers or not any(map(any, own)) or (columns.guessed and not own[1:]):
-        return columns
-    several = asked or (not reading.task and hold_several(own, names, typed))
-    return replace(columns, labels=labels, several=several)
+    return replace(columns, labels=targets if label is None else (label,), numbers=numbers)

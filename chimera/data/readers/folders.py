@@ -16,12 +16,15 @@ from chimera.data.names import (
     are_subjects,
     awaits_labels,
     beside_split,
+    means_unlabelled,
     printable,
     some,
     split_in,
     split_of,
+    words,
 )
-from chimera.data.readers.hints import check_training_classes, doubts, without_classes
+from chimera.data.readers.hints import check_training_classes, doubt_about, without_classes
+from chimera.data.subjects import FOLDERS
 from chimera.data.tree import Tree
 from chimera.errors import InputError
 
@@ -33,7 +36,7 @@ def read_folders(tree: Tree, tabled: Container[str] = ()) -> Listing | None:
     """`tabled` are the files that get their labels elsewhere."""
     if not tree.images:
         return None
-    folders = list(tree.folders)
+    folders = _labelled(tree)
     depth = _wrapped(tree, folders, 0, tree.known)
     tops = _by_name(folders, depth)
     if placed := _split_then_class(tree, tops, depth):
@@ -50,22 +53,38 @@ def read_folders(tree: Tree, tabled: Container[str] = ()) -> Listing | None:
     if layout == "SPLIT/CLASS":
         homes = {f"{f[depth]}/ is {placed[f][0]}": 0 for f in kept if split_in(f[depth])}
         understood += f": {some(list(homes))}"
-    rest = [file for f in folders if f not in placed for file in tree.folders[f]]
+    rest = [file for f in tree.folders if f not in placed for file in tree.folders[f]]
     notes = tree.notes + _left_out([file for file in rest if file not in tabled], depth, layout)
-    if layout == "CLASS" or are_subjects(set(names)):
-        notes += (found := doubts([(f, f.index(placed[f][1], depth)) for f in kept]))
-        held = {name for split, name in placed.values() if split != "train"}
-        if found and held and held.isdisjoint(n for s, n in placed.values() if s == "train"):
-            raise InputError(f"The splits have no class in common. {found[0]}")
+    levels = [(folder, folder.index(placed[folder][1], depth)) for folder in kept]
+    doubt = doubt_about(levels) if layout == "CLASS" or are_subjects(set(names)) else ""
+    held = {name for split, name in placed.values() if split != "train"}
+    if doubt and held and held.isdisjoint(n for s, n in placed.values() if s == "train"):
+        raise InputError(f"The splits have no class in common. {doubt}")
+    inner = ["".join(folder[at + 1 + (layout == "CLASS/SPLIT") :][:1]) for folder, at in levels]
+    subjects = {FOLDERS: np.repeat(np.array(inner, object), sizes)}
     listing = replace(
         list_files(tree.root, [file for folder in kept for file in tree.folders[folder]]),
         labels=np.repeat(np.array(names, object), sizes),
         splits=split_column((placed[folder][0] for folder in kept), sizes),
         understood=f"{understood}.",
         notes=tuple(notes),
+        doubt=doubt,
+        subjects=subjects if are_subjects(set(inner)) else {},
     )
     check_training_classes(tree, listing)
     return listing
+
+
+def _labelled(tree: Tree) -> list[Parts]:
+    """The folders outside any such as `unlabelled`. Beside `torn_label`, `no_label` is a class."""
+    names = {name for folder in tree.folders for name in folder}
+    spare = {name for name in names if means_unlabelled(name) and name not in tree.known}
+    if any("label" in words(name) for name in names - spare):
+        spare = {name for name in spare if "label" not in words(name)}
+    inside = {folder: files for folder, files in tree.folders.items() if spare.intersection(folder)}
+    asked = tree.asked_for({file for files in inside.values() for file in files})
+    folders = [f for f in tree.folders if f not in inside or inside[f][0] in asked]
+    return folders or list(tree.folders)
 
 
 def _by_name(folders: Iterable[Parts], depth: int) -> dict[str, list[Parts]]:
@@ -195,7 +214,10 @@ def _left_out(files: list[str], depth: int, layout: str) -> list[str]:
         f"{len(files):,} images in {some([f'{place}/' for place in places])} are in no class "
         "folder, and are left out as unlabelled."
     )
-    named = [place for place in places if awaits_labels(place.rpartition("/")[2])]
-    if named and layout == "CLASS":
+    parts = [part for file in files for part in file.split("/")[depth:-1]]
+    named = list(filter(means_unlabelled, parts))
+    if layout == "CLASS":
+        named += [place for place in places if awaits_labels(place.rpartition("/")[2])]
+    if named:
         note += f" If {named[0]} is a class, give --include '*' --include '{named[0]}'."
     return [note]

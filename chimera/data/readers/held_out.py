@@ -11,6 +11,7 @@ from chimera.data.dataset import SPLITS
 from chimera.data.files import list_files
 from chimera.data.listing import Listing, split_column
 from chimera.data.names import some, split_along
+from chimera.data.readers.columns import find_columns
 from chimera.data.readers.folders import read_folders
 from chimera.data.readers.paths import Finder
 from chimera.data.readers.table import read_rows
@@ -48,6 +49,11 @@ def with_held_out(folders: Listing, finder: Finder, tables: list[str]) -> Listin
         understood=f"{folders.understood[:-1]}, with {len(rows):,} more images from {some(used)}.",
         notes=(read_folders(tree, set(files)) or folders).notes,
         tables=tuple(used),
+        doubt=folders.doubt,
+        subjects={
+            name: np.concatenate([column, np.full(len(files), "", object)])
+            for name, column in folders.subjects.items()
+        },
     )
 
 
@@ -56,7 +62,7 @@ def _labels(finder: Finder, name: str, classes: dict[str, str]) -> list[tuple[st
     tree, folder, split = finder.tree, posixpath.dirname(name), split_along(name)
     reading = replace(tree.reading, task="classification")
     with suppress(InputError, OSError):
-        rows = read_rows(tree.root / name, reading, finder, True, folder, split, classes=classes)
+        rows = read_rows(tree.root / name, reading, finder, find_columns, folder, split, 1, classes)
         assert rows.labels is not None
         found = set(labels := rows.labels.ravel())
         if len(found) > 1 and found <= classes.keys() and all(map(finder.is_image, rows.files)):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from chimera.data.listing import Listing, captured
-from chimera.data.names import are_containers, are_numbered, are_subjects, some, split_in
+from chimera.data.names import are_containers, are_numbered, are_subjects, some, split_in, split_of
 from chimera.data.tree import Tree
 from chimera.errors import InputError
 
@@ -22,7 +22,8 @@ _MANY_FOLDERS = 10
 
 
 def _may_be_classes(names: set[str]) -> bool:
-    spare = are_numbered(names) or are_containers(names) or all(map(split_in, names))
+    splits = all(map(split_in, names)) or len(set(map(split_of, names)) - {None}) > 1
+    spare = are_numbered(names) or are_containers(names) or splits
     return len(names) > 1 and not spare
 
 
@@ -53,8 +54,8 @@ def without_classes(tree: Tree) -> str:
     return f"If the files' names hold the classes, give --label-by REGEX. Otherwise {advice}"
 
 
-def doubts(homes: list[tuple[tuple[str, ...], int]]) -> list[str]:
-    """On class folders that may be subjects or sites. Each folder comes with its class's depth."""
+def doubt_about(homes: list[tuple[tuple[str, ...], int]]) -> str:
+    """Why class folders may be subjects or sites. Each folder comes with its class's depth."""
     inner: dict[str, set[str]] = defaultdict(set)
     for folder, depth in homes:
         inner[folder[depth]].update(folder[depth + 1 : depth + 2])
@@ -67,22 +68,17 @@ def doubts(homes: list[tuple[tuple[str, ...], int]]) -> list[str]:
         few and len(tops) > _MANY_FOLDERS and all(map(str.isdigit, tops))
     )
     if len(tops) > 1 and level and _may_be_classes(below) and (alike or (subjects and few)):
-        return [
+        grouping = f" --group-by '{above}([^/]+)/'" if subjects else ""
+        return (
             f"{classes}, and they hold the folders {some(sorted(below))}. If those are the "
-            f"classes, give --label-by '{above}[^/]+/([^/]+)/'"
-            + (f" --group-by '{above}([^/]+)/'." if subjects else ".")
-        ]
+            f"classes, give --label-by '{above}[^/]+/([^/]+)/'{grouping}."
+        )
     if subjects:
-        return [
+        return (
             f"{classes}, which look like subjects. If they are, give --data a table with the "
             "columns path, label and group."
-        ]
-    if level and are_subjects(below):
-        return [
-            f"The folders {some(sorted(below), 3)} look like subjects. To keep each in one split, "
-            f"give --group-by '{above}[^/]+/([^/]+)/'."
-        ]
-    return []
+        )
+    return ""
 
 
 def check_training_classes(tree: Tree, listing: Listing) -> None:

@@ -2,22 +2,23 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from chimera.data.dataset import SPLITS, Split
-from chimera.data.filters import wanted
-from chimera.data.labels import MULTI_LABEL, from_flags
+from chimera.data.filters import applied_filters, wanted
 from chimera.data.listing import Listing, check_count, part_names, split_column
-from chimera.data.multilabel import all_flags, from_cells
-from chimera.data.names import cell_text, some, split_along, split_in, split_of
+from chimera.data.names import cell_text, quoted, some, split_along, split_in, split_of
 from chimera.data.options import Reading
-from chimera.data.readers.columns import Columns, find_columns, no_labels, with_cells
+from chimera.data.readers.cells import opened
+from chimera.data.readers.columns import Columns, find, find_columns
+from chimera.data.readers.rows import SPLIT, Rows, described, usable_rows
+from chimera.data.subjects import may_be_subjects
 from chimera.data.tree import Tree
 from chimera.errors import InputError
 from chimera.runtime.images import Array, decode
@@ -31,24 +32,15 @@ def parquet_files(path: Path) -> list[Path]:
     return [path] if path.suffix.lower() == ".parquet" else []
 
 
-@contextmanager
-def opened(file: Path) -> Iterator[pq.ParquetFile]:
-    try:
-        with file.open("rb") as stream:  # Arrow takes only names that are UTF-8
-            yield pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise InputError(f"{file} is not a readable Parquet file: {error}") from error
-
-
-def _image_column(schema: pa.Schema) -> str | None:
+def _image_columns(schema: pa.Schema) -> list[str]:
     structs = (field for field in schema if pa.types.is_struct(field.type))
-    return next((f.name for f in structs if f.type.get_field_index("bytes") >= 0), None)
+    return [field.name for field in structs if field.type.get_field_index("bytes") >= 0]
 
 
 def holds_images(file: Path) -> bool:
     """Any other Parquet file is a table of paths."""
     with opened(file) as content:
-        return _image_column(content.schema_arrow) is not None
+        return bool(_image_columns(content.schema_arrow))
 
 
 def read_parquet_folder(tree: Tree) -> Listing | None:
@@ -56,6 +48,7 @@ def read_parquet_folder(tree: Tree) -> Listing | None:
     names = [file.relative_to(tree.root).as_posix() for file in parquet_files(tree.root)]
     if not names and not tree.images:
         names = tree.ending(".parquet")
+    filters = applied_filters(names, tree.reading)
     names = [n for n in filter(wanted(tree.reading), names) if holds_images(tree.root / n)]
     if not names:
         return None
@@ -73,7 +66,8 @@ def read_parquet_folder(tree: Tree) -> Listing | None:
     ]
     if "train" not in splits:  # the word was part of the data's name
         splits = [split_at_start(name) or "train" for name in names]
-    return read_parquet([tree.root / name for name in names], splits, tree.reading, tree.labelled)
+    files = [tree.root / name for name in names]
+    return read_parquet(files, splits, tree.reading, tree.labelled).applying(*filters)
 
 
 def split_at_start(file: str) -> Split | None:
@@ -83,178 +77,143 @@ def split_at_start(file: str) -> Split | None:
 def read_parquet(
     files: Sequence[Path], splits: Sequence[Split], reading: Reading, labelled: bool
 ) -> Listing:
-    sizes = []
+    """Read files that hold the images themselves. `splits` has one for each file."""
+    sizes, schemas = [], []
     for file in files:
         with opened(file) as content:
             sizes.append(content.metadata.num_rows)
-            schema = content.schema_arrow
+            schemas.append(content.schema_arrow)
     check_count(sum(sizes), files[0].parent)
+    images = _image_columns(schemas[0])
+    if (chosen := find(images, "", reading.path_column or images[0])) is None:
+        raise InputError(f"{files[0]} has images only in {quoted(images)}. Give --path-column one.")
+    image = images.pop(chosen)
+    homes = some([f"{file.name} is {split}" for file, split in zip(files, splits, strict=True)])
     listing = Listing(
         sum(sizes),
         part_names([str(file) for file in files], sizes),
-        lambda: (content for file in files for content in _images(file)),
+        lambda: (content for file in files for content in _images(file, image)),
         decode,
         splits=split_column(splits, sizes),
         files=[str(file) for file in files],
         file_of=lambda content: (len(content), content[:2]),
+        chosen=image.encode() if chosen else b"",
+        understood=f"Read Parquet ({homes}): images in {image!r}",
+        options=frozenset({"path_column", "label_column", "target_column"}),
     )
+    if images:
+        listing = listing.noting(
+            f"The images in {quoted(images)} are not used. To read them in place of {image!r}, "
+            "give --path-column."
+        )
     if not labelled or not listing.count:
         return listing
-    columns = _columns(files, schema, reading)
-    names = [schema.names[at] for at in columns.labels]
-    group, split = (
-        None if at is None else schema.names[at] for at in (columns.group, columns.split)
-    )
-    if len(set(splits)) > 1 and not reading.split_column:
-        split = None
-    needed, optional = ([], names) if columns.several else (names, [])
-    listing, cells = _filled(
-        listing,
-        files,
-        [*needed, *filter(None, [group])],
-        [*optional, *filter(None, [split])],
-        reading,
-    )
-    classes = _class_names(schema, names[0])
-    if columns.several:
-        own = [_texts(cells[name]) for name in names]
-        labels, classes = _named(from_cells(own, names), schema, names[0]), ()
-    else:
-        labels = np.column_stack([_values(cells[name], name, listing) for name in names])
-    if columns.numbers and labels.dtype.kind in "iu":
-        labels = labels.astype(float)
-    elif not (columns.numbers or columns.several) and names[1:]:
-        labels, classes = from_flags(labels.T.tolist(), names, listing.name), ()
-    listing = replace(
-        listing,
-        labels=labels,
-        groups=None if group is None else _values(cells[group], group, listing),
-        classes=classes,
-        targets=tuple(names),
-        multilabel=columns.several,
-        understood=f"Read Parquet, with labels in {some(list(map(repr, names)))}: "
-        + some([f"{file.name} is {split}" for file, split in zip(files, splits, strict=True)])
-        + ".",
-    )
-    return _with_splits(listing, cells[split].to_pylist(), split, reading) if split else listing
+    return _with_labels(listing, files, schemas, image, reading)
 
 
-def _columns(files: Sequence[Path], schema: pa.Schema, reading: Reading) -> Columns:
-    """A list of floats is numbers, as is a list of one a class."""
-    image = schema.get_field_index(_image_column(schema) or "")
-    columns = find_columns(schema.names, reading, files[0], image)
+def _with_labels(
+    listing: Listing, files: Sequence[Path], schemas: list[pa.Schema], image: str, reading: Reading
+) -> Listing:
+    assert listing.splits is not None
+    fields = [field for schema in schemas for field in schema if field.type != pa.null()]
+    types = {field.name: field.type for field in fields}
+    header = list(dict.fromkeys(name for schema in schemas for name in schema.names))
+    column_types = [types.get(name, pa.null()) for name in header]
+    columns = find_columns(header, reading, files[0], header.index(image))
     if columns.guessed:
-        plain = [at for at in columns.labels if not pa.types.is_nested(schema.types[at])]
+        plain = tuple(at for at in columns.labels if not pa.types.is_nested(column_types[at]))
         columns = replace(columns, labels=plain)
-    inner = [getattr(schema.types[at], "value_type", pa.null()) for at in columns.labels]
-    if columns.numbers or (any(map(pa.types.is_floating, inner)) and reading.task != "multilabel"):
-        if columns.guessed:
-            raise no_labels(schema.names, files[0])
-        return columns
-    cells: dict[int, list[str]] = {at: [] for at in columns.labels}
-    for file in files:
-        with opened(file) as content:
-            table = content.read([schema.names[at] for at in cells])
-        for at in (at for at in cells if schema.names[at] in table.column_names):
-            cells[at] += _texts(table[schema.names[at]])
-    typed = any(pa.types.is_nested(schema.types[at]) for at in cells)
-    alike = len(set(map(len, cells.values()))) == 1
-    columns = with_cells(columns, schema.names, cells, reading, typed) if alike else columns
-    if (
-        columns.guessed
-        and not columns.several
-        and not (columns.labels[1:] and all_flags([cells[at] for at in columns.labels]))
-    ):
-        raise no_labels(schema.names, files[0])
-    return columns
+    if len(set(listing.splits)) > 1 and not reading.split_column:
+        columns = replace(columns, split=None)
+    label, classes = None, list[str]()
+    if len(columns.labels) == 1:
+        label = _inner(column_types[columns.labels[0]])
+        named = (_class_names(schema, header[columns.labels[0]]) for schema in schemas)
+        classes = list(dict.fromkeys(name for names in named for name in names))
+        if not reading.task and (classes or pa.types.is_floating(label)):
+            columns = replace(columns, numbers=not classes)
+    cells = pd.concat([_cells(file, header, columns, classes) for file in files], ignore_index=True)
+    cells[SPLIT] = [SPLITS[at] for at in listing.splits]
+    named_splits = set(map(split_of, set(cells.get(columns.split, ()))))
+    if named_splits <= {"val", "test"} and not reading.split_column:  # one split's file, alone
+        columns = replace(columns, split=None)
+    rows = usable_rows(Rows(files[0], header, columns, cells, listing.name), reading)
+    if len(rows.cells) < listing.count:
+        listing = listing.only(cells.index.isin(rows.cells.index))
+    listing = described(listing, rows)
+    assert listing.labels is not None
+    if listing.groups is not None and columns.group is not None:
+        listing = replace(listing, groups=_typed(listing.groups, column_types[columns.group]))
+    if listing.multilabel:
+        return replace(listing, labels=_named(listing.labels, classes))
+    if label is None or listing.labels.dtype.kind != "O":
+        return listing
+    return replace(listing, labels=_typed(listing.labels, label), classes=tuple(classes))
 
 
-def _texts(column: pa.ChunkedArray) -> list[str]:
-    """pandas saves a blank among numbers as NaN."""
-    return ["" if cell != cell else cell_text(cell) for cell in column.to_pylist()]
+def _cells(file: Path, header: list[str], columns: Columns, classes: list[str]) -> pd.DataFrame:
+    """The columns that may be needed, as text. A ClassLabel's numbers come to index `classes`."""
+    subjects = [at for at, name in enumerate(header) if may_be_subjects(name)]
+    needed = {*columns.labels, columns.group, columns.split, *subjects} - {columns.path}
+    names = {at: header[at] for at in needed if at is not None}
+    with opened(file) as content:
+        values = content.read(list(names.values())).to_pydict()
+        blank, schema = [None] * content.metadata.num_rows, content.schema_arrow
+    if classes and (own := _class_names(schema, label := header[columns.labels[0]])):
+        # Two classes may share a name, as ImageNet's cranes do, and then they are one.
+        places = dict(enumerate(map(classes.index, own)))
+        values[label] = [_renumbered(value, places, file) for value in values.get(label, blank)]
+    texts = {at: [cell_text(v).strip() for v in values.get(n, blank)] for at, n in names.items()}
+    return pd.DataFrame(texts, index=range(len(blank)), dtype=object)
 
 
-def _named(labels: Array, schema: pa.Schema, column: str) -> Array:
-    """Labels' numbers become the names that the file gives them."""
-    names = {str(at): name for at, name in enumerate(_class_names(schema, column, listed=True))}
+def _renumbered(value: object, places: dict[int, int], file: Path) -> object:
+    if isinstance(value, list):
+        return [_renumbered(item, places, file) for item in value]
+    if not isinstance(value, int) or value < 0:
+        return value
+    if value not in places:
+        raise InputError(f"{file} has the label {value}, but names only {len(places)} classes.")
+    return places[value]
+
+
+def _inner(kind: pa.DataType) -> pa.DataType:
+    """The type of a list's items, or of a dictionary's values."""
+    return getattr(kind, "value_type", kind)
+
+
+def _typed(cells: Array, kind: pa.DataType) -> Array:
+    """Numbers and booleans are read as such, since they sort otherwise than their text."""
+    with suppress(ValueError, OverflowError):  # the files differ in their types
+        if pa.types.is_integer(_inner(kind)):
+            return cells.astype(np.int64)
+        if pa.types.is_floating(_inner(kind)):
+            return cells.astype(float)
+    return cells == "true" if pa.types.is_boolean(kind) else cells
+
+
+def _named(labels: Array, classes: list[str]) -> Array:
+    """Several labels' numbers become the names that the files give them."""
+    names = {str(at): name for at, name in enumerate(classes)}
     if labels.dtype.kind != "O" or not names:
         return labels
     cells = (cell.split(SEPARATOR) for cell in labels[:, 0])
     return np.array([[SEPARATOR.join(names.get(n, n) for n in cell)] for cell in cells], object)
 
 
-def _filled(
-    listing: Listing, files: Sequence[Path], needed: list[str], others: list[str], reading: Reading
-) -> tuple[Listing, pa.Table]:
-    """The columns, without the rows that lack a needed cell. A test file may lack them all."""
-    tables, keep = [], []
-    names = list(dict.fromkeys([*needed, *others]))
-    for file in files:
-        with opened(file) as content:
-            table, rows = content.read(names), content.metadata.num_rows
-        filled = np.ones(rows, bool)
-        valued = {name for name in table.column_names if table[name].null_count < rows}
-        if split_along(file.as_posix()) == "test" and valued.isdisjoint(names):
-            filled[:] = False
-        for name in needed:
-            filled &= table[name].is_valid().to_numpy() if name in table.column_names else False
-            unlabelled = not filled.any() and split_along(file.as_posix()) == "test"
-            if not filled.all() and not reading.skip_bad and not unlabelled:
-                raise InputError(
-                    f"{file} has rows with no {name}. Fill them in, or leave them out with "
-                    "--skip-bad."
-                )
-        keep.append(filled)
-        tables += [table.filter(filled)] if filled.any() else []
-    if not tables:
-        raise InputError(f"No row of {files[0]} has all of {', '.join(needed)}. Fill them in.")
+def _class_names(schema: pa.Schema, column: str) -> tuple[str, ...]:
+    """Those of a ClassLabel, or of a list of them."""
     try:
-        cells = pa.concat_tables(tables, promote_options="permissive")
-    except pa.ArrowException as error:
-        raise InputError(f"The files beside {files[0]} differ in their columns: {error}") from error
-    if (kept := np.concatenate(keep)).all():
-        return listing, cells
-    note = f"{(~kept).sum():,} rows have no {' or no '.join(needed or others)}, and are left out."
-    return listing.only(kept).noting(note), cells
-
-
-def _values(column: pa.ChunkedArray, name: str, listing: Listing) -> Array:
-    values = column.to_numpy()
-    if not pa.types.is_nested(column.type):
-        return values
-    for row, cell in enumerate(values):
-        if not isinstance(cell, np.ndarray) or not len(cell) or cell.shape != values[0].shape:
-            raise InputError(f"{listing.name(row)} has no single {name}. {MULTI_LABEL}")
-    return np.stack(values)
-
-
-def _class_names(schema: pa.Schema, column: str, listed: bool = False) -> tuple[str, ...]:
-    try:
-        about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-        found = about["info"]["features"][column]
-        return tuple(map(str, (found.get("feature", found) if listed else found)["names"]))
+        feature = json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"][column]
+        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        return tuple(map(str, feature["names"]))
     except (ValueError, LookupError, TypeError, AttributeError):  # the names are optional
         return ()
 
 
-def _with_splits(listing: Listing, cells: list[object], name: str, reading: Reading) -> Listing:
-    """A column such as `subset` may mean something else."""
-    splits = {cell: split_of(cell) for cell in set(map(str, cells))}
-    odd = sorted(cell for cell, split in splits.items() if not split)
-    if odd and (reading.split_column or len(odd) < len(splits)):
-        raise InputError(f"The split {odd[0]!r} in the column {name!r} is not train, val or test.")
-    if "train" not in splits.values():
-        return listing.noting(f"The column {name!r} names no training split, and is not used.")
-    return replace(
-        listing,
-        splits=split_column(splits[str(cell)] or "train" for cell in cells),
-        understood=f"{listing.understood.partition(': ')[0]} and splits in {name!r}.",
-    )
-
-
-def _images(file: Path) -> Iterator[bytes]:
+def _images(file: Path, column: str) -> Iterator[bytes]:
     with opened(file) as content:
-        if not (column := _image_column(content.schema_arrow)):
-            raise InputError(f"{file} has no image column: a struct of 'bytes' and 'path'.")
+        if column not in _image_columns(content.schema_arrow):
+            raise InputError(f"{file} has no images in {column!r}, as the files beside it have.")
         for batch in content.iter_batches(128, columns=[column], use_threads=False):
             yield from (cell or b"" for cell in batch[0].field("bytes").to_pylist())

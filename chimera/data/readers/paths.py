@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ from pathlib import Path
 from chimera.data.dataset import Split
 from chimera.data.files import stem_of
 from chimera.data.filters import wanted
-from chimera.data.names import some, split_along
+from chimera.data.names import some, split_along, unescaped
 from chimera.data.tree import Tree
 from chimera.data.volumes import is_dicom_name
 from chimera.errors import InputError
@@ -28,6 +29,12 @@ def as_written(root: Path, cell: str) -> str:
 
 def _exists(root: Path, file: str) -> bool:
     return os.path.exists(os.path.join(root, file))  # noqa: PTH110, PTH118 - takes any text
+
+
+def _number(text: str) -> str | None:
+    """A whole number without its leading zeros."""
+    digits = re.fullmatch(r"0*([0-9]+)", text)
+    return digits[1] if digits else None
 
 
 class Finder:
@@ -74,7 +81,26 @@ class Finder:
                 for key in {tail, stem_of(tail)}:
                     index[key].append(file)
         ends = self._ends[parts]  # a spreadsheet may have written the id 7 as 7.0
-        return ends.get(end) or ends.get(end.removesuffix(".0"), [])
+        end = end if end in ends else end.removesuffix(".0")
+        return ends.get(end) or self._numbered.get(_number(end), [])
+
+    @cached_property
+    def _numbered(self) -> dict[str | None, list[str]]:
+        """The files whose name is a number. A spreadsheet drops an id's leading zeros."""
+        files: dict[str | None, list[str]] = defaultdict(list)
+        for file in self._searched:
+            if number := _number(stem_of(posixpath.basename(file))):
+                files[number].append(file)
+        return files
+
+    def linked(self, cell: str) -> list[str]:
+        """The files that share the longest end with a URL, or with a path that has escapes."""
+        path = unescaped(cell)
+        if path == cell and not cell.startswith("/data/upload/"):  # Label Studio's
+            return []
+        parts = path.split("/")
+        ends = ("/".join(parts[at:]) for at in range(len(parts)))
+        return next(filter(None, map(self.matches, ends)), [])
 
     def moved(self, cell: str) -> list[str]:
         """A path from another machine, or from a folder above, ends with the file's own."""
@@ -104,7 +130,9 @@ class Finder:
         }
         found = []
         for row in (row for row, is_there in enumerate(present) if not is_there):
-            options = self.matches(cells[row]) or ([] if there else self.moved(cells[row]))
+            options = self.matches(cells[row]) or self.linked(cells[row])
+            if not options and not there:
+                options = self.moved(cells[row])
             if copies:
                 options = [file for file in options if posixpath.dirname(file) not in copies]
             options = self._likeliest(options, folder, splits[row])

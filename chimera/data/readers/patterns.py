@@ -45,6 +45,7 @@ def read_by_pattern(tree: Tree) -> Listing | None:
         splits=splits,
         understood=f"Read with labels from the files' paths{', in splits' * bool(splits.any())}.",
         notes=tuple(notes),
+        options=frozenset({"label_by"}),
     )
     check_training_classes(tree, listing)
     return listing

@@ -35,6 +35,10 @@ def read_description(folder: Path) -> dict[str, Any]:
 def read_simulated(path: Path, reading: Reading, labelled: bool) -> Listing:
     folder = path.parent if path.name == TABLE else path
     column = reading.split_column or PARTITIONS[reading.partition - 1]
-    listing = read_table(folder / TABLE, replace(reading, split_column=column), labelled)
+    listing = read_table(
+        folder / TABLE,
+        replace(reading, split_column=column, task=reading.task or "regression"),
+        labelled,
+    )
     understood = f"Read simulated CT data, with the splits in {column!r}."
-    return replace(listing, scanner=read_description(folder), understood=understood)
+    return replace(listing, scanner=read_description(folder), understood=understood, unused=())

@@ -13,6 +13,28 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
+_FAR = 20  # times the reach of the other values, or standard deviations
+_MOST_OUTLIERS = 0.1  # of the rows
+
+
+def outliers(targets: Array) -> Array:
+    """Which of rows x targets values lie beyond a wide gap, as 1e9 does among values below 10.
+
+    A long tail has no such gap. Each value counts once, so that many zeros hide no spread.
+    """
+    far = np.zeros(targets.shape, bool)
+    for at, column in enumerate(targets.T if len(targets) else ()):
+        values = np.unique(column)
+        middle = values[len(values) // 2]
+        reaches = np.sort(np.abs(values - middle))[max(len(values) // 2, 1) :]
+        for reach in reaches[:-1][reaches[1:] > _FAR * reaches[:-1]]:
+            beyond = np.abs(column - middle) > reach
+            if beyond.sum() <= max(_MOST_OUTLIERS * len(column), 1):
+                far[:, at] = beyond
+                break
+    return far
+
+
 class Numbers(Target):
     goals = ("mae",)
     exact = False
@@ -39,15 +61,19 @@ class Numbers(Target):
     ) -> "Tensor":
         from torch.nn.functional import huber_loss
 
+        encoded = encoded.clamp(-_FAR, _FAR)  # an outlier would drown the other rows' losses
         if not delta:
             return (outputs - encoded).abs().mean(1)
         return huber_loss(outputs, encoded, reduction="none", delta=delta).mean(1)
 
     def ridge_targets(self, encoded: Array) -> Array:
-        return encoded
+        """One outlier would decide a least-squares fit, so it counts as unknown."""
+        return np.where(outliers(encoded), np.nan, encoded)
 
     def row_losses(self, predictions: Array, targets: Array, delta: float) -> Array:
-        gap = np.abs(predictions - targets) / np.array(self.task.scale)
+        centre, scale = np.array(self.task.centre), np.array(self.task.scale)
+        near = np.clip(targets, centre - _FAR * scale, centre + _FAR * scale)  # as in training
+        gap = np.minimum(np.abs(predictions - targets), np.abs(predictions - near)) / scale
         return np.where(gap < delta, gap**2 / 2, delta * (gap - delta / 2)).mean(-1)
 
     def row_errors(self, predictions: Array, targets: Array) -> Array:

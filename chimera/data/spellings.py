@@ -1,0 +1,49 @@
+"""Give one name to a label that the data spells in several ways."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from chimera.data.listing import Listing
+from chimera.data.names import some
+from chimera.runtime.targets.labels import SEPARATOR
+
+
+def _key(name: str) -> str:
+    """What spellings of one name share. Case tells `a` from `A` and `AaBb` from `aabb`."""
+    text = re.sub(r"[\uff01-\uff5e]", lambda wide: unicodedata.normalize("NFKC", wide[0]), name)
+    text = "".join(filter(str.isprintable, " ".join(text.split())))
+    if whole := re.fullmatch(r"(-?\d+)\.0+", text):
+        return whole[1]
+    usual = (text.lower(), text.upper(), text.capitalize(), text.title())
+    if sum(map(str.isalpha, text)) > 2 and text in usual:
+        return text.lower()
+    return text
+
+
+def with_one_spelling(listing: Listing, known: tuple[str, ...]) -> Listing:
+    """`Cat` and `cat` are one label, as are `1` and `1.0`. A model's `known` spelling wins."""
+    labels = listing.labels
+    if labels is None or labels.dtype.kind != "O":
+        return listing
+    cells = Counter(labels.ravel())
+    parts = {cell: cell.split(SEPARATOR) if listing.multilabel else [cell] for cell in cells}
+    counts = Counter[str]()
+    for cell, names in parts.items():
+        counts.update(dict.fromkeys(map(str.strip, names), cells[cell]))
+    spellings = defaultdict(list)
+    for name in dict.fromkeys([*known, *(name for name, _ in counts.most_common())]):
+        spellings[_key(name)].append(name)
+    usual = {name: spellings[_key(name)][0] for name in counts if name not in known}
+    if not (changes := {name: new for name, new in usual.items() if new != name}):
+        return listing
+    respelt = {
+        cell: SEPARATOR.join(changes.get(name.strip(), name) for name in names)
+        for cell, names in parts.items()
+    }
+    labels = np.array([respelt[cell] for cell in labels.ravel()], object).reshape(labels.shape)
+    pairs = some([f"{name!r} is read as {new!r}" for name, new in changes.items()])
+    return replace(listing, labels=labels).noting(f"Labels are spelt in several ways: {pairs}.")
