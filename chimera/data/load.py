@@ -109,12 +109,12 @@ def _without_unlabelled(listing: Listing) -> Listing:
 
 def _check_split_folders(listing: Listing) -> None:
     """Refuse to draw new splits across folders that are named after splits."""
-    assert listing.splits is not None
+    assert listing.labels is not None and listing.splits is not None
     if not listing.loose or listing.splits.any():
         return
     folders = {file.rpartition("/")[0] for file in listing.files}
     parts = {part for folder in folders for part in folder.split("/")}
-    names = sorted(filter(split_of, parts - set(np.ravel(listing.labels))))
+    names = sorted(part for part in parts - set(listing.labels.ravel()) if split_of(part))
     if len(splits := set(map(split_of, names))) > 1 and "train" in splits:
         raise InputError(
             f"The folders {some(names)} look like splits, but do not divide all the images. To "

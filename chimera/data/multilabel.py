@@ -84,16 +84,20 @@ def mostly_flags(column: Column) -> bool:
     return 2 * sum(n for cell, n in counts.items() if are_flags([[cell]])) > counts.total()
 
 
+def check_flags(columns: Sequence[Column], names: Sequence[str]) -> None:
+    for name, column in zip(names, columns, strict=True):
+        if odd := [cell for cell in set(column) - {""} if not are_flags([[cell]])]:
+            raise InputError(
+                f"The column {name!r} holds {min(odd)!r}. Each label's column takes 1, 0, or "
+                "an empty cell where it is unknown. If it is no label, name those that are "
+                "with --label-column."
+            )
+
+
 def from_cells(columns: Sequence[Column], names: Sequence[str]) -> Array:
     """A listing's labels: rows x columns flags, or rows x 1 names that bars separate."""
     if columns[1:]:
-        for name, column in zip(names, columns, strict=True):
-            if odd := [cell for cell in set(column) - {""} if not are_flags([[cell]])]:
-                raise InputError(
-                    f"The column {name!r} holds {min(odd)!r}. Each label's column takes 1, 0, or "
-                    "an empty cell where it is unknown. If it is no label, name those that are "
-                    "with --label-column."
-                )
+        check_flags(columns, names)
         return _flags(columns)
     parsed = {cell: _listed(cell) for cell in set(columns[0])}
     lists = [parsed[cell] for cell in columns[0]]

@@ -11,13 +11,17 @@ from chimera.data.listing import Listing
 from chimera.data.names import some
 from chimera.runtime.targets.labels import SEPARATOR
 
+_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE][+-]\d\d")  # as numpy.savetxt writes even whole numbers
+
 
 def _key(name: str) -> str:
     """What spellings of one name share. Case tells `a` from `A` and `AaBb` from `aabb`."""
     text = re.sub(r"[\uff01-\uff5e]", lambda wide: unicodedata.normalize("NFKC", wide[0]), name)
-    text = "".join(filter(str.isprintable, " ".join(text.split())))
+    text = "".join(filter(str.isprintable, " ".join(text.split()))).removesuffix(".")
     if whole := re.fullmatch(r"(-?\d+)\.0+", text):
         return whole[1]
+    if _EXPONENT.fullmatch(text):
+        return f"{float(text):.15g}"
     usual = (text.lower(), text.upper(), text.capitalize(), text.title())
     if sum(map(str.isalpha, text)) > 2 and text in usual:
         return text.lower()
@@ -36,7 +40,8 @@ def with_one_spelling(listing: Listing, known: tuple[str, ...]) -> Listing:
         counts.update(dict.fromkeys(map(str.strip, names), cells[cell]))
     spellings = defaultdict(list)
     for name in dict.fromkeys([*known, *(name for name, _ in counts.most_common())]):
-        spellings[_key(name)].append(name)
+        plain = name in known or not _EXPONENT.fullmatch(name)
+        spellings[_key(name)].append(name if plain else _key(name))
     usual = {name: spellings[_key(name)][0] for name in counts if name not in known}
     if not (changes := {name: new for name, new in usual.items() if new != name}):
         return listing
@@ -46,4 +51,4 @@ def with_one_spelling(listing: Listing, known: tuple[str, ...]) -> Listing:
     }
     labels = np.array([respelt[cell] for cell in labels.ravel()], object).reshape(labels.shape)
     pairs = some([f"{name!r} is read as {new!r}" for name, new in changes.items()])
-    return replace(listing, labels=labels).noting(f"Labels are spelt in several ways: {pairs}.")
+    return replace(listing, labels=labels).noting(f"Labels are respelt: {pairs}.")

@@ -16,6 +16,8 @@ from chimera.runtime.targets.labels import SEPARATOR
 from chimera.runtime.targets.numbers import outliers
 from chimera.runtime.task import Kind
 
+_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")  # a spreadsheet's
+_MISSING = {"na", "n/a", "nan", "null", "none", "inf", "?", "-"}  # among numbers
 _CHOOSE = "Give --task classification or --task regression."
 
 
@@ -92,7 +94,11 @@ def _check_cells(names: tuple[str, ...], columns: tuple[str, ...]) -> None:
 
 
 def _check_column(names: tuple[str, ...], column: str) -> None:
-    if unlabelled := list(filter(means_unlabelled, names)):
+    unlabelled = [name for name in names if means_unlabelled(name) or _ERROR.fullmatch(name)]
+    texts = [name for name in names if not re.fullmatch(r"-?[\d.,]+", name)]
+    if len(texts) == 1 and len(names) > 2 and texts[0].lower() in _MISSING:
+        unlabelled += texts
+    if unlabelled:
         raise InputError(
             f"If the label {unlabelled[0]!r} is a class, give --task classification. If not, "
             "empty its cells and give --skip-bad."

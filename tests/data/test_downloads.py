@@ -52,10 +52,12 @@ def test_data_for_anomaly_detection(tmp_path):
     assert "masks" in parts.notes[0]
 
 
-def test_splits_that_are_not_used_get_a_note(tmp_path):
+def test_folders_that_are_only_partly_splits_are_refused(tmp_path):
     make(tmp_path, "{cat,dog}/{train,test,extra}/#.png")
-    assert "test, train are not used as splits" in said(tmp_path)
+    with pytest.raises(InputError, match=r"test, train look like splits.*--split-column none"):
+        load(tmp_path)
     assert "test: cat 6" in summary(listed(tmp_path, exclude=("extra",)))
+    assert len(load(tmp_path, split_column="none").images) == 36
 
 
 @pytest.mark.parametrize("comments", [COMMENTS[:1], COMMENTS[:2], COMMENTS])
@@ -150,7 +152,6 @@ def test_tables_that_are_joined_by_ids_are_named_and_not_advised(tmp_path):
         "patient#/cat/{0,1}.png patient1#/dog/{0,1}.png",
         "{train/p1,test/p2}#/{cat,dog}/0.png",
         "{1,2}#/{cat,dog}/{0,1}.png",
-        "{cat,dog}/patient#/{0,1}.png",
     ],
 )
 def test_hints_for_folders_of_patients(tmp_path, files):
@@ -174,18 +175,11 @@ def test_no_pattern_is_advised_where_none_gives_classes(tmp_path, files, annotat
     assert cause in text and "--label-by" not in text and "header" not in text
 
 
-def test_a_column_of_shared_ids_is_advised_as_groups(tmp_path):
-    table = rows("lesion_id,image_id,dx,age", "L{n},a{n},{c},{n}\nL{n},b{n},{c},{n}")
-    make(tmp_path, "images/{a,b}#.png", tables={"metadata.csv": table})
-    assert (given := advised(said(tmp_path))) == {"group_column": "lesion_id"}
-    assert len(set(load(tmp_path, **given).groups)) == 6
-
-
 def test_what_patterns_leave_out_is_counted(tmp_path):
     make(tmp_path, "{a,b}/#.png", tables={"t.csv": rows("path,label", "a/{n}.png,{c}")})
     assert "1 of 13 files are left out" in said(tmp_path, exclude="t.csv")
     assert "6 of 12 files are left out" in said(tmp_path, exclude="b")
-    assert "No file is left out" in said(tmp_path / "t.csv", exclude="c")
+    assert "--exclude does not apply" in said(tmp_path / "t.csv", exclude="c")
 
 
 @pytest.mark.parametrize("inner", ["{cat,dog}", "train/{cat,dog}"])

@@ -63,13 +63,19 @@ UNASKED = {
     "bars": lambda: table("Labels", [" | ".join(own) for own in LISTS]),
     "columns": lambda: table(",".join(NAMES), commas(FLAGS)),
     "columns of floats": lambda: table(",".join(NAMES), commas(FLAGS * 1.0)),
+    "columns of ticks": lambda: table(",".join(NAMES), commas(np.where(FLAGS, "1", ""))),
+    "columns and remarks": lambda: table(
+        f"{','.join(NAMES)},Remarks", [f"{row},seen {n}" for n, row in enumerate(commas(FLAGS))]
+    ),
+    "python lists": lambda: table("label", [f'"{own}"' for own in LISTS]),
+    "numpy lists": lambda: table("label", [str(np.array(own)) for own in LISTS]),
     "json lines": json_lines,
     "parquet lists": lambda: parquet(labels=LISTS),
     "parquet numbers": lambda: parquet({"feature": {"names": NAMES}}, labels=NUMBERED),
     "parquet columns": lambda: parquet(**dict(zip(NAMES, FLAGS.T == 1, strict=True))),
 }
 ASKED = {
-    "python lists": lambda: table("label", [f'"{own}"' for own in LISTS]),
+    "lists with no quotes": lambda: table("label", [f'"[{", ".join(own)}]"' for own in LISTS]),
     "among others": lambda: table(f"age,{','.join(NAMES)}", [f"31,{r}" for r in commas(FLAGS)]),
     "a row for each": row_for_each_label,
 }
@@ -88,19 +94,48 @@ def test_arrays_of_flags(images):
     np.savez("a.npz", train_images=images, train_labels=FLAGS.astype(np.uint8))
     assert np.array_equal(load("a.npz").targets, FLAGS)
     assert load(parquet(labels=FLAGS.tolist())).task.names == ("0", "1", "2")
-    np.savez("a.npz", x=images, y=np.eye(2, dtype=int)[FLAGS[:, 0]])
-    with pytest.raises(InputError, match=r"--task multilabel.*one-hot"):
-        load("a.npz")
-
-
-def test_what_the_first_release_read_keeps_its_reading_and_gets_a_note(images):
     np.savez("a.npz", x=images, y=FLAGS * 1.0)
-    bars = table("labels", ["|".join(own) or "none" for own in LISTS], "bars.csv")
-    numbers = table("target_a,target_b,target_c", commas(FLAGS))
-    for path, kind in ((bars, "classification"), (numbers, "regression"), ("a.npz", "regression")):
-        data = load(path)
-        assert data.task.kind == kind and any("--task multilabel" in note for note in data.notes)
-        assert load(path, task="multilabel").task.kind == "multilabel"
+    assert load("a.npz").task.kind == "multilabel"
+    for kind in (int, float):
+        np.savez("a.npz", x=images, y=np.eye(2, dtype=kind)[FLAGS[:, 0]])
+        assert np.array_equal(load("a.npz").targets, FLAGS[:, 0])
+
+
+def test_target_columns_of_flags_are_several_labels():
+    data = load(table("target_a,target_b,target_c", commas(FLAGS)))
+    assert data.task.kind == "multilabel" and np.array_equal(data.targets, FLAGS)
+
+
+@pytest.mark.parametrize(
+    ("mark", "task"), [("|", None), (";", None), (", ", None), (" ", "multilabel")]
+)
+def test_a_cell_that_joins_other_cells_is_several_labels(mark, task):
+    cells = ["rust", "scab", f'"rust{mark}scab"', "leaf spot"] * 4
+    data = load(table("label", cells), task=task)
+    assert data.task.names == ("leaf spot", "rust", "scab")
+    assert data.targets[:4].tolist() == [[0, 1, 0], [0, 0, 1], [0, 1, 1], [1, 0, 0]]
+    assert len(load("t.csv", task="classification").task.names) == 4
+
+
+@pytest.mark.parametrize(
+    "cells", [("a", "b", "a b", "b"), ("pet|cat", "pet|dog") * 2, ('"[0, 5]"', '"[5, 9]"') * 2]
+)
+def test_cells_that_may_be_one_class_or_several_labels_are_refused(cells):
+    with pytest.raises(InputError, match="--task multilabel or --task classification"):
+        load(table("label", cells * 4))
+
+
+def test_choices_of_label_studio():
+    both = '"{""choices"": [""dent"", ""rust""]}"'
+    data = load(table("choice", [both, "dent", "rust", '"{""choices"": [""rust""]}"'] * 4))
+    assert data.task.names == ("dent", "rust")
+    assert data.targets[:4].tolist() == [[1, 1], [1, 0], [0, 1], [0, 1]]
+    assert load(table("label", ["dent", "['rust']"] * 8)).task.names == ("dent", "rust")
+    with pytest.raises(InputError, match=r"line 5 has no label.*--skip-bad.*--task multilabel"):
+        load(table("label", [both, "dent", "rust", ""] * 4))
+    assert len(load("t.csv", skip_bad=True).targets) == 12
+    with pytest.raises(InputError, match="not understood"):
+        load(table("label", ['"[{""x"": 1}]"', '"[{""x"": 2}]"'] * 8))
 
 
 def test_a_blank_is_unknown_and_anything_else_is_refused():
@@ -116,7 +151,6 @@ def test_a_blank_is_unknown_and_anything_else_is_refused():
             load(table("a,b,c", [f"1,{odd},0", *rows[1:]]), task="multilabel")
     with pytest.raises(InputError, match="none can be learnt"):
         load(table("labels", ["a|b"] * len(FLAGS)), task="multilabel")
-    assert "join other" in load(table("label", ["a", "a b"] * 8), task="multilabel").notes[0]
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -5,15 +5,13 @@ import shutil
 import zipfile
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from chimera.config import load_settings
 from chimera.data.dataset import SPLITS
 from chimera.data.options import Reading, Splitting
 from chimera.errors import InputError
-from tests.data.trees import listed, make, png, rows, summary
+from tests.data.trees import listed, make, parquet, png, rows, summary
 from tests.helpers import bands, invoke, load, run_json
 
 PETS, FEW = "train: cat 6, dog 6", "train: cat 3, dog 3"
@@ -50,9 +48,17 @@ FLAGS = rows("filename, cat, dog", "{n}.png, {a}, {b}")
         ("{cat,dog}/{images,masks}/#.png", PETS, "masks"),
         ("{Images,GroundTruth}/{cat,dog}/#.png", PETS, "masks"),
         ("{train,train_masks}/{cat,dog}/#.png", PETS, "masks"),
-        ("{a,b}/{cat,dog}/#.png", "train: a 12, b 12", "--label-by '^[^/]+/([^/]+)/'"),
+        ("{cat,dog,no_label}/#.png", PETS, "6 images in no_label/"),
+        ("{train,test}/{cat,dog,no_label}/#.png", TWO, "--include 'no_label'"),
+        ("{labelled/cat,labelled/dog,unlabelled}/#.png", PETS, "6 images in unlabelled/"),
+        (
+            "{train/cat,train/dog,val/cat,val/dog,test/Cat,test/DOG}/#.png",
+            THREE,
+            "'DOG' is read as",
+        ),
         # These only look like splits or masks.
         ("{bus,car,train}/#.png", "train: bus 6, car 6, train 6", None),
+        ("{no_label,torn_label}/#.png", "train: no_label 6, torn_label 6", None),
         ("{invalid,valid}/#.png", "train: invalid 6, valid 6", None),
         ("{control,test}/#.png", "train: control 6, test 6", None),
         ("{toy_train/a,test_tube/b}/#.png", "train: test_tube 6, toy_train 6", None),
@@ -144,22 +150,23 @@ def test_unlabelled_images_beside_a_table_get_a_note(tmp_path):
         ("{images,masks}/#.png", {}, "not in class folders.*masks"),
         ("{train,bus,car}/{a,b}/#.png", {}, "may be a split, or a class.*--include"),
         ("{colour,grey}/{train,test}/{a,b}/#.png", {}, "several data sets"),
-        ("{train/cat,train/dog,test/Cat,test/Dog}/#.png", {}, "no class in common"),
-        ("p{1,2}#/0.png", {}, "12 images have 12 different labels"),
+        ("{train/cat,train/dog,test/owl,test/fox}/#.png", {}, "no class in common"),
+        ("x{a,b}#/0.png", {}, "12 images have 12 different labels"),
+        ("patient#/{0,1,2}.png", {}, "look like subjects.*--task classification"),
+        ("{a,b}/{cat,dog}/#.png", {}, "they hold the folders cat, dog.*--label-by.*--task"),
+        ("{cat,dog,validation}/#.png", {}, "look like splits.*--task classification"),
+        ("{cat,no_label}/#.png", {}, "one class, 'cat'.*no_label"),
         ("{train,test}/#.png", {"train.csv": rows("id,grade", "{n},{c}")}, "--label-column"),
         ("images/#.png", {"t.csv": rows("uid,label", "{n},{c}")}, "t.csv has no.*--path-column"),
         ("#.png", {f"{t}.csv": rows("id,label", "{n},{c}") for t in "ab"}, "Several tables"),
         ("{a,b}/#.png", {"t.csv": rows("path,label", "a/{n}.png,{c}")}, "differently.*--exclude"),
         ("{1,2}/#.png", {"t.csv": rows("path,label", "1/{n}.png,{n}.5")}, "differently"),
-        ("{a,b}/#.png", {"t.csv": rows("id,label", "{n},{c}")}, None),
+        ("{a,b}/#.png", {"t.csv": rows("id,label", "{n},{c}")}, "--image-root.*--exclude"),
         ("", {"train.zip": "", "test.zip": ""}, "unpack"),
     ],
 )
-def test_a_reading_in_doubt_is_refused_or_noted(tmp_path, files, tables, cause):
+def test_a_reading_in_doubt_is_refused(tmp_path, files, tables, cause):
     make(tmp_path, *files.split(), tables=tables)
-    if cause is None:
-        assert "--image-root" in load(tmp_path).notes[0]
-        return
     with pytest.raises(InputError, match=cause):
         load(tmp_path)
 
@@ -229,35 +236,27 @@ def test_an_archive_that_is_cut_or_expands_too_far_is_refused(tmp_path):
         listed(tmp_path / "a.zip")
 
 
-def parquet(path, labels, names=("cat", "dog"), **columns):
-    images = [{"bytes": png(f"{path}{n}"), "path": None} for n in range(len(labels))]
-    about = str({"info": {"features": {"label": {"names": list(names)}}}}).replace("'", '"')
-    path.parent.mkdir(parents=True, exist_ok=True)
-    table = pa.table({"image": images, "label": labels, **columns}, metadata={"huggingface": about})
-    pq.write_table(table, path)
-
-
 @pytest.mark.parametrize(
     "form", ["cells-{}.parquet", "default/{}/0000.parquet", "x/plain/{}-00000-of-00001.parquet"]
 )
 def test_parquet_splits_by_name(tmp_path, form):
     for split, count in (("train", 4), ("dev", 2), ("test", 1)):
-        parquet(tmp_path / form.format(split), [0, 1] * count)
+        parquet(tmp_path / form.format(split), label=[0, 1] * count)
     assert summary(listed(tmp_path)) == "train: 0 4, 1 4; val: 0 2, 1 2; test: 0 1, 1 1"
 
 
 def test_parquet_splits_by_column_and_rows_without_labels(tmp_path):
     splits = ["train"] * 8 + ["validation"] * 2 + ["test"] * 2
-    for names in (("cat", "dog"), ()):
-        parquet(tmp_path / "a.parquet", [0, 1] * 5 + [-1, -1], names, split=splits)
+    for names in ({"label": ("cat", "dog")}, None):
+        parquet(tmp_path / "a.parquet", names, label=[0, 1] * 5 + [-1, -1], split=splits)
         data = load(tmp_path / "a.parquet", test_share=0)
         assert [len(data.rows[split]) for split in SPLITS] == [8, 2, 0] and len(data.images) == 10
         assert "2 rows have the label -1" in data.notes[0]
-    parquet(tmp_path / "a.parquet", [-1, 1, None] * 4, (), subset=["a", "b"] * 6)
+    parquet(tmp_path / "a.parquet", label=[-1, 1, None] * 4, subset=["a", "b"] * 6)
     with pytest.raises(InputError, match="--skip-bad"):
         listed(tmp_path)
     assert summary(listed(tmp_path, skip_bad=True)) == "train: -1 4, 1 4"
-    parquet(tmp_path / "a.parquet", [[0], [0, 1]])
+    parquet(tmp_path / "a.parquet", label=[[0], [0, 1]])
     with pytest.raises(InputError, match="--task multilabel"):
         listed(tmp_path, task="classification")
 

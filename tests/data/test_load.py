@@ -54,7 +54,7 @@ def test_given_splits_stay_and_share_one_map_of_names(tmp_path):
 
 
 def test_the_labels_type_decides_the_task_unless_told(tmp_path):
-    assert load(tmp_path, x=IMAGES, y=LABELS * 1.0).task.kind == "regression"
+    assert load(tmp_path, x=IMAGES, y=LABELS * 0.7).task.kind == "regression"
     assert load(tmp_path, {"task": "regression"}, x=IMAGES, y=LABELS).task.kind == "regression"
     told = load(tmp_path, {"task": "classification"}, x=IMAGES, y=LABELS * 1.0)
     assert told.task.names == ("0", "1", "2")
@@ -95,7 +95,7 @@ def test_shares_and_the_split_seed(tmp_path):
         ({"x": IMAGES, "y": LABELS * 0.0}, "one value"),
         ({"x": IMAGES, "y": LABELS * np.nan}, "NaN"),
         ({"x": IMAGES * np.nan, "y": LABELS}, "NaN"),
-        ({"x": IMAGES, "y": np.eye(3, dtype=int)[LABELS]}, "one-hot"),
+        ({"x": IMAGES, "y": np.eye(3, dtype=int)[LABELS] * 2}, "has 3 labels"),
         ({"x": IMAGES, "y": LABELS.astype(object)}, "pickled"),
         ({"x": IMAGES.reshape(60, -1), "y": LABELS}, "shape"),
         ({"x": IMAGES[:0], "y": LABELS[:0]}, "no images"),

@@ -78,9 +78,6 @@ def test_options_name_columns_and_the_task(tmp_path, files):
     assert load(path, path_column="photo", label_column="kind").task.names == ("a", "b")
     path = table(tmp_path / "t.csv", "path,target_x,target_y", files, range(12), VALUES)
     assert load(path).task.names == ("target_x", "target_y")
-    path = table(tmp_path / "t.csv", "path,target", files, [0, 1] * 6)
-    assert load(path).task.kind == "regression"
-    assert load(path, task="classification").task.names == ("0", "1")
 
 
 @pytest.mark.parametrize(
@@ -109,11 +106,41 @@ def test_bad_tables_name_the_cause(tmp_path, files, text, cause):
         load(tmp_path / "t.csv")
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
-def test_other_encodings_are_refused_and_never_garbled(tmp_path, files, encoding):
-    (tmp_path / "t.csv").write_text(f"path,label\n{files[0]},a\n", encoding)
+@pytest.mark.parametrize(
+    ("encoding", "labels", "title"),
+    [
+        ("cp1252", ["da\xf1ado", "\u0153uf"], "t.csv (Windows-1252):"),
+        ("utf-16", ["da\xf1ado", "\u732b"], "t.csv (UTF-16):"),
+        ("utf-8", ["ok", "\u732b"], "t.csv:"),
+    ],
+)
+def test_the_encodings_that_excel_saves(tmp_path, encoding, labels, title):
+    make(tmp_path, "#.png")
+    path = table(tmp_path / "t.csv", "path,label", range(6), labels * 3, delimiter="\t")
+    path.write_text(text := path.read_text("utf-8"), encoding)
+    data = load(path)
+    assert labels_of(data) == labels * 3 and title in data.understood
+    path.write_text(text, "utf-16-le")
     with pytest.raises(InputError, match="as UTF-8"):
-        load(tmp_path / "t.csv")
+        load(path)
+
+
+def test_a_workbook_with_a_sheet_for_each_site(tmp_path, files):
+    book = openpyxl.Workbook()
+    for name, start in (("North", 0), ("South", 6)):
+        sheet, order = book.create_sheet(name), -1 if start else 1
+        for row in [("path", "label"), *zip(files[start:], name, strict=False)]:
+            sheet.append(row[::order])
+    book.create_sheet("Staff").append(["name", "phone"])
+    book.save(tmp_path / "t.xlsx")
+    listing = listed(tmp_path / "t.xlsx")
+    assert (
+        listing.files == files[:5] + files[6:11] and "".join(listing.labels[:, 0]) == "NorthSouth"
+    )
+    assert "'North', 'South'" in listing.understood and "not used: 'Staff'." in listing.notes[0]
+    book["North"].title, book["South"].title = "Train", "Test"
+    book.save(tmp_path / "t.xlsx")
+    assert listed(tmp_path / "t.xlsx").splits.tolist() == [0] * 5 + [2] * 5
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -148,6 +175,42 @@ def test_files_are_found_however_a_table_names_them(tmp_path, name, header, line
     assert listing.labels[:, 0].tolist() == ["cat", "dog"] * 3
 
 
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "{n}",
+        "{n}.0",
+        "/data/local-files/?d=my%20photos/00{n}.bmp",
+        "https://example.org/v1/my%20photos/00{n}.bmp?token=a",
+        "file:///C:/old/00{n}.bmp",
+        "my%20photos/00{n}.bmp",
+    ],
+)
+def test_ids_without_their_zeros_and_urls(tmp_path, cell):
+    make(tmp_path, "my photos/00#.bmp", tables={"t.csv": rows("image,label", cell + ",{c}")})
+    for data in (tmp_path, tmp_path / "t.csv"):
+        assert listed(data).files == [f"my photos/00{n}.bmp" for n in range(6)]
+
+
+def test_an_id_that_two_files_match_is_refused(tmp_path):
+    make(tmp_path, "00#.bmp", "01.bmp", tables={"t.csv": rows("id,label", "{n},{c}")})
+    with pytest.raises(InputError, match=r"1 may be any of 001\.bmp, 01\.bmp"):
+        listed(tmp_path / "t.csv")
+
+
+def test_unused_columns_are_named(tmp_path):
+    text = rows("front,image,label,age", "a{n}.png,b{n}.png,{c},{n}")
+    images, columns = listed(make(tmp_path, "{a,b}#.png", tables={"t.csv": text}) / "t.csv").notes
+    assert "--path-column 'front'" in images and columns.endswith("not used: 'front', 'age'.")
+
+
+def test_a_table_keeps_the_splits_of_its_images_folders(tmp_path):
+    text = rows("path,label", "train/{n}.png,{c}\ntest/{n}.png,{c}")
+    make(tmp_path, "{train,test}/#.png", tables={"t.csv": text})
+    assert listed(tmp_path / "t.csv").splits.tolist() == [0, 2] * 6
+    assert not listed(tmp_path / "t.csv", split_column="none").splits.any()
+
+
 def test_the_image_root_decides_between_namesakes(tmp_path):
     make(tmp_path, "{small,large}/#.png", tables={"t.csv": rows("id,label", "{n},{c}")})
     with pytest.raises(InputError, match=r"line 2: 0 may be any of.*--image-root"):
@@ -169,25 +232,34 @@ def test_one_hot_columns_and_a_repeated_label_column(tmp_path):
     data = ("inspect", "--data", tmp_path / "t.csv")
     flags = ("--target-column", "dog", "--target-column", "cat")
     assert run_json(*data, *flags, "--task", "classification")["classes"] == ["cat", "dog"]
-    assert run_json(*data, *flags)["targets"] == ["dog", "cat"]
+    assert run_json(*data, *flags, "--task", "regression")["targets"] == ["dog", "cat"]
     assert run_json(*data, "--label-column", "cat")["classes"] == ["0", "1"]
     both = run_json(*data, "--label-column", "cat", "--label-column", "dog")
     assert both["labels"] == ["cat", "dog"]
 
 
 @pytest.mark.parametrize(
-    ("column", "values", "note"),
+    ("cells", "names"),
     [
-        ("target", [0, 1] * 6, "--task classification"),
-        ("label", ["1", "1.0", "2"] * 4, "'1' and '1.0'"),
-        ("label", ["a b", "a\xa0b", "c"] * 4, "look like one"),
-        ("label", ["train", "test"] * 6, "look like splits"),
-        ("label", ["a", "b", "a|b"] * 4, "--task multilabel"),
-        ("label", ["007", "7"] * 6, "no groups"),
+        (["1", "1.0", "2"], ("1", "2")),
+        (["1.0e+00", "2.0e+00", "2.0e+00"], ("1", "2")),
+        (["a b", "a\xa0b", "c"], ("a b", "c")),
+        (["cat", "Cat", "dog"], ("cat", "dog")),
+        (["a", "A", "b"], ("A", "a", "b")),
     ],
 )
-def test_doubtful_labels_get_a_note(tmp_path, files, column, values, note):
-    assert note in load(table(tmp_path / "t.csv", f"path,{column}", files, values)).notes[0]
+def test_spellings_of_one_class_are_one_class(tmp_path, files, cells, names):
+    assert load(table(tmp_path / "t.csv", "path,label", files, cells * 4)).task.names == names
+
+
+@pytest.mark.parametrize(
+    "cells", ["train test train", "OK ok NG", "cat dog unlabeled", "0 1 NA", "cat dog #N/A"]
+)
+def test_doubtful_classes_need_the_task(tmp_path, files, cells):
+    path = table(tmp_path / "t.csv", "path,label", files, cells.split() * 4)
+    with pytest.raises(InputError, match="--task classification"):
+        load(path)
+    assert labels_of(load(path, task="classification")) == cells.split() * 4
 
 
 def test_measurements_are_not_classes(tmp_path, files):

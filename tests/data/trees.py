@@ -1,6 +1,7 @@
 """Folders of tiny images, written from short descriptions, and what is read from them."""
 
 import itertools
+import json
 import re
 import zlib
 from collections import Counter
@@ -8,6 +9,9 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from chimera.data.dataset import SPLITS
 from chimera.data.load import list_data
@@ -40,6 +44,35 @@ def rows(header, line):
     """A table of six rows. In `line`, `{n}` is the row's number and `{c}` is cat or dog."""
     lines = (line.format(n=n, c=("cat", "dog")[n % 2], a=1 - n % 2, b=n % 2) for n in range(6))
     return "\n".join([*filter(None, [header]), *lines]) + "\n"
+
+
+def parquet(path, names=None, **columns):
+    """A file that holds its images. `names` has the classes of each column that is a ClassLabel."""
+    count = len(next(iter(columns.values())))
+    images = [{"bytes": png(f"{path}{n}"), "path": None} for n in range(count)]
+    features = {column: {"names": list(own)} for column, own in (names or {}).items()}
+    about = {"huggingface": json.dumps({"info": {"features": features}})}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table({"image": images, **columns}, metadata=about), path)
+    return path
+
+
+FORMATS = ("csv", "xlsx", "jsonl", "parquet", "images.parquet")
+
+
+def saved(root, form, **columns):
+    """The columns as a table in one of the formats, with an image for each row."""
+    path = root / f"t.{form}"
+    if form == "images.parquet":
+        return parquet(path, **columns)
+    frame = pd.DataFrame(columns)
+    frame["path"] = [f"{n}.png" for n in range(len(frame))]
+    make(root, *frame["path"])
+    if form == "jsonl":
+        frame.to_json(path, orient="records", lines=True)
+    else:
+        getattr(frame, "to_" + form.replace("xlsx", "excel"))(path, index=False)
+    return path
 
 
 def listed(path, **given):

@@ -71,11 +71,16 @@ def _check_bytes(size: int, path: Path) -> None:
 
 
 def _text(path: Path) -> tuple[str, str]:
-    """The file's text and its encoding. Ids and paths look like noise, so no mess is too much."""
-    match = charset_normalizer.from_bytes(
-        path.read_bytes(), cp_isolation=list(_ENCODINGS), threshold=math.inf
-    ).best()
-    if match is None or "\0" in str(match)[:2]:  # UTF-16 starts with a byte-order mark
+    """The file's text, and the first of the encodings that fits it.
+
+    Ids and paths look like noise, so the matches are neither cut nor ranked by their mess.
+    """
+    order = list(_ENCODINGS)
+    matches = charset_normalizer.from_bytes(
+        path.read_bytes(), cp_isolation=order, threshold=math.inf, preemptive_behaviour=False
+    )
+    match = min(matches, key=lambda match: order.index(match.encoding), default=None)
+    if match is None or "\0" in str(match)[:2]:  # UTF-16 must start with a byte-order mark
         raise InputError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8.")
     check_count(str(match).count("\n") - HEADER_WITHIN, path)
     return str(match), _ENCODINGS[match.encoding]

@@ -141,14 +141,14 @@ def _with_labels(
     if len(rows.cells) < listing.count:
         listing = listing.only(cells.index.isin(rows.cells.index))
     listing = described(listing, rows)
-    assert listing.labels is not None
+    labels = np.asarray(listing.labels)
     if listing.groups is not None and columns.group is not None:
         listing = replace(listing, groups=_typed(listing.groups, column_types[columns.group]))
     if listing.multilabel:
-        return replace(listing, labels=_named(listing.labels, classes))
-    if label is None or listing.labels.dtype.kind != "O":
+        return replace(listing, labels=_named(labels, classes))
+    if label is None or labels.dtype.kind != "O":
         return listing
-    return replace(listing, labels=_typed(listing.labels, label), classes=tuple(classes))
+    return replace(listing, labels=_typed(labels, label), classes=tuple(classes))
 
 
 def _cells(file: Path, header: list[str], columns: Columns, classes: list[str]) -> pd.DataFrame:

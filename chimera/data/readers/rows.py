@@ -14,6 +14,7 @@ from chimera.data.listing import Listing, split_column
 from chimera.data.multilabel import (
     all_flags,
     are_intervals,
+    check_flags,
     from_cells,
     hold_several,
     items_of,
@@ -28,6 +29,7 @@ from chimera.errors import InputError
 from chimera.runtime.images import Array
 
 SPLIT = "split"  # the key of each row's split among the cells. It is empty if nothing names one
+_REMARKS = {"remark", "remarks", "comment", "comments", "note", "notes", "url"}
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,9 @@ class Rows:
 def usable_rows(rows: Rows, reading: Reading) -> Rows:
     """Settle what the columns hold, and leave out the rows that cannot be used."""
     rows = _with_splits(rows, reading)
+    group = rows.columns.group
+    if group is not None and not reading.group_column and not any(rows.cells[group]):
+        rows = replace(rows, columns=replace(rows.columns, group=None))
     if rows.columns.guessed:
         rows = _with_flag_columns(rows, reading)
     if rows.columns.labels and len(rows.cells):
@@ -77,7 +82,8 @@ def _with_splits(rows: Rows, reading: Reading) -> Rows:
         return rows
     column = rows.cells[at]
     splits = {cell: split_of(cell) for cell in set(column) - {""}}
-    if not (any(splits.values()) or reading.split_column or plain(rows.header[at]) == "split"):
+    named_so = bool(splits) and plain(rows.header[at]) == "split"
+    if not (any(splits.values()) or reading.split_column or named_so):
         return replace(rows, columns=replace(rows.columns, split=None))
     for row, cell in enumerate(column):
         if cell and not splits[cell]:
@@ -91,16 +97,22 @@ def _with_splits(rows: Rows, reading: Reading) -> Rows:
 
 def _with_flag_columns(rows: Rows, reading: Reading) -> Rows:
     """Where no column is named as the labels, each may have a column of 0 and 1."""
-    asked = reading.task == "multilabel"
-    labels = tuple(
-        at
-        for at in rows.columns.labels
-        if mostly_flags(rows.column(at)) or not (asked or may_be_subjects(rows.header[at]))
-    )
-    rows = replace(rows, columns=replace(rows.columns, labels=labels))
-    if len(labels) < 2 or not (asked or all_flags(rows.labels)):
+    flags = tuple(at for at in rows.columns.labels if mostly_flags(rows.column(at)))
+    rivals = [at for at in rows.columns.labels if at not in flags and _may_be_labels(rows, at)]
+    if len(flags) < 2 or (rivals and reading.task != "multilabel"):
         raise no_labels(rows.header, rows.source)
+    rows = replace(rows, columns=replace(rows.columns, labels=flags))
+    try:
+        check_flags(rows.labels, rows.label_names)
+    except InputError as error:
+        raise NoLabels(f"{rows.source}: {error}") from error
     return rows
+
+
+def _may_be_labels(rows: Rows, at: int) -> bool:
+    """Ids, remarks and a column of one value are neither classes nor targets."""
+    name, values = rows.header[at], set(rows.cells[at]) - {""}
+    return len(values) > 1 and not may_be_subjects(name) and plain(name) not in _REMARKS
 
 
 def _without_unlabelled_test(rows: Rows) -> Rows:
@@ -112,7 +124,7 @@ def _without_unlabelled_test(rows: Rows) -> Rows:
     test = rows.cells[SPLIT] == "test"
     if not (test.any() and blank[test].all()):
         return rows
-    note = f"{test.sum():,} rows have no {rows.label_names[0]}, and are left out: all of the test."
+    note = f"{test.sum():,} rows have no {rows.label_names[0]}, and are left out as unlabelled."
     return rows.having(cells=rows.cells[~test], note=note)
 
 
