@@ -146,6 +146,8 @@ def decode_all(listing: Listing, reading: Reading, data: str = "") -> Source:
 def read(data: str, reading: Reading | None = None) -> Source:
     """List and decode data to train on. Data that can be read in two ways is refused."""
     reading = reading or Reading()
+    if reading.group_by and reading.group_column not in (None, NONE):
+        raise InputError("Give --group-by or --group-column, and not both.")
     listing = list_data(data, reading)
     if listing.doubt and not reading.task:
         raise InputError(

@@ -7,7 +7,7 @@ from chimera.data.options import Reading
 from chimera.data.unlabelled import list_inputs
 from chimera.errors import InputError
 from tests.data.trees import listed, make, parquet, png, rows
-from tests.helpers import bands
+from tests.helpers import bands, load
 
 COLUMNS = ("path_column", "label_column", "target_column", "group_column", "split_column")
 
@@ -28,6 +28,15 @@ def test_an_option_with_nothing_to_act_on_is_refused(tmp_path, data, refused):
         value = ("x",) if name in ("target_column", "include", "exclude") else "x"
         with pytest.raises(InputError, match=f"--{name.replace('_', '-')} |no column 'x'"):
             listed(tmp_path / data, **{name: value})
+
+
+@pytest.mark.parametrize(
+    "given",
+    [{"label_column": "a", "target_column": ("b",)}, {"group_by": "a", "group_column": "b"}],
+)
+def test_two_options_for_one_thing_are_refused(given):
+    with pytest.raises(InputError, match="not both"):
+        load("digits", **given)
 
 
 def test_inputs_of_mixed_kinds_take_an_option_that_applies_to_any(tmp_path):
