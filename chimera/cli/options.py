@@ -103,7 +103,7 @@ labels = combine(
         "--label-column", multiple=True, metavar="NAME", help="A table's column of labels; repeats."
     ),
     click.option("--target-column", multiple=True, metavar="NAME", help="Or of numbers; repeats."),
-    _option("--group-column", "NAME", "A table's column of subjects."),
+    _option("--group-column", "NAME", "A table's column of subjects, or none."),
     _option("--group-by", "REGEX", "Take each file's subject from its path."),
 )
 data = combine(
@@ -117,7 +117,7 @@ data = combine(
     ),
     reading,
     labels,
-    _option("--split-column", "NAME", "A table's column of train, val and test."),
+    _option("--split-column", "NAME", "A table's column of splits, or none to draw new ones."),
     _option("--split-seed", "N", "Seeds the split.  [default: 0]"),
     _option("--val-share", "X", "The validation share, if the data has no such split."),
     _option("--test-share", "X", "Likewise for the test split; it may be 0."),

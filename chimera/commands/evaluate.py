@@ -93,11 +93,13 @@ def _dicom_patients(listing: Listing, items: list[int]) -> Array:
 
 def _column(name: str, data: str, reading: Reading, listing: Listing) -> Array:
     """Each item's cell in a column of its table."""
-    found = list_data(data, replace(reading, group_column=name))
+    problem = f"--by needs a table with the column {name!r}. For paths, give --group-by."
+    try:
+        found = list_data(data, replace(reading, group_column=name))
+    except InputError as error:
+        raise InputError(f"{problem} {str(error).replace('--group-column', '--by')}") from error
     if found.groups is None:
-        raise InputError(
-            f"--by needs a table with the column {name!r}. For paths, give --group-by."
-        )
+        raise InputError(problem)
     if found.count != listing.count:
         raise InputError(f"Some rows have no {name}. Fill them in.")
     if (count := len(np.unique(found.groups))) > _MOST_GROUPS:

@@ -17,8 +17,8 @@ def numbered(names: Array, given: dict[Split, Array]) -> Array:
     if len(torn := distinct[np.sum([count > 0 for count in counts], 0) > 1]):
         raise InputError(
             f"{len(torn)} groups are in more than one of the data's splits, such as "
-            f"{printable(', '.join(map(str, torn[:5])))}. Move each into one, or let Chimera "
-            "draw the splits. If a table's column holds no subjects, give --group-column none."
+            f"{printable(', '.join(map(str, torn[:5])))}. To draw new splits, give "
+            "--split-column none. If a table's column holds no subjects, give --group-column none."
         )
     return numbers
 
@@ -37,7 +37,7 @@ def dicom_groups(subjects: Array) -> tuple[str, Array] | None:
 
 
 def joined(groups: Array, twins: Array) -> Array:
-    """Merge the groups that share twins. If none do, all keep their numbers."""
+    """Merge the groups that share twins, or any other kin. If none do, all keep their numbers."""
     count = groups.max() + 1
     size = count + twins.max() + 1
     links = coo_array((np.ones(len(groups), bool), (groups, count + twins)), (size, size))

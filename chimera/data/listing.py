@@ -49,6 +49,7 @@ class Listing:
     understood: str = ""  # the layout, in one line
     notes: tuple[str, ...] = ()  # what was left out
     doubt: str = ""  # another way to read the labels, which stops a job unless --task is given
+    too_few_subjects: str = ""  # why it cannot be split, which stops a job
     options: frozenset[str] = frozenset()  # the fields of `Reading` that the reader applied
     subjects: Mapping[str, Array] = field(default_factory=dict)  # columns that may be groups
     unused: tuple[str, ...] = ()  # the names of the columns that were not read

@@ -153,6 +153,8 @@ def read(data: str, reading: Reading | None = None) -> Source:
         raise InputError(
             f"{listing.doubt} If the folders are the classes, give --task classification."
         )
+    if listing.too_few_subjects:
+        raise InputError(listing.too_few_subjects)
     if not reading.split_column:
         _check_split_folders(listing)
     return decode_all(listing, reading, data)

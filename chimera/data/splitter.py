@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from chimera.data.dataset import SPLITS
-from chimera.data.grouping import dicom_groups, numbered
+from chimera.data.grouping import dicom_groups, joined, numbered
 from chimera.data.kept_splits import keep_splits
 from chimera.data.load import Source
 from chimera.data.manifest import Manifest, known_splits
@@ -38,8 +38,13 @@ class Splitter:
         self._dicom_unit = ""
         if self.names is not None:
             self.subjects = numbered(self.names, given)
-        elif subjects is not None and (found := dicom_groups(subjects[kept])):
-            self._dicom_unit, self.subjects = found
+        if (
+            subjects is not None
+            and not splitting.group_by
+            and (found := dicom_groups(subjects[kept]))
+        ):
+            self._dicom_unit, stated = found  # a column of studies may divide a patient
+            self.subjects = stated if self.subjects is None else joined(self.subjects, stated)
         self.groups = self.subjects  # once it has drawn, twins have joined them
 
     def _find_twins(self) -> Array | None:

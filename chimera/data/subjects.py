@@ -59,6 +59,7 @@ def with_subjects(listing: Listing, reading: Reading) -> Listing:
         return replace(listing, groups=None)
     if listing.groups is not None or reading.group_by:
         return listing
+    too_few = ""
     for name in sorted(listing.subjects, key=lambda name: _rank(name) or 0):
         groups = filled(listing.subjects[name])
         numbers = np.unique(groups, return_inverse=True)[1]
@@ -73,11 +74,12 @@ def with_subjects(listing: Listing, reading: Reading) -> Listing:
                 f"The images are in {count:,} groups by {source}, and each group stays in one "
                 f"split. If those are no subjects, give --group-column {NONE}."
             )
-        if known:
-            listing = listing.noting(
-                f"The images are not grouped by {source}: {count:,} groups are too few to split."
+        if known and count > 1:
+            too_few = too_few or (
+                f"By {source} the images are of {count:,} subjects, too few to test on others "
+                f"than it trains on. If those are no subjects, give --group-column {NONE}."
             )
-    return listing
+    return replace(listing, too_few_subjects=too_few)
 
 
 def _can_split(listing: Listing, groups: Array, known: bool) -> bool:

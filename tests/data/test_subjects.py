@@ -32,8 +32,7 @@ def test_a_column_whose_values_repeat_gives_groups_unless_refused(tmp_path, form
     "columns",
     [
         {"case": range(24)},
-        {"study": ["x", "y"] * 12},
-        {"slide": LABELS},
+        {"study": ["x"] * 24},
         {"patient_age": PAIRS},
         {"lesion_type": PAIRS},
         {"annotator_id": PAIRS},
@@ -44,6 +43,14 @@ def test_other_columns_change_nothing_and_are_named(tmp_path, columns):
     data = load(saved(tmp_path, "csv", label=LABELS, **columns))
     assert data.digest(*SPLITS) == plain.digest(*SPLITS)
     assert f"not used: {min(columns)!r}" in " ".join(data.notes)
+
+
+@pytest.mark.parametrize("columns", [{"study": ["x", "y"] * 12}, {"slide": LABELS}])
+def test_subjects_that_are_too_few_to_split_stop_a_job(tmp_path, columns):
+    path = saved(tmp_path, "csv", label=LABELS, **columns)
+    with pytest.raises(InputError, match=r"of 2 subjects, too few .* --group-column none"):
+        load(path)
+    assert groups_in_splits(load(path, group_column="none")) == listed(path).count == 24
 
 
 def test_the_widest_subjects_are_taken_and_a_blank_is_alone(tmp_path):
