@@ -21,7 +21,6 @@ from chimera.errors import InputError, Interrupted
 from chimera.jobs.run import run_job
 from chimera.recipes.gaggle import GAGGLE
 from chimera.runtime.images import Array
-from chimera.runtime.ranges import RangeWatch
 from chimera.tracking.folders import load_model
 
 
@@ -94,10 +93,7 @@ class _Gaggle(BaseEstimator):
         check_is_fitted(self, "model_uri_")
         bundle = self._predictor.bundle
         images = (self._predictor.conformed(one_item(x, bundle.task.dims)) for x in self._images(X))
-        watch = RangeWatch(bundle.task.value_range)
-        opinions = self._predictor.opinions(watch.passing(images))
-        watch.warn()
-        return bundle.votes.combine(opinions)
+        return bundle.votes.combine(self._predictor.opinions(images))
 
 
 class GaggleClassifier(ClassifierMixin, _Gaggle):

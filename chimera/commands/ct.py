@@ -13,9 +13,8 @@ import pandas as pd
 from chimera.ct.dataset import PREVIEW, write_dataset
 from chimera.ct.geometry import CONVENTION, Geometry, Protocol
 from chimera.ct.phantoms import phantom
-from chimera.ct.scans import Scan, read_scan, windows_of
+from chimera.ct.scans import Scan, read_scan, read_volume, windows_of
 from chimera.data.readers.simulated import is_simulated, read_description
-from chimera.data.volumes import read_placement
 from chimera.errors import InputError
 from chimera.training.device import choose_device
 
@@ -41,7 +40,7 @@ def simulate(
     scans: list[Callable[[], Scan]] = []
     for path in volumes:
         read_scan(path, "RAS", 1)
-        directions, spacing = read_placement(path)
+        directions, spacing = read_volume(path).placement
         if spacing is None and not voxel:
             log.warning("%s records no voxel size, so it is the scanner's. Or give --voxel.", path)
         # Poses are random, so here it does not matter which way a volume lies.

@@ -56,7 +56,7 @@ def evaluate(model: str, settings: Settings, by: str | None = None) -> Evaluatio
         notes.append("The data was simulated with another geometry than the model's.")
     for note in notes:
         log.warning(note)
-    notes = [listing.understood, *notes, *stream.watch.warn()]
+    notes = [listing.understood, *notes]
     groups = np.array(items) if groups is None else groups[items]
     scored = entry(task, predictions, targets, settings)
     metrics = scored.metrics | intervals(task, predictions, targets, groups)

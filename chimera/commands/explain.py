@@ -11,17 +11,22 @@ import numpy as np
 import torch
 
 from chimera.config import Settings
-from chimera.data.decoding import conformed, each
 from chimera.data.files import stem_of
 from chimera.data.listing import Listing
 from chimera.data.names import printable
 from chimera.data.options import Reading
+from chimera.data.parallel import each
 from chimera.data.problems import report
 from chimera.data.unlabelled import list_inputs, needs_reader
 from chimera.errors import InputError
 from chimera.outputs import whole
 from chimera.reports.pictures import overlay, strongest
+from chimera.runtime.limits import Decoded
 from chimera.runtime.pyfunc import Predictor
+from chimera.runtime.resizing import centred, fitted
+from chimera.runtime.rows import as_decoded
+from chimera.runtime.task import Task
+from chimera.runtime.volumes import axis_codes, turned
 from chimera.runtime.votes import Array
 from chimera.tracking.folders import load_model
 from chimera.training.evidence import evidence, resized
@@ -47,13 +52,13 @@ def explain(
             if isinstance(found, str):
                 problems.append(f"{name}: {printable(found)}")
                 continue
-            (pixels, rows), stem = found, _free_stem(name, taken)
+            (image, rows), stem = found, _free_stem(name, taken)
             combined = votes.combine(predictor.opinions([rows]))
             maps = evidence(predictor, rows, combined[0])
             if task.dims == 3:  # on the model's grid, since a scan may have been turned and cut
                 pixels, maps = rows[0], maps[0]
             else:
-                maps = resized(torch.from_numpy(maps), pixels.shape[1:3]).numpy()
+                pixels, maps = image.pixels, _on_the_input(maps, image, task)
             yield {
                 "input": name,
                 "prediction": task.target.text(task.target.decide(combined)[0]),
@@ -62,12 +67,19 @@ def explain(
     report(problems, settings.skip_bad)
 
 
-def _decoded(predictor: Predictor, listing: Listing) -> Iterator[tuple[Array, Array] | str]:
-    task = predictor.bundle.task
+def _on_the_input(maps: Array, image: Decoded, task: Task) -> Array:
+    """The rows' maps without their padding, at the input's own size and in its orientation."""
+    upright = turned(image, task.orientation, for_slicing=True)
+    size, canvas = upright.pixels.shape[1:3], task.shape[1:]
+    rows, columns = centred(fitted(size, canvas, task.proportions), canvas)
+    maps = resized(torch.from_numpy(maps[:, rows, columns]), size).numpy()
+    return turned(replace(upright, pixels=maps), axis_codes(image)).pixels
 
-    def both(content: object) -> tuple[Array, Array]:
-        pixels = predictor.checked(listing.decode(content, task.reading_version))
-        return pixels, conformed(listing, content, pixels, task)
+
+def _decoded(predictor: Predictor, listing: Listing) -> Iterator[tuple[Decoded, Array] | str]:
+    def both(content: object) -> tuple[Decoded, Array]:
+        image = listing.decode(content, predictor.bundle.task.reading_version)
+        return as_decoded(image), predictor.conformed(image)
 
     return each(both, listing.contents(), 2**20)
 

@@ -5,7 +5,6 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +12,16 @@ import numpy as np
 import pandas as pd
 
 from chimera.config import Settings
-from chimera.data.decoding import as_stored, conformed, each, with_progress
+from chimera.data.decoding import as_stored, with_progress
 from chimera.data.listing import Listing
 from chimera.data.names import printable
 from chimera.data.options import Reading
+from chimera.data.parallel import each
 from chimera.data.problems import report
 from chimera.data.unlabelled import list_inputs, needs_reader
 from chimera.errors import InputError
 from chimera.runtime.images import Array
 from chimera.runtime.pyfunc import Predictor
-from chimera.runtime.ranges import RangeWatch
 from chimera.tracking.folders import load_model
 
 log = logging.getLogger(__name__)
@@ -34,7 +33,6 @@ class Stream:
 
     def __init__(self, predictor: Predictor, scoring: bool) -> None:
         self.predictor, self.scoring = predictor, scoring
-        self.watch = RangeWatch(predictor.bundle.task.value_range)
         self.problems: list[str] = []
         self.hashes: list[int] = []  # of the readable items, when scoring
 
@@ -43,8 +41,7 @@ class Stream:
         predictor, task = self.predictor, self.predictor.bundle.task
 
         def rows(content: Any) -> Array:
-            pixels = predictor.checked(listing.decode(content, task.reading_version))
-            return conformed(listing, content, pixels, task)
+            return predictor.conformed(listing.decode(content, task.reading_version))
 
         found = each(rows, listing.contents(), math.prod(task.shape) * (256 if task.volumes else 1))
         results = enumerate(
@@ -62,12 +59,9 @@ class Stream:
                         self.hashes.append(as_stored(result, task.dtype)[1])
                 yield result
 
-        def latest(items: list[int]) -> str:
-            return listing.name(items[-1])
-
         for _ in range(0, listing.count, _ITEMS_PER_TABLE):
             items: list[int] = []
-            yield items, self.watch.passing(readable(items), partial(latest, items))
+            yield items, readable(items)
 
 
 def predict(
@@ -94,4 +88,3 @@ def predict(
                 table.insert(0, "input", [listing.name(item) for item in items])
                 yield table
     report(stream.problems, settings.skip_bad)
-    stream.watch.warn()

@@ -8,9 +8,8 @@ import numpy as np
 
 from chimera.ct.windows import densest_point, density, fullest_slices, normalised
 from chimera.data.files import read_file
-from chimera.data.volumes import read_placement
 from chimera.errors import InputError
-from chimera.runtime.images import Array
+from chimera.runtime.limits import Array, Decoded
 
 _LETTERS = ("RL", "AP", "SI")  # the two directions of x, y and z
 _MOST_TILT = 5  # degrees
@@ -42,15 +41,20 @@ def parse_axes(axes: str) -> Array:
     return np.array(signs, float)
 
 
-def read_scan(path: Path, axes: str | None = None, voxel: float | None = None) -> Scan:
-    """`axes` and `voxel` override the header. Where neither says, the scan is refused."""
-    directions = parse_axes(axes) if axes else None
+def read_volume(path: Path) -> Decoded:
     try:
-        pixels, (stored, spacing) = read_file(path), read_placement(path)
+        return read_file(path)
     except InputError:
         raise
     except (ValueError, OSError) as error:
         raise InputError(f"{path} cannot be read: {error}.") from error
+
+
+def read_scan(path: Path, axes: str | None = None, voxel: float | None = None) -> Scan:
+    """`axes` and `voxel` override the header. Where neither says, the scan is refused."""
+    directions = parse_axes(axes) if axes else None
+    image = read_volume(path)
+    pixels, (stored, spacing) = image.pixels, image.placement
     if pixels.shape[3] > 1 or not np.isfinite(pixels).all() or pixels.min() == pixels.max():
         raise InputError(f"{path} is no CT volume: it needs one channel of finite, varied values.")
     directions = stored if directions is None else directions

@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import shutil
 import stat
 import time
@@ -15,7 +16,8 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from chimera.data.decoding import Index, Layout, choose_layout, write_pixels
+from chimera.data.canvas import Layout
+from chimera.data.decoding import Index, write_pixels
 from chimera.data.listing import Listing
 from chimera.data.names import expanded
 from chimera.data.options import Reading
@@ -26,17 +28,67 @@ from chimera.runtime.task import READING_VERSION
 
 _KEPT_DAYS = 30
 _ARRAYS = ("sizes", "hashes", "identities", "traits")  # of an index
+_PARTS = ("decoded", "unpacked", "features", "problems", "locks")  # the cache's own folders
+_DOWNLOADS = ("cifar-10-batches-py", "cifar-10-python.tar.gz", "FashionMNIST")
+_ENTRY = re.compile(r"[0-9a-f]{16,}")  # the name of anything in one of the parts
+_PRIVATE = 0o700
 
 
 def cache_folder() -> Path:
-    shared = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("CHIMERA_CACHE") or shared / "chimera")
+    """The cache, which only its owner can read. A folder with other uses gets one inside it."""
+    named = os.environ.get("CHIMERA_CACHE")
+    folder = Path(named or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"))
+    if not named:
+        folder /= "chimera"
+    with contextlib.suppress(OSError):  # whoever writes there will report it, and some never do
+        folder.mkdir(_PRIVATE, parents=True, exist_ok=True)
+    if os.name != "posix" or not os.path.isdir(folder):  # noqa: PTH112 - it never raises
+        return folder
+    about = folder.stat()
+    if about.st_uid == os.getuid():
+        if stat.S_IMODE(about.st_mode) == _PRIVATE:
+            return folder
+        is_shared = about.st_mode & stat.S_ISVTX  # as /tmp is
+        with contextlib.suppress(OSError):
+            if not is_shared and (not named or all(map(_is_cached, folder.iterdir()))):
+                folder.chmod(stat.S_IMODE(about.st_mode) & _PRIVATE)
+                return folder
+    return _private_inside(folder)
+
+
+def _is_cached(path: Path) -> bool:
+    """Whether Chimera made this file or folder."""
+    if path.name not in _PARTS or path.is_symlink() or not path.is_dir():
+        return path.name in _DOWNLOADS
+    return all(_ENTRY.fullmatch(entry.name) for entry in path.iterdir())
+
+
+def _private_inside(shared: Path) -> Path:
+    folder = shared / f"chimera-{os.getuid()}"
+    for part in (shared / name for name in _PARTS):  # an earlier release kept these there
+        with contextlib.suppress(OSError):
+            if _is_cached(part) and any(part.iterdir()) and part.stat().st_uid == os.getuid():
+                part.chmod(_PRIVATE)
+    try:
+        folder.mkdir(_PRIVATE, exist_ok=True)
+        about = folder.lstat()
+    except OSError:
+        return folder
+    if about.st_uid != os.getuid() or not stat.S_ISDIR(about.st_mode):
+        raise ChimeraError(
+            f"{folder} is a link or another user's, so the cache cannot be private there. "
+            "Set CHIMERA_CACHE to a folder of your own."
+        )
+    with contextlib.suppress(OSError):  # a read-only disk
+        folder.chmod(_PRIVATE)
+    return folder
 
 
 def clear_unused(folder: Path) -> None:
     for entry in folder.iterdir():
         with contextlib.suppress(OSError):  # another job may be clearing up too
-            if entry.stat().st_mtime < time.time() - _KEPT_DAYS * 86_400:
+            unused = entry.stat().st_mtime < time.time() - _KEPT_DAYS * 86_400
+            if unused and _ENTRY.fullmatch(entry.name):
                 shutil.rmtree(entry)
 
 
@@ -44,7 +96,7 @@ def decoded(listing: Listing, data: str, reading: Reading) -> tuple[Array, Index
     """The rows' pixels. They are mapped from the cache, unless the listing was in memory."""
     size = reading.image_size
     if not listing.files:
-        whole = write_pixels(listing, choose_layout(listing, size), buffer := io.BytesIO())
+        whole = write_pixels(listing, size, buffer := io.BytesIO())
         return np.frombuffer(buffer.getbuffer(), whole.layout.dtype).reshape(_shape(whole)), whole
     key = hashlib.sha256(repr((READING_VERSION, expanded(data).resolve(), size)).encode())
     key.update(b"volumes" * (listing.dims == 3))
@@ -99,8 +151,8 @@ def _stored(folder: Path, state: str) -> Index | None:
         if (about := json.loads(stored["about"].item()))["state"] != state:
             return None
         arrays = {name: stored[name] for name in stored.files if name != "about"}
-    shape, dtype, slices, spacing = about["layout"]
-    layout = Layout(tuple(shape), dtype, slices, spacing and tuple(spacing))
+    fields: list[Any] = [tuple(v) if isinstance(v, list) else v for v in about["layout"]]
+    layout = Layout(*fields)
     index = Index(layout, problems=dict(about["problems"]), depths=about["depths"], **arrays)
     whole = (folder / "pixels").stat().st_size == np.prod(_shape(index)) * np.dtype(
         layout.dtype
@@ -116,7 +168,7 @@ def _build(folder: Path, state: str, listing: Listing, size: tuple[int, ...] | N
         (folder / name).unlink(missing_ok=True)
     try:
         with (folder / "pixels").open("wb") as file:
-            index = write_pixels(listing, choose_layout(listing, size), file)
+            index = write_pixels(listing, size, file)
     except BaseException:
         (folder / "pixels").unlink(missing_ok=True)
         raise

@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 
 from chimera.data.dataset import Dataset
-from chimera.data.decoding import as_stored, conformed, each, with_progress
+from chimera.data.decoding import as_stored, with_progress
 from chimera.data.listing import Listing
 from chimera.data.names import expanded, printable
 from chimera.data.options import Reading
+from chimera.data.parallel import each
 from chimera.data.problems import report
 from chimera.data.twins import twins_among
 from chimera.data.unlabelled import list_inputs
 from chimera.errors import InputError
 from chimera.runtime.images import Array
-from chimera.runtime.ranges import RangeWatch
+from chimera.runtime.rows import model_rows
 from chimera.runtime.task import Task
 
 log = logging.getLogger(__name__)
@@ -66,18 +67,17 @@ def _listings(paths: Sequence[str], data: Dataset) -> list[Listing]:
 
 def _decoded(listings: Sequence[Listing], task: Task, skip_bad: bool) -> Iterator[Array]:
     def rows(listing: Listing, content: Any) -> Array:
-        return conformed(listing, content, listing.decode(content, task.reading_version), task)
+        return model_rows(listing.decode(content, task.reading_version), task)
 
-    problems, watch = list[str](), RangeWatch(task.value_range)
+    problems = list[str]()
     for listing in listings:
         found = each(partial(rows, listing), listing.contents(), math.prod(task.shape))
         for item, result in enumerate(with_progress(found, listing.count, "Reading")):
             if isinstance(result, str):
                 problems.append(f"{listing.name(item)}: {printable(result)}")
             else:
-                yield from watch.passing([result], partial(listing.name, item))
+                yield result
     report(problems, skip_bad)
-    watch.warn()
 
 
 def _leaking(images: Array, data: Dataset) -> Array:

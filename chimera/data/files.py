@@ -7,15 +7,22 @@ from pathlib import Path
 from chimera.data import volumes
 from chimera.data.listing import Listing
 from chimera.data.names import printable
-from chimera.runtime.images import Array, decode
+from chimera.errors import import_extra
+from chimera.runtime import legacy
+from chimera.runtime.dicom import UNREADABLE, has_dicom_mark, read_dicom
+from chimera.runtime.images import decode
+from chimera.runtime.limits import Decoded
+from chimera.runtime.nifti import read_nifti
 from chimera.runtime.task import READING_VERSION
 
 MOST_BYTES = 2**30
-# The last three cannot be decoded. They are listed so that they are refused and not passed over.
+# These cannot be decoded. They are listed so that they are named, and not passed over.
+_UNREAD_VOLUMES = (".mha", ".mhd", ".nrrd", ".nhdr", ".mgh", ".mgz", ".mnc")
+_UNREAD_IMAGES = (".jxl", ".czi", ".nd2", ".lif", ".svs", ".ndpi")
 SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
-    *(".pbm", ".pgm", ".ppm", ".pnm", ".jp2", ".avif", *volumes.NIFTI, *volumes.DICOM),
-    *(".heic", ".heif", ".jxl"),
+    *(".pbm", ".pgm", ".ppm", ".pnm", ".jp2", ".avif", ".heic", ".heif", ".hif"),
+    *(*volumes.NIFTI, *volumes.DICOM, *_UNREAD_VOLUMES, *_UNREAD_IMAGES),
 )
 
 
@@ -47,7 +54,7 @@ def walk(root: Path, whole_series: bool = False, others: list[str] | None = None
         with os.scandir(folder) as entries:
             found = sorted((e.name, _is_folder(e)) for e in entries if not is_litter(e.name))
         names = [name for name, is_folder in found if not is_folder]
-        if whole_series and any(volumes.is_dicom(Path(folder, name)) for name in names[:8]):
+        if whole_series and volumes.is_series(Path(folder), names):
             yield prefix
             return
         for name in names:
@@ -70,19 +77,28 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return False
 
 
-def read_file(path: Path, version: int = READING_VERSION) -> Array:
-    """An image, a volume or a folder of DICOM slices, as slices x H x W x C."""
-    name = path.name.lower()
-    if name.endswith(volumes.NIFTI):
-        return volumes.read_nifti(path)
+def read_file(path: Path, version: int = READING_VERSION) -> Decoded:
+    """An image, a volume, or a folder of DICOM slices."""
+    name, is_current = path.name.lower(), version == READING_VERSION
     if path.is_dir():
-        inside = [file for file in sorted(path.iterdir()) if not is_litter(file.name)]
-        return volumes.read_series(inside, version)
+        if not (slices := list(volumes.series_files(path))):
+            raise ValueError("it is a folder with no DICOM files")
+        import_extra("pydicom", "medical")
+        return read_dicom(slices) if is_current else legacy.read_dicom(slices, version)
+    if name.endswith(volumes.NIFTI):
+        import_extra("nibabel", "medical")
+        return read_nifti(path) if is_current else legacy.read_nifti(path)
     if path.stat().st_size > MOST_BYTES:
         raise ValueError("it is past the limit of 1 GiB for an image file")
-    if name.endswith(volumes.DICOM) or (volumes.may_be_dicom(name) and volumes.is_dicom(path)):
-        return volumes.read_dicom(path, version)
-    return decode(path.read_bytes(), version)
+    if name.endswith(_UNREAD_VOLUMES + _UNREAD_IMAGES):
+        other = "NIfTI" if name.endswith(_UNREAD_VOLUMES) else "TIFF or PNG"
+        raise ValueError(f"{path.suffix} files are not read; convert it to {other}")
+    encoded = path.read_bytes()
+    if has_dicom_mark(encoded):
+        import_extra("pydicom", "medical")
+    elif name.endswith(volumes.DICOM):
+        raise ValueError(f"{UNREADABLE} (it lacks the mark DICM)")
+    return decode(encoded, version)
 
 
 def _size_and_format(path: str) -> tuple[int, bytes]:
@@ -96,7 +112,6 @@ def list_files(root: Path, files: Sequence[str]) -> Listing:
         lambda item: printable(str(root / files[item])),
         lambda: files,
         lambda file, version: read_file(root / file, version),
-        placement=lambda file: volumes.read_placement(root / file),
         file_of=lambda file: _size_and_format(os.path.join(root, file)),  # noqa: PTH118
         root=root,
         files=files,

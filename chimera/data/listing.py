@@ -13,8 +13,7 @@ from chimera.data.dataset import SPLITS, Split
 from chimera.data.names import printable
 from chimera.errors import InputError
 from chimera.runtime.images import Array
-from chimera.runtime.limits import NOWHERE, Placement
-from chimera.runtime.task import READING_VERSION
+from chimera.runtime.limits import Decoded
 
 MOST_ROWS = 2_000_000
 
@@ -29,7 +28,7 @@ class Listing:
     count: int
     name: Callable[[int], str]
     contents: Callable[[], Iterable[Any]]  # the items in order, still encoded
-    decode: Callable[[Any, int], Array]  # one of those, by a version, to slices x H x W x C
+    decode: Callable[[Any, int], Decoded | Array]  # one of those, by a reading version
     labels: Array | None = None
     splits: Array | None = None  # positions in SPLITS
     groups: Array | None = None
@@ -41,16 +40,12 @@ class Listing:
     loose: bool = False  # each item is one of `files`
     multilabel: bool = False  # the labels are flags, or names that bars separate
     dims: int = 2  # with 3, an item is one row, whatever its slices
-    placement: Callable[[Any], Placement] = lambda content: NOWHERE
     file_of: Callable[[Any], tuple[int, bytes]] = lambda content: (0, b"")  # its size and format
     uniform: bool = False  # all items have one shape and type
     scanner: dict[str, Any] | None = None  # the description of simulated CT data
     chosen: bytes = b""  # tells apart choices of items from the same files
     understood: str = ""  # the layout, in one line
     notes: tuple[str, ...] = ()  # what was left out, or is in doubt
-
-    def pixels(self, content: Any) -> Array:
-        return self.decode(content, READING_VERSION)
 
     def noting(self, *notes: str) -> "Listing":
         return replace(self, notes=(*self.notes, *notes))

@@ -1,6 +1,5 @@
 """Turn `--data` into decoded rows."""
 
-import logging
 import os
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,10 +17,9 @@ from chimera.data.problems import report
 from chimera.data.readers.named import NAMED
 from chimera.data.repeats import without_repeats
 from chimera.data.twins import find_twins
+from chimera.data.units import check_units
 from chimera.errors import InputError
 from chimera.runtime.images import Array
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -116,11 +114,10 @@ def decode_all(listing: Listing, reading: Reading, data: str = "") -> Source:
         )
     source = Source(listing, images, index)
     report(source.skipped, reading.skip_bad)
-    if len(source.index.depths) > 1:
-        log.warning(
-            "The images mix %s values, which are not rescaled. Convert them to one range.",
-            " and ".join(source.index.depths),
-        )
+    check_units(images, index, listing)
+    if len(stated := [depth for depth in index.depths if depth.endswith("-bit")]) > 1:
+        note = f"The {' and '.join(stated)} files are scaled to one range, by their depths."
+        source = replace(source, listing=listing.noting(note))
     return source
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from chimera.data.load import Source
 from chimera.errors import InputError
 from chimera.runtime.images import Array
+from chimera.runtime.pictures import WHITES
 from chimera.runtime.ranges import value_range
 from chimera.runtime.task import Task
 
@@ -15,19 +16,23 @@ _SAMPLED_VALUES = 2**26  # that show the range
 
 
 def with_pixels(task: Task, source: Source, train: Array) -> Task:
-    """Add the type, range and spacing of the images. `train` has the training rows, shuffled."""
+    """Add the layout and the range of the images. `train` has the training rows, shuffled."""
     index = source.index
     hashes = index.hashes[index.sizes > 0]
     if len(hashes) > 3 and len(np.unique(hashes)) == 1:
-        raise InputError(
-            "All images have the same pixels. If they differ only in transparency, which is "
-            "dropped, save them on a solid background."
-        )
+        raise InputError("All images have the same pixels, so there is nothing to learn from.")
     sample = np.sort(train[: min(max(_SAMPLED_VALUES // math.prod(task.shape), 16), 2048)])
+    layout, values = index.layout, value_range(source.images[row] for row in sample)
+    white = layout.white
+    if white is None and layout.dtype in WHITES and values[1] > WHITES[layout.dtype] / 4:
+        white = WHITES[layout.dtype]  # arrays state no depth, but these use their type's
     return replace(
         task,
         volumes=bool(index.sizes.max() > 1),
-        spacing=index.layout.spacing,
-        dtype=index.layout.dtype,
-        value_range=value_range(source.images[row] for row in sample),
+        spacing=layout.spacing,
+        dtype=layout.dtype,
+        value_range=values,
+        white=white,
+        proportions=layout.proportions,
+        orientation=layout.orientation,
     )

@@ -4,7 +4,7 @@ import hashlib
 import logging
 
 from chimera.data.cache import cache_folder, clear_unused
-from chimera.data.decoding import MISSING
+from chimera.data.parallel import MISSING
 from chimera.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -3,9 +3,11 @@
 import base64
 import itertools
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
@@ -14,17 +16,18 @@ from safetensors.torch import load, load_file
 
 from .backbones import Backbone
 from .bundle import NO_WEIGHTS, Bundle, lost_its_weights, weights_file
-from .images import Array, as_batch
-from .limits import NOWHERE, Placement
+from .images import as_batch, decode
+from .limits import Array, Decoded
 from .members import Members
 from .novelty import novelty
-from .ranges import RangeWatch
+from .rows import model_rows
 from .shapes import at_once
 from .trunks import Shelf, Weights
-from .volumes import decode_scan, one_volume, to_rows
+from .volumes import one_volume
 
 MOST_INPUTS = 100_000  # in one call
 _VALUES_PER_BATCH = 2**23
+_DATA_URL = re.compile(r"\s*data:[^,]{0,200};base64,", re.IGNORECASE)
 
 
 class Predictor:
@@ -47,24 +50,14 @@ class Predictor:
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """Takes an array of images, or a DataFrame whose `image` column holds encoded files."""
-        watch = RangeWatch(self.bundle.task.value_range)
-        inputs = watch.passing(self._inputs(model_input))
-        table = self.table(inputs, bool((params or {}).get("novelty")))
-        watch.warn()
-        return table
+        return self.table(self._inputs(model_input), bool((params or {}).get("novelty")))
 
-    def conformed(self, pixels: Array, placement: Placement = NOWHERE) -> Array:
-        """One image or volume, as rows in the model's layout."""
-        task = self.bundle.task
-        return to_rows(self.checked(pixels), placement, task.shape, task.spacing)
+    def conformed(self, image: Decoded | Array) -> Array:
+        """A decoded file, or a slices x H x W x C array, as rows in the model's layout.
 
-    def checked(self, pixels: Array) -> Array:
-        task = self.bundle.task
-        if task.scanner and pixels.shape[1:3] != task.shape[1:]:
-            raise ValueError(
-                "a CT model takes a reconstructed volume through `chimera ct estimate`"
-            )
-        return pixels
+        Raises a ValueError for one that the model cannot judge, such as one in another range.
+        """
+        return model_rows(image, self.bundle.task)
 
     def opinions(self, inputs: Iterable[Array]) -> Array:
         """Members x inputs x outputs. An input is one image or volume, as conformed rows."""
@@ -121,11 +114,9 @@ class Predictor:
         for row, cell in enumerate(given):
             try:
                 # No name keeps the full-size image.
-                yield self.conformed(*_pixels(cell, shape, self.bundle.task.reading_version))
+                yield self.conformed(_image(cell, shape, self.bundle.task.reading_version))
             except ValueError as error:
-                raise ValueError(
-                    f"row {row} must be pixels, an image file's bytes or those in base64: {error}"
-                ) from error
+                raise ValueError(f"row {row} cannot be used: {error}") from error
 
     def table(self, inputs: Iterable[Array], novel: bool = False) -> pd.DataFrame:
         if novel:
@@ -145,10 +136,20 @@ def _volumes(given: Array, shape: tuple[int, ...]) -> Array:
     return given
 
 
-def _pixels(cell: Any, shape: tuple[int, ...], version: int) -> tuple[Array, Placement]:
-    if isinstance(cell, str | bytes | bytearray):
-        return decode_scan(
-            base64.b64decode(cell) if isinstance(cell, str) else bytes(cell), version
-        )
+def _image(cell: Any, shape: tuple[int, ...], version: int) -> Decoded | Array:
+    if isinstance(cell, str):
+        return decode(_from_base64(cell), version)
+    if isinstance(cell, bytes | bytearray):
+        return decode(bytes(cell), version)
     values = np.asarray(cell)
-    return as_batch(values[None], shape) if len(shape) == 3 else one_volume(values), NOWHERE
+    return as_batch(values[None], shape) if len(shape) == 3 else one_volume(values)
+
+
+def _from_base64(text: str) -> bytes:
+    """Plain or URL-safe base64, with or without its padding, or a data URL that holds it."""
+    if prefix := _DATA_URL.match(text):
+        text = unquote(text[prefix.end() :])
+    try:
+        return base64.urlsafe_b64decode(text + "==")
+    except ValueError as error:
+        raise ValueError(f"text must be an image file in base64 ({error})") from error

@@ -1,62 +1,65 @@
-"""Remember the range of a model's training values, and notice input in another unit."""
+"""Remember the range of a model's training values, and refuse input in another unit."""
 
-import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
-from .limits import Array
+from .limits import Array, Decoded
+from .task import Task, ValueRange
 
-log = logging.getLogger(__name__)
-# The lowest and the highest value, and the largest magnitude that a dim image reaches.
-ValueRange = tuple[float, float, float]
-_DIM_SHARE, _FAINTER, _NAMED = 0.05, 8, 3
+_OVERSHOOT = 0.25  # of white, as sharp resampling may add
+_FAR = 3  # widths of the training range
+_OUTLIERS = 0.01  # the share of an image's values that may lie that far out, as metal does in CT
+_STANDARDISED = 8  # the largest magnitude of an image that was scaled to a deviation of 1
+_FAINTER = 8
 
 
 def value_range(images: Iterable[Array]) -> ValueRange:
     ends = np.array([(image.min(), image.max()) for image in images], float)
-    dim = np.quantile(np.abs(ends).max(1), _DIM_SHARE)
-    return float(ends.min()), float(ends.max()), float(dim)
+    magnitudes = np.abs(ends).max(1)
+    dimmest = magnitudes[magnitudes > 0].min(initial=magnitudes.max())
+    return float(ends.min()), float(ends.max()), float(dimmest)
 
 
-class RangeWatch:
-    """Counts the inputs that overshoot the range by its own width, or are far dimmer than any."""
-
-    def __init__(self, trained: ValueRange | None) -> None:
-        self._trained, self._count = trained, 0
-        self._low, self._high = np.inf, -np.inf
-        self._names: list[str] = []
-
-    def passing(
-        self, inputs: Iterable[Array], name: Callable[[], str] | None = None
-    ) -> Iterator[Array]:
-        """`name` gives that of the latest input."""
-        for pixels in inputs:
-            odd = self._trained and self._see(
-                float(pixels.min()), float(pixels.max()), *self._trained
-            )
-            if odd and name and len(self._names) < _NAMED:
-                self._names.append(name())
-            yield pixels
-
-    def _see(self, least: float, most: float, low: float, high: float, dim: float) -> bool:
-        beyond = least < low - (high - low) or most > high + (high - low)
-        if odd := beyond or 0 < max(-least, most) < dim / _FAINTER:
-            self._count += 1
-            self._low, self._high = min(self._low, least), max(self._high, most)
-        return odd
-
-    def warn(self) -> list[str]:
-        """Logs the warning, if there is cause, and also gives it."""
-        if not (self._trained and self._count):
-            return []
-        message = (
-            f"{self._count:,} of the inputs have values from {self._low:g} to {self._high:g}, but "
-            f"the model trained on {self._trained[0]:g} to {self._trained[1]:g}. Their predictions "
-            "are likely wrong. Convert them to the range of the training images."
+def check_range(image: Decoded, rows: Array, task: Task) -> None:
+    """Refuse an image whose values are not in the model's unit. `rows` are its conformed pixels."""
+    if task.value_range is None:
+        return
+    if image.white and task.white in (image.white, 255):  # its depth settles its range
+        return
+    least, most = float(image.pixels.min()), float(image.pixels.max())
+    scaled = bool(image.white and task.white)
+    faint = not scaled and _is_faint(image.pixels.dtype, least, most, task)
+    if faint or _overshoots(rows, task, scaled):
+        low, high, _ = task.value_range
+        at_depth = f" ({rows.min():g} to {rows.max():g} at the model's depth)" if scaled else ""
+        raise ValueError(
+            f"its values run from {least:g} to {most:g}{at_depth}, but the model trained on "
+            f"{low:g} to {high:g}; convert it to the range of the training images"
         )
-        if self._names:
-            more = self._count - len(self._names)
-            message += f" They are: {', '.join(self._names)}" + f" and {more:,} more" * bool(more)
-        log.warning(message)
-        return [message]
+
+
+def _overshoots(rows: Array, task: Task, scaled: bool) -> bool:
+    assert task.value_range
+    low, high = min(task.value_range[0], 0), max(task.value_range[1], 0)
+    if white := task.white or (255 if task.dtype == "uint8" else None):
+        margin = _OVERSHOOT * white
+        if rows.min() < low - margin or rows.max() > max(high, white) + margin:
+            return True
+    if task.white and not scaled:
+        return False
+    margin = _FAR * (high - low)
+    return bool(((rows < low - margin) | (rows > high + margin)).mean() > _OUTLIERS)
+
+
+def _is_faint(dtype: np.dtype, least: float, most: float, task: Task) -> bool:
+    """Whether these are normalised or 8-bit values, for a model of much larger ones."""
+    assert task.value_range
+    (_, high, dimmest), magnitude = task.value_range, max(-least, most)
+    if magnitude == 0:
+        return False
+    if dtype.kind == "f" and magnitude <= (_STANDARDISED if least < 0 else 1):
+        whole_numbers = task.white or task.dtype != "float32"
+        return (high if whole_numbers else dimmest) > _FAINTER * max(magnitude, 1)
+    eight_bits = dtype.name in ("uint8", "int64") and least >= 0 and most <= 255  # int64 is JSON's
+    return eight_bits and dimmest > 2 * 255

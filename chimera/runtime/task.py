@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from .ranges import ValueRange
 from .targets import TARGETS, Target
 
 Kind = Literal["classification", "regression", "multilabel"]
 # How files become pixels. A model decodes its inputs as its training files were decoded.
-READING_VERSION = 2
+READING_VERSION = 3
+# The lowest and the highest value, and the largest magnitude that the dimmest image reaches.
+ValueRange = tuple[float, float, float]
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class Task:
     spacing: tuple[float, ...] | None = None  # of a volume's voxels, in mm
     thresholds: tuple[float | None, ...] = ()  # the probability from which each name is said
     priors: tuple[float, ...] = ()  # if `balanced`: factors that bring back the classes' shares
+    white: int | None = None  # files of another bit depth are scaled so that this value is white
+    # Images are padded to the proportions of this size before they are resized. None stretches.
+    proportions: tuple[int, ...] | None = None
+    orientation: str | None = None  # axis codes, such as RAS, that a volume is turned to and sliced
 
     @property
     def dims(self) -> int:

@@ -1,71 +1,14 @@
-"""Bring a volume to the orientation, the spacing and the grid that a model was trained on."""
+"""Arrange a volume's axes."""
 
-import gzip
-import io
-import itertools
-import logging
-import zlib
-from functools import cache
-from math import prod
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from .dicom import dicom_errors, dicom_placement, has_dicom_mark
-from .images import conform, decode
-from .limits import NOWHERE, Array, Placement, check_size
+from .limits import Array, Decoded, check_size, import_medical
+from .resizing import conform
 
-_GZIP = b"\x1f\x8b"
-_LEAST_KEPT = 0.5  # of a volume
-
-
-def nifti_voxels(image: Any) -> Array:
-    """Slices run along the third axis, as stored, and a fourth axis holds channels."""
-    width, height, *others = image.shape
-    check_size(prod(others), height, width)
-    voxels = np.asarray(image.dataobj)
-    if voxels.dtype.kind not in "buif":
-        raise ValueError(f"its voxels are {voxels.dtype}, not plain numbers")
-    return voxels.reshape(width, height, prod(others[:1]), -1).transpose(2, 1, 0, 3)
-
-
-def nifti_placement(header: Any) -> Placement:
-    unit = {"meter": 1e3, "micron": 1e-3}.get(header.get_xyzt_units()[0], 1)
-    steps = header.get_best_affine()[:3, :3] * unit
-    spacing = np.linalg.norm(steps, axis=0)
-    if not (np.isfinite(spacing) & (spacing > 0)).all():
-        return NOWHERE
-    return (steps / spacing if header["sform_code"] or header["qform_code"] else None), spacing
-
-
-def decode_scan(encoded: bytes, version: int) -> tuple[Array, Placement]:
-    """As `decode`, but it also reads NIfTI, and says where the voxels lie."""
-    if encoded.startswith(_GZIP) or encoded[344:347] == b"n+1":
-        return _decode_nifti(encoded)
-    voxels = decode(encoded, version)
-    if not has_dicom_mark(encoded):
-        return voxels, NOWHERE
-    import pydicom
-
-    with dicom_errors():
-        header = pydicom.dcmread(io.BytesIO(encoded), stop_before_pixels=True)
-        return voxels, dicom_placement([header])
-
-
-def _decode_nifti(encoded: bytes) -> tuple[Array, Placement]:
-    try:
-        import nibabel
-    except ImportError as error:
-        raise ValueError("it is NIfTI, which needs nibabel, from the extra 'medical'") from error
-    stream: Any = io.BytesIO(encoded)
-    faults = nibabel.spatialimages.HeaderDataError, nibabel.wrapstruct.WrapStructError
-    try:
-        image = nibabel.Nifti1Image.from_stream(
-            gzip.GzipFile(fileobj=stream) if encoded.startswith(_GZIP) else stream
-        )
-        return nifti_voxels(image), nifti_placement(image.header)
-    except (*faults, OSError, EOFError, zlib.error) as error:
-        raise ValueError(f"it is not a complete NIfTI-1 file ({error})") from error
+RAS = "RAS"
+_THICK = 3  # slices that lie so many pixels apart cannot be cut in another plane
 
 
 def one_volume(voxels: Array) -> Array:
@@ -83,63 +26,54 @@ def one_volume(voxels: Array) -> Array:
     return voxels
 
 
-def oriented(voxels: Array, placement: Placement) -> tuple[Array, Array | None]:
-    """Its axes, the nearest to those, run up, forwards and to the right. Also their steps in mm."""
-    directions, spacing = placement
-    if spacing is not None:
-        spacing = spacing[::-1] if (np.isfinite(spacing) & (spacing > 0)).all() else None
-    if directions is None:
-        return voxels, spacing
-    cosines = directions[::-1, ::-1]  # the body's axes x the array's
-    order = list(
-        max(itertools.permutations(range(3)), key=lambda o: np.abs(cosines[range(3), o]).sum())
-    )
-    backwards = tuple(np.flatnonzero(cosines[range(3), order] < 0).tolist())
-    turned = np.flip(voxels.transpose(*order, 3), backwards)
-    return turned, None if spacing is None else spacing[order]
-
-
-def to_rows(
-    pixels: Array, placement: Placement, shape: tuple[int, ...], spacing: tuple[float, ...] | None
-) -> Array:
-    """An item's rows: its slices for a `shape` of (C, H, W), or one volume for (C, D, H, W).
-
-    If it and the model both have a spacing, it keeps its scale, and is cut or padded around its
-    centre. Otherwise it is stretched.
-    """
-    if len(shape) == 3:
-        return conform(pixels, shape)
-    if len(pixels) == 1:
+def checked_volume(image: Decoded, channels: int) -> Decoded:
+    """With the channels of a model of three dimensions, if it is a volume that can have them."""
+    slices, height, width, own = image.pixels.shape
+    if slices == 1:
         raise ValueError("it has one slice, and a model of three dimensions needs a volume")
-    if pixels.shape[3] not in (1, shape[0]):
-        raise ValueError(f"it has {pixels.shape[3]} channels or frames, and the model {shape[0]}")
-    voxels, own = oriented(conform(pixels, (shape[0], *pixels.shape[1:3])), placement)
-    stretched = np.divide(voxels.shape[:3], shape[1:])
-    steps = stretched if own is None or spacing is None else np.divide(spacing, own)
-    if voxels.shape[:3] == shape[1:] and np.allclose(steps, 1):
-        return voxels[None]
-    if spacing is not None and own is None:
-        _warn(
-            "Some volumes state no voxel spacing, so they are stretched, and may be out of scale."
-        )
-    elif (steps / stretched).clip(max=1).prod() < _LEAST_KEPT:
-        _warn("Some volumes are far larger than the training ones, so only their centres are read.")
-    lowest = voxels.min((0, 1, 2)).astype(np.float32)
-    voxels = voxels.astype(np.float32, order="C") - lowest
-    for axis, (size, step) in enumerate(zip(shape[1:], steps, strict=True)):
-        weights = _resampling(voxels.shape[axis], size, step)
-        voxels = np.moveaxis(np.tensordot(weights, voxels, (1, axis)), 0, axis)
-    return (voxels + lowest)[None]
+    if own not in (1, channels):
+        raise ValueError(f"it has {own} channels or frames, and the model {channels}")
+    return replace(image, pixels=conform(image.pixels, (channels, height, width)))
 
 
-@cache  # so each appears once
-def _warn(text: str) -> None:
-    logging.getLogger(__name__).warning(text)
+def axis_codes(image: Decoded) -> str | None:
+    """Where in the body its columns, rows and slices advance, such as RAS, if its header says."""
+    directions, _ = image.placement
+    if directions is None or not np.isfinite(directions).all():
+        return None
+    affine = np.eye(4)
+    affine[:3, :3] = directions
+    codes = import_medical("nibabel.orientations").aff2axcodes(affine)
+    return None if None in codes else "".join(codes)
 
 
-def _resampling(length: int, size: int, step: float) -> Array:
-    """Size x length weights. A coarser grid averages, and what lies outside gets nothing."""
-    places = (np.arange(size) - (size - 1) / 2) * step + (length - 1) / 2
-    weights = (1 - np.abs(places[:, None] - np.arange(length)) / max(step, 1)).clip(0)
-    inside = np.abs(places - (length - 1) / 2) <= length / 2
-    return (weights * (inside / weights.sum(1).clip(1e-9))[:, None]).astype(np.float32)
+def voxel_steps(image: Decoded) -> Array | None:
+    """The steps between its slices, rows and columns in mm, if its header says."""
+    _, spacing = image.placement
+    if spacing is None or not (np.isfinite(spacing) & (spacing > 0)).all():
+        return None
+    return spacing[::-1]
+
+
+def has_thick_slices(image: Decoded) -> bool:
+    steps = voxel_steps(image)
+    return steps is not None and bool(steps[0] > _THICK * steps[1:].max())
+
+
+def turned(image: Decoded, codes: str | None, for_slicing: bool = False) -> Decoded:
+    """With its axes swapped and flipped to the nearest of these axis codes.
+
+    `for_slicing` leaves a single slice, or thick slices, of another plane as they are.
+    """
+    own = axis_codes(image) if codes else None
+    if own is None or own == codes:
+        return image
+    orientations = import_medical("nibabel.orientations")
+    change = orientations.ornt_transform(*map(orientations.axcodes2ornt, (own, codes)))
+    if for_slicing and change[2, 0] != 2 and (len(image.pixels) == 1 or has_thick_slices(image)):
+        return image
+    # nibabel has the columns first.
+    pixels = orientations.apply_orientation(image.pixels.swapaxes(0, 2), change).swapaxes(0, 2)
+    (directions, spacing), order = image.placement, change[:, 0].argsort()
+    placement = (directions * change[:, 1])[:, order], None if spacing is None else spacing[order]
+    return replace(image, pixels=pixels, placement=placement)

@@ -37,12 +37,14 @@ _WEIGHTS = f"{BUNDLE}/{weights_file(0)}"
 
 def _requirements(backbones: bool) -> list[str]:
     """A model reads DICOM and NIfTI if the installation that made it could."""
-    medical = ["pydicom", "pillow"] if find_spec("pydicom") else []
+    medical = ["pydicom"] if find_spec("pydicom") else []
     medical += ["nibabel"] if find_spec("nibabel") else []
     return [
         *_REQUIREMENTS,
         "tifffile",
         "imagecodecs",
+        "pillow",
+        "pillow-heif",
         *medical,
         *("timm", "torchvision") * backbones,
     ]

@@ -5,9 +5,15 @@ import itertools
 import nibabel
 import numpy as np
 import pytest
+import tifffile
 
+from chimera.data.canvas import Layout
+from chimera.data.load import read
+from chimera.data.options import Reading
 from chimera.errors import InputError
-from chimera.runtime.volumes import decode_scan, to_rows
+from chimera.runtime.images import decode
+from chimera.runtime.limits import Decoded
+from chimera.runtime.rows import to_rows
 from tests.helpers import load, write
 
 
@@ -50,13 +56,13 @@ def test_flat_images_are_refused():
 
 def test_every_orientation_gives_the_same_voxels():
     scan = nibabel.Nifti1Image(noise(5, 6, 7), np.diag([1.0, 2, 3, 1]))
-    shape, spacing = (1, 12, 8, 4), (2.0, 1.7, 1.5)
-    wanted = to_rows(*decode_scan(scan.to_bytes(), 2), shape, spacing)
+    layout = Layout((1, 12, 8, 4), "uint8", spacing=(2.0, 1.7, 1.5))
+    wanted = to_rows(decode(scan.to_bytes()), layout)
     for order, signs in itertools.product(
         itertools.permutations(range(3)), itertools.product((1, -1), repeat=3)
     ):
         turned = scan.as_reoriented(np.column_stack([order, signs]))
-        assert np.array_equal(to_rows(*decode_scan(turned.to_bytes(), 2), shape, spacing), wanted)
+        assert np.array_equal(to_rows(decode(turned.to_bytes()), layout), wanted)
 
 
 def test_a_body_keeps_its_size_in_millimetres():
@@ -69,3 +75,32 @@ def test_a_body_keeps_its_size_in_millimetres():
     data = load("t.csv", dims=3)
     assert (data.task.shape, data.task.spacing) == ((1, 12, 24, 24), (2, 1, 1))
     assert (data.images / 1000 + 1).sum((1, 2, 3, 4)) * 2 == pytest.approx([8**3] * 6, rel=0.01)
+
+
+def test_a_volume_is_never_cut_far_or_given_a_spacing_that_it_lacks():
+    layout, body = Layout((1, 8, 8, 8), "uint8", spacing=(1, 1, 1)), noise(8, 8, 8)
+
+    def rows(voxels):
+        return to_rows(decode(nibabel.Nifti1Image(voxels.T, np.eye(4)).to_bytes()), layout)
+
+    assert rows(np.pad(body, 4))[0, ..., 0] == pytest.approx(body)  # only air is cut
+    with pytest.raises(ValueError, match=r"measures 16 x 8 x 8 mm.* only 8 x 8 x 8 mm"):
+        rows(noise(16, 8, 8))
+    assert np.array_equal(to_rows(Decoded(body[..., None]), layout)[0, ..., 0], body)
+    with pytest.raises(ValueError, match="no voxel spacing"):
+        to_rows(Decoded(noise(9, 9, 9, 1)), layout)
+
+
+def test_the_grid_grows_for_a_large_volume_that_the_sample_missed():
+    for n in range(130):
+        nibabel.save(nibabel.Nifti1Image(noise(4, 4, 12 if n == 1 else 4), np.eye(4)), f"{n}.nii")
+    write("t.csv", "path,target\n" + "".join(f"{n}.nii,{n}.5\n" for n in range(130)))
+    assert read("t.csv", Reading(dims=3)).images.shape == (130, 12, 4, 4, 1)
+
+
+def test_stacks_with_no_spacing_keep_their_proportions():
+    for n, air in enumerate((2, 2, 2, 6)):
+        stack = np.pad(np.full((4, 4, 4), 200 + n, np.uint8), ((air, air), (6, 6), (6, 6)))
+        tifffile.imwrite(f"{n}.tif", stack, photometric="minisblack")
+    write("t.csv", "path,target\n" + "".join(f"{n}.tif,{n}.5\n" for n in range(4)))
+    assert (read("t.csv", Reading(dims=3)).images > 100).sum((1, 2, 3, 4)).tolist() == [4**3] * 4

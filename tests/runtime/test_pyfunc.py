@@ -49,6 +49,8 @@ def test_arrays_bytes_and_base64_give_one_table(tmp_path):
         {"image": files},
         [{"image": file} for file in files],
         pd.DataFrame({"image": [base64.b64encode(file).decode() for file in files]}),
+        [f"data:image/png;base64,{base64.b64encode(file).decode()}" for file in files],
+        [base64.urlsafe_b64encode(file).decode().rstrip("=") for file in files],
     ):
         pd.testing.assert_frame_equal(model.predict(same), table)
     assert list(model.predict(IMAGES[:0])) == list(table)
@@ -57,6 +59,13 @@ def test_arrays_bytes_and_base64_give_one_table(tmp_path):
 def test_other_sizes_and_grey_images_are_converted(tmp_path):
     model, flat = predictor(tmp_path), np.full((1, 16, 16, 3), 90)
     pd.testing.assert_frame_equal(model.predict(np.full((1, 40, 23), 90)), model.predict(flat))
+
+
+def test_strokes_on_a_transparent_ground_are_on_white(tmp_path):
+    model, strokes = predictor(tmp_path), IMAGES[..., :1] * (IMAGES[..., 1:2] > 200)
+    rgba = np.concatenate([IMAGES * 0, strokes], 3)
+    for given in (rgba, rgba.tolist(), [png(image) for image in rgba]):
+        pd.testing.assert_frame_equal(model.predict(given), model.predict(255 - strokes))
 
 
 def test_regression_columns_and_disagreement(tmp_path):
@@ -80,6 +89,7 @@ def test_bad_input_is_refused_and_no_path_is_opened(tmp_path):
         (pd.DataFrame({"image": [str(tmp_path / "a.png")]}), "row 0"),
         (pd.DataFrame({"file": [b""]}), "'image' column"),
         (np.zeros((2, 16, 16, 2)), "3 channels"),
+        (np.concatenate([IMAGES, IMAGES[..., :1]], 3), "3 channels, not 4"),
         (IMAGES[0], "one image"),
         (IMAGES[0, :9].tolist(), "one image"),
         (IMAGES * np.nan, "NaN"),
@@ -99,7 +109,7 @@ def test_the_runtime_imports_only_itself_and_its_logged_requirements():
     import sys
 
     allowed = {*sys.stdlib_module_names, "numpy", "pandas", "torch", "cv2", "safetensors", "mlflow"}
-    allowed |= {"tifffile", "pydicom", "nibabel", "timm"}
+    allowed |= {"tifffile", "pydicom", "nibabel", "timm", "PIL", "pillow_heif"}
     for source in (root := ROOT / "chimera/runtime").rglob("*.py"):
         for node in ast.walk(ast.parse(source.read_text())):
             if isinstance(node, ast.ImportFrom):

@@ -1,0 +1,99 @@
+"""Resize and pad images and volumes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .limits import Array
+from .pictures import cv2
+
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601
+_LARGEST = float(np.finfo(np.float32).max)
+_ALIKE = 1.02  # proportions that differ by less than this factor count as the same
+
+
+def same_proportions(size: Sequence[int], other: Sequence[int]) -> bool:
+    ratios = [side / its for side, its in zip(size, other, strict=True)]
+    return max(ratios) < _ALIKE * min(ratios)
+
+
+def fitted(
+    size: Sequence[int], canvas: Sequence[int], proportions: Sequence[int] | None
+) -> tuple[int, ...]:
+    """The size that an image takes on the canvas, if it is first padded to these proportions."""
+    if proportions is None or same_proportions(size, proportions):
+        return tuple(canvas)
+    ratios = np.divide(size, proportions)
+    return tuple((ratios / ratios.max() * canvas).round().clip(1).astype(int).tolist())
+
+
+def centred(size: Sequence[int], canvas: Sequence[int]) -> tuple[slice, ...]:
+    """Where an image of this size lies on the canvas."""
+    starts = [(room - side) // 2 for side, room in zip(size, canvas, strict=True)]
+    return tuple(slice(start, start + side) for start, side in zip(starts, size, strict=True))
+
+
+def padded(images: Array, canvas: Sequence[int]) -> Array:
+    """N x H x W x C images, each in the middle of a canvas in the median colour of its border."""
+    if images.shape[1:3] == tuple(canvas):
+        return images
+    border = np.concatenate([images[:, 0], images[:, -1], images[:, :, 0], images[:, :, -1]], 1)
+    result = np.empty((len(images), *canvas, images.shape[3]), np.float32)
+    result[:] = np.median(border.astype(np.float32), axis=1)[:, None, None]
+    rows, columns = centred(images.shape[1:3], canvas)
+    result[:, rows, columns] = images
+    return result
+
+
+def conform(images: Array, shape: tuple[int, ...]) -> Array:
+    """N x H x W x C images, stretched to the channels and size of `shape`, which is (C, H, W)."""
+    channels, height, width = shape
+    if images.dtype.kind == "f" and not np.isfinite(images).all():
+        raise ValueError("it holds NaN or infinite values")
+    if (
+        images.dtype.kind == "f"
+        and images.itemsize > 4
+        and np.abs(images).max(initial=0) > _LARGEST
+    ):
+        raise ValueError(f"it holds values past {_LARGEST:.1e}, the most that float32 can hold")
+    found = images.shape[3]
+    if found != channels and {found, channels} != {1, 3}:
+        raise ValueError(f"the model needs images with {channels} channels, not {found}")
+    if images.shape[1:3] != (height, width):
+        resized = np.empty((len(images), height, width, found), np.float32)
+        for row, channel in np.ndindex(len(images), found):
+            resized[row, :, :, channel] = _resize(images[row, :, :, channel], height, width)
+        images = resized
+    if found != channels:
+        images = images.repeat(3, axis=3) if found == 1 else (images @ _LUMA)[..., None]
+    return images
+
+
+def _resize(plane: Array, height: int, width: int) -> Array:
+    """Stretch: an axis that shrinks is averaged, and one that grows is interpolated."""
+    smaller = (min(width, plane.shape[1]), min(height, plane.shape[0]))
+    plane = cv2.resize(plane.astype(np.float32), smaller, interpolation=cv2.INTER_AREA)
+    return cv2.resize(plane, (width, height), interpolation=cv2.INTER_LINEAR)
+
+
+def resampled(voxels: Array, grid: Sequence[int], steps: Array) -> Array:
+    """D x H x W x C voxels on a grid with the same centre, whose steps are so many voxels long.
+
+    Outside the volume, the grid has its lowest value.
+    """
+    if voxels.shape[:3] == tuple(grid) and np.allclose(steps, 1):
+        return voxels
+    lowest = voxels.min((0, 1, 2)).astype(np.float32)
+    voxels = voxels.astype(np.float32, order="C") - lowest
+    for axis, (size, step) in enumerate(zip(grid, steps, strict=True)):
+        weights = _resampling(voxels.shape[axis], size, step)
+        voxels = np.moveaxis(np.tensordot(weights, voxels, (1, axis)), 0, axis)
+    return voxels + lowest
+
+
+def _resampling(length: int, size: int, step: float) -> Array:
+    """Size x length weights. A coarser grid averages, and what lies outside gets nothing."""
+    places = (np.arange(size) - (size - 1) / 2) * step + (length - 1) / 2
+    weights = (1 - np.abs(places[:, None] - np.arange(length)) / max(step, 1)).clip(0)
+    inside = np.abs(places - (length - 1) / 2) <= length / 2
+    return (weights * (inside / weights.sum(1).clip(1e-9))[:, None]).astype(np.float32)
