@@ -80,7 +80,7 @@ def _write(
     listing: Listing, layout: Layout, size: tuple[int, ...] | None, file: IO[bytes]
 ) -> Index | Layout:
     """One pass. It ends early with a better layout, if an item needs one."""
-    suited: set[tuple[Any, ...]] = set()
+    suited: dict[tuple[Any, ...], str] = {}  # the kinds of item that fit, and their depths
 
     def convert(content: Any) -> _Converted | Layout | PastTheGrid:
         image = as_decoded(listing.decode(content, READING_VERSION))
@@ -89,7 +89,7 @@ def _write(
         if kind not in suited or image.placement[0] is not None:
             if (wider := layout.holding(image)) != layout:
                 return wider
-            suited.add(kind)
+            suited[kind] = _depth(image)
         try:
             rows, stored = as_stored(conformed := to_rows(image, layout), layout.dtype)
         except PastTheGrid as error:
@@ -97,7 +97,7 @@ def _write(
         same = conformed is pixels and rows.dtype == pixels.dtype
         (length, suffix), (_, height, width, _) = listing.file_of(content), pixels.shape
         traits = length, zlib.crc32(suffix), height * width * 2**14 + height
-        return _Converted(rows, stored, stored if same else _hashed(pixels), traits, _depth(image))
+        return _Converted(rows, stored, stored if same else _hashed(pixels), traits, suited[kind])
 
     file.seek(0)
     file.truncate()

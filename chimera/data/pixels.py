@@ -23,9 +23,9 @@ def with_pixels(task: Task, source: Source, train: Array) -> Task:
         raise InputError("All images have the same pixels, so there is nothing to learn from.")
     sample = np.sort(train[: min(max(_SAMPLED_VALUES // math.prod(task.shape), 16), 2048)])
     layout, values = index.layout, value_range(source.images[row] for row in sample)
-    white = layout.white
-    if white is None and layout.dtype in WHITES and values[1] > WHITES[layout.dtype] / 4:
-        white = WHITES[layout.dtype]  # arrays state no depth, but these use their type's
+    white, of_type = layout.white, WHITES.get(source.images.dtype)
+    if white is None and of_type and values[1] > of_type / 4:
+        white = of_type  # arrays state no depth, but these use their type's
     return replace(
         task,
         volumes=bool(index.sizes.max() > 1),

@@ -1,7 +1,6 @@
 """Find DICOM files and series, and say whose they are."""
 
 import contextlib
-import os
 from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -73,6 +72,8 @@ def read_subjects(root: Path, files: Sequence[str], unreadable: Container[int]) 
 
 
 def _first_dicom(root: Path, file: str) -> Path | None:
-    if os.path.isdir(os.path.join(root, file)):  # noqa: PTH112, PTH118 - pathlib is slower
+    if file.lower().endswith((".png", ".jpg", ".jpeg")):  # most files need no look at the disk
+        return None
+    if (root / file).is_dir():
         return next(series_files(root / file), None)
     return root / file if is_dicom_name(file) and is_dicom(root / file) else None

@@ -25,7 +25,7 @@ os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
 
 import cv2  # Pillow would cut 16-bit colour to 8 bits
 
-WHITES = {"uint8": 255, "uint16": 65535}
+WHITES = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
 _WITHOUT_ALPHA = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR  # which also obeys EXIF
 _JPEG, _PNG, _BMP = b"\xff\xd8", b"\x89PNG", b"BM"
 _HEIC = (b"ftyphei", b"ftyphev", b"ftypmif", b"ftypmsf")
@@ -53,6 +53,8 @@ def read_picture(encoded: bytes) -> Decoded:
     white = _white(encoded, pixels)
     if pixels.shape[3] in (1, 3):
         return Decoded(pixels, white)
+    if pixels.shape[3] == 4 and pixels[..., 3].min() == white:  # OpenCV copies it much faster
+        return Decoded(cv2.cvtColor(pixels[0], cv2.COLOR_RGBA2RGB)[None], white, with_alpha=pixels)
     return Decoded(on_white(pixels, white=white), white, with_alpha=pixels)
 
 
@@ -69,7 +71,9 @@ def render(encoded: bytes) -> Array:
     if len(pages) > 1:
         pages = _pages(encoded, MOST_VOXELS // (height * width) + 1, _WITHOUT_ALPHA)
     check_size(len(pages), height, width)
-    pixels = np.stack(pages) if len(pages) > 1 else pages[0][None]
+    if len(pages) == 1 and pages[0].ndim == 3 and pages[0].dtype in WHITES:  # the fast way
+        return cv2.cvtColor(pages[0], cv2.COLOR_BGR2RGB)[None]
+    pixels = np.stack(pages)
     return pixels[..., None] if pixels.ndim == 3 else pixels[..., 2::-1]
 
 
@@ -140,7 +144,7 @@ def _white(encoded: bytes, pixels: Array) -> int | None:
             return 2 ** (ord(stated[1]) + 1) - 1
         if b"avif" in start[:32] and (stated := re.search(rb"(?s)pixi.{5}([\x09-\x10])", start)):
             return 2 ** ord(stated[1]) - 1
-    return WHITES.get(pixels.dtype.name)
+    return WHITES.get(pixels.dtype)
 
 
 def is_heic(encoded: bytes) -> bool:

@@ -22,9 +22,9 @@ def read_tiff(encoded: bytes) -> Decoded:
     """Writers call a fourth band alpha by default, so its values decide whether it is."""
     if (found := read_samples(encoded, is_coded)) is None:
         rendered = render(encoded)
-        return Decoded(rendered, WHITES.get(rendered.dtype.name))
+        return Decoded(rendered, WHITES.get(rendered.dtype))
     pixels, page = without_nan(found[0]), found[1]
-    white = WHITES.get(pixels.dtype.name)
+    white = WHITES.get(pixels.dtype)
     if has_alpha(page) and pixels.shape[3] == page.samplesperpixel and is_transparency(pixels):
         if pixels[..., -1].min() == pixels[..., -1].max():
             return Decoded(pixels[..., :-1], white, with_alpha=pixels)
