@@ -20,6 +20,7 @@ from chimera.runtime.task import READING_VERSION
 
 TRAITS = ("file size", "file format", "image size")
 T = TypeVar("T")
+_TALL = 2**14  # the trait "image size" is the area times this, plus the height
 _EXAMPLES = 16  # of each type
 
 
@@ -64,6 +65,12 @@ def _hashed(pixels: Array) -> int:
     return int.from_bytes(hashlib.sha256(np.ascontiguousarray(pixels).data).digest()[:8])
 
 
+def image_sizes(trait: Array) -> Array:
+    """Heights and widths, from values of the trait "image size"."""
+    areas, heights = np.divmod(trait, _TALL)
+    return np.column_stack([heights.clip(1), areas / heights.clip(1)])
+
+
 def _depth(image: Decoded) -> str:
     return f"{image.white.bit_length()}-bit" if image.white else image.pixels.dtype.name
 
@@ -96,7 +103,7 @@ def _write(
             return error
         same = conformed is pixels and rows.dtype == pixels.dtype
         (length, suffix), (_, height, width, _) = listing.file_of(content), pixels.shape
-        traits = length, zlib.crc32(suffix), height * width * 2**14 + height
+        traits = length, zlib.crc32(suffix), height * width * _TALL + height
         return _Converted(rows, stored, stored if same else _hashed(pixels), traits, suited[kind])
 
     file.seek(0)

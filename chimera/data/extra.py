@@ -17,6 +17,7 @@ from chimera.data.parallel import each
 from chimera.data.problems import report
 from chimera.data.twins import twins_among
 from chimera.data.unlabelled import list_inputs
+from chimera.data.unpadded import without_padding
 from chimera.errors import InputError
 from chimera.runtime.images import Array
 from chimera.runtime.rows import model_rows
@@ -86,5 +87,6 @@ def _leaking(images: Array, data: Dataset) -> Array:
         return np.zeros(len(images), bool)
     held = np.concatenate([data.rows["val"], data.rows["test"]])
     rows = np.union1d(held, data.rows["train"][:_BACKGROUND])
-    known, groups = twins_among(data.images, rows, images)
+    labelled, unlabelled = (without_padding(own, data.traits) for own in (data.images, images))
+    known, groups = twins_among(labelled, rows, unlabelled)
     return np.isin(groups, known[np.isin(rows, held)])

@@ -51,7 +51,8 @@ def model_rows(image: Decoded | Array, task: Task) -> Array:
     else:
         is_rgba = decoded is not image and task.dims == 2 and decoded.pixels.shape[3] == 4
         if is_rgba and task.shape[0] in (1, 3) and is_transparency(decoded.pixels):
-            decoded = Decoded(on_white(decoded.pixels))
+            white = None if decoded.pixels.any() else task.white  # zeros show no range
+            decoded = Decoded(on_white(decoded.pixels, white=white))
         rows = to_rows(decoded, task)
     check_range(decoded, rows, task)
     return rows

@@ -14,6 +14,7 @@ from PIL import Image
 from chimera.data.files import read_file
 from chimera.data.load import read
 from chimera.data.options import Reading
+from chimera.data.unpadded import without_padding
 from chimera.errors import InputError
 from tests.helpers import SHARED, bands, load, run_process, save_image, write_folders
 
@@ -130,6 +131,15 @@ def test_a_square_stays_square_in_a_portrait_among_landscapes(tmp_path, count, p
         for image in read(str(tmp_path), Reading(image_size=given and (given, given))).images:
             bright = image[..., 0] > 120
             assert bright.any(0).sum() == bright.any(1).sum() > 0 and image.min() >= 40
+
+
+def test_padding_is_taken_off_for_the_search_for_twins(tmp_path):
+    image = RNG.integers(256, size=(12, 12), dtype=np.uint8)
+    shapes = [(4, 4), (4, 2), (2, 4), (4, 4)]
+    write_folders(tmp_path, [np.kron(image, np.ones(shape, "u1")) for shape in shapes], "aabb")
+    source = read(str(tmp_path))
+    squares = without_padding(source.images, source.index.traits)
+    assert not np.array_equal(*source.images[:2]) and np.ptp(squares, axis=0).max() < 0.01
 
 
 def strokes():
