@@ -63,7 +63,7 @@ def measure(arms: tuple[str, ...], images: int, steps: int) -> list[list[object]
     genome = next(
         g for g in smaller(allowed_cuts(start.genome, space)[0]) if within_bounds(g, space)
     )
-    teaching, options = Teaching.of(teacher, data, settings), settings.part(Training)
+    teaching, options = Teaching.of(teacher, data, settings, starts.source), settings.part(Training)
     worker = Worker(data, options, starts.backbones | teaching.backbones())
     lesson = worker.consult(teaching.as_teacher(), teaching.images, math.inf)
     groups = data.groups_of(data.rows["train"])

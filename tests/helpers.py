@@ -41,6 +41,7 @@ NUMBERS = Task("regression", (1, 8, 8), ("0",), (0.0,), (1.0,))
 _COUNTS = "--population 2 --iterations 1 --no-figures"
 RANGE_TESTED = f"--recipe paper --batches 2 --max-epochs 2 {_COUNTS}".split()
 PAPER = [*RANGE_TESTED, "--config", str(ROOT / "tests/brief.toml")]
+PAPER_SEARCH = [*f"--recipe paper --max-epochs 2 {_COUNTS}".split(), *PAPER[-2:]]
 PAPER_ONE = [
     *["--recipe", "paper", "--max-epochs", "2", "--no-figures"],
     *PAPER[-2:],

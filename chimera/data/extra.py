@@ -4,21 +4,26 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from chimera.data.dataset import Dataset
-from chimera.data.decoding import as_stored, conformed, each, with_progress
-from chimera.data.listing import Listing
+from chimera.data.decoding import as_stored, with_progress
+from chimera.data.listing import Listing, captured
+from chimera.data.load import Source
 from chimera.data.names import expanded, printable
 from chimera.data.options import Reading
+from chimera.data.parallel import each
 from chimera.data.problems import report
 from chimera.data.twins import twins_among
 from chimera.data.unlabelled import list_inputs
+from chimera.data.unpadded import without_padding
+from chimera.data.volumes import read_subjects
 from chimera.errors import InputError
 from chimera.runtime.images import Array
-from chimera.runtime.ranges import RangeWatch
+from chimera.runtime.rows import model_rows
 from chimera.runtime.task import Task
 
 log = logging.getLogger(__name__)
@@ -26,11 +31,19 @@ _MOST_ROWS, _MOST_BYTES = 20_000, 2**30
 _BACKGROUND = 1000  # training images, which show how alike unrelated ones are
 
 
-def read_extra(paths: Sequence[str], data: Dataset, skip_bad: bool) -> Array:
-    """Rows in the order of their hashes, which is a shuffle that no file name changes."""
+def read_extra(
+    paths: Sequence[str], data: Dataset, skip_bad: bool, source: Source | None, group_by: str | None
+) -> Array:
+    """Rows in the order of their hashes, which is a shuffle that no file name changes.
+
+    Given the data's `source`, it also leaves out the files of validation and test subjects.
+    """
+    listings = _listings(paths, data)
+    if source:
+        listings = [_of_other_subjects(listing, source, data, group_by) for listing in listings]
     dtype, found = str(data.images.dtype), dict[int, Array]()
     labelled, copies = set(data.hashes.tolist()), 0
-    for rows in _decoded(_listings(paths, data), data.task, skip_bad):
+    for rows in _decoded(listings, data.task, skip_bad):
         if np.issubdtype(dtype, np.integer):
             rows = rows.clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
         stored, digest = as_stored(rows, dtype)
@@ -64,20 +77,42 @@ def _listings(paths: Sequence[str], data: Dataset) -> list[Listing]:
     return [listing.only(part) for listing, part in zip(listings, parts, strict=True)]
 
 
+def _of_other_subjects(
+    listing: Listing, source: Source, data: Dataset, group_by: str | None
+) -> Listing:
+    """Without the files that `--group-by` or DICOM's tags assign to a held-out subject."""
+    if not (listing.loose and source.listing.loose):
+        return listing
+    held = data.items[np.concatenate([data.rows["val"], data.rows["test"]])]
+    leaking = np.zeros(listing.count, bool)
+    if group_by and data.group_names is not None:
+        names = set(data.group_names[held])
+        leaking = np.array([name in names for name in captured(group_by, listing.files)], bool)
+    elif source.index.subjects is not None:
+        items = np.flatnonzero(source.index.sizes)[np.unique(held)]
+        files = [str(source.listing.root / source.listing.files[item]) for item in items]
+        files += [str(listing.root / file) for file in listing.files]
+        subjects = read_subjects(Path(), files, ())
+        if subjects is not None and len(np.unique(source.index.subjects[:, 0])) > 1:
+            leaking = np.isin(subjects[len(items) :, 0], subjects[: len(items), 0])
+    if leaking.any():
+        log.warning("%d unlabelled images of held-out subjects are left out.", leaking.sum())
+    return listing.only(~leaking)
+
+
 def _decoded(listings: Sequence[Listing], task: Task, skip_bad: bool) -> Iterator[Array]:
     def rows(listing: Listing, content: Any) -> Array:
-        return conformed(listing, content, listing.decode(content, task.reading_version), task)
+        return model_rows(listing.decode(content, task.reading_version), task)
 
-    problems, watch = list[str](), RangeWatch(task.value_range)
+    problems = list[str]()
     for listing in listings:
         found = each(partial(rows, listing), listing.contents(), math.prod(task.shape))
         for item, result in enumerate(with_progress(found, listing.count, "Reading")):
             if isinstance(result, str):
                 problems.append(f"{listing.name(item)}: {printable(result)}")
             else:
-                yield from watch.passing([result], partial(listing.name, item))
+                yield result
     report(problems, skip_bad)
-    watch.warn()
 
 
 def _leaking(images: Array, data: Dataset) -> Array:
@@ -86,5 +121,6 @@ def _leaking(images: Array, data: Dataset) -> Array:
         return np.zeros(len(images), bool)
     held = np.concatenate([data.rows["val"], data.rows["test"]])
     rows = np.union1d(held, data.rows["train"][:_BACKGROUND])
-    known, groups = twins_among(data.images, rows, images)
+    labelled, unlabelled = (without_padding(own, data.traits) for own in (data.images, images))
+    known, groups = twins_among(labelled, rows, unlabelled)
     return np.isin(groups, known[np.isin(rows, held)])

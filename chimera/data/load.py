@@ -1,6 +1,5 @@
 """Turn `--data` into decoded rows."""
 
-import logging
 import os
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,10 +20,10 @@ from chimera.data.repeats import without_repeats
 from chimera.data.spellings import with_one_spelling
 from chimera.data.subjects import with_subjects
 from chimera.data.twins import find_twins
+from chimera.data.units import check_units
+from chimera.data.unpadded import without_padding
 from chimera.errors import InputError
 from chimera.runtime.images import Array
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,9 @@ class Source:
     @cached_property
     def twins(self) -> Array | None:
         """Each readable item's group of twins, if any item has a twin."""
-        twins = find_twins(self.images, self.index.hashes[self.index.sizes > 0])
+        readable = self.index.sizes > 0
+        images = without_padding(self.images, self.index.traits[readable])
+        twins = find_twins(images, self.index.hashes[readable])
         return twins if twins.max() + 1 < len(twins) else None
 
 
@@ -135,11 +136,10 @@ def decode_all(listing: Listing, reading: Reading, data: str = "") -> Source:
         )
     source = Source(listing, images, index)
     report(source.skipped, reading.skip_bad)
-    if len(source.index.depths) > 1:
-        log.warning(
-            "The images mix %s values, which are not rescaled. Convert them to one range.",
-            " and ".join(source.index.depths),
-        )
+    check_units(images, index, listing)
+    if len(stated := [depth for depth in index.depths if depth.endswith("-bit")]) > 1:
+        note = f"The {' and '.join(stated)} files are scaled to one range, by their depths."
+        source = replace(source, listing=listing.noting(note))
     return source
 
 

@@ -65,7 +65,9 @@ def run_job(
             f"The images or labels in {settings.data} have changed since the job began, so it "
             "cannot go on. Restore them, give their new place with --data, or start a new job."
         )
-    teaching = Teaching.of(teacher, data, settings) if teacher else None
+    # The stored lesson of a job of format 2 may hold unlabelled images of held-out subjects.
+    subjects = None if earlier and earlier.record.format < 3 else starts.source
+    teaching = Teaching.of(teacher, data, settings, subjects) if teacher else None
     chooses_starts = settings.start is None and starts.readable
     settings = workflow.resolve(data.task, fitted_to(starts.settings, data), starts.checkpoints)
     refuse_idle(typed, settings.stored(), workflow.command, source.listing)

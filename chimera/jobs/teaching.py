@@ -11,6 +11,7 @@ from chimera.config import Settings, load_settings
 from chimera.core.lessons import Lesson, Teacher
 from chimera.data.dataset import SPLITS, Dataset
 from chimera.data.extra import read_extra
+from chimera.data.load import Source
 from chimera.data.options import Reading, Splitting
 from chimera.engine.clock import JobClock
 from chimera.errors import InputError
@@ -57,7 +58,9 @@ class Teaching:
     images: Array  # the unlabelled ones
 
     @classmethod
-    def of(cls, teacher: Published, data: Dataset, settings: Settings) -> "Teaching":
+    def of(
+        cls, teacher: Published, data: Dataset, settings: Settings, source: Source | None
+    ) -> "Teaching":
         if data.digest(*SPLITS) != teacher.truth.digest:
             raise InputError(
                 f"The images or labels in {settings.data} are not those that {teacher.uri} learnt "
@@ -68,7 +71,10 @@ class Teaching:
                 f"{teacher.uri} was not scored on all validation rows, so it cannot judge "
                 "students. Train it for longer."
             )
-        return cls(teacher, data, read_extra(settings.unlabelled or (), data, settings.skip_bad))
+        paths = settings.unlabelled or ()
+        return cls(
+            teacher, data, read_extra(paths, data, settings.skip_bad, source, settings.group_by)
+        )
 
     def teach(self, run: Run, executor: Executor, clock: JobClock) -> Array:
         """Give the workers the job's lesson. Returns the goals that judge the students.

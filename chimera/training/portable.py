@@ -143,7 +143,8 @@ def write_onnx(predictor: Predictor, path: Path) -> None:
         )
     assert program is not None
     program.model.metadata_props["names"] = json.dumps(task.names)
-    stated = {"thresholds": task.thresholds, "spacing": task.spacing}
+    keys = "thresholds", "spacing", "proportions", "white", "orientation"
+    stated = {key: getattr(task, key) for key in keys}
     if task.balanced:
         stated["decision_weights"] = tuple(1 / prior for prior in task.priors)
     program.model.metadata_props.update({key: json.dumps(v) for key, v in stated.items() if v})

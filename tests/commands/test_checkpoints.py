@@ -14,7 +14,7 @@ from chimera.tracking.models import read_predictions, read_weights
 from tests import helpers
 from tests.helpers import (
     FAST,
-    PAPER,
+    PAPER_SEARCH,
     bands,
     brightness,
     candidate_tags,
@@ -86,7 +86,11 @@ def test_by_default_scratch_and_the_portfolio_compete_but_offline_it_is_scratch(
         "HF_HUB_CACHE": str(tmp_path / "hub"),
     }
     printed = run_process(
-        "chimera", *options, "--name", "offline", cwd=tmp_path, errors=True, **offline
+        "chimera",
+        *helpers.overridden([*options, "--name", "offline"]),
+        cwd=tmp_path,
+        errors=True,
+        **offline,
     )
     assert "starts from scratch alone" in printed
     assert not any(t["parent"] == "resnet18" for t in candidate_tags(client, "offline").values())
@@ -94,7 +98,16 @@ def test_by_default_scratch_and_the_portfolio_compete_but_offline_it_is_scratch(
 
 def test_the_paper_recipe_starts_from_mutated_copies(client, medical):
     helpers.downloaded("resnet18")
-    options = [*PAPER, *SMALL[:2], "--max-epochs", 1, "--iterations", 0, "--config", "rate.toml"]
+    options = [
+        *PAPER_SEARCH,
+        *SMALL[:2],
+        "--max-epochs",
+        1,
+        "--iterations",
+        0,
+        "--config",
+        "rate.toml",
+    ]
     helpers.write("rate.toml", "learning_rate = 1e-4")
     run_json("search", "--data", "medical.npz", "--from", "resnet18", *options)
     for tags in candidate_tags(client, "medical").values():
@@ -112,7 +125,7 @@ def test_a_pretrained_baseline_starts_from_the_weights(client, medical, command)
     assert 0.9 < np.corrcoef(trained.flatten(), source.weights[name].flatten())[0, 1] < 1
 
 
-@pytest.mark.parametrize("options", [FAST, PAPER])
+@pytest.mark.parametrize("options", [FAST, PAPER_SEARCH])
 def test_on_its_own_data_a_logged_model_brings_its_split(client, bands_file, options):
     split = ["--split-seed", 5, "--val-share", 0.3]
     first = run_json("gaggle", "--data", bands_file, *FAST, *split)

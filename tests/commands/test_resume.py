@@ -23,6 +23,7 @@ from experiments.stress import fingerprint
 from tests.helpers import (
     FAST,
     PAPER,
+    PAPER_SEARCH,
     bands,
     crash_after,
     disk_full_past,
@@ -143,7 +144,7 @@ def test_repeats_resume_together(client, bands_file, trained):
 
 def test_a_start_stays_the_same_when_its_alias_moves(client, bands_file):
     run_json(*BOOST, "--data", bands_file, "--name", "old")
-    job = ("search", "--data", bands_file, *PAPER, "--from", "old")
+    job = ("search", "--data", bands_file, *PAPER_SEARCH, "--from", "old")
     run_json(*job, "--name", "calm")
     with crash_after(MlflowClient, "log_outputs", 1):
         invoke(*job)

@@ -12,7 +12,16 @@ from chimera.engine.journal import Journal
 from chimera.execution.worker import Worker
 from chimera.tracking.models import read_weights
 from chimera.training.feed import Feed
-from tests.helpers import FAST, PAPER, RANGE_TESTED, bands, brightness, invoke, run_json
+from tests.helpers import (
+    FAST,
+    PAPER,
+    PAPER_SEARCH,
+    RANGE_TESTED,
+    bands,
+    brightness,
+    invoke,
+    run_json,
+)
 
 
 def versions(client, name):
@@ -241,10 +250,10 @@ def test_a_candidate_is_logged_while_the_next_trains_from_cached_weights(
     monkeypatch.setattr(Worker, "run", running)
     monkeypatch.setattr(Journal, "write", writing)
     monkeypatch.setattr(evaluator, "read_weights", lambda *at: read.append(at) or read_weights(*at))
-    cached = run_json("search", "--data", bands_file, *PAPER)
+    cached = run_json("search", "--data", bands_file, *PAPER_SEARCH)
     assert not read
     monkeypatch.setattr(evaluator, "_CACHED_WEIGHTS", 1)
-    stored = run_json("search", "--data", bands_file, *PAPER)
+    stored = run_json("search", "--data", bands_file, *PAPER_SEARCH)
     assert len(read) == 4 and stored["metrics"]["val_loss"] == cached["metrics"]["val_loss"]
 
 

@@ -3,11 +3,9 @@
 import re
 import shlex
 
-import numpy as np
 import pytest
 
 from chimera.errors import InputError
-from chimera.runtime.ranges import RangeWatch
 from tests.data.trees import listed, make, rows, summary
 from tests.helpers import load
 
@@ -189,9 +187,3 @@ def test_a_nested_copy_or_masks_beside_the_classes(tmp_path, inner):
     for folder, note in (("a", "a copy"), ("b", "masks")):
         listing = listed(tmp_path / folder, include=("*.png",))
         assert summary(listing) == PETS and note in listing.notes[-1]
-
-
-def test_the_range_warning_names_the_first_files():
-    watch, names = RangeWatch((0, 255, 200)), iter("abcde")
-    list(watch.passing([np.array([999])] * 5, lambda: next(names)))
-    assert watch.warn()[0].endswith("a, b, c and 2 more")

@@ -114,7 +114,7 @@ def test_tiff_files():
     tifffile.imwrite(file := io.BytesIO(), np.ones((2, 6, 7), "u2"), imagej=True)
     for _ in range(200):
         try:
-            seen[decode(damaged(file.getvalue(), rng)).ndim] += 1
+            seen[decode(damaged(file.getvalue(), rng)).pixels.ndim] += 1
         except ValueError:
             seen["refused"] += 1
     assert set(seen) == {4, "refused"}

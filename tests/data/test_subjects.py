@@ -1,12 +1,15 @@
 """Columns and folders that name subjects become groups."""
 
+from functools import partial
+
 import pytest
 
 from chimera.data.dataset import SPLITS
 from chimera.errors import InputError
+from tests import helpers
 from tests.data.trees import FORMATS, listed, make, rows, saved, summary
-from tests.helpers import load
 
+load = partial(helpers.load, twins=False)  # images of 4 x 4 pixels can be alike by chance
 LABELS, PAIRS = ["a", "a", "b", "b"] * 6, [n // 2 for n in range(24)]
 
 
