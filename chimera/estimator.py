@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+import torch
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
@@ -26,6 +27,7 @@ from chimera.runtime.images import Array
 from chimera.runtime.pyfunc import Predictor
 from chimera.runtime.ranges import RangeWatch
 from chimera.tracking.pickles import files_of_pickled, model_files, predictor_from
+from chimera.training.device import host_undisturbed
 
 
 class _Gaggle(BaseEstimator):
@@ -66,6 +68,7 @@ class _Gaggle(BaseEstimator):
             raise InputError(f"Rows of {images.shape[1]} values need a matching image_shape.")
         return images.reshape(len(images), *shape)
 
+    @host_undisturbed()
     def _fit(self, X: Any, labels: Array, groups: Any, task: str) -> Self:
         started = time.monotonic()
         check_consistent_length(X, labels, groups)
@@ -96,7 +99,8 @@ class _Gaggle(BaseEstimator):
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return predictor_from(self._files)
+        with torch.random.fork_rng([]):  # its layers draw weights before they get their own
+            return predictor_from(self._files)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the model's stored files, and none of the objects made from them."""

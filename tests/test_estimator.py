@@ -1,7 +1,9 @@
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
+import torch
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GroupKFold, cross_val_score
@@ -42,6 +44,16 @@ def test_cross_validation_with_groups(client):
         val = read_truth(client, version.run_id).val
         sizes = np.unique((100 * (val[:, 1] - 3 * val[:, 0])).round(), return_counts=True)[1]
         assert set(sizes) == {15}
+
+
+def test_an_estimator_leaves_its_hosts_torch_and_allocator_alone(client, monkeypatch):
+    libc = mock.Mock()
+    monkeypatch.setattr("chimera.training.device.ctypes", libc)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    state, (images, labels) = torch.get_rng_state(), bands(60)
+    GaggleClassifier(None, settings=BRIEF | {"max_epochs": 1}).fit(images, labels).predict(images)
+    assert torch.get_rng_state().equal(state) and torch.backends.cudnn.allow_tf32
+    assert not libc.mock_calls
 
 
 def test_bad_input_names_the_cause():

@@ -36,6 +36,9 @@ def show(result: "Result", as_json: bool) -> None:
 
 def show_job(run: Callable[[], "Result"], as_json: bool) -> None:
     """An interrupted job shows its best ensemble so far."""
+    from chimera.training.device import keep_freed_memory
+
+    keep_freed_memory()
     try:
         show(run(), as_json)
     except Interrupted as error:

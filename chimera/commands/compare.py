@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import numpy as np
-
 from chimera.data.dataset import Split
 from chimera.errors import InputError
 from chimera.jobs.pairs import paired
-from chimera.jobs.result import COSTS, Published, fitted_val
+from chimera.jobs.result import COSTS, Published
 from chimera.metrics import scores
 from chimera.metrics.intervals import difference
 
@@ -16,21 +14,16 @@ def compare(first: str, second: str) -> dict[str, Any]:
     """The difference is the second's metric less the first's."""
     sides = Published.named(first), Published.named(second)
     split: Split = "test"
-    rows, notes = np.arange(len((pair := paired(*sides, split)).targets)), []
-    if not len(rows):
+    pair, notes = paired(*sides, split), []
+    if not len(pair.targets):  # a member that has fitted these rows predicts them out of fold
         pair, split = paired(*sides, "val"), "val"
-        unseen = [
-            own >= fitted_val(side.truth, side.members.candidates)
-            for side, own in zip(sides, pair.rows, strict=True)
-        ]
-        rows = np.flatnonzero(np.logical_and(*unseen))
-        notes.append("They share no test images. These rows chose them, and so flatter both.")
-    if not len(rows):
+        notes.append("They share no test scores. These rows chose them, and so flatter both.")
+    if not (rows := len(pair.targets)):
         raise InputError(
             "There is no image that both models held out. Train them under one name, which keeps "
             "the split, or score each on new images with `chimera evaluate`."
         )
-    said, targets = [own[rows] for own in pair.predictions], pair.targets[rows]
+    said, targets = pair.predictions, pair.targets
     metrics = [
         scores.metrics(task, own, targets, side.settings.huber_delta)
         for task, own, side in zip(pair.tasks, said, sides, strict=True)
@@ -38,11 +31,11 @@ def compare(first: str, second: str) -> dict[str, Any]:
     task = pair.tasks[0]
     usable = [name for name in task.target.headline if name in metrics[0]]
     if not usable:
-        raise InputError(f"The {len(rows)} images that both held out have no label to find.")
+        raise InputError(f"The {rows} images that both held out have no label to find.")
     metric = task.goal if task.goal in usable else usable[0]
     measures = [own.target.headline[metric] for own in pair.tasks]
-    low, high = difference(measures, said, targets, pair.groups[rows])
-    gap, least = metrics[1][metric] - metrics[0][metric], 3 / len(rows) * (metric != "mae")
+    low, high = difference(measures, said, targets, pair.groups)
+    gap, least = metrics[1][metric] - metrics[0][metric], 3 / rows * (metric != "mae")
     low, high = min(low, gap - least), max(high, gap + least)  # rows may agree by chance
     if sides[0].truth.digest != sides[1].truth.digest:
         notes.append("Their data differs. Both are scored by the labels of the later job.")
@@ -54,7 +47,7 @@ def compare(first: str, second: str) -> dict[str, Any]:
     second_wins = scores.shortfall(metric, low) < scores.shortfall(metric, 0)
     return dict(zip("ab", models, strict=True)) | {
         "split": split,
-        "rows": len(rows),
+        "rows": rows,
         "metric": metric,
         "difference": gap,
         "difference_low": low,

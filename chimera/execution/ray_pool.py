@@ -15,7 +15,7 @@ from chimera import __version__
 from chimera.data.dataset import SPLITS, Dataset
 from chimera.errors import ChimeraError, import_extra
 from chimera.execution.worker import Worker
-from chimera.training.device import choose_device, share_gpu
+from chimera.training.device import choose_device, keep_freed_memory, share_gpu
 from chimera.training.options import Training
 
 log = logging.getLogger(__name__)
@@ -55,6 +55,7 @@ class ChimeraWorker:
     ) -> str:
         if version != __version__:
             raise ChimeraError(f"A node has Chimera {__version__}. Install {version} on it.")
+        keep_freed_memory()
         torch.set_num_threads(max(1, int(share.cpus)))
         if share.gpus:
             share_gpu(choose_device(options.device), share.gpus)

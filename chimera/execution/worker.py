@@ -29,7 +29,7 @@ from chimera.runtime.readout import ReadOut
 from chimera.runtime.trunks import Shelf, Weights
 from chimera.runtime.votes import Array
 from chimera.training import infer
-from chimera.training.device import choose_device, keep_float32_exact, keep_freed_memory
+from chimera.training.device import choose_device, keep_float32_exact
 from chimera.training.features import Extracted, FeatureCache, Part
 from chimera.training.feed import Feed
 from chimera.training.inherit import build
@@ -71,7 +71,6 @@ class Worker:
         self, data: Dataset, options: Training, backbones: Mapping[str, bytes] | None = None
     ) -> None:
         """`backbones` are their weights, by digest."""
-        keep_freed_memory()
         keep_float32_exact()
         self._options, self._threads = options, Threads()
         self._grace = grace_seconds(options.limit_seconds, options.tuning)
@@ -128,6 +127,9 @@ class Worker:
                     outcome = self._read_out(task, start + seconds_left)
                 else:
                     outcome = self._run(task, parent, start + seconds_left)
+        except (torch.linalg.LinAlgError, np.linalg.LinAlgError, ArithmeticError) as error:
+            reason = str(error).partition("\n")[0][:200]
+            outcome = Outcome(Trial(task, failure=f"numerical error: {reason}"))
         except (RuntimeError, MemoryError) as error:
             if not memory.ran_out(error):
                 raise

@@ -19,7 +19,6 @@ class Pair:
     predictions: tuple[Array, ...]
     targets: Array
     groups: Array
-    rows: tuple[Array, ...]  # each side's positions in its split
 
 
 def paired(first: Published, second: Published, split: Split) -> Pair:
@@ -49,7 +48,7 @@ def paired(first: Published, second: Published, split: Split) -> Pair:
         *(as_of(truth.task, s, own[r]) for s, own, r in zip(sides, said, rows, strict=True)),
         strict=True,
     )
-    return Pair(tasks, predictions, targets[at], groups[at], tuple(rows))
+    return Pair(tasks, predictions, targets[at], groups[at])
 
 
 def _identities(side: Published, split: Split) -> Array:

@@ -95,7 +95,7 @@ def register(
     )
 
 
-def fitted_val(truth: GroundTruth, members: Sequence[Candidate]) -> int:
+def _fitted_val(truth: GroundTruth, members: Sequence[Candidate]) -> int:
     """Refits and read-outs have fitted so many of the first validation entries too."""
     return max(
         len(truth.val) if m.refitted else truth.searched * bool(m.genome.read_out) for m in members
@@ -105,7 +105,7 @@ def fitted_val(truth: GroundTruth, members: Sequence[Candidate]) -> int:
 def _trained_on(truth: GroundTruth, members: Sequence[Candidate]) -> Array:
     if truth.validated is None:
         return truth.trained
-    return np.concatenate([truth.trained, truth.validated[: fitted_val(truth, members)]])
+    return np.concatenate([truth.trained, truth.validated[: _fitted_val(truth, members)]])
 
 
 def _costs(members: Sequence[Candidate]) -> dict[str, float]:

@@ -6,12 +6,12 @@ import numpy as np
 
 from chimera.data.dataset import SPLITS
 from chimera.data.manifest import Manifest
-from chimera.engine.pool import Pool
 from chimera.errors import InputError
 from chimera.jobs.result import Published
 from chimera.reports.contents import Picture
 from chimera.runtime.targets import Target
 from chimera.runtime.votes import Array
+from chimera.tracking.models import read_predictions
 
 _STAND_INS = 5  # read-outs, where the result has none
 
@@ -80,10 +80,8 @@ def _left_out(published: Published) -> Array | None:
     found = zip(published.members.left_out, published.votes.shares, strict=True)
     if not (readers := [(own, share) for own, share in found if own is not None]):
         others = [c for c in published.candidates if "cv_loss" in c.metrics]
-        if not (best := sorted(others, key=lambda c: c.metrics["cv_loss"])[:_STAND_INS]):
-            return None
-        stood_in = Pool.of(published.run.client, best).left_out
-        readers = [(own, 1) for own in stood_in if own is not None]
+        best = sorted(others, key=lambda c: c.metrics["cv_loss"])[:_STAND_INS]
+        readers = [(read_predictions(published.run.client, c.model_id)["cv"], 1) for c in best]
     if not readers:
         return None
     rows = min(len(own) for own, _ in readers)

@@ -65,9 +65,15 @@ def legend(result: Result) -> str:
     ) + f"\n{SCREENED}" * any(point.screened for point in points(result))
 
 
-def against_teacher(result: Result) -> str:
+def _side_by_side(result: Result) -> tuple[Point, Point, str]:
+    """The teacher, the result, and the best split that both were scored on."""
     teacher, student = points(result)[:2]
-    split, cost = "test" if "test" in student.errors else "val", student.costs[0]
+    return teacher, student, "test" if "test" in teacher.errors.keys() & student.errors else "val"
+
+
+def against_teacher(result: Result) -> str:
+    teacher, student, split = _side_by_side(result)
+    cost = student.costs[0]
     own, theirs = (figure(result.comparison.metric, p.errors[split]) for p in (student, teacher))
     return (
         f"Its {'test' if split == 'test' else 'validation'} error is {own} at {cost:,.1f} MFLOPs, "
@@ -76,13 +82,11 @@ def against_teacher(result: Result) -> str:
 
 
 def advice(result: Result) -> list[str]:
-    teacher, student = (
-        point.errors.get("test", point.errors["val"]) for point in points(result)[:2]
-    )
+    teacher, student, split = _side_by_side(result)
     return [
         "The student is well behind its teacher. A longer --time-limit, a larger --max-mflops or "
         "--unlabelled images may close the gap."
-    ] * (student > _NEAR * teacher)
+    ] * (student.errors[split] > _NEAR * teacher.errors[split])
 
 
 def print_students(result: Result) -> None:

@@ -4,6 +4,8 @@ import ctypes
 import logging
 import platform
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -83,10 +85,24 @@ def keep_float32_exact() -> None:
     torch.backends.cudnn.allow_tf32 = False
 
 
+@contextmanager
+def host_undisturbed() -> Iterator[None]:
+    """Give a program that runs Chimera its random numbers and its TF32 setting back afterwards."""
+    cudnn: Any = torch.backends.cudnn
+    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    try:
+        with torch.random.fork_rng(range(torch.cuda.device_count())):
+            yield
+    finally:
+        cudnn.allow_tf32 = before[0] == "tf32"  # torch refuses to read it unless all three agree
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
+
+
 def keep_freed_memory() -> None:
     """Stop glibc from returning each batch's activations to the kernel.
 
-    It would otherwise map and zero those pages anew in every step.
+    It would otherwise map and zero those pages anew in every step. This cannot be undone, so it is
+    only for a process that Chimera owns.
     """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

@@ -14,7 +14,7 @@ from chimera.reports.students import advice
 from chimera.tracking.jobs import training_jobs
 from experiments.stress import fingerprint
 from tests.backbones import write_backbone
-from tests.helpers import FAST, bands, crash_after, invoke, run_json, write_folders
+from tests.helpers import FAST, bands, candidate_tags, crash_after, invoke, run_json, write_folders
 
 BRIEF = [*FAST, "--iterations", 0, "--max-epochs", 2]
 RESUME = ("resume", "few-small", "--unlabelled")
@@ -91,3 +91,16 @@ def test_bad_input_is_refused_before_any_run_and_a_tighter_budget_wins(client, b
             result.teacher, metrics=result.teacher.metrics | {"test_accuracy": accuracy}
         )
         assert bool(advice(replace(result, teacher=teacher))) == advised
+
+
+def test_a_teacher_with_no_test_score_teaches_and_compares(client):
+    images, labels = bands(90, size=20)
+    np.savez("few.npz", x=images, y=labels)
+    net = write_backbone("net", "test_resnet")
+    run_json("search", "--data", "few.npz", *BRIEF, "--from", net, "--augment", "none")
+    untested = (t for t in candidate_tags(client, "few").values() if float(t["test_rows"]) == 0)
+    teacher = next(untested)["uri"]  # a read-out, which has fitted the validation rows too
+    done = invoke("distil", teacher, *BRIEF, "--from", "scratch")
+    assert done.exit_code == 0 and "Its validation error is" in done.stdout
+    assert invoke("report", "few-small").exit_code == 0
+    assert run_json("compare", teacher, "few-small")["split"] == "val"

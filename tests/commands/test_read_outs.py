@@ -15,6 +15,7 @@ from mlflow import MlflowClient
 from chimera.engine.pool import Pool, select
 from chimera.ensemble.rules import SelectionRules
 from chimera.jobs.result import Published
+from chimera.jobs.review import Review
 from chimera.runtime.shapes import ensemble_mflops
 from chimera.spaces.portfolio import PORTFOLIO
 from chimera.tracking.candidates import read_candidates
@@ -26,6 +27,7 @@ from tests.helpers import (
     FAST,
     bands,
     brightness,
+    candidate_tags,
     crash_after,
     invoke,
     run_json,
@@ -144,3 +146,21 @@ def test_numbers_are_read_out_within_their_range(client, job):
     assert best.metrics["cv_mae"] < 10  # guessing gives 37
     model = mlflow.pyfunc.load_model(f"models:/few-candidates/{best.version}")
     assert model.predict(np.full((1, 8, 8), 255, np.uint8)).prediction[0] <= levels.max() + 0.01
+
+
+def test_past_the_rows_of_a_fit_a_result_with_no_read_out_is_still_reviewed(client):
+    (x, y), (val, answers) = bands(2000), bands(260, 1)
+    np.savez(
+        "many.npz",
+        x_train=x,
+        y_train=y,
+        x_val=val,
+        y_val=answers,
+        x_test=val[:9] // 2,
+        y_test=answers[:9],
+    )
+    starts = ("--from", write_backbone("net", "test_resnet"), "--from", "scratch", "--no-twins")
+    brief = (*FAST, "--iterations", 0, "--max-epochs", 1, "--augment", "none")
+    run_json("search", "--data", "many.npz", *brief, *starts)
+    linear = candidate_tags(client, "many")["batch1/linear"]["uri"]
+    assert Review.of(Published.named(linear)).known.all()

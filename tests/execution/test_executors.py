@@ -181,6 +181,11 @@ def test_a_search_outlives_one_of_two_nodes(cluster, client, bands_file, tmp_pat
     assert fingerprint(client, "bands") == fingerprint(client, "calm")
 
 
+def test_a_numerical_error_is_a_failed_trial(monkeypatch):
+    monkeypatch.setattr(worker, "build", lambda *_: torch.linalg.cholesky(-torch.eye(2)))
+    assert Worker(DATA, training()).run(job("any"), None).trial.failure.startswith("numerical")
+
+
 def test_running_out_of_memory_is_a_failed_trial(monkeypatch):
     monkeypatch.setattr(worker, "build", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     assert Worker(DATA, training()).run(job("any"), None).trial.failure == "out of memory"
