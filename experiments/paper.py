@@ -45,7 +45,7 @@ def _data(result: str, scale: str, given: tuple[str, ...], output: Path) -> str:
     return data if scale == "paper" else str(subset)
 
 
-def _finished(name: str, arguments: list[object], views: list[str]) -> StoredJob:
+def _finished(name: str, arguments: list[str], views: list[str]) -> StoredJob:
     """Train what is missing, and score it."""
     if not (jobs := training_jobs(open_store(), name)):
         _chimera(*arguments, "--name", name)
