@@ -9,8 +9,9 @@ run: .venv/installed
 	.venv/bin/chimera init
 	.venv/bin/mlflow run . -e gaggle
 
+# Many tests wait for a server or a time limit, so a third worker fills two cores.
 test: .venv/installed-dev
-	.venv/bin/pytest -n 2
+	.venv/bin/pytest -n 3
 
 lint: .venv/installed-dev
 	.venv/bin/ruff check .

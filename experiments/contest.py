@@ -12,7 +12,7 @@ from typing import Any
 import click
 import numpy as np
 
-from experiments.tasks import TASKS, BenchmarkTask
+from experiments.tasks import TASKS, BenchmarkTask, stated_task
 
 # The product as users run it: an entry point, and its parameters.
 PRODUCT: dict[str, tuple[str, dict[str, str]]] = {
@@ -40,13 +40,14 @@ def _rival(
 
     from chimera.data.dataset import SPLITS
     from chimera.data.load import read
+    from chimera.data.options import Splitting
     from chimera.data.prepare import prepare
     from chimera.metrics.scores import metrics
     from chimera.training.device import choose_device
     from experiments.fixed_network import best_widths, train_and_predict
 
     source = read(data)
-    dataset, device = prepare(source), choose_device()
+    dataset, device = prepare(source, Splitting(stated_task(data))), choose_device()
     if method == "fine-tuning":
         from experiments.fine_tuning import fine_tune_and_predict
 
@@ -78,6 +79,7 @@ def _product(
         "json": "true",
     }
     options |= {"augment": "none"} if task.augment == "none" else {}
+    options |= {"task": kind} if (kind := stated_task(data)) else {}
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     with tempfile.TemporaryDirectory() as folder:
         if method in ABLATIONS:

@@ -45,6 +45,15 @@ def _data(result: str, scale: str, given: tuple[str, ...], output: Path) -> str:
     return data if scale == "paper" else str(subset)
 
 
+def _for(arm: Arm, options: tuple[str, ...]) -> list[str]:
+    """The user's options, less those of a search where the arm has none."""
+    kept = list(options)
+    if arm.command.startswith(("baseline", "boost")):
+        for name in {"--population", "--iterations", "--batches"}.intersection(kept):
+            del kept[kept.index(name) : kept.index(name) + 2]
+    return kept
+
+
 def _finished(name: str, arguments: list[str], views: list[str]) -> StoredJob:
     """Train what is missing, and score it."""
     if not (jobs := training_jobs(open_store(), name)):
@@ -107,7 +116,7 @@ def main(
             if re.search(only, arm.name) or any(
                 j.finished for j in training_jobs(open_store(), name)
             ):
-                arguments = [*arm.command.split(), "--data", source, *seeds, *options]
+                arguments = [*arm.command.split(), "--data", source, *seeds, *_for(arm, options)]
                 jobs.append(_finished(name, overridden(arguments), list(views)))
         lines += [row for view, paper in views.items() for row in _rows(arm, jobs, view, paper)]
         if result == "curve" and jobs:

@@ -50,6 +50,14 @@ def data_for(task: str, copies: dict[str, str], folder: Path) -> str:
     return str(path)
 
 
+def stated_task(data: str) -> Literal["regression"] | None:
+    """What `--task` is. A generated task's floats are numbers, even where they are whole."""
+    if not data.endswith(".npz"):
+        return None
+    with np.load(data) as arrays:
+        return "regression" if "y_train" in arrays and arrays["y_train"].dtype.kind == "f" else None
+
+
 def _write_enlarged(data: str, path: Path, side: int) -> None:
     arrays = dict(np.load(data))
     for key in (key for key in arrays if key.endswith("images")):

@@ -10,11 +10,13 @@ from chimera.cli.main import main
 from chimera.cli.options import given
 from chimera.config import load_settings
 from chimera.core.tuning import TUNING
+from chimera.jobs.parameters import refuse_idle
 from chimera.tracking.jobs import training_jobs
 from experiments import benchmark, gpu, paper, standings, tables
 from experiments.contest import ABLATIONS
 from experiments.generated import GENERATED
 from experiments.held_out import HELD_OUT
+from experiments.jobs import overridden
 from experiments.paper_arms import arms_of
 from experiments.rows import add_row, read_contests
 from tests.helpers import bands, crash_after
@@ -67,9 +69,10 @@ def test_the_gpu_check_records_each_step_that_fails_or_overruns(tmp_path):
 @pytest.mark.parametrize("result", ["cifar10", "strategies", "curve", "ct"])
 def test_the_papers_jobs_have_valid_options(result, scale):
     for arm in arms_of(result, scale):
-        name, *arguments = arm.command.split()
+        name, *arguments = overridden(arm.command.split())
         values = main.commands[name].make_context(name, arguments).params
-        load_settings(given(values | {"as_json": None}))
+        typed = given(values | {"as_json": None})
+        refuse_idle(typed, load_settings(typed).stored(), name)
 
 
 def test_the_papers_table_comes_from_mlflow_and_resumes(client):

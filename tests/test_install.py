@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from experiments.jobs import overridden
 from tests.helpers import FAST, ROOT, run_process
 
 
@@ -32,7 +33,7 @@ def test_the_main_job_runs_from_an_installed_copy(client, tmp_path, way):
 
     assert str(site) in installed(sys.executable, "-c", "import chimera; print(chimera.__file__)")
     result = json.loads(
-        installed(site / "bin/chimera", "gaggle", *FAST, "--iterations", 0, "--json")
+        installed(site / "bin/chimera", *overridden(["gaggle", *FAST, "--iterations", 0, "--json"]))
     )
     assert result["metrics"]["test_accuracy"] > 0.8
     if way == "wheel":

@@ -19,7 +19,7 @@ from tests.helpers import bands, invoke, run_json, run_process
         ("gaggle --device cuda:99", "no device"),
         ("gaggle --max-params 3", "No network"),
         ("gaggle --config absent.toml", "absent.toml"),
-        ("boost --task regression --vote confusion", "needs classes"),
+        ("boost --task regression --vote confusion --method paper", "needs classes"),
         ("baseline --model alexnet", "lenet5, vgg11"),
         ("baseline --max-params 100", "Raise --max-params"),
         ("gaggle --metric mae", "does not suit"),

@@ -253,7 +253,7 @@ def test_the_server_gives_the_reason_for_a_400_and_not_the_request(trained):
         scoring_server.invocations(body, "application/json", model, None)
     answer = json.loads(caught.value.serialize_as_json())
     assert caught.value.get_http_status_code() == 400 and answer["error_code"] == "BAD_REQUEST"
-    assert answer["message"].startswith("row 0 must be") and "anVu" not in str(answer)
+    assert answer["message"].startswith("row 0 cannot be used") and "anVu" not in str(answer)
 
 
 def test_on_windows_the_ui_runs_as_a_child(monkeypatch):

@@ -65,7 +65,7 @@ def test_a_student_learns_within_its_budget_resumes_and_ships(client, cache):
 
 
 def test_bad_input_is_refused_before_any_run_and_a_tighter_budget_wins(client, bands_file):
-    run_json("baseline", "--data", bands_file, *BRIEF)
+    run_json("baseline", "--data", bands_file, *FAST[:2], "--max-epochs", 2, "--no-figures")
     np.savez("other.npz", x=bands(200, 1)[0], y=bands(200, 1)[1])
     Path("split.toml").write_text("split_seed = 3")
     Path("extra.toml").write_text("unlabelled = 'more'")

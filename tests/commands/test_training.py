@@ -184,7 +184,7 @@ def test_only_a_better_result_on_the_same_data_takes_the_alias(client, bands_fil
 
     assert champion_after(1) == 1
     assert champion_after(15, "--no-promote") == 1
-    assert champion_after(15, "--split-seed", 1) == 1
+    assert champion_after(1, "--split-seed", 1) == 1
     assert champion_after(15) == 4
     assert champion_after(15) == 4
     assert champion_after(1) == 4

@@ -18,6 +18,7 @@ from chimera.ct.geometry import Geometry, load_setup
 from chimera.ct.phantoms import phantom
 from chimera.ct.projection import project
 from chimera.errors import InputError
+from experiments.jobs import overridden
 from tests.helpers import FAST, candidate_tags, invoke, run_json, write
 from tests.pretend_gpu import pretend_gpu
 
@@ -168,7 +169,9 @@ def test_simulation_reads_each_format_and_repeats_with_its_seed(tmp_path, monkey
 
 def test_the_whole_scenario_is_one_command(client, simulated):
     sizes = {"poses": 1, "misalignments": 3, "slices": 2, "window": 16}
-    options = (*FAST, "--max-epochs", 1, "--iterations", 0, "--members", 1)
+    options = overridden(["gaggle", *FAST, "--max-epochs", 1, "--iterations", 0, "--members", 1])[
+        1:
+    ]
     result = run_json("ct", "run", "--geometry", toml("scanner.toml", SCANNER | sizes), *options)
     assert result["model_uri"] == "models:/ct/1" and Path("results/ct/preview.png").exists()
     shutil.copytree(simulated, "other")

@@ -71,7 +71,7 @@ def test_images_in_both_training_and_test_are_counted(tmp_path):
     ]
     _, twins, shared, ungrouped = found["notes"]
     assert twins.startswith("6 images look like twins")
-    assert shared.startswith("3 of the test images") and "--group-by" in ungrouped
+    assert shared.startswith("3 of the 13 test images") and "--group-by" in ungrouped
 
 
 def test_groups_come_from_paths_and_given_splits_may_not_divide_one(tmp_path):

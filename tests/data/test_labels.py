@@ -145,7 +145,7 @@ def test_a_blank_is_unknown_and_anything_else_is_refused():
         parquet(a=FLAGS[:, 0], b=[None, *FLAGS[1:, 1].tolist()], c=FLAGS[:, 2]),
     ):
         assert np.argwhere(np.isnan(load(path).targets)).tolist() == [[0, 1]]
-        assert "count as unknown" in load(path).notes[0]
+        assert "count as unknown" in load(path).notes[-1]
     for odd in ("-1", "n/a"):
         with pytest.raises(InputError, match=f"'b' holds '{odd}'"):
             load(table("a,b,c", [f"1,{odd},0", *rows[1:]]), task="multilabel")
