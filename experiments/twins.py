@@ -9,7 +9,6 @@ import click
 import numpy as np
 
 from chimera.data.load import read
-from chimera.data.twins import find_twins
 from experiments.rows import commit
 
 _COLUMNS = ("Data", "Images", "Grouped (%)", "Largest group", "Seconds", "Machine", "Commit")
@@ -17,7 +16,7 @@ _COLUMNS = ("Data", "Images", "Grouped (%)", "Largest group", "Seconds", "Machin
 
 def measure(data: str) -> tuple[str, ...]:
     source, start = read(data), time.monotonic()
-    groups = find_twins(source.images, source.index.hashes)
+    groups = np.arange(len(source.images)) if source.twins is None else source.twins
     seconds, sizes = time.monotonic() - start, np.bincount(groups)
     share = 100 * np.mean(sizes[groups] > 1)
     return Path(data).stem, f"{len(groups):,}", f"{share:.1f}", str(sizes.max()), f"{seconds:.1f}"

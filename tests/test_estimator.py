@@ -27,6 +27,11 @@ def test_the_classifier_keeps_its_labels_in_a_pipeline_and_through_pickle(client
     assert model.score(flat, labels) > 0.9 and model.classes_.tolist() == ["10", "2", "b"]
     assert np.mean(model.predict_proba(flat).argmax(1) == positions) > 0.9
     assert (pickle.loads(pickle.dumps(model)).predict(flat) == model.predict(flat)).all()
+    spiked = model[0].transform(flat[:1])
+    spiked[0, 5] = 400  # as a scaler makes of a pixel that training hardly saw change
+    assert model[-1].predict(spiked)[0] in labels
+    with pytest.raises(ValueError, match="but the model trained on"):
+        model[-1].predict(flat[:1])
     assert model[-1].model_uri_ == "models:/estimator/1"
     with pytest.raises(NotFittedError):
         clone(model[-1]).predict(images)

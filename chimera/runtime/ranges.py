@@ -9,7 +9,9 @@ from .task import Task, ValueRange
 
 _OVERSHOOT = 0.25  # of white, as sharp resampling may add
 _FAR = 3  # widths of the training range
-_OUTLIERS = 0.01  # the share of an image's values that may lie that far out, as metal does in CT
+# This share of an image's values may lie that far out, as metal does in CT. So may a few of a tiny
+# image's, as when a scaler has magnified a pixel that was nearly constant.
+_OUTLIERS, _FEW = 0.01, 3
 _STANDARDISED = 8  # the largest magnitude of an image that was scaled to a deviation of 1
 _FAINTER = 8
 
@@ -49,7 +51,8 @@ def _overshoots(rows: Array, task: Task, scaled: bool) -> bool:
     if task.white and not scaled:
         return False
     margin = _FAR * (high - low)
-    return bool(((rows < low - margin) | (rows > high + margin)).mean() > _OUTLIERS)
+    far = np.count_nonzero((rows < low - margin) | (rows > high + margin))
+    return bool(far > max(_OUTLIERS * rows.size, _FEW))
 
 
 def _is_faint(dtype: np.dtype, least: float, most: float, task: Task) -> bool:

@@ -12,12 +12,12 @@ import pytest
 import torch
 
 from chimera.core.tasks import Budget, Fit, Sample, Score, Solve
-from chimera.errors import InputError
+from chimera.errors import ChimeraError, InputError
 from chimera.execution import worker
 from chimera.execution.engines import Resources, divide, open_executor, without_dashboard
 from chimera.execution.executor import Order
 from chimera.execution.ray_executor import LOST
-from chimera.execution.ray_pool import Share
+from chimera.execution.ray_pool import ChimeraWorker, Share
 from chimera.execution.worker import Parent, Worker
 from chimera.runtime.genome import Conv
 from chimera.runtime.shapes import pass_cost
@@ -212,3 +212,8 @@ def test_a_cluster_that_is_not_there_is_refused():
         open_executor(Resources("auto", None, address)),
     ):
         pass
+
+
+def test_a_node_and_a_driver_of_different_releases_do_not_work_together():
+    with pytest.raises(ChimeraError, match=r"Install 0\.1\.0 on it"):
+        ChimeraWorker().load("0.1.0", DATA, training(), Share(1, 0), None)
