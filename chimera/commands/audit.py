@@ -9,7 +9,6 @@ import pandas as pd
 
 from chimera.data.dataset import SPLITS
 from chimera.errors import ChimeraError
-from chimera.jobs.earlier import data_of, settings_of
 from chimera.jobs.folds import FOLDS, cross_fitted
 from chimera.jobs.originals import Originals
 from chimera.jobs.result import Published
@@ -27,22 +26,25 @@ def audit(model: str, output: Path, options: dict[str, Any]) -> dict[str, Any]:
     review = Review.of(published)
     manifest, train = review.manifest, review.manifest.entries("train")
     job = read_job(published.job.client, published.job.run_id)
-    if missing := np.count_nonzero(~review.known[train]):
+    names, originals = np.array(manifest.names, object), manifest.originals
+    missing = np.count_nonzero(~review.known[train])
+    needs_names = "data" in options or not manifest.names
+    if missing or needs_names:
+        in_the_data = Originals.find(job, manifest, options)
+        notes += in_the_data.notes
+    if needs_names:
+        names = np.array(list(map(in_the_data.name, range(len(originals)))), object)
+    if missing:
         try:
-            data = data_of(job, settings_of(job, options))[1]
+            data = in_the_data.labelled(published.truth)
             log.info("No read-out judged %d images, so %d networks train now.", missing, FOLDS)
-            review.fill(train, cross_fitted(published, data))
+            review.fill(in_the_data.present("train"), cross_fitted(published, data))
         except ChimeraError as error:
             notes.append(
                 f"{missing:,} training images need networks to train on the job's data. {error}"
             )
     if blank := np.count_nonzero(~review.known):
         notes.append(f"{blank:,} images have no out-of-sample prediction, and so no doubt.")
-    names, originals = np.array(manifest.names, object), manifest.originals
-    if "data" in options or not manifest.names:
-        in_the_data = Originals.find(job, manifest, options)
-        names = np.array(list(map(in_the_data.name, range(len(originals)))), object)
-        notes += in_the_data.notes
     table = pd.DataFrame(
         {
             "input": names,

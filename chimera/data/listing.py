@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from chimera.data.dataset import SPLITS, Split
-from chimera.data.names import printable
+from chimera.data.names import printable, subject_key
 from chimera.errors import InputError
 from chimera.runtime.images import Array
 from chimera.runtime.limits import Decoded
@@ -88,7 +89,17 @@ class Listing:
         if None in groups:
             file = printable(self.files[groups.index(None)])
             raise InputError(f"--group-by '{pattern}' does not match {file}. It must match all.")
-        return np.array(groups, object)
+        return spelt_alike(np.array(groups, object))
+
+
+def spelt_alike(groups: Array) -> Array:
+    """Give each group the most common spelling of its name."""
+    if groups.dtype.kind not in "OU":
+        return groups
+    names = Counter(groups.tolist())
+    usual = {subject_key(name): name for name, _ in reversed(names.most_common())}
+    respelt = {name: usual[subject_key(name)] for name in names}
+    return np.array([respelt[name] for name in groups.tolist()], groups.dtype)
 
 
 def captured(pattern: str, texts: Iterable[str]) -> list[str | None]:

@@ -139,3 +139,8 @@ def unescaped(cell: str) -> str:
     if local := re.search(r"[?&]d=([^&]+)", cell):
         return unquote(local[1])
     return unquote(re.sub(r"^\w+://[^/]*|[?].*", "", cell))
+
+
+def subject_key(name: object) -> str:
+    """What spellings of one subject's name share: `p4` is `P4`."""
+    return " ".join(str(name).split()).casefold()

@@ -18,7 +18,7 @@ def report(problems: list[str], skip_bad: bool) -> None:
     many = len(problems) > MOST_SHOWN
     lines = [*problems[:_SHOWN_OF_MANY], _saved(problems)] if many else problems
     details = "".join(f"\n  {line}" for line in lines)
-    if 2 * sum(problem.endswith(MISSING) for problem in problems) > len(problems):
+    if 2 * sum(problem.endswith(MISSING) for problem in problems) > max(len(problems), 2):
         details += (
             "\nThe likely cause is that the paths start in another folder, which --image-root "
             "names, or that the download is incomplete."

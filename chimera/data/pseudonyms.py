@@ -12,13 +12,14 @@ import numpy as np
 from filelock import FileLock
 
 from chimera.data.cache import cache_folder
+from chimera.data.names import subject_key
 from chimera.errors import ChimeraError
 from chimera.runtime.images import Array
 
 
 def pseudonyms(names: Iterable[object]) -> Array:
     """One number for each name."""
-    texts = [str(name).encode(errors="backslashreplace") for name in names]
+    texts = [subject_key(name).encode(errors="backslashreplace") for name in names]
     key = _key() if texts else b""
     digests = (hashlib.blake2b(text, digest_size=8, key=key).digest() for text in texts)
     return np.frombuffer(b"".join(digests), "<u8")
@@ -29,6 +30,7 @@ def _key() -> bytes:
     try:
         with FileLock(f"{file}.lock"):
             if not file.exists() or not file.stat().st_size:
+                file.touch(0o600)
                 file.write_bytes(secrets.token_bytes(32))
             return file.read_bytes()
     except OSError as error:

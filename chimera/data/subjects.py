@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from chimera.data.dataset import SPLITS
-from chimera.data.listing import Listing
+from chimera.data.listing import Listing, spelt_alike
 from chimera.data.names import CLASS_WORDS, words
 from chimera.data.options import NONE, Reading, Splitting
 from chimera.data.splits import draw_splits
@@ -57,11 +57,13 @@ def with_subjects(listing: Listing, reading: Reading) -> Listing:
         if listing.groups is not None or listing.subjects:
             listing = listing.applying("group_column")
         return replace(listing, groups=None)
-    if listing.groups is not None or reading.group_by:
+    if listing.groups is not None:
+        return replace(listing, groups=spelt_alike(listing.groups))
+    if reading.group_by:
         return listing
     too_few = ""
     for name in sorted(listing.subjects, key=lambda name: _rank(name) or 0):
-        groups = filled(listing.subjects[name])
+        groups = spelt_alike(filled(listing.subjects[name]))
         numbers = np.unique(groups, return_inverse=True)[1]
         count, known = numbers.max() + 1, _rank(name) != len(_SUBJECTS)
         if count == listing.count:

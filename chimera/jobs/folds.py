@@ -25,6 +25,7 @@ def cross_fitted(published: Published, data: Dataset) -> Array:
     """The job's best network from scratch trains anew on all folds but one, in turn."""
     settings, rows = published.settings, data.rows["train"]
     own = [c for c in published.candidates if c.genome.layers and not c.genome.pretrained]
+    own = [c for c in own if c.genome.inputs == data.task.shape]
     best = min(own, key=lambda c: (-c.scored_rows[0], c.trial.val_loss), default=None)
     genome = best.genome if best else reference(data.task, Space())
     worker = Worker(data, replace(settings.part(Training), device="auto"))

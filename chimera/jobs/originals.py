@@ -1,16 +1,19 @@
 """Find a job's images in its data again, since the store has neither their names nor pixels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from chimera.config import Settings
+from chimera.data.dataset import Dataset, Split
 from chimera.data.load import Source, read
 from chimera.data.manifest import Manifest
 from chimera.data.options import Reading
 from chimera.errors import InputError
 from chimera.jobs.earlier import settings_of
 from chimera.runtime.votes import Array
+from chimera.tracking.ground_truth import GroundTruth
 from chimera.tracking.jobs import StoredJob
 
 
@@ -32,7 +35,7 @@ class Originals:
         settings = settings_of(job, options)
         items = np.full(len(manifest.identities), -1)
         try:
-            source = read(settings.data, settings.part(Reading))
+            source = _read_what_is_readable(settings)
         except InputError as error:
             if "data" in options:
                 raise
@@ -66,3 +69,39 @@ class Originals:
         assert self.source and self.items[entry] >= 0
         sizes, item = self.source.index.sizes, self.items[entry]
         return self.source.images[sizes[:item].sum() + sizes[item] // 2]
+
+    def present(self, split: Split) -> Array:
+        """Those of a split's entries that the data still has."""
+        entries = self.manifest.entries(split)
+        return entries[self.items[entries] >= 0]
+
+    def labelled(self, truth: GroundTruth) -> Dataset:
+        """The training and validation images that are there, with the job's labels and groups."""
+        train, val = self.present("train"), self.present("val")
+        if not (self.source and len(train) and len(val)):
+            raise InputError("Give --data where its images are.")
+        index, entries = self.source.index, np.concatenate([train, val])
+        owners = np.repeat(np.arange(len(index.sizes)), index.sizes)
+        rows_of = np.split(np.arange(len(owners)), index.sizes.cumsum())
+        entry_of = np.zeros(len(index.sizes), int)  # any will do for an item that is in no split
+        entry_of[self.items[entries]] = entries
+        targets, groups = truth.labelled
+        train, val = (np.concatenate([rows_of[i] for i in self.items[e]]) for e in (train, val))
+        return Dataset(
+            task=replace(truth.task, shape=index.layout.shape),
+            images=self.source.images,
+            targets=targets[entry_of[owners]],
+            rows={"train": train, "val": val, "test": val[:0]},
+            items=owners,
+            hashes=index.hashes,
+            groups=groups[entry_of],
+        )
+
+
+def _read_what_is_readable(settings: Settings) -> Source:
+    """A bad file or row that was added since the job does not hide the job's own images."""
+    reading = settings.part(Reading)
+    try:
+        return read(settings.data, reading)
+    except InputError:
+        return read(settings.data, replace(reading, skip_bad=True))

@@ -51,6 +51,7 @@ def _counts(data: Dataset, rows: Array) -> Array:
 
 def print_description(found: dict[str, Any]) -> None:
     out, shape = console(), found["shape"]
+    out.print(f"Name: {found['name']}")
     out.print(f"Task: {found['task']}, selected by {found['metric']}")
     size = " x ".join(str(shape[axis]) for axis in (*_AXES, "channels") if axis in shape)
     out.print(f"{'Volumes' if 'depth' in shape else 'Images'}: {size}, {found['dtype']}")

@@ -85,9 +85,7 @@ def _pages(encoded: bytes, most: int, flags: int) -> list[Array]:
             raise TooLarge(TOO_MANY_PIXELS) from error
         read = False
     if not read:
-        raise ValueError(
-            "it is damaged, or is no PNG, JPEG, HEIC, WebP, TIFF, BMP, GIF or PNM image"
-        )
+        raise ValueError("it is damaged, or is in no image format that can be read")
     return [page for page in pages if page.shape == pages[0].shape]  # the others are previews
 
 

@@ -109,9 +109,12 @@ def test_networks_from_scratch_are_audited_and_explained_too(client):
     labels[:10] = labels[1:11]
     np.savez("m.npz", x=images, y=labels)
     run_json("search", "--data", "m.npz", *FAST, "--from", "scratch", "--iterations", 0)
-    assert not run_json("audit", "m")["notes"] and peaks_on_marks("m") > 0.8
+    assert peaks_on_marks("m") > 0.8
+    # The data has since gained an image, which is first, and its labels have changed.
+    np.savez("m.npz", x=np.concatenate([images[:1] // 2, images]), y=np.arange(201) % 2)
+    assert not run_json("audit", "m")["notes"]
     table = pd.read_csv("audit.csv")
-    assert table.input[7] == "m.npz[7]" and roc_auc_score(table.index < 10, table.label_doubt) > 0.9
+    assert table.input[7] == "m.npz[8]" and roc_auc_score(table.index < 10, table.label_doubt) > 0.9
     np.save("odd.npy", bands(10, size=24)[0])
     assert (predicted("m", "odd.npy", "--novelty").novelty > 0.95).all()
     Path("m.npz").unlink()

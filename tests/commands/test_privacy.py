@@ -93,11 +93,11 @@ def test_no_name_or_pixel_reaches_the_store_or_an_export(client):
     shutil.move("clinic", "moved")
     count, page = pictures()
     assert not count and "give --data" in page and "How good is it?" in page
-    assert "give --data" in run_json("audit", "clinic")["notes"][-1]
+    assert "give --data" in run_json("audit", "clinic")["notes"][0]
     nameless = pd.read_csv("audit.csv")
     assert nameless.input[7] == "image 7" and nameless.label_doubt.equals(named.label_doubt)
 
-    Path("moved/Quillfeather3.png").unlink()
+    Path("moved/Quillfeather3.png").write_bytes(b"damaged")
     count, page = pictures("--data", "moved")
     assert count > 16 and "1 of the job&#39;s 91 images" in page
     run_json("audit", "clinic", "--data", "moved")

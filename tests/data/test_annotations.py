@@ -42,6 +42,12 @@ def test_label_studio(tmp_path, folder):
     assert load(tmp_path).targets[3:].tolist() == [[0, 1], [1, 0], [1, 1]]
 
 
+def test_label_studio_beside_the_files_that_were_uploaded(tmp_path):
+    tasks = json.dumps([task(n, ("dent", "rust")[n % 2]) for n in range(5)])
+    make(tmp_path, "images/ab-#.png", tables={"project.json": tasks.replace("ab-", "e82d6545-ab-")})
+    assert summary(listed(tmp_path)) == "train: dent 3, rust 2"
+
+
 @pytest.mark.parametrize("box", [{}, {"bbox": []}, {"bbox": [0, 0, 4, 4]}])
 @pytest.mark.parametrize("each", [False, True])
 def test_coco_categories_come_before_folders_of_sites(tmp_path, box, each):

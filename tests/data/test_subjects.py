@@ -99,3 +99,14 @@ def test_folders_of_patients_inside_the_classes(tmp_path):
     make(tmp_path, "{cat,dog}/patient#/{0,1}.png")
     assert groups_in_splits(load(tmp_path)) == 6
     assert listed(tmp_path, group_column="none").groups is None
+
+
+@pytest.mark.parametrize("name", ["group", "Patient ID"])
+def test_a_subject_is_one_however_its_name_is_typed(tmp_path, name):
+    typed = [f"{'Pp'[n % 2]}{n // 2}" for n in range(24)]
+    assert groups_in_splits(load(saved(tmp_path, "csv", label=LABELS, **{name: typed}))) == 12
+
+
+def test_so_is_one_that_a_pattern_finds(tmp_path):
+    make(tmp_path, "a/P1-#.png", "b/p1-#.png")
+    assert len(set(listed(tmp_path).groups_by(r"(?i)p\d"))) == 1

@@ -192,6 +192,12 @@ def test_ids_without_their_zeros_and_urls(tmp_path, cell):
         assert listed(data).files == [f"my photos/00{n}.bmp" for n in range(6)]
 
 
+def test_paths_from_windows_find_files_that_macos_named(tmp_path):
+    table = rows("image,label", "C:\\Users\\lab\\Fotos\\Zo\u00eb{n}.png,{c}")
+    make(tmp_path, "Fotos/Zoe\u0308#.png", tables={"t.csv": table})
+    assert listed(tmp_path).labels[:, 0].tolist() == ["cat", "dog"] * 3
+
+
 def test_an_id_that_two_files_match_is_refused(tmp_path):
     make(tmp_path, "00#.bmp", "01.bmp", tables={"t.csv": rows("id,label", "{n},{c}")})
     with pytest.raises(InputError, match=r"1 may be any of 001\.bmp, 01\.bmp"):

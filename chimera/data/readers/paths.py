@@ -18,6 +18,8 @@ from chimera.data.volumes import is_dicom_name
 from chimera.errors import InputError
 
 _SAMPLED = 100
+# Where Label Studio keeps an uploaded file, and what it puts before the file's own name.
+_UPLOADS, _UPLOAD_PREFIX = "/data/upload/", re.compile(r"^[0-9a-f]{8}-")
 
 
 def as_written(root: Path, cell: str) -> str:
@@ -96,17 +98,20 @@ class Finder:
     def linked(self, cell: str) -> list[str]:
         """The files that share the longest end with a URL, or with a path that has escapes."""
         path = unescaped(cell)
-        if path == cell and not cell.startswith("/data/upload/"):  # Label Studio's
+        if path == cell and not cell.startswith(_UPLOADS):
             return []
         parts = path.split("/")
-        ends = ("/".join(parts[at:]) for at in range(len(parts)))
+        ends = ["/".join(parts[at:]) for at in range(len(parts))]
+        if _UPLOADS in cell:
+            ends.append(_UPLOAD_PREFIX.sub("", parts[-1]))
         return next(filter(None, map(self.matches, ends)), [])
 
     def moved(self, cell: str) -> list[str]:
         """A path from another machine, or from a folder above, ends with the file's own."""
         parts = cell.replace("\\", "/").split("/")
         ends = ("/".join(parts[at:]) for at in range(1, len(parts)))
-        return next(([end] for end in ends if end and self.exists(end)), [])
+        files = (self.direct("", end) for end in ends if end)
+        return next(([file] for file in files if self.exists(file)), [])
 
     def locate(
         self,
