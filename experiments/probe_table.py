@@ -1,0 +1,138 @@
+"""Linear probes of one task on cached features, each with out-of-fold and held predictions.
+
+A fixed sample of the task's labelled images is split in two by whole groups. Probes are fitted on
+one part and scored on the other, so no test image is read.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from chimera.data.dataset import Dataset
+from chimera.jobs.pretrained_starts import examples
+from chimera.metrics import scores
+from chimera.runtime.backbones import Pass, Tap, deepest
+from chimera.runtime.images import Array
+from chimera.runtime.readout import centre_and_scale, unit_rows
+from chimera.runtime.trunks import Shelf
+from chimera.spaces.read_outs import Chosen, Readable, at_side, by_stage, ordered, whole
+from chimera.training.backbones import Published, load_backbone
+from chimera.training.calibration import CALIBRATIONS
+from chimera.training.downloads import Downloads
+from chimera.training.features import FeatureCache, Part
+from chimera.training.pixels import Pixels
+from chimera.training.pretrained import levels
+from chimera.training.readouts import PENALTIES
+from chimera.training.ridge import solve
+
+BACKBONES = {
+    "efficientnet": "timm/efficientnet_b0.ra_in1k",
+    "resnet": "timm/resnet18.a1_in1k",
+    "dinov2": "timm/vit_small_patch14_dinov2.lvd142m",
+}
+_HELD_SHARE, _TIMED_ROWS = 0.35, 48
+
+
+@dataclass(frozen=True, order=True)
+class Entry:
+    """One backbone at one size, which a portfolio may hold."""
+
+    backbone: str
+    side: int
+    mirrored: bool = False  # its features are averaged with the mirror image's
+    crop: float = 1
+
+    def __str__(self) -> str:
+        extras = " mirrored" * self.mirrored + " centre" * (self.crop < 1)
+        return f"{self.backbone} {self.side}{extras}"
+
+
+@cache
+def _published(name: str) -> Published:
+    found = load_backbone(BACKBONES[name], Downloads())
+    assert found
+    return found
+
+
+class Features:
+    """The product's own pooled features, for a sample of a task's labelled images."""
+
+    def __init__(self, data: Dataset, images: int) -> None:
+        rows = np.concatenate([data.rows["train"], data.rows["val"]])
+        groups = data.groups_of(rows)
+        kept = np.random.default_rng(0).permutation(groups.max() + 1)[groups].argsort()[:images]
+        self.rows, self.groups = rows[kept], groups[kept]
+        self.task, self.targets = data.task, data.targets[self.rows]
+        self.readable = Readable((), levels(examples(data)), len(self.rows))
+        weights = {p.backbone.digest: p.weights for p in map(_published, BACKBONES)}
+        shelf, cpu = (
+            Shelf(lambda one: safetensors.torch.load(weights[one.digest])),
+            torch.device("cpu"),
+        )
+        self._cache = FeatureCache(data.images, Pixels(data.images, cpu), cpu, shelf)
+
+    def taps(self, entry: Entry) -> Chosen:
+        one = at_side(_published(entry.backbone).backbone, self.task, entry.side)
+        return whole(replace(one, crop=entry.crop), self.task, int(entry.mirrored))
+
+    def extract(self, entry: Entry) -> None:
+        """Run what the cache lacks."""
+        for one, last in deepest(self.taps(entry)).items():
+            self._cache.fill(one, last, self.readable.levels, self.rows, math.inf)
+
+    def values(self, tap: Tap) -> torch.Tensor:
+        return self._cache.values(tap, self.readable.levels, self.rows)
+
+    def seconds(self, one: Pass) -> float:
+        """Time a pass, for one image."""
+        part = Part(
+            one, len(one.backbone.stages) - 1, self.readable.levels, self.rows[:_TIMED_ROWS]
+        )
+        return (
+            min(self._cache.extract(part, math.inf).timing.seconds for _ in range(2)) / _TIMED_ROWS
+        )
+
+
+class Table:
+    """One split of the sample. Probes have the product's kernel, solver and calibration."""
+
+    def __init__(self, features: Features, seed: int) -> None:
+        self.features, groups = features, features.groups
+        self.held = np.random.default_rng(seed).random(groups.max() + 1)[groups] < _HELD_SHARE
+        self._kernels: dict[Chosen, torch.Tensor] = {}
+        self._fits: dict[Chosen, Array] = {}
+
+    def probes(self, entries: Sequence[Entry]) -> dict[Chosen, Array]:
+        """Each entry's stages, each whole entry, and all joined, with predictions for every row."""
+        stages = [by_stage(self.features.taps(entry)) for entry in sorted(entries)]
+        each = [stage for own in stages for stage in own]
+        sets = [*([stage] for stage in each), *stages, each]
+        return {frozenset[Tap]().union(*parts): self._fit(parts) for parts in sets}
+
+    def _kernel(self, stage: Chosen) -> torch.Tensor:
+        """The sum of its taps' kernels."""
+        if stage not in self._kernels:
+            columns = (self.features.values(tap) for tap in ordered(stage))
+            rows = torch.cat([unit_rows(c, *centre_and_scale(c[~self.held])) for c in columns], 1)
+            self._kernels[stage] = rows @ rows.T
+        return self._kernels[stage]
+
+    def _fit(self, stages: Sequence[Chosen]) -> Array:
+        """Out of fold for the fitted rows."""
+        if (taps := frozenset[Tap]().union(*stages)) not in self._fits:
+            task, fitted = self.features.task, ~self.held
+            known, weights = task.target.encode(self.features.targets), np.ones(len(fitted))
+            weights[fitted] = scores.row_weights(task, self.features.targets[fitted])
+            wanted = np.where(fitted[:, None], task.target.ridge_targets(known), np.nan)
+            kernel = torch.stack(list(map(self._kernel, stages))).sum(0) / len(taps)
+            goals, shares = (torch.from_numpy(part).float() for part in (wanted, weights))
+            solved = solve(kernel, goals, shares, self.features.groups, PENALTIES)
+            outputs = solved.left_out.double().numpy()
+            line = CALIBRATIONS[task.kind](outputs[fitted], known[fitted], weights[fitted])
+            self._fits[taps] = task.target.decode(line(outputs))
+        return self._fits[taps]
