@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, ndimage
 
+from chimera.data.mapped import release
 from chimera.runtime.images import Array
 
 _SIDE, _BYTES = 48, 2**28  # of a sketch, and of all of them: very many images get smaller ones
@@ -38,6 +39,7 @@ def sketch(images: Array, rows: Array, count: int = 0) -> Array:
     sketches = np.empty((len(rows), side, side), np.int8)
     for block in _blocks(len(rows), images[0].size):
         pixels = np.multiply(images[rows[block]], 0.25, dtype=np.float32)  # no sum can overflow
+        release(images)
         pixels -= pixels[:, :1, :1].copy()  # so that a flat image has no rounding errors
         greys = np.dot(pixels.reshape(-1, channels), grey).reshape(pixels.shape[:3])
         small = _scaled(

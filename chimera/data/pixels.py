@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from chimera.data.load import Source
+from chimera.data.mapped import each_row
 from chimera.errors import InputError
 from chimera.runtime.images import Array
 from chimera.runtime.pictures import WHITES
@@ -22,7 +23,7 @@ def with_pixels(task: Task, source: Source, train: Array) -> Task:
     if len(hashes) > 3 and len(np.unique(hashes)) == 1:
         raise InputError("All images have the same pixels, so there is nothing to learn from.")
     sample = np.sort(train[: min(max(_SAMPLED_VALUES // math.prod(task.shape), 16), 2048)])
-    layout, values = index.layout, value_range(source.images[row] for row in sample)
+    layout, values = index.layout, value_range(each_row(source.images, sample))
     white, of_type = layout.white, WHITES.get(source.images.dtype)
     if white is None and of_type and values[1] > of_type / 4:
         white = of_type  # arrays state no depth, but these use their type's

@@ -6,6 +6,7 @@ import numpy as np
 
 from chimera.data.dataset import Dataset
 from chimera.data.decoding import TRAITS
+from chimera.data.mapped import each_row
 from chimera.metrics import scores
 from chimera.metrics.paired import paired_difference
 from chimera.runtime.images import Array
@@ -19,7 +20,7 @@ def find_shortcuts(data: Dataset) -> dict[str, dict[str, float]]:
     most = min(_MOST_ROWS, max(_MOST_VALUES // math.prod(data.task.shape), 50))
     rows = np.concatenate([data.leads("train"), data.leads("val")])[:most]
     task, targets, groups = data.task, data.targets[rows], data.groups_of(rows)
-    traits = {"mean brightness": np.array([data.images[row].mean() for row in rows])}
+    traits = {"mean brightness": np.array([image.mean() for image in each_row(data.images, rows)])}
     if data.traits is not None:
         traits |= dict(zip(TRAITS, data.traits[data.items[rows]].T, strict=True))
     guess, found = scores.blind_guess(task, targets), {}

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from chimera.data.decoding import image_sizes
+from chimera.data.mapped import each_row
 from chimera.runtime.limits import Array
 from chimera.runtime.resizing import same_proportions
 
@@ -22,7 +23,7 @@ def without_padding(images: Array, traits: Array | None) -> Array:
         return images
     side = min(_SIDE, math.isqrt(_MOST_VALUES // len(images)))
     squares = np.empty((len(images), side, side, 1), np.float32)
-    for row, image in enumerate(images):
+    for row, image in enumerate(each_row(images, range(len(images)))):
         grey = image.mean(2, np.float32)
         shown = grey != grey[0, 0]
         inside = grey[_between_bars(shown.any(1)), _between_bars(shown.any(0))]

@@ -3,10 +3,12 @@
 import math
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import safetensors.torch
 
 from chimera.core.tasks import Checkpoint
 from chimera.data.dataset import Dataset
+from chimera.data.mapped import each_row
 from chimera.errors import InputError
 from chimera.execution.worker import Parent
 from chimera.runtime.backbones import Backbone, Tap
@@ -42,7 +44,8 @@ class Found:
 def examples(data: Dataset) -> Array:
     size = data.task.shape[1:]
     every = slice(None, None, math.ceil(min(size) / 2 ** (14 // len(size))))
-    return data.images[(slice(None), *[every] * len(size))][data.rows["train"][:256]]
+    images = each_row(data.images, data.rows["train"][:256])
+    return np.stack([image[(every,) * len(size)].copy() for image in images])
 
 
 def published(

@@ -13,6 +13,7 @@ from .trunks import Shelf, channel_mix, read_stages
 
 Pooled = dict[str, Tensor]  # by `pooled_name`
 _FLOOR = 0.1  # of the mean spread: a nearly dead feature must not be magnified
+_BAND_ROWS = 128  # of an image, which fit a CPU's cache as floats
 _FROM_GRID = {
     "grid": lambda cells: cells,
     "rows": lambda cells: cells.mean(3),
@@ -43,6 +44,20 @@ def _resampling(length: int, size: int, crop: float, mirrored: int) -> Tensor:
     matrix = F.interpolate(unit, (kept, size), mode="bicubic", antialias=True)[0, 0]
     matrix = F.pad(matrix, (0, 0, (length - kept) // 2, (length - kept + 1) // 2))
     return matrix.flip(1) if mirrored else matrix
+
+
+def _bands(matrix: Tensor) -> list[tuple[slice, slice]]:
+    """Blocks of a size x length resampling matrix, outside of which it is zero.
+
+    An output row reads few rows of a large image, so multiplying by blocks saves most of the work.
+    """
+    size, length = matrix.shape
+    bands = []
+    for outputs in torch.arange(size).tensor_split(min(max(length // _BAND_ROWS, 1), size)):
+        ends = (outputs, matrix[outputs].any(0).nonzero())
+        written, read = (slice(int(rows.min()), int(rows.max()) + 1) for rows in ends)
+        bands.append((written, read))
+    return bands
 
 
 def _parts(values: Tensor, axis: int, count: int) -> list[Tensor]:
@@ -91,18 +106,21 @@ class Extractor(nn.Module):
         }
         for name, value in constants.items():
             self.register_buffer(name, value.float().contiguous(), persistent=False)
+        self._bands = _bands(self.rows)
 
     def forward(self, images: Tensor) -> Pooled:
         return self.pooled(self.stages(images))
 
     def stages(self, images: Tensor) -> list[tuple[Tensor, Tensor | None]]:
         """Each one's maps and class token, with a row for each image, or each slab of a volume."""
-        one, x = self.one, images.float()
+        one, x = self.one, images
         if one.slabs:
-            flatten = torch.amax if one.brightest else torch.mean
+            x, flatten = x.float(), torch.amax if one.brightest else torch.mean
             slabs = [flatten(part, one.axis + 2) for part in _parts(x, one.axis + 2, one.slabs)]
             x = torch.stack(slabs, 1).flatten(0, 1)
-        x = torch.einsum("oc,nchw->nohw", self.mix, self.rows @ x @ self.columns) + self.offset
+        bands = [self.rows[written, read] @ x[:, :, read].float() for written, read in self._bands]
+        x = torch.cat(bands, 2) @ self.columns
+        x = torch.einsum("oc,nchw->nohw", self.mix, x) + self.offset
         x = (x.transpose(2, 3) if one.view & 4 else x).to(memory_format=torch.channels_last)
         return read_stages(self.model, x, self._indices, self._token)
 

@@ -1,5 +1,6 @@
 """Resize and pad images and volumes."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ from .pictures import cv2
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601
 _LARGEST = float(np.finfo(np.float32).max)
+_CHANNELS = 4  # the most that OpenCV averages at once
 _ALIKE = 1.02  # proportions that differ by less than this factor count as the same
 
 
@@ -61,19 +63,23 @@ def conform(images: Array, shape: tuple[int, ...]) -> Array:
         raise ValueError(f"the model needs images with {channels} channels, not {found}")
     if images.shape[1:3] != (height, width):
         resized = np.empty((len(images), height, width, found), np.float32)
-        for row, channel in np.ndindex(len(images), found):
-            resized[row, :, :, channel] = _resize(images[row, :, :, channel], height, width)
+        for row, first in itertools.product(range(len(images)), range(0, found, _CHANNELS)):
+            part = np.s_[row, :, :, first : first + _CHANNELS]
+            resized[part] = _resize(images[part], height, width)
         images = resized
     if found != channels:
         images = images.repeat(3, axis=3) if found == 1 else (images @ _LUMA)[..., None]
     return images
 
 
-def _resize(plane: Array, height: int, width: int) -> Array:
+def _resize(image: Array, height: int, width: int) -> Array:
     """Stretch: an axis that shrinks is averaged, and one that grows is interpolated."""
-    smaller = (min(width, plane.shape[1]), min(height, plane.shape[0]))
-    plane = cv2.resize(plane.astype(np.float32), smaller, interpolation=cv2.INTER_AREA)
-    return cv2.resize(plane, (width, height), interpolation=cv2.INTER_LINEAR)
+    size, smaller = (width, height), (min(width, image.shape[1]), min(height, image.shape[0]))
+    image = cv2.resize(image.astype(np.float32, order="C"), smaller, interpolation=cv2.INTER_AREA)
+    if smaller == size:
+        return np.atleast_3d(image)
+    planes = cv2.split(image)  # OpenCV interpolates several at once with another rounding
+    return np.dstack([cv2.resize(plane, size, interpolation=cv2.INTER_LINEAR) for plane in planes])
 
 
 def resampled(voxels: Array, grid: Sequence[int], steps: Array) -> Array:

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from chimera.core.speed import Timing
 from chimera.data.cache import cache_folder, clear_unused
+from chimera.data.mapped import each_row
 from chimera.errors import ChimeraError
 from chimera.outputs import whole
 from chimera.runtime.backbones import Pass, Tap, deepest
@@ -158,8 +159,9 @@ class FeatureCache:
         return cache_folder() / "features" / hashlib.sha256(key.encode()).hexdigest()[:24]
 
     def _hashed(self, rows: Array) -> Array:
-        for row in set(rows.tolist()) - self._hashes.keys():
-            digest = hashlib.sha256(self._images[row].tobytes()).digest()
+        new = set(rows.tolist()) - self._hashes.keys()
+        for row, image in zip(new, each_row(self._images, new), strict=True):
+            digest = hashlib.sha256(image.tobytes()).digest()
             self._hashes[row] = int.from_bytes(digest[:8], signed=True)
         return np.array([self._hashes[row] for row in rows.tolist()], np.int64)
 

@@ -1,6 +1,5 @@
 """Images for a network, from the device's memory or streamed from the decoded cache."""
 
-import mmap
 import time
 import warnings
 from math import prod
@@ -9,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from chimera.data.mapped import release
 from chimera.runtime.genome import Genome
 from chimera.runtime.images import Array
 from chimera.runtime.network import Resize
@@ -18,7 +18,6 @@ _DEVICE_SHARE = 0.4  # of the GPU's memory that this process may use
 _COPY_BYTES = 2**29  # for all shrunken copies together
 _VALUES_PER_READ = 2**23
 _FILLED_ROWS = 1024
-_MAPPED_BYTES = 2**28  # larger data is unmapped after each read, and stays in the page cache
 
 
 class Pixels:
@@ -30,13 +29,11 @@ class Pixels:
     def __init__(self, images: Array, device: torch.device) -> None:
         with warnings.catch_warnings(action="ignore"):  # it is read-only, and only read
             self._all = torch.from_numpy(images)
-        self.device, self._copy_bytes = device, _COPY_BYTES
-        large = isinstance(images.base, mmap.mmap) and images.nbytes > _MAPPED_BYTES
-        self._mapping = images.base if large and hasattr(mmap, "MADV_DONTNEED") else None
+        self._images, self.device, self._copy_bytes = images, device, _COPY_BYTES
         if device.type == "cuda":
             room = _DEVICE_SHARE * min(torch.cuda.mem_get_info(device)[0], gpu_memory(device))
             if images.size * (1 if images.dtype == np.uint8 else 6) < room:
-                self._all, self._mapping = _plain(self._all.to(device)), None
+                self._all = _plain(self._all.to(device))
                 self._copy_bytes = int(room / 4)
         self.home = self._all.device
         self._copies: dict[tuple[int, ...], tuple[Tensor, Tensor | None]] = {}
@@ -77,8 +74,7 @@ class Pixels:
                     self.for_prediction(chunk, genome)
 
     def _fetched(self, images: Tensor) -> Tensor:
-        if self._mapping is not None:
-            self._mapping.madvise(mmap.MADV_DONTNEED)  # type: ignore[attr-defined]
+        release(self._images)
         return sent(_plain(images), self.device)
 
     def _shrunk(self, rows: Tensor, resize: Resize) -> Tensor:

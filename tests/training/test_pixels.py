@@ -17,7 +17,7 @@ IMAGES = np.random.default_rng(0).integers(256, size=(9, 40, 60, 3))
 @pytest.mark.parametrize("room", [0, 20_000, 2**20])
 def test_a_network_sees_shrunken_copies_as_it_would_the_files(tmp_path, monkeypatch, dtype, room):
     monkeypatch.setattr(pixels, "_COPY_BYTES", room)
-    monkeypatch.setattr(pixels, "_MAPPED_BYTES", 0)
+    monkeypatch.setattr("chimera.data.mapped._LARGE_BYTES", 0)
     IMAGES.astype(dtype).tofile(tmp_path / "pixels")
     store = Pixels(
         np.memmap(tmp_path / "pixels", dtype, "r", shape=IMAGES.shape), torch.device("cpu")
