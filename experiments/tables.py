@@ -37,6 +37,7 @@ _DERIVED: dict[str, Callable[[], str]] = {
     "generated": lambda: _with_summary(GENERATED),
     "held-out": lambda: _with_summary(HELD_OUT),
     "small": lambda: small_tables.by_task(pd.read_csv(RESULTS / "small.csv")),
+    "padded": lambda: small_tables.by_task(pd.read_csv(RESULTS / "padded.csv")),
     "small-costs": lambda: small_tables.costs(pd.read_csv(RESULTS / "small.csv")),
     "colonies": lambda: colonies.table(pd.read_csv(RESULTS / "colonies.csv")),
     "students": lambda: students.table(pd.read_csv(RESULTS / "students.csv")),
