@@ -34,7 +34,6 @@ def test_the_report_and_the_ui(client, tmp_path, page):
     result = run_json(
         "gaggle", "--data", "bands.npz", *RANGE_TESTED, "--figures", "--min-members", 2
     )
-    (tmp_path / "bands.npz").unlink()
     assert invoke("report", "bands").exit_code == 0
 
     requests = []
