@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 import pandas as pd
 
-from experiments import colonies, lessons, new_objects, small_tables, standings, students
+from experiments import colonies, lessons, new_objects, portfolio, small_tables, standings, students
 from experiments.generated import GENERATED
 from experiments.held_out import HELD_OUT
 from experiments.rows import RESULTS, read_contests
@@ -39,6 +39,7 @@ _DERIVED: dict[str, Callable[[], str]] = {
     "small": lambda: small_tables.by_task(pd.read_csv(RESULTS / "small.csv")),
     "padded": lambda: small_tables.by_task(pd.read_csv(RESULTS / "padded.csv")),
     "small-costs": lambda: small_tables.costs(pd.read_csv(RESULTS / "small.csv")),
+    "portfolio": lambda: portfolio.table(pd.read_csv(RESULTS / "portfolio.csv")),
     "colonies": lambda: colonies.table(pd.read_csv(RESULTS / "colonies.csv")),
     "students": lambda: students.table(pd.read_csv(RESULTS / "students.csv")),
     "lessons": lambda: lessons.table(pd.read_csv(RESULTS / "lessons.csv")),
