@@ -12,7 +12,7 @@ from chimera.data.labels import MULTI_LABEL, as_classes, as_numbers
 from chimera.data.listing import Listing
 from chimera.data.load import list_data
 from chimera.data.multilabel import as_flags, unknown_note
-from chimera.data.names import printable, some
+from chimera.data.names import printable, quoted
 from chimera.data.options import Reading
 from chimera.data.problems import report
 from chimera.data.volumes import read_subjects
@@ -135,8 +135,8 @@ def _numbers(task: Task, listing: Listing) -> tuple[Task, Array]:
     if task.names in unnamed or tuple(map(str.lower, listing.targets)) in unnamed:
         return task, values
     raise InputError(
-        f"The data's targets are {some(list(map(repr, listing.targets)))}, and the model's "
-        f"{some(list(map(repr, task.names)))}. Name the columns as the model's."
+        f"The data's targets are {quoted(listing.targets)}, and the model's "
+        f"{quoted(task.names)}. Name the columns as the model's."
     )
 
 
@@ -148,8 +148,10 @@ def _labels(task: Task, listing: Listing) -> tuple[Task, Array]:
         return task, flags
     if set(names).isdisjoint(task.names):
         raise _none_known(task, names)
-    if unknown := [repr(name) for name in names if name not in task.names]:
-        log.warning("The model does not know the labels %s, which are left out.", some(unknown, 10))
+    if unknown := [name for name in names if name not in task.names]:
+        log.warning(
+            "The model does not know the labels %s, which are left out.", quoted(unknown, 10)
+        )
     flags = np.column_stack([flags, np.full(len(flags), 0 if listed else np.nan)])
     return task, flags[:, [names.index(name) if name in names else -1 for name in task.names]]
 
@@ -159,8 +161,8 @@ _MATCHED = {"classification": _classes, "regression": _numbers, "multilabel": _l
 
 def _none_known(task: Task, names: tuple[str, ...]) -> InputError:
     return InputError(
-        f"The model does not know the {task.target.noun} {some(list(map(repr, names)), 10)}. "
-        f"Its own are {some(list(map(repr, task.names)), 20)}."
+        f"The model does not know the {task.target.noun} {quoted(names, 10)}. "
+        f"Its own are {quoted(task.names, 20)}."
     )
 
 
@@ -168,7 +170,7 @@ def _unknown_note(own: Task, task: Task, targets: Array) -> list[str]:
     if not (unknown := task.names[len(own.names) :]):
         return []
     return [
-        f"The model does not know the classes {some(list(map(repr, unknown)), 10)}, so it cannot "
+        f"The model does not know the classes {quoted(unknown, 10)}, so it cannot "
         f"get {(targets >= len(own.names)).sum():,} of the {len(targets):,} rows right. They "
         "count as mistakes."
     ]

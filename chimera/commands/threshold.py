@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from chimera.data.names import some
+from chimera.data.names import quoted
 from chimera.errors import InputError
 from chimera.jobs.promotion import OPERATING_POINT, promote
 from chimera.jobs.result import Published, register
@@ -28,7 +28,7 @@ def threshold(
     if task.kind == "regression":
         raise InputError(f"{base.uri} predicts numbers. A threshold needs classes or labels.")
     if label not in task.names:
-        known = some(list(map(repr, task.names)), 20)
+        known = quoted(task.names, 20)
         raise InputError(f"{base.uri} has no class {label!r}, only {known}.")
     at, predictions = task.names.index(label), base.members.combined(base.votes)
 

@@ -42,3 +42,8 @@ def joined(groups: Array, twins: Array) -> Array:
     size = count + twins.max() + 1
     links = coo_array((np.ones(len(groups), bool), (groups, count + twins)), (size, size))
     return connected_components(links, directed=False)[1][groups].astype(int)
+
+
+def divides(splits: Array, groups: Array) -> bool:
+    """Whether any group is in more than one split. Both arrays have a number for each item."""
+    return np.unique([splits, groups], axis=1).shape[1] > len(np.unique(groups))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from chimera.data.dataset import SPLITS, Split
+from chimera.data.grouping import divides
 from chimera.data.splits import take_evenly
 from chimera.runtime.images import Array
 
@@ -33,7 +34,7 @@ def keep_splits(
     groups = np.arange(len(known)) if groups is None else groups
     homes = np.full(groups.max() + 1, len(SPLITS))
     np.minimum.at(homes, groups[old], places[old])
-    if subjects is not None and _divides(places[old], subjects[old]):
+    if subjects is not None and divides(places[old], subjects[old]):
         return drawn, ["The split is drawn anew, since that of earlier jobs divides some groups."]
     joining = pool[(places[pool] < 0) & (homes[groups[pool]] < len(SPLITS))]
     places[joining] = homes[groups[joining]]
@@ -49,7 +50,3 @@ def keep_splits(
         return drawn, ["The split is drawn anew, since that of earlier jobs leaves too few images."]
     rng = np.random.default_rng(0)  # a resumed job, which knows every item, gets the same order
     return {split: rng.permutation(items[split]) for split in SPLITS}, []
-
-
-def _divides(places: Array, groups: Array) -> bool:
-    return np.unique([places, groups], axis=1).shape[1] > len(np.unique(groups))

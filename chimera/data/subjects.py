@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from chimera.data.dataset import SPLITS
+from chimera.data.grouping import divides
 from chimera.data.listing import Listing, spelt_alike
 from chimera.data.names import CLASS_WORDS, words
 from chimera.data.options import NONE, Reading, Splitting
@@ -95,10 +96,8 @@ def _can_split(listing: Listing, groups: Array, known: bool) -> bool:
     groups_of_class = np.bincount(np.unique([strata, groups], axis=1)[0])
     if np.median(groups_of_class[strata]) < _FEWEST:
         return False
-    if not known:
-        torn = np.unique([groups, listing.splits], axis=1).shape[1] > groups.max() + 1
-        if torn or groups.max() + 1 < _FEWEST_UNKNOWN:
-            return False
+    if not known and (divides(listing.splits, groups) or groups.max() + 1 < _FEWEST_UNKNOWN):
+        return False
     given = {split: np.flatnonzero(listing.splits == at) for at, split in enumerate(SPLITS)}
     given = {split: items for split, items in given.items() if len(items)}
     if "train" not in given:  # such data is only scored
