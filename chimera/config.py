@@ -20,9 +20,9 @@ from pydantic import (
     model_validator,
 )
 
+from chimera.core.space import AUGMENTATIONS
 from chimera.core.tuning import Tuning
 from chimera.runtime.task import Kind
-from chimera.spaces.space import AUGMENTATIONS
 from chimera.validation import Seed, lowered, read_toml, validated
 
 Part = TypeVar("Part")

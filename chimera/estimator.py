@@ -20,12 +20,12 @@ from chimera.data.load import decode_all
 from chimera.data.options import Reading
 from chimera.data.readers.arrays import Part, list_parts, one_item
 from chimera.errors import InputError, Interrupted
-from chimera.jobs.naming import named
-from chimera.jobs.run import run_job
-from chimera.recipes.gaggle import GAGGLE
+from chimera.job.naming import named
+from chimera.job.recipes.gaggle import GAGGLE
+from chimera.job.run import run_job
 from chimera.runtime.images import Array
 from chimera.runtime.pyfunc import Predictor
-from chimera.tracking.pickles import files_of_pickled, model_files, predictor_from
+from chimera.store.pickles import files_of_pickled, model_files, predictor_from
 from chimera.training.device import host_undisturbed
 
 

@@ -1,4 +1,4 @@
-"""The colony of read-outs against its ablations, on cached features and a simulated clock.
+"""The colony of probes against its ablations, on cached features and a simulated clock.
 
 Each seed splits a fixed sample of a task's labelled rows in two. The search gets one part, and its
 vote is scored on the other. No test row is read.
@@ -15,33 +15,33 @@ import click
 import numpy as np
 import pandas as pd
 
+from chimera.backbones.downloads import Downloads
+from chimera.backbones.loading import LoadedBackbone, load_backbone
+from chimera.backbones.pretrained import levels
 from chimera.config import load_settings
 from chimera.core.predictions import Predictions
+from chimera.core.space import Space
 from chimera.core.speed import Speed
 from chimera.core.tasks import Sample, TrainTask
 from chimera.core.trials import Trial
 from chimera.data.dataset import Dataset
-from chimera.ensemble.blend import read_out_vote
-from chimera.ensemble.rules import SelectionRules
-from chimera.execution.worker import Outcome, Worker
-from chimera.jobs.pretrained_starts import examples
+from chimera.job.pretrained_starts import examples
 from chimera.metrics import scores
+from chimera.models.portfolio import PORTFOLIO
+from chimera.models.probe.space import ProbeSources
 from chimera.runtime.backbones import Pass, deepest
 from chimera.runtime.shapes import backbone_cost
+from chimera.search.blend import read_out_vote
 from chimera.search.colony import Bees
 from chimera.search.course import Course, Limits
 from chimera.search.hive import Hive
 from chimera.search.reader import Reader
+from chimera.search.rules import SelectionRules
 from chimera.search.standings import Judge
 from chimera.search.vote import Ballot
-from chimera.spaces.portfolio import PORTFOLIO
-from chimera.spaces.read_outs import Readable
-from chimera.spaces.space import Space
-from chimera.tracking.ground_truth import GroundTruth
-from chimera.training.backbones import Published, load_backbone
-from chimera.training.downloads import Downloads
+from chimera.store.ground_truth import GroundTruth
 from chimera.training.options import Training
-from chimera.training.pretrained import levels
+from chimera.workers.worker import Outcome, Worker
 from experiments.rows import commit
 from experiments.small import SUITE, loaded, suite_file
 from experiments.standings import markdown
@@ -66,15 +66,15 @@ class Simulation:
         self._scale = _CHARGED_ROWS / sum(self._rows.values())
         self.outcomes: dict[str, Outcome] = {}
 
-    def speed(self, published: Sequence[Published]) -> Speed:
+    def speed(self, published: Sequence[LoadedBackbone]) -> Speed:
         rates = {one.backbone.digest: _PER_MAC * self._scale for one in published}
         return Speed(self.left, per_job=_PER_SOLVE, per_mac=rates)
 
     def evaluate(self, tasks: Sequence[TrainTask]) -> list[Trial]:
         for task in tasks:
-            assert task.genome.read_out
+            assert task.genome.probe
             rows = sum(self._rows.values()) - self._rows["test"] * (task.scored.test == 0)
-            for one in deepest(task.genome.read_out.taps):
+            for one in deepest(task.genome.probe.taps):
                 new = max(rows - self._passed.get(one, 0), 0)
                 macs = backbone_cost(one.backbone, len(one.backbone.stages) - 1, one.size).macs
                 self._passed[one] = self._passed.get(one, 0) + new
@@ -96,7 +96,7 @@ def _resplit(data: Dataset, images: int, seed: int) -> Dataset:
 
 
 def search(
-    data: Dataset, published: Sequence[Published], arm: str, seed: int, seconds: float
+    data: Dataset, published: Sequence[LoadedBackbone], arm: str, seed: int, seconds: float
 ) -> dict[str, float]:
     given = load_settings({"seed": seed, "members": 16, "device": "cpu"} | ARMS[arm])
     weights, truth = {one.backbone.digest: one.weights for one in published}, GroundTruth.of(data)
@@ -117,7 +117,9 @@ def search(
         given.part(Limits),
         given.tuning,
     )
-    readable = Readable(tuple(p.backbone for p in published), levels(examples(data)), len(targets))
+    readable = ProbeSources(
+        tuple(p.backbone for p in published), levels(examples(data)), len(targets)
+    )
     reader = Reader(course, task, readable, math.inf)
     hive = Hive(reader, Ballot(judge, rules, given.members), given.part(Bees), "hive")
     hive.audition(coarse=True)
@@ -152,7 +154,7 @@ def table(rows: pd.DataFrame) -> str:
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, path_type=Path))
 @click.option("--task", "tasks", multiple=True, type=click.Choice(list(SUITE)), default=list(SUITE))
-@click.option("--backbone", "names", multiple=True, default=PORTFOLIO.read_outs.backbones)
+@click.option("--backbone", "names", multiple=True, default=PORTFOLIO.probes.backbones)
 @click.option("--images", default=400, show_default=True, help="The sample's size.")
 @click.option("--seconds", default=160, show_default=True, help="Of the simulated clock.")
 @click.option("--seeds", default=5, show_default=True)

@@ -22,10 +22,10 @@ from sklearn.metrics import roc_auc_score
 from chimera.commands.audit import audit
 from chimera.commands.names import list_names
 from chimera.commands.threshold import threshold
-from chimera.jobs.result import Published
+from chimera.results.evidence import evidence
+from chimera.results.published import Published
 from chimera.runtime.images import Array
-from chimera.tracking.folders import load_model
-from chimera.training.evidence import evidence
+from chimera.store.folders import load_model
 from experiments.jobs import fresh_job, store_in
 from experiments.rows import commit
 from experiments.small import loaded, suite_file

@@ -1,6 +1,6 @@
 """The rival on few images: a vote of kernel ridge regressions on three frozen backbones.
 
-It shares no code with the product's read-outs.
+It shares no code with the product's probes.
 """
 
 import math

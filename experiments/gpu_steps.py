@@ -20,11 +20,11 @@ from chimera.data.load import read
 from chimera.data.options import Reading
 from chimera.data.prepare import prepare
 from chimera.errors import InputError
+from chimera.models.network.inherit import build
+from chimera.models.network.one_cycle import train_one_cycle
 from chimera.reports.summary import Result
 from chimera.training.device import choose_device
-from chimera.training.feed import Feed
-from chimera.training.inherit import build
-from chimera.training.one_cycle import train_one_cycle
+from chimera.training.loader import Loader
 from experiments import fixed_network
 from experiments.rows import commit
 from experiments.speed import fixed_genome, median_seconds
@@ -38,7 +38,7 @@ _JOBS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "student": ("distil", "classes", {"from": "scratch"}),
     "paper": ("boost", "numbers", {"recipe": "paper"}),
     "volumes": ("search", "volumes", {"from": "scratch", "dims": 3}),
-    "read-outs and fine-tuning": ("search", "labels", {"from": _BACKBONE}),
+    "probes and fine-tuning": ("search", "labels", {"from": _BACKBONE}),
     "two workers": ("search", "numbers", {"from": "scratch", "workers": 2}),
 }
 _CLOSING_SECONDS = 10
@@ -107,11 +107,14 @@ def profile(device: str, **_: Any) -> Figures:
     x = rng.integers(256, size=(4 * batch, 32, 32, 3), dtype=np.uint8)
     np.savez("noise.npz", x=x, y=rng.integers(10, size=len(x)))
     data, steps = prepare(read("noise.npz")), _TIMED_STEPS[chosen.type]
-    feed, widths = Feed(data, chosen, 0.1), fixed_network.best_widths(0, chosen)
-    network, sample = build(fixed_genome(widths), feed), Sample.everything(len(feed.train_targets))
+    loader, widths = Loader(data, chosen, 0.1), fixed_network.best_widths(0, chosen)
+    network, sample = (
+        build(fixed_genome(widths), loader),
+        Sample.everything(len(loader.train_targets)),
+    )
 
     def train() -> None:
-        train_one_cycle(network, feed, sample, Budget(steps, batch))
+        train_one_cycle(network, loader, sample, Budget(steps, batch))
 
     ours = median_seconds(train) / steps
     theirs = median_seconds(fixed_network.stepper(widths, chosen, steps)) / steps

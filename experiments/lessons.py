@@ -18,19 +18,19 @@ import pandas as pd
 
 from chimera.config import load_settings
 from chimera.core.folds import folds_of
+from chimera.core.space import Space
 from chimera.core.tasks import Budget, Fit, Sample, Scored
 from chimera.data.load import read
 from chimera.data.options import Reading
-from chimera.execution.worker import Worker
-from chimera.jobs.checkpoints import resolve_starts
-from chimera.jobs.result import Published
-from chimera.jobs.teaching import Teaching, student_settings
+from chimera.job.starts import resolve_starts
+from chimera.job.teaching import Teaching, student_settings
 from chimera.metrics import scores
-from chimera.spaces.edits import within_bounds
-from chimera.spaces.portfolio import PORTFOLIO
-from chimera.spaces.space import Space
-from chimera.spaces.transfer import allowed_cuts, smaller
+from chimera.models.network.edits import within_bounds
+from chimera.models.network.transfer import allowed_cuts, smaller
+from chimera.models.portfolio import PORTFOLIO
+from chimera.results.published import Published
 from chimera.training.options import Training
+from chimera.workers.worker import Worker
 from experiments.jobs import variables_of
 from experiments.rows import commit
 from experiments.standings import CUSHION, markdown

@@ -14,8 +14,8 @@ import numpy as np
 
 from chimera.cli.main import main as chimera
 from chimera.data.readers.simulated import is_simulated
-from chimera.tracking.jobs import StoredJob, training_jobs
-from chimera.tracking.store import open_store
+from chimera.store.jobs import StoredJob, training_jobs
+from chimera.store.store import open_store
 from experiments.jobs import overridden
 from experiments.paper_arms import Arm, arms_of
 from experiments.paper_views import COLUMNS, Views

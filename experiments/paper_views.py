@@ -11,19 +11,19 @@ from chimera.data.dataset import SPLITS
 from chimera.data.load import read
 from chimera.data.options import Reading, Splitting
 from chimera.data.prepare import prepare
-from chimera.engine.pool import Pool, eligible, select
-from chimera.ensemble.rules import SelectionRules
-from chimera.ensemble.subsets import MOST_MEMBERS, members_of, subset_errors
-from chimera.ensemble.voting import VOTES, equal_votes
-from chimera.execution.worker import Worker
-from chimera.jobs.figures import adding_and_pruning
-from chimera.jobs.result import Published
 from chimera.metrics import scores
+from chimera.paper.subsets import MOST_MEMBERS, members_of, subset_errors
+from chimera.paper.voting import VOTES, equal_votes
+from chimera.results.figures import adding_and_pruning
+from chimera.results.pool import Pool, eligible, select
+from chimera.results.published import Published
 from chimera.runtime.votes import Array, Votes
-from chimera.tracking.candidates import Candidate
-from chimera.tracking.jobs import StoredJob
-from chimera.tracking.models import read_weights
+from chimera.search.rules import SelectionRules
+from chimera.store.candidates import Candidate
+from chimera.store.jobs import StoredJob
+from chimera.store.models import read_weights
 from chimera.training.options import Training
+from chimera.workers.worker import Worker
 
 COLUMNS = (*SPLITS, "members")
 _SELECTIONS: dict[str, dict[str, Any]] = {

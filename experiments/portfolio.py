@@ -15,11 +15,11 @@ import numpy as np
 import pandas as pd
 
 from chimera.config import load_settings
-from chimera.ensemble.blend import read_out_vote
-from chimera.ensemble.rules import SelectionRules
+from chimera.models.probe.space import by_stage, ordered
 from chimera.runtime.backbones import deepest
 from chimera.runtime.images import Array
-from chimera.spaces.read_outs import by_stage, ordered
+from chimera.search.blend import read_out_vote
+from chimera.search.rules import SelectionRules
 from experiments import frozen_vote
 from experiments.probe_table import BACKBONES, Entry, Features, Table
 from experiments.rows import commit

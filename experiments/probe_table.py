@@ -13,22 +13,22 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from chimera.backbones.downloads import Downloads
+from chimera.backbones.features import FeatureCache, Part
+from chimera.backbones.loading import LoadedBackbone, load_backbone
+from chimera.backbones.pretrained import levels
 from chimera.data.dataset import Dataset
-from chimera.jobs.pretrained_starts import examples
+from chimera.job.pretrained_starts import examples
 from chimera.metrics import scores
+from chimera.models.probe.calibration import CALIBRATIONS
+from chimera.models.probe.fitting import PENALTIES
+from chimera.models.probe.ridge import solve
+from chimera.models.probe.space import ProbeSources, TapSet, at_side, by_stage, ordered, whole
 from chimera.runtime.backbones import Pass, Tap, deepest
 from chimera.runtime.images import Array
 from chimera.runtime.readout import centre_and_scale, unit_rows
-from chimera.runtime.trunks import Shelf
-from chimera.spaces.read_outs import Chosen, Readable, at_side, by_stage, ordered, whole
-from chimera.training.backbones import Published, load_backbone
-from chimera.training.calibration import CALIBRATIONS
-from chimera.training.downloads import Downloads
-from chimera.training.features import FeatureCache, Part
+from chimera.runtime.trunks import BackboneCache
 from chimera.training.pixels import Pixels
-from chimera.training.pretrained import levels
-from chimera.training.readouts import PENALTIES
-from chimera.training.ridge import solve
 
 BACKBONES = {
     "efficientnet": "timm/efficientnet_b0.ra_in1k",
@@ -53,7 +53,7 @@ class Entry:
 
 
 @cache
-def _published(name: str) -> Published:
+def _published(name: str) -> LoadedBackbone:
     found = load_backbone(BACKBONES[name], Downloads())
     assert found
     return found
@@ -68,15 +68,15 @@ class Features:
         kept = np.random.default_rng(0).permutation(groups.max() + 1)[groups].argsort()[:images]
         self.rows, self.groups = rows[kept], groups[kept]
         self.task, self.targets = data.task, data.targets[self.rows]
-        self.readable = Readable((), levels(examples(data)), len(self.rows))
+        self.readable = ProbeSources((), levels(examples(data)), len(self.rows))
         weights = {p.backbone.digest: p.weights for p in map(_published, BACKBONES)}
-        shelf, cpu = (
-            Shelf(lambda one: safetensors.torch.load(weights[one.digest])),
+        backbone_cache, cpu = (
+            BackboneCache(lambda one: safetensors.torch.load(weights[one.digest])),
             torch.device("cpu"),
         )
-        self._cache = FeatureCache(data.images, Pixels(data.images, cpu), cpu, shelf)
+        self._cache = FeatureCache(data.images, Pixels(data.images, cpu), cpu, backbone_cache)
 
-    def taps(self, entry: Entry) -> Chosen:
+    def taps(self, entry: Entry) -> TapSet:
         one = at_side(_published(entry.backbone).backbone, self.task, entry.side)
         return whole(replace(one, crop=entry.crop), self.task, int(entry.mirrored))
 
@@ -104,17 +104,17 @@ class Table:
     def __init__(self, features: Features, seed: int) -> None:
         self.features, groups = features, features.groups
         self.held = np.random.default_rng(seed).random(groups.max() + 1)[groups] < _HELD_SHARE
-        self._kernels: dict[Chosen, torch.Tensor] = {}
-        self._fits: dict[Chosen, Array] = {}
+        self._kernels: dict[TapSet, torch.Tensor] = {}
+        self._fits: dict[TapSet, Array] = {}
 
-    def probes(self, entries: Sequence[Entry]) -> dict[Chosen, Array]:
+    def probes(self, entries: Sequence[Entry]) -> dict[TapSet, Array]:
         """Each entry's stages, each whole entry, and all joined, with predictions for every row."""
         stages = [by_stage(self.features.taps(entry)) for entry in sorted(entries)]
         each = [stage for own in stages for stage in own]
         sets = [*([stage] for stage in each), *stages, each]
         return {frozenset[Tap]().union(*parts): self._fit(parts) for parts in sets}
 
-    def _kernel(self, stage: Chosen) -> torch.Tensor:
+    def _kernel(self, stage: TapSet) -> torch.Tensor:
         """The sum of its taps' kernels."""
         if stage not in self._kernels:
             columns = (self.features.values(tap) for tap in ordered(stage))
@@ -122,7 +122,7 @@ class Table:
             self._kernels[stage] = rows @ rows.T
         return self._kernels[stage]
 
-    def _fit(self, stages: Sequence[Chosen]) -> Array:
+    def _fit(self, stages: Sequence[TapSet]) -> Array:
         """Out of fold for the fitted rows."""
         if (taps := frozenset[Tap]().union(*stages)) not in self._fits:
             task, fitted = self.features.task, ~self.held

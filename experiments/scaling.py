@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 from mlflow import MlflowClient
 
-from chimera.tracking.registry import versions
+from chimera.store.registry import versions
 from experiments.generated import generate, position
 
 

@@ -125,8 +125,8 @@ class Contest:
         """The result's test predictions, and the seconds in which it answers one image."""
         import mlflow
 
-        from chimera.jobs.result import Published
-        from chimera.tracking.jobs import read_job
+        from chimera.results.published import Published
+        from chimera.store.jobs import read_job
 
         mlflow.set_tracking_uri(uri)
         published = Published.of(read_job(mlflow.MlflowClient(), result["run_id"]))

@@ -24,16 +24,16 @@ from chimera.data.load import decode_all
 from chimera.data.options import Reading
 from chimera.data.prepare import prepare
 from chimera.data.readers.arrays import Part, list_parts
-from chimera.ensemble.subsets import subset_errors
-from chimera.ensemble.voting import VOTES
+from chimera.models.network.inherit import build
+from chimera.models.network.one_cycle import train_one_cycle
+from chimera.paper.subsets import subset_errors
+from chimera.paper.voting import VOTES
 from chimera.runtime.genome import Conv, Genome, Stem
 from chimera.runtime.shapes import cost
 from chimera.runtime.task import Task
 from chimera.runtime.votes import softmax
 from chimera.training.device import choose_device, keep_freed_memory
-from chimera.training.feed import Feed
-from chimera.training.inherit import build
-from chimera.training.one_cycle import train_one_cycle
+from chimera.training.loader import Loader
 
 BATCH = 128
 SMALL, FIXED = (8, 16, 32), (48, 128, 128)
@@ -56,10 +56,10 @@ def fixed_genome(widths: tuple[int, ...]) -> Genome:
     return Genome((3, 32, 32), 10, layers, Stem(2))
 
 
-def _tuned_rate(feed: Feed, genome: Genome, steps: int) -> float:
-    network, sample = build(genome, feed), Sample.everything(len(feed.train_targets))
+def _tuned_rate(loader: Loader, genome: Genome, steps: int) -> float:
+    network, sample = build(genome, loader), Sample.everything(len(loader.train_targets))
     budget = Budget(steps, BATCH)
-    return steps * BATCH / median_seconds(lambda: train_one_cycle(network, feed, sample, budget))
+    return steps * BATCH / median_seconds(lambda: train_one_cycle(network, loader, sample, budget))
 
 
 class _Pictures(torch.utils.data.Dataset):
@@ -78,9 +78,9 @@ class _Pictures(torch.utils.data.Dataset):
         return self.transform(Image.fromarray(self.images[row])), self.labels[row]
 
 
-def _plain_rate(feed: Feed, data: Dataset, genome: Genome, steps: int) -> float:
+def _plain_rate(loader: Loader, data: Dataset, genome: Genome, steps: int) -> float:
     """The same modules in the usual loop: a DataLoader, channels first, float32 and AdamW."""
-    ours = build(genome, feed)
+    ours = build(genome, loader)
     assert ours.stem is not None
     network = nn.Sequential(ours.stem, nn.ReLU(), ours.layers, ours.head).train()
     for weight in network.parameters():
@@ -92,7 +92,7 @@ def _plain_rate(feed: Feed, data: Dataset, genome: Genome, steps: int) -> float:
         for images, labels in loader:
             optimiser.zero_grad()
             loss = nn.functional.cross_entropy(
-                network(images.to(feed.device)), labels.to(feed.device)
+                network(images.to(loader.device)), labels.to(loader.device)
             )
             loss.backward()
             optimiser.step()
@@ -106,23 +106,23 @@ def trainer() -> dict[str, float]:
     images = rng.integers(256, size=(4000, 32, 32, 3), dtype=np.uint8)
     listing = list_parts([Part("noise", "train", images, rng.integers(10, size=4000))])
     data = prepare(decode_all(listing, Reading()))
-    feed = Feed(data, choose_device(), 0.1)
+    loader = Loader(data, choose_device(), 0.1)
     small = {
         "small": fixed_genome(SMALL),
         "augmented": replace(fixed_genome(SMALL), augment=("hflip", "shift")),
     }
-    plain = {name: _plain_rate(feed, data, genome, 12) for name, genome in small.items()}
+    plain = {name: _plain_rate(loader, data, genome, 12) for name, genome in small.items()}
     keep_freed_memory()  # only now, since it would speed the plain loop up too
     found: dict[str, float] = {}
     for name, genome in small.items():
-        tuned = _tuned_rate(feed, genome, 12)
+        tuned = _tuned_rate(loader, genome, 12)
         found |= {f"{name}_images_per_second": tuned, f"{name}_speed_up": tuned / plain[name]}
-    square = torch.randn(2048, 2048, device=feed.device)
+    square = torch.randn(2048, 2048, device=loader.device)
     peak = 2 * 2048**3 / median_seconds(lambda: (square @ square)[0, 0].item(), 5)
     # The frozen stem has no backward pass, and the layer after it needs no input gradient.
     fixed = fixed_genome(FIXED)
     stem, first = (cost(replace(fixed, layers=fixed.layers[:n])).macs for n in (0, 1))
-    sustained = 2 * (3 * cost(fixed).macs - stem - first) * _tuned_rate(feed, fixed, 4)
+    sustained = 2 * (3 * cost(fixed).macs - stem - first) * _tuned_rate(loader, fixed, 4)
     return found | {"matmul_gflops": peak / 1e9, "share_of_matmul": sustained / peak}
 
 

@@ -16,8 +16,8 @@ import numpy as np
 from mlflow import MlflowClient
 from sklearn.datasets import load_digits
 
-from chimera.tracking.candidates import read_candidates
-from chimera.tracking.registry import member_versions, versions
+from chimera.store.candidates import read_candidates
+from chimera.store.registry import member_versions, versions
 from experiments.forked import forked
 
 _COUNTS = "--data digits.npz --population 2 --iterations 1 --max-epochs 2 --disk-budget 100kB"

@@ -19,8 +19,8 @@ import onnxruntime
 import pandas as pd
 
 from chimera.commands.export import export
+from chimera.models.portfolio import PORTFOLIO
 from chimera.runtime.images import Array
-from chimera.spaces.portfolio import PORTFOLIO
 from experiments.jobs import fresh_job, store_in, variables_of
 from experiments.rows import add_row, commit
 from experiments.small import TASKS, Contest, labelled, loaded, suite_file, with_fewer

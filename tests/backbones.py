@@ -7,8 +7,8 @@ import safetensors.torch
 import timm
 import torch
 
-from chimera.training.backbones import load_backbone
-from chimera.training.downloads import Downloads
+from chimera.backbones.downloads import Downloads
+from chimera.backbones.loading import load_backbone
 
 ARGUMENTS = {
     "test_resnet": {"channels": [8, 8, 16, 16]},

@@ -16,19 +16,19 @@ import torch
 from click.testing import CliRunner
 from PIL import Image
 
+from chimera.backbones.sources import DownloadError, load_pretrained
 from chimera.cli.main import main
 from chimera.config import load_settings
+from chimera.core.space import Space
 from chimera.data.load import decode_all, read
 from chimera.data.options import Reading, Splitting
 from chimera.data.prepare import prepare
 from chimera.data.readers.arrays import Part, list_parts
-from chimera.ensemble.rules import BoostingRules
 from chimera.runtime.genome import Conv, Genome, Head, Pool, Residual, Stem
 from chimera.runtime.task import Task
-from chimera.spaces.space import Space
-from chimera.training.feed import Feed
+from chimera.search.rules import BoostingRules
+from chimera.training.loader import Loader
 from chimera.training.options import Training
-from chimera.training.sources import DownloadError, load_pretrained
 from experiments.forked import forked
 from experiments.jobs import overridden
 
@@ -115,8 +115,8 @@ def write_folders(root, images, labels):
     return files
 
 
-def feed(images, labels):
-    return Feed(dataset(images, labels), torch.device("cpu"), 0.1)
+def loader(images, labels):
+    return Loader(dataset(images, labels), torch.device("cpu"), 0.1)
 
 
 def small_genome(task, **changes):

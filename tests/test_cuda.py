@@ -5,11 +5,11 @@ import pytest
 import safetensors.torch
 import torch
 
+from chimera.core.space import AUGMENTATIONS
 from chimera.core.tasks import Budget, Converge, Fit
-from chimera.execution.worker import Parent, Worker
 from chimera.runtime.members import Members
-from chimera.runtime.trunks import Shelf
-from chimera.spaces.space import AUGMENTATIONS
+from chimera.runtime.trunks import BackboneCache
+from chimera.workers.worker import Parent, Worker
 from tests import helpers
 from tests.cli.test_main_job import LOAD_WITHOUT_CHIMERA
 
@@ -26,7 +26,7 @@ def test_a_network_trained_on_cuda_predicts_the_same_on_the_cpu(budget):
     assert np.mean(outcome.predictions["val"].argmax(1) == data.targets_of("val")) > 0.75
     again = on_cpu.predict(genome, outcome.weights, "val", 60)
     assert again == pytest.approx(outcome.predictions["val"], abs=0.1)  # bfloat16 against float32
-    served = Members([genome], [safetensors.torch.load(outcome.weights)], Shelf(dict))
+    served = Members([genome], [safetensors.torch.load(outcome.weights)], BackboneCache(dict))
     images = torch.from_numpy(data.images).movedim(-1, 1)
     with torch.no_grad():
         here, there = (served.to(d)(images.to(d)).softmax(-1).cpu() for d in ("cpu", "cuda"))

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 from chimera import GaggleClassifier, GaggleRegressor
 from chimera.errors import InputError
-from chimera.tracking.ground_truth import read_truth
+from chimera.store.ground_truth import read_truth
 from tests.helpers import bands, brightness
 
 BRIEF = {"recipe": "paper", "population": 2, "iterations": 0, "batches": 1, "max_epochs": 25}

@@ -10,8 +10,8 @@ from chimera.cli.main import main
 from chimera.cli.options import given
 from chimera.config import load_settings
 from chimera.core.tuning import TUNING
-from chimera.jobs.parameters import refuse_idle
-from chimera.tracking.jobs import training_jobs
+from chimera.job.parameters import refuse_idle
+from chimera.store.jobs import training_jobs
 from experiments import benchmark, gpu, paper, standings, tables
 from experiments.contest import ABLATIONS
 from experiments.generated import GENERATED

@@ -98,7 +98,7 @@ def run(
     from chimera.commands.ct import simulate
     from chimera.config import load_settings
     from chimera.ct.geometry import load_setup
-    from chimera.data.files import walk
+    from chimera.data.readers.files import walk
     from chimera.data.readers.simulated import is_simulated
     from chimera.errors import InputError
 

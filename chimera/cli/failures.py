@@ -11,11 +11,11 @@ def explained(error: Exception) -> ChimeraError | None:
         return error
     if isinstance(error, BrokenPipeError):  # as after `| head`, which click ends quietly
         return None
-    from chimera.execution import memory
+    from chimera.workers import memory
 
     if memory.ran_out(error):
         return ChimeraError(f"The memory ran out. {memory.ADVICE}")
-    store = sys.modules.get("chimera.tracking.failures")  # else no store was opened
+    store = sys.modules.get("chimera.store.failures")  # else no store was opened
     if store and store.raised_by_store(error):
         return store.store_failure(error, "Then run the command again.")
     if disk_is_full(error):

@@ -11,7 +11,7 @@ from chimera.cli import options
 @click.command()
 def init() -> None:
     """Create the store safely, before the first `mlflow run`."""
-    from chimera.tracking.store import open_store, tracking_uri
+    from chimera.store.store import open_store, tracking_uri
 
     open_store()
     click.echo(tracking_uri())

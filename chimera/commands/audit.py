@@ -9,12 +9,12 @@ import pandas as pd
 
 from chimera.data.dataset import SPLITS
 from chimera.errors import ChimeraError
-from chimera.jobs.folds import FOLDS, cross_fitted
-from chimera.jobs.originals import Originals
-from chimera.jobs.result import Published
-from chimera.jobs.review import Review
+from chimera.job.folds import FOLDS, cross_fitted
 from chimera.reports.spreadsheet import save_csv
-from chimera.tracking.jobs import read_job
+from chimera.results.originals import Originals
+from chimera.results.published import Published
+from chimera.results.review import Review
+from chimera.store.jobs import read_job
 
 log = logging.getLogger(__name__)
 _SHOWN = 10
@@ -37,7 +37,7 @@ def audit(model: str, output: Path, options: dict[str, Any]) -> dict[str, Any]:
     if missing:
         try:
             data = in_the_data.labelled(published.truth)
-            log.info("No read-out judged %d images, so %d networks train now.", missing, FOLDS)
+            log.info("No probe judged %d images, so %d networks train now.", missing, FOLDS)
             review.fill(in_the_data.present("train"), cross_fitted(published, data))
         except ChimeraError as error:
             notes.append(

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from chimera.engine.pool import Pool, eligible
-from chimera.ensemble.rules import SelectionRules
-from chimera.ensemble.subsets import MOST_MEMBERS, members_of, subset_errors
-from chimera.ensemble.voting import VOTES
-from chimera.jobs.stored import read_jobs
 from chimera.metrics.scores import shortfall
+from chimera.paper.subsets import MOST_MEMBERS, members_of, subset_errors
+from chimera.paper.voting import VOTES
 from chimera.reports.summary import Analysis, Combination
+from chimera.results.pool import Pool, eligible
+from chimera.results.stored import read_jobs
 from chimera.runtime.votes import Array
-from chimera.tracking.jobs import job_run
+from chimera.search.rules import SelectionRules
+from chimera.store.jobs import job_run
 
 log = logging.getLogger(__name__)
 
@@ -25,10 +25,10 @@ def best(name: str, runs: Sequence[str], options: dict[str, Any]) -> Analysis:
     rules = settings.part(SelectionRules)
     everyone = Pool.read(stored.client, eligible(stored.candidates, "paper"))
     if untested := sum(
-        bool(c.genome.read_out) and c.scored_rows < everyone.scored_rows for c in stored.candidates
+        bool(c.genome.probe) and c.scored_rows < everyone.scored_rows for c in stored.candidates
     ):
         log.warning(
-            "%d read-outs are left out, as they have no test scores. Test rows cost a backbone "
+            "%d probes are left out, as they have no test scores. Test rows cost a backbone "
             "pass, which only the result's members pay for.",
             untested,
         )

@@ -4,10 +4,10 @@ from typing import Any
 
 from chimera.data.dataset import Split
 from chimera.errors import InputError
-from chimera.jobs.pairs import paired
-from chimera.jobs.result import COSTS, Published
 from chimera.metrics import scores
 from chimera.metrics.intervals import difference
+from chimera.results.pairs import paired
+from chimera.results.published import COSTS, Published
 
 
 def compare(first: str, second: str) -> dict[str, Any]:

@@ -61,7 +61,7 @@ def simulate(
 def estimate(
     model: str, volumes: Sequence[Path], axes: str | None = None, voxel: float | None = None
 ) -> pd.DataFrame:
-    from chimera.tracking.folders import load_model  # `simulate` needs no MLflow
+    from chimera.store.folders import load_model  # `simulate` needs no MLflow
 
     predictor = load_model(model)
     if not (scanner := predictor.bundle.task.scanner):

@@ -4,13 +4,13 @@ from collections.abc import Collection
 
 from chimera.config import Settings
 from chimera.errors import InputError
-from chimera.jobs.earlier import data_of, is_there
-from chimera.jobs.result import Published
-from chimera.jobs.run import run_job
-from chimera.jobs.teaching import student_settings
-from chimera.recipes.distil import DISTIL
+from chimera.job.recipes.distil import DISTIL
+from chimera.job.run import run_job
+from chimera.job.teaching import student_settings
 from chimera.reports.summary import Result
-from chimera.tracking.jobs import read_job
+from chimera.results.earlier import data_of, is_there
+from chimera.results.published import Published
+from chimera.store.jobs import read_job
 
 
 def distil(model: str, given: Settings, started: float, typed: Collection[str] = ()) -> Result:

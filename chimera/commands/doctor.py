@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from chimera.tracking import database
-from chimera.tracking.audit import find_losses
-from chimera.tracking.candidates import drop_weights, read_candidates
-from chimera.tracking.cleanup import close_stale, stale_jobs
-from chimera.tracking.failures import store_errors
-from chimera.tracking.jobs import alive, resume_command, training_jobs
-from chimera.tracking.store import Client, database_file, open_store, require_store
+from chimera.store import database
+from chimera.store.audit import find_losses
+from chimera.store.candidates import drop_weights, read_candidates
+from chimera.store.cleanup import close_stale, stale_jobs
+from chimera.store.failures import store_errors
+from chimera.store.jobs import alive, resume_command, training_jobs
+from chimera.store.store import Client, database_file, open_store, require_store
 
 _MOST_LISTED = 10
 

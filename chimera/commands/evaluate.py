@@ -7,23 +7,23 @@ import numpy as np
 
 from chimera.commands.predict import Stream
 from chimera.config import Settings
-from chimera.data.grouping import dicom_groups
+from chimera.data.decoding.problems import report
 from chimera.data.labels import MULTI_LABEL, as_classes, as_numbers
 from chimera.data.listing import Listing
 from chimera.data.load import list_data
 from chimera.data.multilabel import as_flags, unknown_note
 from chimera.data.names import printable, quoted
 from chimera.data.options import Reading
-from chimera.data.problems import report
+from chimera.data.splits.grouping import dicom_groups
 from chimera.data.volumes import read_subjects
 from chimera.errors import InputError
-from chimera.jobs.comparison import entry
 from chimera.metrics.intervals import intervals
 from chimera.reports.summary import Evaluation
 from chimera.reports.tables import METRIC_NAMES, figure
+from chimera.results.comparison import entry
 from chimera.runtime.images import Array
 from chimera.runtime.task import Task
-from chimera.tracking.folders import load_model
+from chimera.store.folders import load_model
 
 log = logging.getLogger(__name__)
 _MOST_GROUPS = 100  # that get scores of their own

@@ -11,16 +11,17 @@ import numpy as np
 import torch
 
 from chimera.config import Settings
-from chimera.data.files import stem_of
+from chimera.data.decoding.parallel import each
+from chimera.data.decoding.problems import report
 from chimera.data.listing import Listing
 from chimera.data.names import printable
 from chimera.data.options import Reading
-from chimera.data.parallel import each
-from chimera.data.problems import report
-from chimera.data.unlabelled import list_inputs, needs_reader
+from chimera.data.readers.files import stem_of
+from chimera.data.readers.unlabelled import list_inputs, needs_reader
 from chimera.errors import InputError
 from chimera.outputs import whole
 from chimera.reports.pictures import overlay, strongest
+from chimera.results.evidence import evidence, resized
 from chimera.runtime.limits import Decoded
 from chimera.runtime.pyfunc import Predictor
 from chimera.runtime.resizing import centred, fitted
@@ -28,8 +29,7 @@ from chimera.runtime.rows import as_decoded
 from chimera.runtime.task import Task
 from chimera.runtime.volumes import axis_codes, turned
 from chimera.runtime.votes import Array
-from chimera.tracking.folders import load_model
-from chimera.training.evidence import evidence, resized
+from chimera.store.folders import load_model
 
 log = logging.getLogger(__name__)
 

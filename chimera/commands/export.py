@@ -5,15 +5,15 @@ from pathlib import Path
 
 from chimera.errors import InputError
 from chimera.outputs import whole
-from chimera.runtime.bundle import TRAINED
-from chimera.tracking.folders import add_backbones, add_torch_flavor, model_folder, open_predictor
-from chimera.training.portable import (
+from chimera.results.export import (
     Portable,
     example_images,
     onnx_weights,
     without_stack_traces,
     write_onnx,
 )
+from chimera.runtime.bundle import TRAINED
+from chimera.store.folders import add_backbones, add_torch_flavor, model_folder, open_predictor
 
 
 @without_stack_traces()

@@ -7,11 +7,11 @@ from chimera.config import Settings
 from chimera.data.load import Source
 from chimera.data.options import Splitting
 from chimera.data.prepare import prepare
-from chimera.jobs.defaults import KEPT_SPLITS, fitted_to
-from chimera.jobs.earlier import jobs_to_follow, manifests_of
-from chimera.jobs.naming import named
-from chimera.jobs.parameters import refuse_idle
+from chimera.job.defaults import KEPT_SPLITS, fitted_to
+from chimera.job.naming import named
+from chimera.job.parameters import refuse_idle
 from chimera.reports.inspection import describe
+from chimera.results.earlier import jobs_to_follow, manifests_of
 
 
 def inspect(source: Source, settings: Settings, typed: Collection[str]) -> dict[str, Any]:

@@ -5,9 +5,9 @@ from collections import defaultdict
 from datetime import UTC, datetime
 from typing import Any
 
-from chimera.tracking import registry
-from chimera.tracking.jobs import StoredJob, alive, resume_command, training_jobs
-from chimera.tracking.store import Client, open_store, store_exists, unless_error
+from chimera.store import registry
+from chimera.store.jobs import StoredJob, alive, resume_command, training_jobs
+from chimera.store.store import Client, open_store, store_exists, unless_error
 
 
 def list_names() -> list[dict[str, Any]]:

@@ -12,17 +12,17 @@ import numpy as np
 import pandas as pd
 
 from chimera.config import Settings
-from chimera.data.decoding import as_stored, with_progress
+from chimera.data.decoding.decode import as_stored, with_progress
+from chimera.data.decoding.parallel import each
+from chimera.data.decoding.problems import report
 from chimera.data.listing import Listing
 from chimera.data.names import printable
 from chimera.data.options import Reading
-from chimera.data.parallel import each
-from chimera.data.problems import report
-from chimera.data.unlabelled import list_inputs, needs_reader
+from chimera.data.readers.unlabelled import list_inputs, needs_reader
 from chimera.errors import InputError
 from chimera.runtime.images import Array
 from chimera.runtime.pyfunc import Predictor
-from chimera.tracking.folders import load_model
+from chimera.store.folders import load_model
 
 log = logging.getLogger(__name__)
 _ITEMS_PER_TABLE = 1024

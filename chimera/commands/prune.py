@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from chimera.engine.pool import Pool, eligible, select
-from chimera.ensemble.rules import SelectionRules
-from chimera.jobs.parameters import refuse_idle
-from chimera.jobs.promotion import promote
-from chimera.jobs.result import Published, register
-from chimera.jobs.stored import read_jobs
+from chimera.job.parameters import refuse_idle
 from chimera.reports.summary import Result
-from chimera.tracking.jobs import job_run
+from chimera.results.pool import Pool, eligible, select
+from chimera.results.promotion import promote
+from chimera.results.published import Published, register
+from chimera.results.stored import read_jobs
+from chimera.search.rules import SelectionRules
+from chimera.store.jobs import job_run
 
 
 def prune(name: str, runs: Sequence[str], options: dict[str, Any]) -> Result:

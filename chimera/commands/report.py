@@ -7,16 +7,16 @@ from typing import Any
 
 from chimera.config import load_settings
 from chimera.errors import InputError
-from chimera.jobs.figures import report_contents
-from chimera.jobs.parameters import applicable
-from chimera.jobs.pictures import read_galleries
-from chimera.jobs.repeats import read_repeats
-from chimera.jobs.result import Published, warnings_on
-from chimera.jobs.review import Review
+from chimera.job.parameters import applicable
 from chimera.outputs import whole
-from chimera.tracking import registry
-from chimera.tracking.jobs import read_job
-from chimera.tracking.store import open_store
+from chimera.results.figures import report_contents
+from chimera.results.pictures import read_galleries
+from chimera.results.published import Published, warnings_on
+from chimera.results.repeats import read_repeats
+from chimera.results.review import Review
+from chimera.store import registry
+from chimera.store.jobs import read_job
+from chimera.store.store import open_store
 
 log = logging.getLogger(__name__)
 _CURVES = ("epoch_train_loss", "epoch_val_loss", "range_test_rate", "range_test_loss")
@@ -67,8 +67,8 @@ def write_report(name: str, run_id: str | None, output: Path, options: dict[str,
 
 
 def _by_size(published: Published) -> list[tuple[float, float]]:
-    """The curve of the heaviest read-out that has one."""
-    for candidate in (c for c in published.members.candidates if c.genome.read_out):
+    """The curve of the heaviest probe that has one."""
+    for candidate in (c for c in published.members.candidates if c.genome.probe):
         run = replace(published.job, run_id=candidate.run_id)
         if rows := run.curve("by_size_rows"):
             return list(zip(rows, run.curve("by_size_error"), strict=True))

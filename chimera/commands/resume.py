@@ -8,15 +8,15 @@ from chimera.config import Settings, load_settings
 from chimera.data.load import read
 from chimera.data.options import Reading
 from chimera.errors import ChangedData, InputError
-from chimera.jobs.earlier import data_of, is_there, located, settings_of
-from chimera.jobs.result import Published
-from chimera.jobs.salvage import salvage
+from chimera.job.salvage import salvage
 from chimera.reports.summary import Result
+from chimera.results.earlier import data_of, is_there, located, settings_of
+from chimera.results.published import Published
 from chimera.runtime.bundle import FORMAT
-from chimera.tracking.candidates import read_candidates
-from chimera.tracking.cleanup import close_stale
-from chimera.tracking.jobs import StoredJob, alive, training_jobs
-from chimera.tracking.store import open_store
+from chimera.store.candidates import read_candidates
+from chimera.store.cleanup import close_stale
+from chimera.store.jobs import StoredJob, alive, training_jobs
+from chimera.store.store import open_store
 
 log = logging.getLogger(__name__)
 

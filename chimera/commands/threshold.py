@@ -6,12 +6,12 @@ import numpy as np
 
 from chimera.data.names import quoted
 from chimera.errors import InputError
-from chimera.jobs.promotion import OPERATING_POINT, promote
-from chimera.jobs.result import Published, register
 from chimera.metrics.operating import rates, rows_needed, threshold_for
 from chimera.reports.summary import OperatingPoint
+from chimera.results.promotion import OPERATING_POINT, promote
+from chimera.results.published import Published, register
 from chimera.runtime.votes import Array
-from chimera.tracking.jobs import job_run
+from chimera.store.jobs import job_run
 
 _COUNTED = {
     "sensitivity": "positives",

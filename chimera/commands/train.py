@@ -9,17 +9,17 @@ from chimera.config import Settings
 from chimera.data.load import Source
 from chimera.data.options import Splitting
 from chimera.data.prepare import prepare
-from chimera.jobs.naming import named
-from chimera.jobs.repeats import log_repeats, summarise
-from chimera.jobs.result import Published
-from chimera.jobs.run import run_job
-from chimera.recipes.boost import BASELINE, BOOST
-from chimera.recipes.distil import DISTIL
-from chimera.recipes.gaggle import GAGGLE, SEARCH
+from chimera.job.naming import named
+from chimera.job.recipes.boost import BASELINE, BOOST
+from chimera.job.recipes.distil import DISTIL
+from chimera.job.recipes.gaggle import GAGGLE, SEARCH
+from chimera.job.run import run_job
 from chimera.reports.summary import Result
-from chimera.tracking.jobs import StoredJob, mark_finished, training_jobs
-from chimera.tracking.runs import Run
-from chimera.tracking.store import open_store
+from chimera.results.published import Published
+from chimera.results.repeats import log_repeats, summarise
+from chimera.store.jobs import StoredJob, mark_finished, training_jobs
+from chimera.store.runs import Run
+from chimera.store.store import open_store
 
 WORKFLOWS = {workflow.command: workflow for workflow in (BASELINE, BOOST, SEARCH, GAGGLE, DISTIL)}
 

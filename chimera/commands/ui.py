@@ -9,7 +9,7 @@ import sys
 from typing import NoReturn
 
 from chimera.errors import InputError
-from chimera.tracking.store import open_store, tracking_uri
+from chimera.store.store import open_store, tracking_uri
 
 
 def serve_ui(port: int) -> NoReturn:

@@ -46,7 +46,7 @@ class Tuning:
     most_scoring: float = 0.8  # of a task's time
 
     bees: bool = True  # without them, random starts take their time
-    contribution: bool = True  # a read-out is judged by what it adds to the vote, not alone
+    contribution: bool = True  # a probe is judged by what it adds to the vote, not alone
     patience: bool = True  # slow starters and each family's leader wait for their curves
     growth: bool = True  # finalists are widened
     probe: bool = True  # harmless augmentations are adopted

@@ -16,7 +16,7 @@ from chimera.ct.geometry import Geometry, Protocol
 from chimera.ct.poses import Animal
 from chimera.ct.scans import Scan
 from chimera.ct.simulation import misaligned_volumes
-from chimera.data.decoding import with_progress
+from chimera.data.decoding.decode import with_progress
 from chimera.data.readers.simulated import DESCRIPTION, FORMAT, PARTITIONS, TABLE
 from chimera.errors import InputError
 from chimera.runtime.images import Array

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from chimera.ct.windows import densest_point, density, fullest_slices, normalised
-from chimera.data.files import read_file
+from chimera.data.readers.files import read_file
 from chimera.errors import InputError
 from chimera.runtime.limits import Array, Decoded
 

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from chimera.data.dataset import Dataset
-from chimera.data.decoding import as_stored, with_progress
+from chimera.data.decoding.decode import as_stored, with_progress
+from chimera.data.decoding.parallel import each
+from chimera.data.decoding.problems import report
+from chimera.data.decoding.unpadded import without_padding
+from chimera.data.duplicates.twins import twins_among
 from chimera.data.listing import Listing, captured
 from chimera.data.load import Source
 from chimera.data.names import expanded, printable
 from chimera.data.options import Reading
-from chimera.data.parallel import each
-from chimera.data.problems import report
-from chimera.data.twins import twins_among
-from chimera.data.unlabelled import list_inputs
-from chimera.data.unpadded import without_padding
+from chimera.data.readers.unlabelled import list_inputs
 from chimera.data.volumes import read_subjects
 from chimera.errors import InputError
 from chimera.runtime.images import Array

@@ -6,22 +6,22 @@ from functools import cached_property
 
 import numpy as np
 
-from chimera.data.cache import decoded
 from chimera.data.dataset import SPLITS
-from chimera.data.decoding import Index
-from chimera.data.layouts import list_path
+from chimera.data.decoding.cache import decoded
+from chimera.data.decoding.decode import Index
+from chimera.data.decoding.problems import report
+from chimera.data.decoding.units import check_units
+from chimera.data.decoding.unpadded import without_padding
+from chimera.data.duplicates.repeats import without_repeats
+from chimera.data.duplicates.twins import find_twins
 from chimera.data.listing import Listing
 from chimera.data.multilabel import with_bars
 from chimera.data.names import expanded, printable, quoted, some, split_of
 from chimera.data.options import NONE, Reading
-from chimera.data.problems import report
+from chimera.data.readers.layouts import list_path
 from chimera.data.readers.named import NAMED
-from chimera.data.repeats import without_repeats
-from chimera.data.spellings import with_one_spelling
-from chimera.data.subjects import with_subjects
-from chimera.data.twins import find_twins
-from chimera.data.units import check_units
-from chimera.data.unpadded import without_padding
+from chimera.data.readers.spellings import with_one_spelling
+from chimera.data.splits.subjects import with_subjects
 from chimera.errors import InputError
 from chimera.runtime.images import Array
 

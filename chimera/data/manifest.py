@@ -7,7 +7,7 @@ import numpy as np
 
 from chimera.data.dataset import SPLITS, Dataset, Split
 from chimera.data.load import Source
-from chimera.data.pseudonyms import pseudonyms
+from chimera.data.splits.pseudonyms import pseudonyms
 from chimera.runtime.images import Array
 
 

@@ -14,8 +14,8 @@ from chimera.data.multilabel import check_labels, rarest
 from chimera.data.names import printable, some
 from chimera.data.options import Splitting
 from chimera.data.pixels import with_pixels
-from chimera.data.splits import hold_back
-from chimera.data.splitter import Splitter
+from chimera.data.splits.drawing import hold_back
+from chimera.data.splits.splitter import Splitter
 from chimera.data.targets import centre_and_scale, read_targets
 from chimera.errors import InputError
 from chimera.runtime.images import Array

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from chimera.data.dataset import Dataset
-from chimera.data.decoding import TRAITS
+from chimera.data.decoding.decode import TRAITS
 from chimera.data.mapped import each_row
 from chimera.metrics import scores
 from chimera.metrics.paired import paired_difference

@@ -71,7 +71,7 @@ def _layer(layer: Layer) -> str:
 
 def blocks(genome: Genome) -> dict[str, Block]:
     """By ids that last from parent to child."""
-    if gene := genome.read_out:
+    if gene := genome.probe:
         taps = {_tap(tap): Block("conv", _tap(tap), (tap.width,)) for tap in gene.taps}
         return taps | {"/head": Block("head", _layer(gene))}
     stem, head, after = genome.stem, genome.head, shapes(genome)

@@ -6,7 +6,7 @@ from typing import Any
 from chimera.reports.summary import Result
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
-from chimera.tracking.candidates import Candidate
+from chimera.store.candidates import Candidate
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Contents:
     curves: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # by key and metric
     galleries: dict[str, list[Picture]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)  # beside the comparison's notes
-    by_size: list[tuple[float, float]] = field(default_factory=list)  # rows, and a read-out's error
+    by_size: list[tuple[float, float]] = field(default_factory=list)  # rows, and a probe's error
     contradicted: float = 0  # the share of the labels that the model is sure are wrong
 
     @property

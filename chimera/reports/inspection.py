@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from chimera.data.dataset import SPLITS, Dataset
+from chimera.data.decoding.problems import MOST_SHOWN
 from chimera.data.load import Source
-from chimera.data.problems import MOST_SHOWN
 from chimera.reports.tables import console, plain_table
 from chimera.runtime.votes import Array
 

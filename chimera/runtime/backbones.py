@@ -117,7 +117,7 @@ class Tap:
 
 @dataclass(frozen=True)
 class Taps:
-    """A read-out's only layer. `levels` are each channel's values that count as 0 and as 1."""
+    """A probe's only layer. `levels` are each channel's values that count as 0 and as 1."""
 
     id: str
     taps: tuple[Tap, ...]

@@ -98,8 +98,8 @@ class Genome:
         return 0 < len(self.layers) <= self.frozen
 
     @property
-    def read_out(self) -> Taps | None:
-        """A read-out has this one layer, and is fitted in closed form."""
+    def probe(self) -> Taps | None:
+        """A probe has this one layer, and is fitted in closed form."""
         return next((layer for layer in self.layers[:1] if isinstance(layer, Taps)), None)
 
     @property
@@ -109,8 +109,8 @@ class Genome:
     @property
     def backbones(self) -> list[Backbone]:
         """The published weights that it needs beside its own."""
-        if self.read_out:
-            return self.read_out.backbones
+        if self.probe:
+            return self.probe.backbones
         return [self.trunk.backbone] if self.trunk else []
 
     @property
@@ -135,8 +135,8 @@ class Genome:
         return min(prod(self.inputs[1:]) // prod(self.view), 16)
 
     def to_dict(self) -> dict[str, Any]:
-        stored = asdict(replace(self, layers=()) if self.read_out else self)
-        stored |= {"layers": (self.read_out.to_dict(),)} if self.read_out else {}
+        stored = asdict(replace(self, layers=()) if self.probe else self)
+        stored |= {"layers": (self.probe.to_dict(),)} if self.probe else {}
         return {"format": FORMAT, **stored}
 
     @classmethod

@@ -1,4 +1,4 @@
-"""An ensemble's networks as one module. Read-outs that share a backbone pass run it once."""
+"""An ensemble's networks as one module. Probes that share a backbone pass run it once."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -11,26 +11,29 @@ from .genome import Genome
 from .network import Network
 from .novelty import PREFIX, Familiar
 from .readout import Extractor, Pooled, ReadOut
-from .trunks import Shelf, Weights
+from .trunks import BackboneCache, Weights
 
 
 class Members(nn.Module):
     """From raw N x C x H x W images to members x N x outputs logits, or standardised values."""
 
-    def __init__(self, genomes: Sequence[Genome], weights: Iterable[Weights], shelf: Shelf) -> None:
+    def __init__(
+        self, genomes: Sequence[Genome], weights: Iterable[Weights], backbone_cache: BackboneCache
+    ) -> None:
         super().__init__()
         self.networks = nn.ModuleList(
-            ReadOut(genome) if genome.read_out else Network(genome, shelf) for genome in genomes
+            ReadOut(genome) if genome.probe else Network(genome, backbone_cache)
+            for genome in genomes
         )
         self.familiar: dict[int, Familiar] = {}  # by member
         for at, (network, own) in enumerate(zip(self.networks, weights, strict=True)):
             state = {name: value for name, value in own.items() if not name.startswith(PREFIX)}
             network.load_state_dict(_borrowed(network) | state)
             self.familiar |= {at: known} if (known := Familiar.among(own)) else {}
-        genes = [genome.read_out for genome in genomes if genome.read_out]
+        genes = [genome.probe for genome in genomes if genome.probe]
         self._passes = deepest(tap for gene in genes for tap in gene.taps)
         self.extractors = nn.ModuleList(  # members share their training data, and so its levels
-            Extractor(one, last, genomes[0].inputs, genes[0].levels, shelf)
+            Extractor(one, last, genomes[0].inputs, genes[0].levels, backbone_cache)
             for one, last in self._passes.items()
         )
         self.eval()

@@ -22,7 +22,7 @@ from .shapes import (
     whitening,
     window,
 )
-from .trunks import Shelf, TrunkBlock, Weights
+from .trunks import BackboneCache, TrunkBlock, Weights
 
 _MOST_FEATURES = 1024
 
@@ -101,11 +101,13 @@ class Resize(nn.Module):
         return F.interpolate(x, self.size, mode=self.mode, antialias=self.shrinks)
 
 
-def _module(layer: Layer, shape: Shape, shelf: Shelf | None, trains: bool) -> nn.Module:
+def _module(
+    layer: Layer, shape: Shape, backbone_cache: BackboneCache | None, trains: bool
+) -> nn.Module:
     assert not isinstance(layer, Taps)
     if isinstance(layer, Trunk):
-        assert shelf
-        return TrunkBlock(layer, shape, shelf, trains)
+        assert backbone_cache
+        return TrunkBlock(layer, shape, backbone_cache, trains)
     if isinstance(layer, Pool):
         slide = window(shape[1:], layer.kernel, layer.stride, layer.padding)
         kind = _layer(f"{layer.mode.title()}Pool", len(shape) - 1)
@@ -141,7 +143,7 @@ class Network(nn.Module):
     temperature: Tensor
     coordinates: Tensor
 
-    def __init__(self, genome: Genome, shelf: Shelf | None = None) -> None:
+    def __init__(self, genome: Genome, backbone_cache: BackboneCache | None = None) -> None:
         super().__init__()
         self.genome = genome
         channels, inputs = input_channels(genome), shapes(genome)
@@ -161,7 +163,9 @@ class Network(nn.Module):
             self.stem = stem.requires_grad_(False)
         self.layers = nn.Sequential()
         for layer, shape in zip(genome.layers, inputs, strict=False):
-            self.layers.add_module(layer.id, _module(layer, shape, shelf, not genome.frozen))
+            self.layers.add_module(
+                layer.id, _module(layer, shape, backbone_cache, not genome.frozen)
+            )
         self.head = _head(genome)
         self.layers[: genome.frozen].requires_grad_(False)
 

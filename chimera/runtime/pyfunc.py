@@ -22,7 +22,7 @@ from .members import Members
 from .novelty import novelty
 from .rows import model_rows
 from .shapes import at_once
-from .trunks import Shelf, Weights
+from .trunks import BackboneCache, Weights
 from .volumes import one_volume
 
 MOST_INPUTS = 100_000  # in one call
@@ -45,7 +45,7 @@ class Predictor:
             raise FileNotFoundError(NO_WEIGHTS)
         genomes = self.bundle.genomes
         weights = (load_file(folder / weights_file(member)) for member in range(len(genomes)))
-        self.members = Members(genomes, weights, Shelf(read))
+        self.members = Members(genomes, weights, BackboneCache(read))
         self.networks = list(self.members.networks)
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""A read-out at work: backbone passes, their pooled outputs, and a linear layer on those."""
+"""A probe at work: backbone passes, their pooled outputs, and a linear layer on those."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from .backbones import GRID, Pass, Tap
 from .genome import Genome
-from .trunks import Shelf, channel_mix, read_stages
+from .trunks import BackboneCache, channel_mix, read_stages
 
 Pooled = dict[str, Tensor]  # by `pooled_name`
 _FLOOR = 0.1  # of the mean spread: a nearly dead feature must not be magnified
@@ -87,14 +87,14 @@ class Extractor(nn.Module):
         last: int,
         shape: tuple[int, ...],
         levels: tuple[tuple[float, float], ...],
-        shelf: Shelf,
+        backbone_cache: BackboneCache,
     ) -> None:
         super().__init__()
         backbone, self._token = one.backbone, one.backbone.token
         self._indices = [stage.index for stage in backbone.stages[: last + 1]]
         self.one = one
         height, width = (n for at, n in enumerate(shape[1:]) if not one.slabs or at != one.axis)
-        self.model = shelf.model(backbone, one.size)
+        self.model = backbone_cache.model(backbone, one.size)
         low, high = torch.tensor(levels, dtype=torch.double).T
         mean, std = (torch.tensor(v, dtype=torch.double) for v in (backbone.mean, backbone.std))
         mix = channel_mix(shape[0], len(mean)) / (high - low) / std[:, None]
@@ -163,8 +163,8 @@ class ReadOut(nn.Module):
 
     def __init__(self, genome: Genome) -> None:
         super().__init__()
-        assert genome.read_out
-        self.genome, self._taps = genome, genome.read_out.taps
+        assert genome.probe
+        self.genome, self._taps = genome, genome.probe.taps
         deepest = {tap.source: tap for tap in sorted(self._taps, key=lambda tap: tap.stage)}
         # What tells a novel image: the mean of every stage that its passes run through.
         self.described = [

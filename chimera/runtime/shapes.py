@@ -195,8 +195,8 @@ def mflops(genome: Genome) -> float:
 
 
 def shared_savings(genomes: Sequence[Genome]) -> Cost:
-    """What an ensemble of these spares, since read-outs share passes and backbones."""
-    each = [genome.read_out.taps for genome in genomes if genome.read_out]
+    """What an ensemble of these spares, since probes share passes and backbones."""
+    each = [genome.probe.taps for genome in genomes if genome.probe]
     apart = sum(map(taps_cost, each), Cost())
     together = taps_cost([tap for taps in each for tap in taps])
     return Cost(apart.params - together.params, apart.macs - together.macs)
@@ -208,7 +208,7 @@ def ensemble_mflops(genomes: Sequence[Genome]) -> float:
 
 def at_once(genome: Genome) -> int:
     """About how many values one image needs in memory. A backbone frees each block's."""
-    if not genome.read_out:
+    if not genome.probe:
         return cost(genome).activations * genome.passes
-    passes = deepest(genome.read_out.taps)
+    passes = deepest(genome.probe.taps)
     return max(pass_cost(one, 0).activations for one in passes)

@@ -23,7 +23,7 @@ def create(architecture: str, arguments: str) -> Any:
         return model_entrypoint(architecture)(False, **json.loads(arguments) | {"num_classes": 0})
 
 
-class Shelf:
+class BackboneCache:
     """Holds each backbone once. `read` gives its weights, when it is first needed."""
 
     def __init__(self, read: Callable[[Backbone], Weights]) -> None:
@@ -83,11 +83,13 @@ class TrunkBlock(nn.Module):
 
     mix: Tensor
 
-    def __init__(self, gene: Trunk, shape: tuple[int, ...], shelf: Shelf, trains: bool) -> None:
+    def __init__(
+        self, gene: Trunk, shape: tuple[int, ...], backbone_cache: BackboneCache, trains: bool
+    ) -> None:
         super().__init__()
         backbone, self.gene = gene.backbone, gene
-        published = shelf.model(backbone, shape[1:])
-        self.model = copy.deepcopy(published).cpu()  # a pass may have moved the shelf's weights
+        published = backbone_cache.model(backbone, shape[1:])
+        self.model = copy.deepcopy(published).cpu()  # a pass may have moved the cache's weights
         self._published = published.state_dict()
         self.register_buffer("mix", channel_mix(shape[0], len(backbone.mean)), persistent=False)
         if trains:
@@ -104,7 +106,7 @@ class TrunkBlock(nn.Module):
             weight.requires_grad_(weight in thawed)
 
     def borrowed(self) -> list[str]:
-        """The entries of its state that are as the shelf has them."""
+        """The entries of its state that are as the cache has them."""
         state = self.model.state_dict().items()
         return [f"model.{k}" for k, value in state if value.cpu().equal(self._published[k].cpu())]
 

@@ -1,1 +1,1 @@
-"""The bee colony and the race. Both work on plain data, with no torch."""
+"""Successive halving, the bee colony and ensemble selection, on plain data and with no torch."""

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from chimera.core.seeds import rng_for
+from chimera.core.space import Space
 from chimera.core.tasks import Converge, Sample, TrainTask
 from chimera.core.trials import Evaluate, Trial, best_first
-from chimera.spaces.mutations import mutate
-from chimera.spaces.space import Space
+from chimera.models.network.mutations import mutate
 
 Start = Callable[[str, int], TrainTask]  # a new network for this key and slot
 

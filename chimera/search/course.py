@@ -3,19 +3,19 @@
 import math
 from dataclasses import dataclass, replace
 
+from chimera.core.space import MIRRORS, Space
 from chimera.core.speed import Clock, Speed
 from chimera.core.tasks import ALL_ROWS, Budget, Sample, Scored
 from chimera.core.trials import Evaluate
 from chimera.core.tuning import Tuning
+from chimera.models.network.edits import within_bounds
+from chimera.models.network.families import family_of
+from chimera.models.network.family import Family, TrainingTime
+from chimera.models.network.fast_mutations import possible_augmentations
+from chimera.models.portfolio import PORTFOLIO
 from chimera.runtime.genome import Genome
 from chimera.runtime.votes import Array
 from chimera.search.standings import Judge
-from chimera.spaces.edits import within_bounds
-from chimera.spaces.families import family_of
-from chimera.spaces.family import Family, TrainingTime
-from chimera.spaces.fast_mutations import possible_augmentations
-from chimera.spaces.portfolio import PORTFOLIO
-from chimera.spaces.space import MIRRORS, Space
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ from dataclasses import replace
 from chimera.core.speed import Speed
 from chimera.core.tasks import ALL_ROWS, Budget, Solve
 from chimera.core.trials import Trial
+from chimera.models.network.family import Sources
+from chimera.models.network.scratch import linear_model
 from chimera.search.colony import Bees, Colony
 from chimera.search.course import Course
 from chimera.search.frozen import FrozenStage
@@ -14,8 +16,6 @@ from chimera.search.race import Race
 from chimera.search.runoff import fully_scored, run_off
 from chimera.search.standings import Standings
 from chimera.search.vote import Ballot
-from chimera.spaces.family import Sources
-from chimera.spaces.scratch import linear_model
 
 
 def fast_search(

@@ -1,4 +1,4 @@
-"""The first stage of a fast search: read-outs of frozen backbones, for as long as they pay."""
+"""The first stage of a fast search: probes of frozen backbones, for as long as they pay."""
 
 import itertools
 import math
@@ -8,17 +8,17 @@ from dataclasses import dataclass, replace
 from chimera.core.seeds import rng_for
 from chimera.core.speed import Speed
 from chimera.core.tasks import Fit, Scored
+from chimera.models.network.family import Sources
+from chimera.models.network.scratch import Scratch
+from chimera.models.portfolio import PORTFOLIO
 from chimera.runtime.backbones import Backbone
 from chimera.search.colony import Bees, Colony
 from chimera.search.course import Course
 from chimera.search.hive import Hive
 from chimera.search.reader import Reader
 from chimera.search.vote import Ballot, Vote
-from chimera.spaces.family import Sources
-from chimera.spaces.portfolio import PORTFOLIO
-from chimera.spaces.scratch import Scratch
 
-_SIZES = PORTFOLIO.read_outs
+_SIZES = PORTFOLIO.probes
 
 
 @dataclass

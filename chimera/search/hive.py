@@ -1,4 +1,4 @@
-"""The colony of read-outs: bees edit taps, scouts fly to new passes, and a vote is the fitness."""
+"""The colony of probes: bees edit taps, scouts fly to new passes, and a vote is the fitness."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from chimera.core.seeds import rng_for
 from chimera.core.trials import Trial
 from chimera.metrics.paired import paired_difference
+from chimera.models.portfolio import PORTFOLIO
+from chimera.models.probe.space import CHEAP, first_passes, random_taps, taps_of, whole
 from chimera.runtime.backbones import Pass, Tap
 from chimera.search.colony import Bees, wave
 from chimera.search.prices import Prices
 from chimera.search.reader import Proposal, Reader
 from chimera.search.scouts import Flight, Scouts
 from chimera.search.vote import Ballot, Vote
-from chimera.spaces.portfolio import PORTFOLIO
-from chimera.spaces.read_outs import CHEAP, first_passes, random_taps, taps_of, whole
 
-_SIZES = PORTFOLIO.read_outs
+_SIZES = PORTFOLIO.probes
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class Hive:
             self.vote = self._ballot.payable(eligible, self._reader.prices(f"{name}/vote"))
 
     def _cost(self, source: _Source) -> float:
-        """The inverse of fitness: the vote's loss with this read-out added."""
+        """The inverse of fitness: the vote's loss with this probe added."""
         if not self.vote or not self._tuning.contribution:
             return float(self._ballot.alone(source.trial).mean())
         return float(self._ballot.with_added(self.vote, source.trial).mean())

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from chimera.core.space import MIRRORS
 from chimera.core.speed import Speed
 from chimera.core.tasks import Fit
 from chimera.core.trials import Trial
+from chimera.models.portfolio import PORTFOLIO
 from chimera.runtime.genome import Genome
 from chimera.search.course import Course
-from chimera.spaces.portfolio import PORTFOLIO
-from chimera.spaces.space import MIRRORS
 
 
 def untimed_seconds(course: Course, genome: Genome, speed: Speed) -> float:

@@ -12,13 +12,13 @@ from chimera.core.folds import folds_of
 from chimera.core.speed import Speed
 from chimera.core.tasks import ALL_ROWS, Fit, Fold, Refit, Sample, Scored
 from chimera.core.trials import Trial
+from chimera.models.network.families import family_of, kind_of
+from chimera.models.portfolio import PORTFOLIO
 from chimera.runtime.genome import Genome
 from chimera.runtime.shapes import mflops
 from chimera.search.course import Course
 from chimera.search.long_training import long_fit, timed_round, to_the_deadline, untimed_seconds
 from chimera.search.standings import Entrant
-from chimera.spaces.families import family_of, kind_of
-from chimera.spaces.portfolio import PORTFOLIO
 
 _FOLDS = PORTFOLIO.fine_tuned.folds
 

@@ -1,4 +1,4 @@
-"""What read-outs cost: a pass over the rows of their fit now, and one over the others later."""
+"""What probes cost: a pass over the rows of their fit now, and one over the others later."""
 
 import math
 from collections.abc import Iterable, Mapping, Set
@@ -16,7 +16,7 @@ class Prices:
     """
 
     speed: Speed
-    left: float  # the read-outs' seconds
+    left: float  # the probes' seconds
     ran: Set[Pass]  # on the rows of the fit
     paid: Mapping[Pass, int]  # on the owed rows too, up to this stage
     fitted: int
@@ -34,7 +34,7 @@ class Prices:
         return self.fitted * math.fsum(each) + self.per_solve
 
     def to_finish(self, taps: Iterable[Tap], members: int) -> float:
-        """The seconds in which so many read-outs of these taps score the other rows."""
+        """The seconds in which so many probes of these taps score the other rows."""
         passes = (item for item in deepest(taps).items() if self.paid.get(item[0], -1) < item[1])
         seconds = math.fsum(self.speed.pass_seconds(*item) for item in passes)
         return (self.owed * seconds + members * self.per_solve) * bool(self.owed)

@@ -6,19 +6,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from chimera.core.seeds import rng_for
+from chimera.core.space import MIRRORS
 from chimera.core.speed import Speed
 from chimera.core.tasks import ALL_ROWS, Budget, Fit, Score, Solve, TrainTask
 from chimera.core.trials import Trial
+from chimera.models.network.designs import reference
+from chimera.models.network.families import FAMILIES
+from chimera.models.network.family import Sources, Start
+from chimera.models.network.mutations import mutate
 from chimera.runtime.genome import Genome
 from chimera.search.colony import Bees, wave
 from chimera.search.course import Course
 from chimera.search.rungs import Rung, plan_rungs, rung_seconds
 from chimera.search.standings import Entrant, Standings
-from chimera.spaces.designs import reference
-from chimera.spaces.families import FAMILIES
-from chimera.spaces.family import Sources, Start
-from chimera.spaces.mutations import mutate
-from chimera.spaces.space import MIRRORS
 
 
 class Race:

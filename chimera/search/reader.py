@@ -1,4 +1,4 @@
-"""Turn taps into trials of read-outs, and know which passes have run and what more would cost."""
+"""Turn taps into trials of probes, and know which passes have run and what more would cost."""
 
 import math
 import statistics
@@ -7,21 +7,21 @@ from dataclasses import dataclass
 
 from chimera.core.tasks import Budget, Sample, Scored, Solve
 from chimera.core.trials import Trial
+from chimera.models.network.edits import within_bounds
+from chimera.models.portfolio import PORTFOLIO
+from chimera.models.probe.space import ProbeSources, TapSet, by_stage, taps_of
 from chimera.runtime.backbones import Pass, deepest
 from chimera.runtime.task import Task
 from chimera.search.course import Course
 from chimera.search.prices import Prices
-from chimera.spaces.edits import within_bounds
-from chimera.spaces.portfolio import PORTFOLIO
-from chimera.spaces.read_outs import Chosen, Readable, by_stage, taps_of
 
-_SIZES = PORTFOLIO.read_outs
+_SIZES = PORTFOLIO.probes
 
 
 @dataclass(frozen=True)
 class Proposal:
     key: str
-    taps: Chosen
+    taps: TapSet
     kind: str
     parent: str | None = None
 
@@ -29,7 +29,9 @@ class Proposal:
 class Reader:
     """Every trial is fitted on the same rows, and leaves the test rows to `finish`."""
 
-    def __init__(self, course: Course, task: Task, readable: Readable, per_image: float) -> None:
+    def __init__(
+        self, course: Course, task: Task, readable: ProbeSources, per_image: float
+    ) -> None:
         """The result's passes may take `per_image` seconds together."""
         self.course, self.task, self.readable = course, task, readable
         self._sample = Sample.everything(rows := min(readable.rows, _SIZES.most_rows))
@@ -37,7 +39,7 @@ class Reader:
         self.scored, self._fitted = Scored(val, 0), min(rows, course.rows) + val
         self._owed = sum(course.held_out) - val
         self._per_image = per_image
-        self.tried, self._ran, self._solves = set[Chosen](), set[Pass](), list[float]()
+        self.tried, self._ran, self._solves = set[TapSet](), set[Pass](), list[float]()
         self._finished: dict[str, Trial] = {}  # by the key of the trial that each repeats
 
     def prices(self, key: str) -> Prices:
@@ -47,12 +49,12 @@ class Reader:
         paid = deepest(tap for t in self._finished.values() for tap in taps_of(t.task.genome))
         return Prices(speed, left, ran, paid, self._fitted, self._owed, solve, self._per_image)
 
-    def wants(self, taps: Chosen) -> bool:
+    def wants(self, taps: TapSet) -> bool:
         if not taps or taps in self.tried:
             return False
         return within_bounds(self.readable.genome(self.task, taps), self.course.space)
 
-    def affords(self, taps: Chosen, prices: Prices, slack: float) -> bool:
+    def affords(self, taps: TapSet, prices: Prices, slack: float) -> bool:
         """Its trials must fit into `slack` seconds, and then there must be time to finish it."""
         first = prices.to_fit(taps) + prices.per_solve * len(by_stage(taps))
         return self.wants(taps) and first <= slack and prices.allow(taps, 1, first)
@@ -82,7 +84,7 @@ class Reader:
         return trials
 
     def finish(self, members: Sequence[Trial]) -> list[Trial]:
-        """The same read-outs, scored on all rows."""
+        """The same probes, scored on all rows."""
         if not self._owed:
             return list(members)
         budget, known = Budget(len(self._sample.rows), 1), self._finished

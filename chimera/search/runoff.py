@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from chimera.core.space import MIRRORS
 from chimera.core.tasks import ALL_ROWS, Score, Scored
 from chimera.core.trials import Trial
 from chimera.search.course import Course
 from chimera.search.long_training import long_fit, untimed_seconds
 from chimera.search.standings import Entrant
-from chimera.spaces.space import MIRRORS
 
 
 def fully_scored(course: Course, trials: Sequence[Trial], key: str) -> list[Trial]:

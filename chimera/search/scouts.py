@@ -5,16 +5,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from chimera.core.space import Space
 from chimera.core.trials import Trial
-from chimera.ensemble.selection import LEAST_WEIGHT
+from chimera.models.portfolio import PORTFOLIO
+from chimera.models.probe.space import TapSet, dear, ordered
 from chimera.runtime.task import Task
 from chimera.search.prices import Prices
+from chimera.search.selection import LEAST_WEIGHT
 from chimera.search.vote import Ballot, Vote
-from chimera.spaces.portfolio import PORTFOLIO
-from chimera.spaces.read_outs import Chosen, dear, ordered
-from chimera.spaces.space import Space
 
-_SIZES = PORTFOLIO.read_outs
+_SIZES = PORTFOLIO.probes
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,8 @@ class Flight:
     """A dear mutation. `promise` is the share of the vote's loss that it should remove."""
 
     kind: str
-    origin: Chosen
-    taps: Chosen
+    origin: TapSet
+    taps: TapSet
     promise: float
 
 
@@ -36,7 +36,7 @@ class Scouts:
     def __init__(self, task: Task, space: Space, ballot: Ballot) -> None:
         self._task, self._space, self._ballot = task, space, ballot
         self._gains = defaultdict[str, list[float]](list)
-        self.stock: dict[Chosen, list[Trial]] = {}  # all taps of each pass, with its first trials
+        self.stock: dict[TapSet, list[Trial]] = {}  # all taps of each pass, with its first trials
 
     def flights(self, vote: Vote, prices: Prices) -> list[Flight]:
         """The best for its seconds comes first."""

@@ -9,10 +9,10 @@ from chimera.core.trials import Trial
 from chimera.core.tuning import Tuning
 from chimera.metrics import scores
 from chimera.metrics.paired import Difference, paired_difference
+from chimera.models.network.families import kind_of
 from chimera.runtime.genome import Genome
 from chimera.runtime.task import Task
 from chimera.runtime.votes import TINY, Array
-from chimera.spaces.families import kind_of
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The vote of the read-outs so far, and what another one would add to it."""
+"""The vote of the probes so far, and what another one would add to it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from chimera.core.trials import Trial
-from chimera.ensemble.blend import read_out_vote
-from chimera.ensemble.rules import SelectionRules
 from chimera.metrics import scores
+from chimera.models.portfolio import PORTFOLIO
+from chimera.models.probe.space import TapSet, ordered, taps_of
 from chimera.runtime.backbones import Backbone, Pass, Tap, deepest
 from chimera.runtime.votes import Array
+from chimera.search.blend import read_out_vote
 from chimera.search.prices import Prices
+from chimera.search.rules import SelectionRules
 from chimera.search.standings import Judge
-from chimera.spaces.portfolio import PORTFOLIO
-from chimera.spaces.read_outs import Chosen, ordered, taps_of
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Vote:
         return float(self.losses.mean())
 
     @property
-    def taps(self) -> Chosen:
+    def taps(self) -> TapSet:
         return frozenset[Tap]().union(*(taps_of(member.task.genome) for member in self.members))
 
     def share_of(self, passes: Sequence[Pass]) -> float:
@@ -93,8 +93,8 @@ class Ballot:
         return self._losses(self.judge.predictions(trial).values)
 
     def with_added(self, vote: Vote, trial: Trial) -> Array:
-        """The row losses of the vote, if this read-out had a say in it."""
-        share = 1 if self.seats == 1 else PORTFOLIO.read_outs.trial_share
+        """The row losses of the vote, if this probe had a say in it."""
+        share = 1 if self.seats == 1 else PORTFOLIO.probes.trial_share
         return self._losses((1 - share) * vote.mixed + share * self.judge.predictions(trial).values)
 
     def _losses(self, predictions: Array) -> Array:

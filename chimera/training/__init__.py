@@ -1,1 +1,1 @@
-"""Training one network: its weights, batches, optimiser and the two training loops."""
+"""What all kinds of model use to train: the device, batches of images and augmentation."""

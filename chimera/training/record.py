@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 class Record:
     """`curves` have one value for each epoch; `range_test` has (rate, smoothed loss) pairs.
 
-    `by_size` has a read-out's error when it is fitted on so many rows.
+    `by_size` has a probe's error when it is fitted on so many rows.
     """
 
     lr_bounds: tuple[float, float]

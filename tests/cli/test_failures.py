@@ -21,12 +21,12 @@ from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 from sqlalchemy import Engine, event
 
 from chimera.commands import ui
+from chimera.results import export as portable
 from chimera.runtime.pyfunc import Predictor
-from chimera.tracking import registry
-from chimera.tracking.folders import load_model
-from chimera.tracking.models import delete_weights
-from chimera.tracking.registry import model_id_of
-from chimera.training import portable
+from chimera.store import registry
+from chimera.store.folders import load_model
+from chimera.store.models import delete_weights
+from chimera.store.registry import model_id_of
 from tests.helpers import bands, disk_full_past, invoke, run_json
 
 pytestmark = pytest.mark.xdist_group("failures")

@@ -32,7 +32,7 @@ def exiting():
 
 class Finder:
     def find_spec(self, name, *_):
-        if name == "chimera.tracking.store":
+        if name == "chimera.store.store":
             swallowed()
             print("went on importing")
 

@@ -9,8 +9,8 @@ import pytest
 import safetensors.torch
 from sklearn.metrics import roc_auc_score
 
-from chimera.tracking.lineage import networks_of
-from chimera.tracking.models import read_predictions, read_weights
+from chimera.store.lineage import networks_of
+from chimera.store.models import read_predictions, read_weights
 from tests import helpers
 from tests.helpers import (
     FAST,

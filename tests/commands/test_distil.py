@@ -9,9 +9,9 @@ import numpy as np
 import onnxruntime
 from mlflow import MlflowClient
 
-from chimera.jobs.result import Published
 from chimera.reports.students import advice
-from chimera.tracking.jobs import training_jobs
+from chimera.results.published import Published
+from chimera.store.jobs import training_jobs
 from experiments.stress import fingerprint
 from tests.backbones import write_backbone
 from tests.helpers import FAST, bands, candidate_tags, crash_after, invoke, run_json, write_folders
@@ -99,7 +99,7 @@ def test_a_teacher_with_no_test_score_teaches_and_compares(client):
     net = write_backbone("net", "test_resnet")
     run_json("search", "--data", "few.npz", *BRIEF, "--from", net, "--augment", "none")
     untested = (t for t in candidate_tags(client, "few").values() if float(t["test_rows"]) == 0)
-    teacher = next(untested)["uri"]  # a read-out, which has fitted the validation rows too
+    teacher = next(untested)["uri"]  # a probe, which has fitted the validation rows too
     done = invoke("distil", teacher, *BRIEF, "--from", "scratch")
     assert done.exit_code == 0 and "Its validation error is" in done.stdout
     assert invoke("report", "few-small").exit_code == 0

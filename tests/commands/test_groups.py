@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from chimera.ensemble.selection import by_uncertainty, prune
-from chimera.tracking.ground_truth import read_truth
+from chimera.search.selection import by_uncertainty, prune
+from chimera.store.ground_truth import read_truth
 from tests.helpers import (
     FAST,
     NUMBERS,

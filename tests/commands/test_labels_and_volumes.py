@@ -13,7 +13,7 @@ from mlflow import MlflowClient
 from sklearn.metrics import average_precision_score, f1_score
 
 from chimera import GaggleClassifier
-from chimera.tracking.candidates import read_candidates
+from chimera.store.candidates import read_candidates
 from tests.backbones import write_backbone
 from tests.helpers import FAST, PAPER_ONE, PAPER_SEARCH, crash_after, invoke, run_json, write
 
@@ -96,8 +96,8 @@ def test_volumes(client):
     assert all(invoke(command, "v").exit_code == 0 for command in ("prune", "best", "report"))
 
     found = read_candidates(client, "v")
-    network = next(c for c in reversed(found) if c.genome.layers and not c.genome.read_out)
-    for candidate in (network, next(c for c in reversed(found) if c.genome.read_out)):
+    network = next(c for c in reversed(found) if c.genome.layers and not c.genome.probe)
+    for candidate in (network, next(c for c in reversed(found) if c.genome.probe)):
         uri = f"models:/v-candidates/{candidate.version}"
         plain, turned = predicted(uri, "plain.nii", "59.nii.gz").filter(like="prob").to_numpy()
         model, array = mlflow.pyfunc.load_model(uri), voxels.T[None]

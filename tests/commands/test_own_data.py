@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from chimera.tracking.folders import load_model
-from chimera.tracking.ground_truth import read_truth
+from chimera.store.folders import load_model
+from chimera.store.ground_truth import read_truth
 from tests.helpers import FAST, bands, candidate_tags, invoke, run_json, write, write_folders
 
 BRIEF = ("--time-limit", "none", "--max-epochs", 6)

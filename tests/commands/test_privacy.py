@@ -15,9 +15,9 @@ from pathlib import Path
 import huggingface_hub
 import pandas as pd
 
-from chimera.data.pseudonyms import pseudonyms
-from chimera.tracking.ground_truth import read_truth
-from chimera.training.sources import why_private
+from chimera.backbones.sources import why_private
+from chimera.data.splits.pseudonyms import pseudonyms
+from chimera.store.ground_truth import read_truth
 from tests.backbones import write_backbone
 from tests.helpers import FAST, PAPER_ONE, bands, invoke, run_json, save_image, write
 

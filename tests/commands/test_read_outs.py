@@ -12,15 +12,15 @@ import onnxruntime
 import pytest
 from mlflow import MlflowClient
 
-from chimera.engine.pool import Pool, select
-from chimera.ensemble.rules import SelectionRules
-from chimera.jobs.result import Published
-from chimera.jobs.review import Review
+from chimera.models.portfolio import PORTFOLIO
+from chimera.results.pool import Pool, select
+from chimera.results.published import Published
+from chimera.results.review import Review
 from chimera.runtime.shapes import ensemble_mflops
-from chimera.spaces.portfolio import PORTFOLIO
-from chimera.tracking.candidates import read_candidates
-from chimera.tracking.jobs import training_jobs
-from chimera.tracking.lineage import networks_of
+from chimera.search.rules import SelectionRules
+from chimera.store.candidates import read_candidates
+from chimera.store.jobs import training_jobs
+from chimera.store.lineage import networks_of
 from experiments.stress import fingerprint
 from tests.backbones import write_backbone
 from tests.helpers import (
@@ -52,13 +52,13 @@ def job(client):
     return ["gaggle", "--data", "few.npz", *BRIEF, "--from", write_backbone("vit", "test_vit")]
 
 
-def read_outs(client, name="few"):
-    return [found for found in read_candidates(client, name) if found.genome.read_out]
+def probes(client, name="few"):
+    return [found for found in read_candidates(client, name) if found.genome.probe]
 
 
 def test_read_outs_are_candidates_like_any_other(client, job, cache, tmp_path):
     result = run_json(*job, "--from", write_backbone("net", "test_resnet"), "--figures")
-    found, images, answers = read_outs(client), np.load("new.npy"), np.load("few.npz")["y_test"]
+    found, images, answers = probes(client), np.load("new.npy"), np.load("few.npz")["y_test"]
     tested = [one for one in found if "test_accuracy" in one.metrics]
     assert len(found) > 12 and 0 < len(tested) <= 2
     assert all({"cv_loss", "val_loss"} <= one.metrics.keys() for one in found)
@@ -79,7 +79,7 @@ def test_read_outs_are_candidates_like_any_other(client, job, cache, tmp_path):
     assert -np.log(own).mean() == pytest.approx(tested[0].metrics["test_loss"], abs=1e-3)
     assert "(cc0-1.0)" in client.get_model_version("few", "1").tags["backbones"]
     again = run_json("search", "--data", "few.npz", *BRIEF[:-2], "--from", "few", "--name", "again")
-    assert again["members"] == 1 and read_outs(client, "again")
+    assert again["members"] == 1 and probes(client, "again")
 
     expected = mlflow.pyfunc.load_model(result["model_uri"]).predict(images).iloc[:, 2:]
     for target in ("shipped", "few.onnx"):
@@ -105,10 +105,10 @@ def test_a_job_resumes_the_same_without_its_features_and_on_workers(client, job,
 
 def test_a_fast_device_gets_larger_backbones_and_fine_tunes_on_every_fold(client, job, monkeypatch):
     larger = {write_backbone("net", "test_resnet"): 1e6, "timm/far_too_large": 1e18}
-    sizes = replace(PORTFOLIO.read_outs, backbones=("vit",), larger=larger)
+    sizes = replace(PORTFOLIO.probes, backbones=("vit",), larger=larger)
     tuned = replace(PORTFOLIO.fine_tuned, default="vit")
-    portfolio = replace(PORTFOLIO, read_outs=sizes, fine_tuned=tuned)
-    monkeypatch.setattr("chimera.jobs.checkpoints.PORTFOLIO", portfolio)
+    portfolio = replace(PORTFOLIO, probes=sizes, fine_tuned=tuned)
+    monkeypatch.setattr("chimera.job.starts.PORTFOLIO", portfolio)
     timed = [*job[:-2], "--time-limit", "10h", "--members", 6, "--iterations", 0]
     with crash_after(MlflowClient, "create_model_version", 1):
         invoke(*timed, "--name", "grown")
@@ -133,16 +133,16 @@ def test_a_result_keeps_its_operations_and_shuffled_labels_claim_nothing(client,
     np.savez("few.npz", x=x, y=np.random.default_rng(0).permutation(y))
     result = run_json(*job, "--max-mflops", 1)
     members = [member.genome for member in networks_of(client, result["model_uri"])]
-    assert read_outs(client) and ensemble_mflops(members) <= 1
+    assert probes(client) and ensemble_mflops(members) <= 1
     assert any("no better than the majority" in note for note in result["comparison"]["notes"])
-    assert max(one.metrics["cv_accuracy"] for one in read_outs(client)) < 0.5
+    assert max(one.metrics["cv_accuracy"] for one in probes(client)) < 0.5
 
 
 def test_numbers_are_read_out_within_their_range(client, job):
     images, levels = brightness(90)
     np.savez("few.npz", x=images, y=levels)
     run_json(*job, "--test-share", 0, "--iterations", 0)
-    best = min(read_outs(client), key=lambda found: found.metrics["cv_mae"])
+    best = min(probes(client), key=lambda found: found.metrics["cv_mae"])
     assert best.metrics["cv_mae"] < 10  # guessing gives 37
     model = mlflow.pyfunc.load_model(f"models:/few-candidates/{best.version}")
     assert model.predict(np.full((1, 8, 8), 255, np.uint8)).prediction[0] <= levels.max() + 0.01

@@ -9,10 +9,10 @@ import pytest
 from mlflow.store.model_registry.dbmodels.models import SqlModelVersion
 from sqlalchemy import event
 
-from chimera.tracking import registry
-from chimera.tracking.candidates import read_candidates
-from chimera.tracking.ground_truth import read_truth
-from chimera.tracking.models import read_predictions
+from chimera.store import registry
+from chimera.store.candidates import read_candidates
+from chimera.store.ground_truth import read_truth
+from chimera.store.models import read_predictions
 from tests.helpers import PAPER, bands, invoke, run_json
 
 

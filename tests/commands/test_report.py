@@ -4,13 +4,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from chimera.ensemble.voting import VOTES
-from chimera.jobs.figures import adding_and_pruning, report_contents
-from chimera.jobs.pictures import read_galleries
-from chimera.jobs.result import Published
+from chimera.paper.voting import VOTES
 from chimera.reports.architecture import side_by_side
+from chimera.results.figures import adding_and_pruning, report_contents
+from chimera.results.pictures import read_galleries
+from chimera.results.published import Published
 from chimera.runtime.genome import Conv
-from chimera.tracking.jobs import training_jobs
+from chimera.store.jobs import training_jobs
 from tests.helpers import FAST, TASK, bands, brightness, invoke, run_json, small_genome
 
 

@@ -15,9 +15,9 @@ import pytest
 from mlflow import MlflowClient
 from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore
 
-from chimera.execution.worker import Worker
-from chimera.tracking.candidates import read_candidates
-from chimera.tracking.jobs import training_jobs
+from chimera.store.candidates import read_candidates
+from chimera.store.jobs import training_jobs
+from chimera.workers.worker import Worker
 from experiments import stress
 from experiments.stress import fingerprint
 from tests.helpers import (

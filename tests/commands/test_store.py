@@ -11,11 +11,11 @@ import pytest
 from mlflow import MlflowClient
 from sqlalchemy import Engine, event
 
-from chimera.tracking.candidates import read_candidates
-from chimera.tracking.ground_truth import GroundTruth, log_input
-from chimera.tracking.jobs import job_run
-from chimera.tracking.models import read_predictions
-from chimera.tracking.runs import Run
+from chimera.store.candidates import read_candidates
+from chimera.store.ground_truth import GroundTruth, log_input
+from chimera.store.jobs import job_run
+from chimera.store.models import read_predictions
+from chimera.store.runs import Run
 from experiments.stress import fingerprint
 from tests.helpers import (
     FAST,

@@ -7,11 +7,11 @@ import mlflow
 import numpy as np
 import pytest
 
-from chimera.engine import evaluator
-from chimera.engine.journal import Journal
-from chimera.execution.worker import Worker
-from chimera.tracking.models import read_weights
-from chimera.training.feed import Feed
+from chimera.job import evaluator
+from chimera.job.journal import Journal
+from chimera.store.models import read_weights
+from chimera.training.loader import Loader
+from chimera.workers.worker import Worker
 from tests.helpers import (
     FAST,
     PAPER,
@@ -62,13 +62,13 @@ def test_every_candidate_is_a_loadable_model_with_its_record(client, bands_file)
 
 @pytest.mark.parametrize("options", [PAPER, [*FAST, "--batches", 2]])
 def test_the_second_batch_trains_on_the_new_sample(client, bands_file, monkeypatch, options):
-    served, batches = [], Feed.batches
+    served, batches = [], Loader.batches
 
     def spy(self, sample, *args):
         served.append(frozenset(sample.rows.tolist()))
         return batches(self, sample, *args)
 
-    monkeypatch.setattr(Feed, "batches", spy)
+    monkeypatch.setattr(Loader, "batches", spy)
     run_json("gaggle", "--data", bands_file, *options)
     first, second = dict.fromkeys(served)
     assert len(first) == 136 and 68 <= len(second) < 136
@@ -158,7 +158,7 @@ def test_if_all_candidates_diverge_the_command_says_so(client, bands_file, tmp_p
 
 
 def test_a_diverged_candidate_never_wins(client, bands_file, monkeypatch):
-    from chimera.execution import worker
+    from chimera.workers import worker
 
     build, built = worker.build, []
 

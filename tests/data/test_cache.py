@@ -5,7 +5,7 @@ import stat
 
 import pytest
 
-from chimera.data.cache import cache_folder
+from chimera.data.decoding.cache import cache_folder
 from chimera.errors import ChimeraError
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")

@@ -6,8 +6,8 @@ import shutil
 import numpy as np
 import pytest
 
-from chimera.data import cache
 from chimera.data.dataset import SPLITS
+from chimera.data.decoding import cache
 from chimera.errors import InputError
 from tests.helpers import bands, labels_of, load, run_json, save_image, write, write_folders
 

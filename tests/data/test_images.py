@@ -11,10 +11,10 @@ import pytest
 import tifffile
 from PIL import Image
 
-from chimera.data.files import read_file
+from chimera.data.decoding.unpadded import without_padding
 from chimera.data.load import read
 from chimera.data.options import Reading
-from chimera.data.unpadded import without_padding
+from chimera.data.readers.files import read_file
 from chimera.errors import InputError
 from tests.helpers import SHARED, bands, load, run_process, save_image, write_folders
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from chimera.data.options import Reading
-from chimera.data.unlabelled import list_inputs
+from chimera.data.readers.unlabelled import list_inputs
 from chimera.errors import InputError
 from tests.data.trees import listed, make, parquet, png, rows
 from tests.helpers import bands, load

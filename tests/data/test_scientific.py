@@ -11,7 +11,7 @@ from pydicom import uid
 from pydicom.encaps import encapsulate
 
 from chimera.data.dataset import SPLITS
-from chimera.data.files import read_file
+from chimera.data.readers.files import read_file
 from chimera.runtime.images import decode
 from tests.data.dicoms import dicom, item, saved
 from tests.helpers import load

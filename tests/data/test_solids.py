@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tifffile
 
-from chimera.data.canvas import Layout
+from chimera.data.decoding.canvas import Layout
 from chimera.data.load import read
 from chimera.data.options import Reading
 from chimera.errors import InputError

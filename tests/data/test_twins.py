@@ -5,14 +5,15 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from chimera.data import likeness, twins
 from chimera.data import load as loading
 from chimera.data.dataset import SPLITS
-from chimera.data.decoding import as_stored
+from chimera.data.decoding.decode import as_stored
+from chimera.data.duplicates import similarity as likeness
+from chimera.data.duplicates import twins
 from chimera.data.load import read
 from chimera.data.options import Splitting
 from chimera.data.prepare import prepare
-from chimera.data.splits import draw_splits
+from chimera.data.splits.drawing import draw_splits
 from tests.helpers import SHARED
 
 ON, OFF = Splitting(), Splitting(twins=False)

@@ -13,9 +13,9 @@ import pytest
 import tifffile
 
 from chimera.data.dataset import SPLITS
-from chimera.data.files import read_file
 from chimera.data.load import read
 from chimera.data.options import Reading
+from chimera.data.readers.files import read_file
 from chimera.errors import InputError
 from chimera.runtime.images import decode
 from tests.data.dicoms import dicom, item, saved

@@ -5,9 +5,9 @@ import pytest
 
 from chimera.core.tasks import TrainTask
 from chimera.core.trials import Trial
-from chimera.ensemble.boost import Evidence, boost, gaggle
-from chimera.ensemble.sampling import STRATEGIES, failed_rows
-from chimera.ensemble.voting import VOTES
+from chimera.paper.boosting import Evidence, boost, gaggle
+from chimera.paper.sampling import STRATEGIES, failed_rows
+from chimera.paper.voting import VOTES
 from tests.helpers import NUMBERS, TASK, rules, small_genome
 
 FAILED = np.arange(1000) < 200

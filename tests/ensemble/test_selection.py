@@ -5,14 +5,14 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from chimera.data.prepare import with_metric
-from chimera.ensemble.selection import greedy, prune
-from chimera.ensemble.subsets import members_of, subset_errors
-from chimera.ensemble.voting import VOTES
 from chimera.errors import InputError
 from chimera.metrics import scores
+from chimera.paper.subsets import members_of, subset_errors
+from chimera.paper.voting import VOTES
 from chimera.runtime.targets.classes import calibration_error
 from chimera.runtime.targets.counted import auc
 from chimera.runtime.votes import Votes, softmax, temper
+from chimera.search.selection import greedy, prune
 from tests.helpers import NUMBERS, TASK, rules
 
 

@@ -13,16 +13,16 @@ import torch
 
 from chimera.core.tasks import Budget, Fit, Sample, Score, Solve
 from chimera.errors import ChimeraError, InputError
-from chimera.execution import worker
-from chimera.execution.engines import Resources, divide, open_executor, without_dashboard
-from chimera.execution.executor import Order
-from chimera.execution.ray_executor import LOST
-from chimera.execution.ray_pool import ChimeraWorker, Share
-from chimera.execution.worker import Parent, Worker
+from chimera.models.probe.space import ProbeSources, at_side, by_stage, whole
 from chimera.runtime.genome import Conv
 from chimera.runtime.shapes import pass_cost
-from chimera.spaces.read_outs import Readable, at_side, by_stage, whole
 from chimera.training.options import Training
+from chimera.workers import worker
+from chimera.workers.engines import Resources, divide, open_executor, without_dashboard
+from chimera.workers.executor import Order
+from chimera.workers.ray_executor import LOST
+from chimera.workers.ray_pool import ChimeraWorker, Share
+from chimera.workers.worker import Parent, Worker
 from experiments.stress import fingerprint
 from tests.backbones import published
 from tests.helpers import (
@@ -148,7 +148,7 @@ def cluster(tmp_path_factory):
 def test_nodes_share_a_pass_and_read_outs_go_to_its_features(cluster, tmp_path):
     (nodes, _, caches), net = cluster, published(tmp_path / "net", "test_resnet")
     data, weights = dataset(*bands(800)), {net.backbone.digest: net.weights}
-    readable = Readable((net.backbone,), ((0, 255),), 0)
+    readable = ProbeSources((net.backbone,), ((0, 255),), 0)
     sample, taps = Sample.everything(600), whole(at_side(net.backbone, data.task, 32), data.task)
     tasks = [
         Solve(f"stage{n}", readable.genome(data.task, some), sample, budget=Budget(600, 1))
@@ -156,7 +156,7 @@ def test_nodes_share_a_pass_and_read_outs_go_to_its_features(cluster, tmp_path):
     ]
     with open_executor(Resources("cpu", None, nodes.address)) as executor:
         executor.load(data, training(device="cpu"))
-        executor.shelve(weights)
+        executor.add_backbones(weights)
         found = run(executor, *map(Order, tasks))
     assert sorted(any(cache.rglob("*.safetensors")) for cache in caches) == [False, True]
     lone = Worker(data, training(device="cpu"), weights)

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from chimera.execution import threads
+from chimera.workers import threads
 
 
 @pytest.mark.parametrize(("busy_cores", "expected"), [(0.2, 4), (5.1, 3), (30, 1)])

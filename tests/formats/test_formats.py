@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 import torch
 
-from chimera.tracking.candidates import read_candidates
+from chimera.store.candidates import read_candidates
 from tests.helpers import FAST, invoke, run_json
 
 

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from chimera.runtime.backbones import Pass
 from chimera.runtime.readout import Extractor
 from chimera.runtime.resizing import conform
-from chimera.runtime.trunks import Shelf
+from chimera.runtime.trunks import BackboneCache
 from tests.backbones import published
 
 
@@ -30,7 +30,7 @@ def test_each_channel_is_resized_as_if_it_were_alone(seed):
 @pytest.mark.parametrize(("crop", "view"), [(1, 0), (0.5, 0), (1, 2)])
 def test_a_pass_over_a_large_image_is_one_over_its_shrunken_copy(tmp_path, crop, view):
     model = published(tmp_path / "model", "test_resnet")
-    shelf = Shelf(lambda _: safetensors.torch.load(model.weights))
+    backbone_cache = BackboneCache(lambda _: safetensors.torch.load(model.weights))
     large = np.random.default_rng(0).integers(256, size=(2, 1, 700, 48), dtype=np.uint8)
     large = torch.from_numpy(large)
     centre = large[..., 175:525, 12:36] if crop < 1 else large
@@ -38,6 +38,6 @@ def test_a_pass_over_a_large_image_is_one_over_its_shrunken_copy(tmp_path, crop,
 
     def features(images, crop):
         one = Pass(model.backbone, (32, 32), crop, view)
-        return Extractor(one, 1, images.shape[1:], ((0, 255),), shelf)(images)["1/grid"]
+        return Extractor(one, 1, images.shape[1:], ((0, 255),), backbone_cache)(images)["1/grid"]
 
     torch.testing.assert_close(features(large, crop), features(small, 1), atol=1e-4, rtol=1e-4)

@@ -75,6 +75,6 @@ def test_each_labels_metrics_are_scikit_learns_on_its_known_rows(seed):
 
 
 def test_selection_loads_no_torch():
-    code = "import sys, chimera.ensemble.boost, chimera.ensemble.subsets; print(*sys.modules)"
+    code = "import sys, chimera.paper.boosting, chimera.paper.subsets; print(*sys.modules)"
     loaded = run_process(sys.executable, "-c", code, cwd=ROOT).split()
     assert "chimera.runtime.targets.classes" in loaded and "torch" not in loaded

@@ -5,22 +5,22 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from chimera.backbones.architectures import ARCHITECTURES, IMAGENET
 from chimera.core.predictions import Predictions
 from chimera.core.schedule import Schedule, grace_seconds, last_moment
 from chimera.core.seeds import seed_for
+from chimera.core.space import Space
 from chimera.core.speed import Speed
 from chimera.core.tasks import Checkpoint, Fit, Refit, Sample, Solve
 from chimera.core.trials import Stop, Trial
-from chimera.engine.clock import JobClock
+from chimera.job.clock import JobClock
+from chimera.models.network.family import Sources
+from chimera.models.network.transfer import adapt
 from chimera.runtime.shapes import cost
 from chimera.search.colony import Bees, Colony
 from chimera.search.course import Course, Limits
 from chimera.search.fast import fast_search
 from chimera.search.standings import Judge
-from chimera.spaces.family import Sources
-from chimera.spaces.models import ARCHITECTURES, IMAGENET
-from chimera.spaces.space import Space
-from chimera.spaces.transfer import adapt
 from tests.helpers import TASK, settings
 
 PHOTOS = replace(TASK, shape=(3, 32, 32))
@@ -91,7 +91,7 @@ class Device:
         return colony
 
     def frozen(self):
-        """What read-outs need, on a device that has backbones."""
+        """What probes need, on a device that has backbones."""
         return None, None
 
     @property

@@ -6,11 +6,11 @@ from collections import Counter
 import pytest
 
 from chimera.core.seeds import rng_for
+from chimera.core.space import Space
 from chimera.core.tasks import Converge, Sample
 from chimera.core.trials import Trial
+from chimera.models.network.mutations import random_genome
 from chimera.search.colony import Bees, search
-from chimera.spaces.mutations import random_genome
-from chimera.spaces.space import Space
 from tests.helpers import TASK, paper
 
 SAMPLE = Sample.everything(10)

@@ -1,4 +1,4 @@
-"""The colony of read-outs, on the simulated device."""
+"""The colony of probes, on the simulated device."""
 
 import random
 from dataclasses import dataclass, field
@@ -11,13 +11,13 @@ from chimera.core.seeds import seed_for
 from chimera.core.speed import Timing
 from chimera.core.tasks import Fold
 from chimera.core.trials import Trial
-from chimera.ensemble.rules import SelectionRules
-from chimera.recipes.gaggle import timed_counts
+from chimera.job.recipes.gaggle import timed_counts
+from chimera.models.probe.space import ProbeSources, taps_of
 from chimera.runtime.backbones import Backbone, Stage, deepest
 from chimera.runtime.shapes import backbone_cost, ensemble_mflops
+from chimera.search.rules import SelectionRules
 from chimera.search.standings import Judge
 from chimera.search.vote import Ballot
-from chimera.spaces.read_outs import Readable, taps_of
 from tests.search.device import AMPLE, BLIND, LOGGING, PHOTOS, RESNET, Device, learning
 
 
@@ -31,7 +31,7 @@ CHEAP, DEAR = backbone("cheap", 20_000), backbone("dear", 120_000)
 
 @dataclass
 class Frozen(Device):
-    """A read-out's error is the mean of its passes' noise, which each stage partly shares."""
+    """A probe's error is the mean of its passes' noise, which each stage partly shares."""
 
     rows: tuple = (700, 150, 400)
     margin: object = lambda tap: 2.0
@@ -43,12 +43,12 @@ class Frozen(Device):
         predictions = lambda trial: Predictions.of_first_rows(self.left_out[trial.task.key])  # noqa: E731
         judge = Judge(PHOTOS, np.zeros(rows, int), np.arange(rows), np.ones(3) / 3, 0, predictions)
         ballot = Ballot(judge, self.settings.part(SelectionRules), self.settings.members)
-        return Readable((CHEAP, DEAR), ((0, 255),) * 3, rows), ballot
+        return ProbeSources((CHEAP, DEAR), ((0, 255),) * 3, rows), ballot
 
     def _run(self, task, deadline):
-        if not task.genome.read_out:
+        if not task.genome.probe:
             return super()._run(task, deadline)
-        start, taps, fitted = self.now, task.genome.read_out.taps, len(task.sample.rows)
+        start, taps, fitted = self.now, task.genome.probe.taps, len(task.sample.rows)
         val, test = (
             n if m is None else m
             for n, m in zip(self.rows[1:], vars(task.scored).values(), strict=True)
@@ -90,7 +90,7 @@ class Frozen(Device):
         return self.margin(tap) + shared + own
 
     def voters(self, colony):
-        return [trial for trial in colony.population if trial.task.genome.read_out]
+        return [trial for trial in colony.population if trial.task.genome.probe]
 
     def kinds(self, backbone):
         return [
@@ -113,7 +113,7 @@ def test_at_any_speed_the_vote_is_scored_in_time(seed):
     assert voters and (change[1] > 1 or all(voter in device.complete for voter in voters))
     assert 0.8 * limit <= device.now <= limit + 5
     tested = {one for one, rows in device.passed.items() if rows == sum(device.rows)}
-    read = [t.task.genome.read_out for t in device.complete if t.task.genome.read_out]
+    read = [t.task.genome.probe for t in device.complete if t.task.genome.probe]
     assert read and tested == set().union(*(deepest(gene.taps) for gene in read))
 
 
@@ -172,6 +172,6 @@ def test_a_replay_asks_for_the_same_trials():
         return [device.trials[task.key] for task in tasks]
 
     assert device.replay(answer, device.readings.__getitem__) == colony
-    assert [task for task in asked if task.genome.read_out] == [
-        trial.task for trial in device.trials.values() if trial.task.genome.read_out
+    assert [task for task in asked if task.genome.probe] == [
+        trial.task for trial in device.trials.values() if trial.task.genome.probe
     ]

@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 
 from chimera.core.predictions import Predictions
+from chimera.core.space import MIRRORS
 from chimera.core.speed import Speed
 from chimera.core.tasks import Budget, Fit, Fold, Refit, Score, Solve
 from chimera.core.trials import Trial
 from chimera.core.tuning import TUNING
-from chimera.engine.clock import JobClock
+from chimera.job.clock import JobClock
+from chimera.models.network.transfer import side
 from chimera.runtime.shapes import cost, mflops
 from chimera.search.standings import Entrant, Judge, Standings
-from chimera.spaces.space import MIRRORS
-from chimera.spaces.transfer import side
 from tests.helpers import small_genome
 from tests.search.device import AMPLE, BLIND, PHOTOS, RESNET, Device, learning
 

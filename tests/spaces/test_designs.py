@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
+from chimera.core.space import Space
+from chimera.models.network.designs import DESIGNS, random_design, reference, sized
+from chimera.models.network.edits import within_bounds
 from chimera.runtime.shapes import cost
-from chimera.spaces.designs import DESIGNS, random_design, reference, sized
-from chimera.spaces.edits import within_bounds
-from chimera.spaces.space import Space
 from tests.helpers import TASK
 
 

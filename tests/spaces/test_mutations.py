@@ -8,11 +8,11 @@ import torch
 from scipy.stats import norm
 
 from chimera.errors import InputError
+from chimera.models.network import mutations, paper_mutations
+from chimera.models.network.mutations import MUTATIONS, mutate, random_genome, step_count
 from chimera.runtime.genome import Conv, Genome, Pool, convolutions
 from chimera.runtime.network import Network
 from chimera.runtime.shapes import cost, shapes
-from chimera.spaces import mutations, paper_mutations
-from chimera.spaces.mutations import MUTATIONS, mutate, random_genome, step_count
 from tests.helpers import TASK, paper_space, small_genome, space
 
 ROOMY = Genome(

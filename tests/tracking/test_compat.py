@@ -2,8 +2,8 @@ import ast
 
 import pytest
 
-from chimera.tracking import compat
-from chimera.tracking.candidates import read_candidates
+from chimera.store import compat
+from chimera.store.candidates import read_candidates
 from tests.helpers import ROOT, invoke, run_json
 
 DOCUMENTED = ("artifacts", "entities", "exceptions", "models", "pyfunc", "pytorch", "types")

@@ -9,15 +9,15 @@ import pytest
 import safetensors.torch
 import torch
 
+from chimera.backbones.downloads import Downloads
+from chimera.backbones.loading import load_backbone
 from chimera.core.tasks import Budget, Fit, Sample, Solve
 from chimera.errors import InputError
-from chimera.execution.worker import Worker
+from chimera.models.network.transfer import adapt, on_backbone
+from chimera.models.probe.space import ProbeSources, at_side, whole
 from chimera.runtime.members import Members
-from chimera.runtime.trunks import Shelf
-from chimera.spaces.read_outs import Readable, at_side, whole
-from chimera.spaces.transfer import adapt, on_backbone
-from chimera.training.backbones import load_backbone
-from chimera.training.downloads import Downloads
+from chimera.runtime.trunks import BackboneCache
+from chimera.workers.worker import Worker
 from tests.backbones import published, write_backbone
 from tests.helpers import bands, dataset, space, training
 
@@ -27,7 +27,7 @@ DATA = dataset(*bands(60, size=24))
 def solve(loaded, data=DATA, mirrors=0, rows=None):
     backbone, rows = loaded.backbone, rows or len(data.rows["train"]) + len(data.rows["val"])
     taps = whole(at_side(backbone, data.task, 48), data.task, mirrors)
-    genome = Readable((backbone,), ((0, 255),), rows).genome(data.task, taps)
+    genome = ProbeSources((backbone,), ((0, 255),), rows).genome(data.task, taps)
     worker = Worker(data, training(device="cpu"), {backbone.digest: loaded.weights})
     task = Solve("read", genome, Sample.everything(rows), budget=Budget(rows, 1))
     return worker.run(task, None, math.inf)
@@ -39,8 +39,10 @@ def solve(loaded, data=DATA, mirrors=0, rows=None):
 def test_a_shipped_read_out_predicts_as_its_cached_features_did(tmp_path, architecture):
     loaded = published(tmp_path / "model", architecture)
     outcome = solve(loaded, mirrors=5)
-    shelf = Shelf(lambda _: safetensors.torch.load(loaded.weights))
-    members = Members([outcome.trial.task.genome], [safetensors.torch.load(outcome.weights)], shelf)
+    backbone_cache = BackboneCache(lambda _: safetensors.torch.load(loaded.weights))
+    members = Members(
+        [outcome.trial.task.genome], [safetensors.torch.load(outcome.weights)], backbone_cache
+    )
     images = torch.from_numpy(DATA.images[DATA.rows["test"]]).permute(0, 3, 1, 2).float()
     with torch.no_grad():
         assert np.allclose(members(images)[0].softmax(1), outcome.predictions["test"], atol=1e-3)

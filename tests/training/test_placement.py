@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
+from chimera.core.space import AUGMENTATIONS
 from chimera.core.tasks import Budget, Converge, Fit
-from chimera.execution.worker import Worker
-from chimera.spaces.space import AUGMENTATIONS
-from chimera.training import lr_range
+from chimera.paper import range_test as lr_range
 from chimera.training.device import share_gpu
+from chimera.workers.worker import Worker
 from tests import helpers
 from tests.backbones import write_backbone
 from tests.helpers import FAST, run_json
@@ -52,7 +52,7 @@ def test_the_pretence_has_the_rules_of_cuda():
 )
 def test_no_step_waits_for_the_device(tmp_path, monkeypatch, kind, changes, memory):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("chimera.execution.memory.too_big", lambda *_: None)
+    monkeypatch.setattr("chimera.workers.memory.too_big", lambda *_: None)
     data, counts = helpers.load(saved(kind)), []
     genome = helpers.small_genome(data.task, augment=AUGMENTATIONS, **changes)
     with pretend_gpu(memory) as waits:

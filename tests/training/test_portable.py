@@ -8,13 +8,13 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from chimera.results.export import write_onnx
 from chimera.runtime.bundle import Bundle, weights_file
 from chimera.runtime.genome import Head, Stem
 from chimera.runtime.network import Network
 from chimera.runtime.pyfunc import Predictor
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Votes, softmax
-from chimera.training.portable import write_onnx
 from tests.helpers import TASK, small_genome
 
 GREY = replace(TASK, shape=(1, 30, 41))

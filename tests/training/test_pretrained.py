@@ -8,21 +8,21 @@ import timm
 import torch
 import torchvision
 
+from chimera.backbones.architectures import ARCHITECTURES
+from chimera.backbones.downloads import Downloads
+from chimera.backbones.pretrained import convert, for_new_data, normalisation
+from chimera.backbones.sources import DownloadError, load_pretrained
 from chimera.core.tasks import Budget, Sample
 from chimera.errors import InputError
-from chimera.jobs.pretrained_starts import published
+from chimera.job.pretrained_starts import published
+from chimera.models.network import finetune
+from chimera.models.network.infer import predict
+from chimera.models.network.inherit import build
+from chimera.models.network.mutations import mutate
+from chimera.models.network.one_cycle import train_one_cycle
+from chimera.models.network.transfer import adapt, at_side, cut, native
 from chimera.runtime.network import Network
 from chimera.runtime.shapes import shapes
-from chimera.spaces.models import ARCHITECTURES
-from chimera.spaces.mutations import mutate
-from chimera.spaces.transfer import adapt, at_side, cut, native
-from chimera.training import finetune
-from chimera.training.downloads import Downloads
-from chimera.training.infer import predict
-from chimera.training.inherit import build
-from chimera.training.one_cycle import train_one_cycle
-from chimera.training.pretrained import convert, for_new_data, normalisation
-from chimera.training.sources import DownloadError, load_pretrained
 from tests import helpers
 
 
@@ -115,8 +115,8 @@ def test_a_failed_download_says_how_to_supply_the_file(monkeypatch):
         load_pretrained("timm/resnet34.a2_in1k")
 
 
-def on_new_data(source, feed, side=32):
-    genome = at_side(adapt(source.genome, feed.task, helpers.space()), side)
+def on_new_data(source, loader, side=32):
+    genome = at_side(adapt(source.genome, loader.task, helpers.space()), side)
     weights = for_new_data(source.weights, source.genome, genome)
     return genome, weights
 
@@ -125,10 +125,10 @@ def on_new_data(source, feed, side=32):
 def test_grey_images_in_any_unit_get_the_weights_own_normalisation(resnet18, scale):
     images, labels = helpers.bands(size=32, noise=80)
     scaled = images if scale == 1 else images.astype(np.float32) * scale
-    feed = helpers.feed(scaled, labels)
-    genome, weights = on_new_data(resnet18, feed)
+    loader = helpers.loader(scaled, labels)
+    genome, weights = on_new_data(resnet18, loader)
     weights |= normalisation(resnet18.mean, resnet18.std, scaled[..., None])
-    ours = build(genome, feed, weights).eval()
+    ours = build(genome, loader, weights).eval()
     theirs = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     colour = torch.from_numpy(images[:4, None]).repeat(1, 3, 1, 1) / 255
     expected = theirs.forward_features(
@@ -140,9 +140,9 @@ def test_grey_images_in_any_unit_get_the_weights_own_normalisation(resnet18, sca
 
 def test_other_channel_counts_share_the_first_filters(resnet18):
     images, labels = helpers.bands(size=32)
-    feed = helpers.feed(images[..., None].repeat(6, 3), labels)
+    loader = helpers.loader(images[..., None].repeat(6, 3), labels)
     first = build(
-        *(lambda g, w: (g, feed, w))(*on_new_data(resnet18, feed))
+        *(lambda g, w: (g, loader, w))(*on_new_data(resnet18, loader))
     ).layers.conv1.conv.weight
     torch.testing.assert_close(first.sum(1), resnet18.weights["layers.conv1.conv.weight"].sum(1))
 
@@ -171,31 +171,35 @@ def test_the_papers_mutations_work_on_imported_genomes(name, kind):
 
 
 def test_a_mutation_inside_a_block_keeps_the_other_weights(resnet18):
-    feed = helpers.feed(*helpers.bands(size=32))
-    genome, weights = on_new_data(resnet18, feed)
+    loader = helpers.loader(*helpers.bands(size=32))
+    genome, weights = on_new_data(resnet18, loader)
     recipe = helpers.paper_space(mutations={"reset": 1}, mutation_steps=1)
     children = (mutate(genome, 0, recipe, random.Random(seed))[0] for seed in range(99))
     child = next(c for c in children if [x.id for x in c.layers] == [x.id for x in genome.layers])
-    state = build(child, feed, weights).state_dict()
+    state = build(child, loader, weights).state_dict()
     lost = [key for key in weights if key not in state or not torch.equal(state[key], weights[key])]
     assert len({key.rsplit(".", 2)[0] for key in lost}) == 1 and ".body." in lost[0]
 
 
 def test_the_fitted_output_layer_classifies(resnet18):
-    feed = helpers.feed(*helpers.bands(200, size=32))
-    genome, weights = on_new_data(resnet18, feed)
-    network = build(replace(cut(genome, 4), head=replace(genome.head, grid=(3, 1))), feed, weights)
-    assert finetune.fit_output(network, feed, Sample.everything(136), 100, np.inf) == 100
-    assert np.mean(predict(network, feed, feed.rows["val"]).argmax(1) == feed.val_targets) > 0.9
+    loader = helpers.loader(*helpers.bands(200, size=32))
+    genome, weights = on_new_data(resnet18, loader)
+    network = build(
+        replace(cut(genome, 4), head=replace(genome.head, grid=(3, 1))), loader, weights
+    )
+    assert finetune.fit_output(network, loader, Sample.everything(136), 100, np.inf) == 100
+    assert (
+        np.mean(predict(network, loader, loader.rows["val"]).argmax(1) == loader.val_targets) > 0.9
+    )
 
 
 @pytest.mark.parametrize(("augment", "passes"), [((), 16), (("hflip",), 32), (("shift",), 128)])
 def test_frozen_layers_stay_and_are_computed_once_where_that_pays(resnet18, augment, passes):
-    feed = helpers.feed(*helpers.bands(size=32))
-    genome, weights = on_new_data(resnet18, feed)
-    network, seen = build(replace(cut(genome, 4), frozen=3, augment=augment), feed, weights), []
+    loader = helpers.loader(*helpers.bands(size=32))
+    genome, weights = on_new_data(resnet18, loader)
+    network, seen = build(replace(cut(genome, 4), frozen=3, augment=augment), loader, weights), []
     network.layers.conv1.register_forward_hook(lambda _, x, y: seen.append(len(y)))
-    train_one_cycle(network, feed, Sample.everything(16), Budget(16, 8))
+    train_one_cycle(network, loader, Sample.everything(16), Budget(16, 8))
     state = network.state_dict()
     changed = {
         k.split(".")[1] for k in weights if k in state and not torch.equal(state[k], weights[k])

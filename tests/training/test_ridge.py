@@ -4,7 +4,7 @@ import torch
 from sklearn.linear_model import Ridge as Reference
 from sklearn.metrics import roc_auc_score
 
-from chimera.training.ridge import Ridge, solve
+from chimera.models.probe.ridge import Ridge, solve
 
 
 def solver(x, y, weights, groups):

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from typing import Any
 
-from chimera.data.files import is_image_name
 from chimera.data.names import unescaped
+from chimera.data.readers.files import is_image_name
 
 Record = dict[str, Any]
 _COCO_KEYS = {"id", "file_name", "width", "height", "license", "date_captured"}

@@ -11,21 +11,21 @@ from dataclasses import replace
 import numpy as np
 
 from chimera.data.dataset import Split
-from chimera.data.files import list_files
 from chimera.data.listing import Listing
 from chimera.data.names import are_containers, some, split_along, split_in
 from chimera.data.options import Reading
 from chimera.data.readers.cells import SUFFIXES
 from chimera.data.readers.columns import NoLabels, find_columns
 from chimera.data.readers.details import with_details
+from chimera.data.readers.files import list_files
 from chimera.data.readers.folders import read_folders
 from chimera.data.readers.header import open_table
 from chimera.data.readers.held_out import with_held_out
 from chimera.data.readers.paths import Finder
 from chimera.data.readers.patterns import splits_by_folder
 from chimera.data.readers.table import filtered, image_root, read_rows
-from chimera.data.subjects import filled
-from chimera.data.tree import Tree
+from chimera.data.readers.tree import Tree
+from chimera.data.splits.subjects import filled
 from chimera.errors import InputError
 from chimera.runtime.images import Array
 

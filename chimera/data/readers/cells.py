@@ -19,10 +19,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from chimera.data.files import is_image_name
 from chimera.data.listing import check_count
 from chimera.data.names import cell_text
 from chimera.data.readers.annotations import records_of
+from chimera.data.readers.files import is_image_name
 from chimera.errors import InputError
 
 MOST_BYTES = 256 * 2**20

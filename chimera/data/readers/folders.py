@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from chimera.data.dataset import Split
-from chimera.data.files import list_files
 from chimera.data.listing import Listing, split_column
 from chimera.data.names import (
     SPLIT_NAMES,
@@ -23,9 +22,10 @@ from chimera.data.names import (
     split_of,
     words,
 )
+from chimera.data.readers.files import list_files
 from chimera.data.readers.hints import check_training_classes, doubt_about, without_classes
-from chimera.data.subjects import FOLDERS
-from chimera.data.tree import Tree
+from chimera.data.readers.tree import Tree
+from chimera.data.splits.subjects import FOLDERS
 from chimera.errors import InputError
 
 Parts = tuple[str, ...]  # of a folder's path

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from chimera.data.files import is_image_name
 from chimera.data.names import quoted
 from chimera.data.options import Reading
 from chimera.data.readers.cells import HEADER_WITHIN, Line, Sheet, is_comment, read_sheets
 from chimera.data.readers.columns import find_path, header_score, plain
+from chimera.data.readers.files import is_image_name
 from chimera.errors import InputError
 
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from chimera.data.dataset import SPLITS
-from chimera.data.files import list_files
 from chimera.data.listing import Listing, split_column
 from chimera.data.names import some, split_along
 from chimera.data.readers.columns import find_columns
+from chimera.data.readers.files import list_files
 from chimera.data.readers.folders import read_folders
 from chimera.data.readers.paths import Finder
 from chimera.data.readers.table import read_rows

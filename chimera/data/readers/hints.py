@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from chimera.data.listing import Listing, captured
 from chimera.data.names import are_containers, are_numbered, are_subjects, some, split_in, split_of
-from chimera.data.tree import Tree
+from chimera.data.readers.tree import Tree
 from chimera.errors import InputError
 
 # For cat.0.jpg, cat_0.jpg, cat-0.jpg, cat (0).jpg, cat0.jpg, cat_a7.jpg and 0_cat.jpg.

@@ -8,8 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from chimera.data.cache import cache_folder
 from chimera.data.dataset import SPLITS
+from chimera.data.decoding.cache import cache_folder
 from chimera.data.listing import Listing
 from chimera.data.readers.arrays import Part, list_parts
 from chimera.errors import InputError

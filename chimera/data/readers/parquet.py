@@ -11,15 +11,15 @@ import pandas as pd
 import pyarrow as pa
 
 from chimera.data.dataset import SPLITS, Split
-from chimera.data.filters import applied_filters, wanted
 from chimera.data.listing import Listing, check_count, part_names, split_column
 from chimera.data.names import cell_text, quoted, some, split_along, split_in, split_of
 from chimera.data.options import Reading
 from chimera.data.readers.cells import opened
 from chimera.data.readers.columns import Columns, find, find_columns
+from chimera.data.readers.filters import applied_filters, wanted
 from chimera.data.readers.rows import SPLIT, Rows, described, usable_rows
-from chimera.data.subjects import may_be_subjects
-from chimera.data.tree import Tree
+from chimera.data.readers.tree import Tree
+from chimera.data.splits.subjects import may_be_subjects
 from chimera.errors import InputError
 from chimera.runtime.images import Array, decode
 from chimera.runtime.targets.labels import SEPARATOR

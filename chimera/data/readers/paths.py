@@ -10,10 +10,10 @@ from functools import cached_property
 from pathlib import Path
 
 from chimera.data.dataset import Split
-from chimera.data.files import stem_of
-from chimera.data.filters import wanted
 from chimera.data.names import some, split_along, unescaped
-from chimera.data.tree import Tree
+from chimera.data.readers.files import stem_of
+from chimera.data.readers.filters import wanted
+from chimera.data.readers.tree import Tree
 from chimera.data.volumes import is_dicom_name
 from chimera.errors import InputError
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from chimera.data.files import list_files
 from chimera.data.listing import Listing, captured, split_column
 from chimera.data.names import awaits_labels, printable, split_along
+from chimera.data.readers.files import list_files
 from chimera.data.readers.hints import check_training_classes
-from chimera.data.tree import Tree
+from chimera.data.readers.tree import Tree
 from chimera.errors import InputError
 from chimera.runtime.images import Array
 

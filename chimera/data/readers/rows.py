@@ -24,7 +24,7 @@ from chimera.data.names import quoted, split_of
 from chimera.data.options import Reading
 from chimera.data.readers.cells import parse_numbers
 from chimera.data.readers.columns import Columns, NoLabels, no_labels, plain
-from chimera.data.subjects import may_be_subjects
+from chimera.data.splits.subjects import may_be_subjects
 from chimera.errors import InputError
 from chimera.runtime.images import Array
 

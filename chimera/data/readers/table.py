@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 
 from chimera.data.dataset import Split
-from chimera.data.files import is_image_name, list_files
-from chimera.data.filters import filter_note, wanted
 from chimera.data.listing import Listing, check_count
 from chimera.data.names import expanded, quoted, some, split_in, split_of
 from chimera.data.options import Reading
 from chimera.data.readers.columns import Columns, find_columns
+from chimera.data.readers.files import is_image_name, list_files
+from chimera.data.readers.filters import filter_note, wanted
 from chimera.data.readers.header import Table, open_table
 from chimera.data.readers.paths import Finder
 from chimera.data.readers.patterns import splits_by_folder
 from chimera.data.readers.rows import SPLIT, Rows, described, usable_rows
-from chimera.data.tree import Tree
+from chimera.data.readers.tree import Tree
 from chimera.errors import InputError
 
 # Finds the wanted columns, from the header, the options, the table and its column of paths.

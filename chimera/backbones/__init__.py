@@ -1,0 +1,1 @@
+"""Published networks: download and load them, run them, and cache their features."""

@@ -1,0 +1,211 @@
+"""Backbones' pooled outputs, kept on disk for later candidates and later jobs."""
+
+import hashlib
+import math
+import shutil
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from chimera.core.speed import Timing
+from chimera.data.decoding.cache import cache_folder, clear_unused
+from chimera.data.mapped import each_row
+from chimera.errors import ChimeraError
+from chimera.outputs import whole
+from chimera.runtime.backbones import Pass, Tap, deepest
+from chimera.runtime.genome import Genome
+from chimera.runtime.images import Array
+from chimera.runtime.readout import Extractor, Pooled, pooled_name, tapped
+from chimera.runtime.shapes import pass_cost
+from chimera.runtime.trunks import BackboneCache
+from chimera.training.device import LinearsAsConvolutions
+from chimera.training.pixels import Pixels
+
+Levels = tuple[tuple[float, float], ...]
+_VERSION = 1  # of the extractor's preprocessing and pooling
+_MOST_BYTES = 2**33  # past this, the passes that have been unused for longest go
+_FILE_ROWS, _TIMED_ROWS = 512, 8
+
+
+@dataclass(frozen=True)
+class Part:
+    """Rows that lack a pass, up to its `last` stage."""
+
+    one: Pass
+    last: int
+    levels: Levels
+    rows: Array
+
+
+@dataclass(frozen=True)
+class Extracted:
+    """A file of the cache, which any worker may have made."""
+
+    part: Part
+    content: bytes
+    timing: Timing
+
+
+class FeatureCache:
+    """A folder for each pass, with files of rows that go by a hash of their pixels.
+
+    Passes run in float32, as a shipped model does: standardising would magnify any rounding.
+    """
+
+    def __init__(
+        self, images: Array, pixels: Pixels, device: torch.device, backbone_cache: BackboneCache
+    ) -> None:
+        self._images, self.pixels = images, pixels
+        self._device, self._backbone_cache = device, backbone_cache
+        self._shape = (images.shape[-1], *images.shape[1:-1])
+        self._hashes: dict[int, int] = {}
+        self.timings: list[Timing] = []
+        self._rates: dict[str, float] = {}  # by backbone, the seconds of a multiply-add
+
+    def fill(self, one: Pass, last: int, levels: Levels, rows: Array, deadline: float) -> int:
+        """Run the pass on the rows that lack it. Returns how many of the first rows now have it."""
+        with self._locked(one, levels) as folder:
+            for number, part in enumerate(self.lacking(Part(one, last, levels, rows))):
+                if not number:
+                    _make_room(folder)
+                if not number or time.monotonic() < deadline:
+                    _write(folder, self.extract(part, deadline))
+            return int(np.append(self._held(folder, last, self._hashed(rows)), False).argmin())
+
+    def lacking(self, wanted: Part, workers: int = 1) -> list[Part]:
+        """In parts for so many workers. They are whole batches, since a batch's size may round."""
+        folder, size = self._folder(wanted.one, wanted.levels), self._batch(wanted)
+        rows = wanted.rows[~self._held(folder, wanted.last, self._hashed(wanted.rows))]
+        step = size * math.ceil(len(rows) / size / workers)
+        files = (rows[start : start + _FILE_ROWS] for start in range(0, len(rows), _FILE_ROWS))
+        return [
+            replace(wanted, rows=own[start : start + step])
+            for own in files
+            for start in range(0, len(own), step)
+        ]
+
+    @torch.no_grad()
+    def extract(self, part: Part, deadline: float) -> Extracted:
+        """Past the deadline, only its first batch."""
+        one, chunks, size = part.one, list[Pooled](), self._batch(part)
+        run = Extractor(one, part.last, self._shape, part.levels, self._backbone_cache)
+        run.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        began = time.monotonic()
+        for chunk in torch.tensor(part.rows).split(size):
+            if not chunks or time.monotonic() < deadline:
+                with LinearsAsConvolutions():
+                    chunks.append(run(self.pixels.whole(chunk.to(self.pixels.home))))
+        pooled = {key: torch.cat([c[key] for c in chunks]).cpu().contiguous() for key in chunks[0]}
+        done = part.rows[: size * len(chunks)]
+        work = len(done) * _work(one, part.last)
+        self.timings.append(timing := Timing(one.backbone.digest, work, time.monotonic() - began))
+        self._rates[one.backbone.digest] = timing.seconds / work
+        pooled["hashes"] = torch.from_numpy(self._hashed(done))
+        return Extracted(part, safetensors.torch.save(pooled), timing)
+
+    def keep(self, found: Extracted) -> None:
+        with self._locked(found.part.one, found.part.levels) as folder:
+            _make_room(folder)
+            _write(folder, found)
+
+    def values(self, tap: Tap, levels: Levels, rows: Array) -> Tensor:
+        """Rows x `tap.width`, of rows that `fill` has done."""
+        views = [self._read(self._folder(one, levels), tap, rows) for one in tap.passes]
+        return tapped(tap, views).nan_to_num().to(self._device)
+
+    def seconds_per_row(self, genome: Genome) -> float:
+        """Of a probe's passes. A backbone that has only been read from disk is timed now."""
+        assert genome.probe
+        total = 0.0
+        for one, last in deepest(genome.probe.taps).items():
+            if one.backbone.digest not in self._rates:
+                rows = np.arange(min(len(self._images), _TIMED_ROWS))
+                self.extract(Part(one, last, genome.probe.levels, rows), math.inf)
+            total += self._rates[one.backbone.digest] * _work(one, last)
+        return total
+
+    def _batch(self, part: Part) -> int:
+        """Batches suit a CPU's cache, or fill a GPU."""
+        room = 2**30 if self._device.type == "cuda" else 2**25
+        values = max(pass_cost(part.one, part.last).activations, math.prod(self._shape))
+        return max(int(room // values), 1)
+
+    @contextmanager
+    def _locked(self, one: Pass, levels: Levels) -> Iterator[Path]:
+        folder = self._folder(one, levels)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder / "lock"):
+                folder.touch()
+                yield folder
+        except (OSError, safetensors.SafetensorError) as error:
+            raise ChimeraError(
+                f"The backbones' features cannot be kept in {folder} ({error}). "
+                "Set CHIMERA_CACHE to a folder with more room."
+            ) from error
+
+    def _folder(self, one: Pass, levels: Levels) -> Path:
+        inputs = (self._shape, self._images.dtype.str, levels, self._device.type)
+        backbone = one.backbone
+        weights = (backbone.digest, backbone.mean, backbone.std)
+        key = repr((_VERSION, inputs, weights, one.size, float(one.crop), one.view))
+        key += repr((one.slabs, one.brightest, one.axis)) if one.slabs else ""
+        return cache_folder() / "features" / hashlib.sha256(key.encode()).hexdigest()[:24]
+
+    def _hashed(self, rows: Array) -> Array:
+        new = set(rows.tolist()) - self._hashes.keys()
+        for row, image in zip(new, each_row(self._images, new), strict=True):
+            digest = hashlib.sha256(image.tobytes()).digest()
+            self._hashes[row] = int.from_bytes(digest[:8], signed=True)
+        return np.array([self._hashes[row] for row in rows.tolist()], np.int64)
+
+    def _held(self, folder: Path, stage: int, wanted: Array) -> Array:
+        return np.isin(wanted, np.concatenate([wanted[:0], *(h for _, h in _files(folder, stage))]))
+
+    def _read(self, folder: Path, tap: Tap, rows: Array) -> Tensor:
+        wanted, parts, hashes = self._hashed(rows), [], []
+        for file, held in _files(folder, tap.stage):
+            if (used := np.isin(held, wanted)).any():
+                with safetensors.safe_open(file, "pt") as stored:
+                    parts.append(stored.get_tensor(pooled_name(tap.stage, tap.pool))[used])
+                hashes.append(held[used])
+        known, first = np.unique(np.concatenate([wanted[:0], *hashes]), return_index=True)
+        if not np.isin(wanted, known).all():
+            raise ChimeraError(f"{folder} was emptied while the job read it. Resume the job.")
+        return torch.cat(parts)[first[known.searchsorted(wanted)]]
+
+
+def _work(one: Pass, last: int) -> int:
+    return pass_cost(one, last).macs
+
+
+def _files(folder: Path, stage: int) -> Iterator[tuple[Path, Array]]:
+    """Those that reach this stage, with their rows. A damaged one counts as missing."""
+    for file in sorted(folder.glob("[0-9]-*.safetensors")):
+        if int(file.name[0]) >= stage:
+            with suppress(safetensors.SafetensorError), safetensors.safe_open(file, "np") as stored:
+                yield file, stored.get_tensor("hashes")
+
+
+def _write(folder: Path, found: Extracted) -> None:
+    with whole(folder / f"{found.part.last}-{uuid.uuid4().hex}.safetensors") as draft:
+        draft.write_bytes(found.content)
+
+
+def _make_room(own: Path) -> None:
+    clear_unused(own.parent)
+    with suppress(OSError):  # another job may be clearing up too
+        total = 0
+        for folder in sorted(own.parent.iterdir(), key=lambda f: -f.stat().st_mtime):
+            total += sum(file.stat().st_size for file in folder.iterdir())
+            if total > _MOST_BYTES and folder != own:
+                shutil.rmtree(folder)

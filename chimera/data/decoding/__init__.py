@@ -1,0 +1,1 @@
+"""Decode files to pixels of one size and type, and cache those."""

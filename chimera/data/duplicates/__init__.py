@@ -1,0 +1,1 @@
+"""Find images that are copies, or repeated shots of one object."""

@@ -1,1 +1,0 @@
-"""Runs a recipe: its tasks, their replay and the clock."""

@@ -1,1 +1,0 @@
-"""Boosting, votes, pruning and selection."""

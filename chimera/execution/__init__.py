@@ -1,1 +1,0 @@
-"""Where jobs run. A worker needs only the data: no store, and no disk shared with the driver."""

@@ -1,0 +1,1 @@
+"""A training job, from its data and plan to its registered result."""

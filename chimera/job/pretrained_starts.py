@@ -1,0 +1,126 @@
+"""Turn one name in `--from` into networks to fine-tune, and backbones to read out."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import safetensors.torch
+
+from chimera.backbones.architectures import ARCHITECTURES
+from chimera.backbones.downloads import Downloads
+from chimera.backbones.loading import load_backbone
+from chimera.backbones.pretrained import for_new_data, normalisation
+from chimera.backbones.sources import load_pretrained, published_name
+from chimera.core.space import Space
+from chimera.core.tasks import Checkpoint
+from chimera.data.dataset import Dataset
+from chimera.data.mapped import each_row
+from chimera.errors import InputError
+from chimera.models.network.transfer import adapt, on_backbone
+from chimera.runtime.backbones import Backbone, Tap
+from chimera.runtime.bundle import NO_WEIGHTS
+from chimera.runtime.genome import Genome
+from chimera.runtime.images import Array
+from chimera.runtime.shapes import input_channels
+from chimera.runtime.trunks import Weights
+from chimera.store.backbones import read_backbone
+from chimera.store.candidates import Candidate
+from chimera.store.models import read_weights
+from chimera.store.store import open_store
+from chimera.workers.worker import Parent
+
+
+@dataclass(frozen=True)
+class Found:
+    """What one start brings. A resumed job finds it again by its `origin`."""
+
+    origin: str
+    networks: list[tuple[Checkpoint, Parent]]
+    weights: dict[Backbone, bytes] = field(default_factory=dict)
+    to_read: tuple[Backbone, ...] = ()  # the backbones that get probes
+    taps: tuple[Tap, ...] = ()  # of a logged probe
+
+
+def examples(data: Dataset) -> Array:
+    size = data.task.shape[1:]
+    every = slice(None, None, math.ceil(min(size) / 2 ** (14 // len(size))))
+    images = each_row(data.images, data.rows["train"][:256])
+    return np.stack([image[(every,) * len(size)].copy() for image in images])
+
+
+def published(
+    name: str, data: Dataset, space: Space, downloads: Downloads, others: list[Found]
+) -> Found:
+    """A ResNet or VGG is rebuilt, so that the bees can edit it. A bare name of one is only that."""
+    if data.task.dims == 3:
+        return _for_volumes(name, downloads)
+    networks = []
+    again = published_name(name) in {published_name(found.origin) for found in others}
+    if source := None if again else load_pretrained(name, downloads):
+        genome = adapt(source.genome, data.task, space)
+        weights = for_new_data(source.weights, source.genome, genome)
+        networks.append(_start(name, genome, weights, source.mean, source.std, data))
+    if name.lower() in ARCHITECTURES or (source and not published_name(name).startswith("timm/")):
+        return Found(name, networks)
+    if not (loaded := load_backbone(name, downloads)):
+        raise InputError(
+            f"{name!r} is no file, folder, timm model, hub repository or logged model. Give "
+            f"timm/NAME, or one of {', '.join(ARCHITECTURES)}. Searches also start from scratch."
+        )
+    backbone = loaded.backbone
+    networks = networks if source or again else [_trunk(name, backbone, data, space)]
+    return Found(name, networks, {backbone: loaded.weights}, (backbone,))
+
+
+def _for_volumes(name: str, downloads: Downloads) -> Found:
+    """Published networks have two dimensions, so they are only read out."""
+    known = published_name(name) if name.lower() in ARCHITECTURES else name
+    if known.startswith("torchvision/") or not (loaded := load_backbone(known, downloads)):
+        raise InputError(
+            f"{name!r} is no timm model, and only those can read volumes in 3-D. Give timm/NAME, "
+            "a folder in timm's format or scratch, or give --dims 2."
+        )
+    return Found(name, [], {loaded.backbone: loaded.weights}, (loaded.backbone,))
+
+
+def logged(candidate: Candidate, same_data: bool, data: Dataset, space: Space) -> Found:
+    key, genome = f"models:/{candidate.model_id}", candidate.genome
+    shared = {backbone: read_backbone(open_store(), backbone) for backbone in genome.backbones}
+    if not genome.probe and genome.dims != data.task.dims:
+        raise InputError(
+            f"{key} is a network of {genome.dims} dimensions. Give --dims {genome.dims}."
+        )
+    if gene := genome.probe:
+        trunks = [_trunk(one.name, one, data, space) for one in shared if data.task.dims == 2]
+        taps = gene.taps if genome.inputs == data.task.shape else ()
+        return Found(key, trunks, shared, tuple(shared), taps)
+    if not candidate.weight_bytes:
+        raise InputError(f"{key} cannot be a start. {NO_WEIGHTS}")
+    content = read_weights(open_store(), candidate.model_id)
+    if same_data:
+        genome = genome if space.augment == "auto" else replace(genome, augment=space.augment)
+        start = Checkpoint(key, genome, ready=True), Parent(content, candidate.trial.lr_bounds)
+        return Found(key, [start], shared)
+    adapted = adapt(genome, data.task, space)
+    weights = for_new_data(safetensors.torch.load(content), genome, adapted)
+    return Found(key, [(Checkpoint(key, adapted), Parent(safetensors.torch.save(weights)))], shared)
+
+
+def _trunk(key: str, backbone: Backbone, data: Dataset, space: Space) -> tuple[Checkpoint, Parent]:
+    genome = adapt(on_backbone(backbone), data.task, space)
+    return _start(key, genome, {}, backbone.mean, backbone.std, data)
+
+
+def _start(
+    key: str,
+    genome: Genome,
+    weights: Weights,
+    mean: tuple[float, ...],
+    std: tuple[float, ...],
+    data: Dataset,
+) -> tuple[Checkpoint, Parent]:
+    """Other channels than the weights' own are standardised, which comes to much the same."""
+    if input_channels(genome) == len(mean):
+        weights = weights | normalisation(mean, std, examples(data))
+    content = safetensors.torch.save({name: value.contiguous() for name, value in weights.items()})
+    return Checkpoint(key, genome), Parent(content)

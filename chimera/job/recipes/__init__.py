@@ -1,0 +1,1 @@
+"""What each training command does, in the fast recipe and in the paper's."""

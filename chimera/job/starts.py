@@ -1,0 +1,233 @@
+"""Resolve `--from` and `--pretrained` to networks with weights, and the split that suits them."""
+
+import logging
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from chimera.backbones.architectures import ARCHITECTURES
+from chimera.backbones.downloads import DownloadError, Downloads
+from chimera.backbones.pretrained import levels
+from chimera.backbones.sources import published_name
+from chimera.config import Settings
+from chimera.core.space import Space
+from chimera.core.speed import Speed
+from chimera.core.tasks import Checkpoint
+from chimera.data.dataset import SPLITS, Dataset
+from chimera.data.load import Source, read
+from chimera.data.options import Reading, Splitting
+from chimera.data.prepare import prepare
+from chimera.errors import InputError
+from chimera.job.pretrained_starts import Found, examples, logged, published
+from chimera.models.network.transfer import allowed_cuts
+from chimera.models.portfolio import PORTFOLIO
+from chimera.models.probe.space import ProbeSources
+from chimera.results.earlier import draws_anew, jobs_behind, manifests_of
+from chimera.runtime.images import Array
+from chimera.store.candidates import Candidate
+from chimera.store.ground_truth import read_truth
+from chimera.store.jobs import read_job
+from chimera.store.lineage import is_logged, networks_of
+from chimera.store.store import open_store
+from chimera.workers.worker import Parent
+
+log = logging.getLogger(__name__)
+_SPLIT_SETTINGS = (
+    "task",
+    "val_share",
+    "test_share",
+    "split_seed",
+    "repeats",
+    "repeat",
+    "group_by",
+    "hold_back",
+    "twins",
+    "final",
+)
+# Nothing can hold a backbone's inside to these.
+_LAYER_BOUNDS = {"layer_types", "max_stride"} | {
+    f"{end}_{size}" for end in ("min", "max") for size in ("depth", "kernel", "channels")
+}
+_MOST_MEMBERS = 4  # of an ensemble, the heaviest votes first
+
+
+@dataclass(frozen=True)
+class Starts:
+    """A job's data and settings as its starts leave them, and those starts with their weights."""
+
+    source: Source
+    data: Dataset
+    settings: Settings
+    found: tuple[Found, ...]
+    download_seconds: float
+    follows: list[str]  # the jobs whose splits it keeps
+
+    @property
+    def origins(self) -> list[str]:
+        return list(dict.fromkeys(one.origin for one in self.found))
+
+    @property
+    def checkpoints(self) -> tuple[Checkpoint, ...]:
+        return tuple(dict(network for one in self.found for network in one.networks))
+
+    @property
+    def parents(self) -> dict[str, Parent]:
+        """By the checkpoints' keys."""
+        return {start.key: parent for one in self.found for start, parent in one.networks}
+
+    @property
+    def backbones(self) -> dict[str, bytes]:
+        """Their weights, by digest."""
+        return {b.digest: weights for one in self.found for b, weights in one.weights.items()}
+
+    @cached_property
+    def readable(self) -> ProbeSources | None:
+        to_read = tuple(dict.fromkeys(backbone for one in self.found for backbone in one.to_read))
+        if not to_read or self.settings.teacher:
+            return None
+        taps, data = tuple(one.taps for one in self.found if one.taps), self.data
+        rows = len(data.rows["train"]) + data.searched[0]
+        return ProbeSources(to_read, levels(examples(data)), rows, taps)
+
+
+def resolve_starts(
+    source: Source, settings: Settings, searches: bool, follows: list[str], is_new: bool
+) -> Starts:
+    """Load the starts and split the data, keeping the splits of the jobs that it `follows`.
+
+    A new job first follows those of its logged starts, so that it tests on nothing they learnt.
+    """
+    references = settings.starts(searches)
+    earlier = {
+        name: networks_of(open_store(create=False), name)[:_MOST_MEMBERS]
+        for name in references
+        if name.lower() not in ARCHITECTURES and is_logged(name)
+    }
+    candidates = [candidate for found in earlier.values() for candidate in found]
+    if is_new and not draws_anew(settings):
+        follows = list(dict.fromkeys([*(candidate.job_run for candidate in candidates), *follows]))
+    guessed = source.listing.dims == 3 and not settings.dims and source.listing.files
+    if guessed and any(candidate.genome.dims == 2 for candidate in candidates):
+        source = read(settings.data, replace(settings.part(Reading), dims=2))  # as that job did
+    (data, settings, follows), same = _split(source, settings, candidates, follows)
+    found, space, downloads = list[Found](), settings.part(Space), Downloads()
+    for name in references:
+        if name in earlier:
+            found += [logged(c, c.job_run in same, data, space) for c in earlier[name]]
+        else:
+            found.append(published(name, data, space, downloads, found))
+    if searches and settings.start is None:
+        found = _default(data, settings, downloads)
+        start = ("scratch", *(one.origin for one in found))
+        settings = settings.model_copy(update={"start": start})
+    if searches and (unfit := [one.origin for one in found if not _keeps(one, space)]):
+        raise InputError(
+            f"No part of {unfit[0]} keeps the bounds. Raise --max-params or "
+            "--max-mflops, or loosen the bounds on depth, kernels and channels."
+        )
+    networks = any(one.networks for one in found)
+    if found and not networks and (not searches or settings.recipe == "paper" or settings.teacher):
+        raise InputError(
+            "Published networks have two dimensions, and only a search of the fast recipe can "
+            "read volumes with them. Give --dims 2, or start from scratch."
+        )
+    return Starts(source, data, settings, tuple(found), downloads.seconds, follows)
+
+
+def with_larger(starts: Starts, speed: Speed, limit: float) -> Starts:
+    """The default starts, and each larger backbone whose pass this device can afford."""
+    sizes, data, downloads = PORTFOLIO.probes, starts.data, Downloads()
+    rows = sum(map(len, data.rows.values())) - max(len(data.rows["train"]) - sizes.most_rows, 0)
+    most = sizes.larger_share * limit / rows / (speed.per_exact_mac or math.inf)
+    names = [name for name, macs in sizes.larger.items() if macs <= most]
+    found = (*starts.found, *_available(names, data, starts.settings.part(Space), downloads, True))
+    return replace(starts, found=found, download_seconds=downloads.seconds)
+
+
+def _keeps(found: Found, space: Space) -> bool:
+    return all(allowed_cuts(checkpoint.genome, space) for checkpoint, _ in found.networks)
+
+
+def _default(data: Dataset, settings: Settings, downloads: Downloads) -> list[Found]:
+    """Those of the portfolio that suit the job, and are here or can be downloaded."""
+    if settings.recipe == "paper" or min(data.task.shape[1:]) <= PORTFOLIO.fine_tuned.default_above:
+        return []
+    names = [PORTFOLIO.fine_tuned.default] * (data.task.dims == 2)
+    names += PORTFOLIO.probes.backbones * (not _LAYER_BOUNDS & settings.model_fields_set)
+    if settings.teacher:
+        names = list(PORTFOLIO.students.starts) * (data.task.dims == 2)
+    return _available(names, data, settings.part(Space), downloads, False)
+
+
+def _available(
+    names: Iterable[str], data: Dataset, space: Space, downloads: Downloads, has_others: bool
+) -> list[Found]:
+    found, missing = list[Found](), list[str]()
+    for name in names:
+        try:
+            if published_name(name) not in missing:
+                found.append(published(name, data, space, downloads, found))
+        except DownloadError as error:
+            missing.append(error.name)
+    if missing and (found or has_others):
+        log.warning("The search goes on without %s, for lack of a download.", ", ".join(missing))
+    elif missing:
+        log.warning(
+            "The search starts from scratch alone, since %s could not be downloaded. If this "
+            "machine is offline, fetch a model elsewhere, and give its folder to --from.",
+            ", ".join(missing),
+        )
+    return [one for one in found if _keeps(one, space)]
+
+
+def _split(
+    source: Source, settings: Settings, candidates: list[Candidate], follows: list[str]
+) -> tuple[tuple[Dataset, Settings, list[str]], set[str]]:
+    """The split of a job that had this same data, if there is one, and all such jobs."""
+    chosen, same, seen = None, set[str](), []
+    for run in dict.fromkeys(candidate.job_run for candidate in candidates):
+        job = read_job(open_store(), run)
+        stored, behind = job.record.settings, jobs_behind(job)
+        theirs = settings.model_copy(update={key: stored[key] for key in _SPLIT_SETTINGS})
+        truth = read_truth(open_store(), run)
+        seen.append(truth.trained)
+        try:
+            data = prepare(source, theirs.part(Splitting), manifests_of(behind))
+        except InputError:  # that job's task or shares do not suit this data, so it had other data
+            continue
+        if data.digest(*SPLITS) != truth.digest:
+            continue
+        if chosen and chosen[0].digest(*SPLITS) != truth.digest:
+            raise InputError(
+                "These models split this data differently, so each has trained on the other's "
+                "validation rows. Give --from only models that share a split."
+            )
+        chosen = data, theirs, behind
+        same.add(run)
+    if chosen is None:
+        chosen = prepare(source, settings.part(Splitting), manifests_of(follows)), settings, follows
+    else:
+        log.info("This is the starting model's own data, so its split is used again.")
+    return (_without_seen(chosen[0], seen), *chosen[1:]), same
+
+
+def _without_seen(data: Dataset, seen: list[Array]) -> Dataset:
+    """Leave out of the test scores what a start trained on, where the split could not avoid it."""
+    train, val, test = (data.items[data.leads(split)] for split in SPLITS)
+    others = np.setdiff1d(np.concatenate([data.hashes[:0], *seen]), data.hashes[train])
+    learnt = np.isin(data.hashes, others)
+    if not learnt.any():
+        return data
+    note = (
+        f"The starting model trained on {learnt[val].sum():,} of the validation images, and on "
+        f"{learnt[test].sum():,} of the test images, which are left out of the test scores."
+    )
+    return replace(
+        data,
+        twinned=learnt if data.twinned is None else learnt | data.twinned,
+        notes=(*data.notes, note),
+        anonymous_notes=(*data.anonymous_notes, note),
+    )

@@ -1,0 +1,218 @@
+"""The steps of a job whose run is open: train, select, publish."""
+
+import logging
+import math
+import statistics
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+
+from chimera.config import Settings
+from chimera.core.speed import Speed
+from chimera.core.trials import Ensemble, Stop
+from chimera.data.manifest import Manifest
+from chimera.errors import ChimeraError, Interrupted
+from chimera.job.clock import JobClock
+from chimera.job.evaluator import Evaluator
+from chimera.job.journal import Bookkeeping, Journal
+from chimera.job.parameters import applicable
+from chimera.job.recipes.workflow import Context, Workflow
+from chimera.job.signals import Signals
+from chimera.job.starts import Starts
+from chimera.job.teaching import Teaching
+from chimera.paper.boosting import Evidence
+from chimera.reports.progress import progress_display
+from chimera.reports.summary import Result
+from chimera.results.figures import log_figures
+from chimera.results.pictures import log_pictures
+from chimera.results.pool import Pool, eligible, select, select_one
+from chimera.results.promotion import promote
+from chimera.results.published import Published, register
+from chimera.runtime.votes import Votes
+from chimera.search.rules import SelectionRules
+from chimera.store import registry
+from chimera.store.cleanup import clear_up
+from chimera.store.ground_truth import GroundTruth, log_input, log_truth
+from chimera.store.jobs import (
+    CLOCK,
+    JobRecord,
+    StoredJob,
+    mark_finished,
+    read_job,
+    resume_command,
+)
+from chimera.store.manifests import log_manifest
+from chimera.store.runs import Run
+from chimera.store.store import database_file
+from chimera.workers.executor import Executor
+from chimera.workers.memory import advice_for
+
+log = logging.getLogger(__name__)
+_UNUSED_SHARE = 0.05  # of the time limit; a job that leaves more says why
+
+
+@dataclass(frozen=True)
+class Job:
+    """Each step finds out from the store whether an earlier process has done it."""
+
+    workflow: Workflow
+    run: Run
+    starts: Starts
+    settings: Settings
+    truth: GroundTruth
+    executor: Executor
+    measure: Callable[[], Speed]
+    signals: Signals
+    teaching: Teaching | None
+
+    def finish(self, started: float) -> Result:
+        run, settings, name = self.run, self.settings, str(self.settings.name)
+        stored, journal = (
+            read_job(run.client, run.run_id),
+            Journal(run, self.truth, settings.part(Bookkeeping), self.starts.backbones),
+        )
+        if len(journal):
+            log.info("Resuming after %d candidates and %.0f s.", len(journal), journal.logged_at)
+        else:
+            run.log_settings(applicable(stored.record.settings, self.workflow.command))
+            data, named = self.starts.data, settings.store_images
+            log_truth(run, self.truth if named else replace(self.truth, notes=data.anonymous_notes))
+            log_manifest(run, Manifest.of(self.starts.source, data), named)
+            log_input(run, self.truth, settings.data)
+        clock = self._clock(stored, started, journal.logged_at)
+        usage: dict[str, float] = {}
+        if not (version := registry.final_result(run, name)):
+            ensemble, usage = self._train(journal, clock)
+            if self.signals.received:
+                raise self._interrupted(journal, self.signals.received, stored.record)
+            version = self._register(journal, ensemble, interim=False)
+        published = Published.read(run, version, journal.candidates, self.truth, settings)
+        result = published.result(*promote(published, settings.promote))
+        journal.close()
+        if settings.figures:
+            log_figures(published)
+        if settings.store_images and published.manifest:
+            log_pictures(published, self.starts.data)
+        if not database_file():  # a request that was sent twice leaves a spare run or model
+            clear_up(run, name)
+        run.log(usage | {"seconds": clock.elapsed()})
+        if not (stored.record.series and settings.repeat == 1):  # that waits for the other repeats
+            mark_finished(run)
+        return replace(result, usage=usage)
+
+    def _clock(self, stored: StoredJob, started: float, logged_at: float) -> JobClock:
+        limit, paper = self.settings.limit_seconds, self.settings.recipe == "paper"
+        return JobClock(
+            end=limit - self.settings.tuning.closing_seconds if limit else math.inf,
+            started=started,
+            logged_at=logged_at,
+            readings={key: Speed(**reading) for key, reading in stored.readings.items()},
+            measure=Speed if paper else self.measure,  # that recipe reads only the time left
+            record=lambda key, speed: self.run.log(tags={f"{CLOCK}{key}": asdict(speed)}),
+        )
+
+    def _train(self, journal: Journal, clock: JobClock) -> tuple[Ensemble | None, dict[str, float]]:
+        """Also gives where this process spent its time."""
+        settings, truth, starts = self.settings, self.truth, self.starts
+        limit, expected = settings.limit_seconds, self.workflow.expected(settings)
+        goal = truth.task.goal
+        with progress_display(clock.elapsed, limit, len(journal), expected, goal) as on_trial:
+            evaluator = Evaluator(
+                executor=self.executor,
+                clock=clock,
+                journal=journal,
+                signals=self.signals,
+                checkpoints=starts.parents,
+                on_trial=on_trial,
+            )
+            evidence = Evidence(
+                task=truth.task,
+                train_targets=starts.data.targets_of("train"),
+                val_targets=truth.val,
+                predict=evaluator.predict,
+                val_groups=truth.val_groups,
+                deciding=truth.deciding(settings.select_on),
+            )
+            context = Context(
+                *(settings, evidence, evaluator, journal, clock, starts.checkpoints),
+                starts.readable,
+                train_groups=starts.data.groups_of(starts.data.rows["train"]),
+            )
+            try:
+                if self.teaching:
+                    with self.signals.interruptible():
+                        exam = self.teaching.teach(self.run, self.executor, clock)
+                    context = replace(context, exam=exam)
+                ensemble = self.workflow.train(context)
+            except Stop:
+                ensemble = None
+        journal.settle()
+        if limit and not self.signals.received and clock.seconds_left() > _UNUSED_SHARE * limit:
+            log.info(
+                "Ending %.0f s early: with these counts there is nothing left to gain. To use the "
+                "time, raise --members, --max-epochs or --iterations.",
+                clock.seconds_left(),
+            )
+        self.run.log(_mutation_metrics(journal))
+        if not evaluator.logging_seconds:
+            return ensemble, {}
+        return ensemble, {
+            "training_share": evaluator.network_seconds / (clock.elapsed() - journal.logged_at),
+            "logging_seconds_per_candidate": statistics.mean(evaluator.logging_seconds),
+        }
+
+    def _register(
+        self, journal: Journal, ensemble: Ensemble | None, interim: bool
+    ) -> registry.Version:
+        if not journal.has_candidates:
+            mark_finished(self.run)
+            raise ChimeraError(
+                f"All {len(journal)} candidates failed ({', '.join(sorted(journal.failures))}). "
+                + advice_for(journal.failures)
+            )
+        chosen = self._choose(journal, ensemble)
+        count = len(journal.candidates)
+        return register(self.run, self.settings, self.truth, *chosen, count, interim)
+
+    def _choose(self, journal: Journal, ensemble: Ensemble | None) -> tuple[Pool, Votes]:
+        client, settings = self.run.client, self.settings
+        if ensemble:
+            return Pool.read(
+                client, [journal[m.task.key] for m in ensemble.members]
+            ), ensemble.votes
+        pool = Pool.read(client, eligible(journal.candidates, settings.selection))
+        choose = select_one if self.workflow.single else select
+        return choose(pool, self.truth, settings.part(SelectionRules))
+
+    def _interrupted(self, journal: Journal, signal: int, record: JobRecord) -> Interrupted:
+        """Register the best ensemble so far, unless the last interruption did."""
+        run, settings, found = self.run, self.settings, journal.candidates
+        hint = f"To go on, run: {resume_command(record)}"
+        if not found:
+            return Interrupted(f"Interrupted before any network had trained. {hint}", signal, None)
+        log.info("Interrupted. Registering the best ensemble so far; Ctrl-C again skips that.")
+        earlier = registry.results_of(run, str(settings.name))
+        same = (version for version in earlier if version.tags["candidates"] == str(len(found)))
+        version = next(same, None) or self._register(journal, None, interim=True)
+        published = Published.read(run, version, found, self.truth, settings)
+        result = published.result(*promote(published, settings.promote))
+        return Interrupted(f"The job is unfinished. {hint}", signal, result)
+
+
+def _mutation_metrics(journal: Journal) -> dict[str, float]:
+    """How often a child with each kind of mutation took its parent's slot."""
+    tried: Counter[str] = Counter()
+    accepted: Counter[str] = Counter()
+    for key, trial in journal.trials.items():
+        kinds = set(trial.task.mutations) - {"grow"}
+        tried.update(kinds)
+        accepted.update(kinds if key in journal.accepted else ())
+    return {
+        f"mutation_{kind}_{figure}": value
+        for kind, count in tried.items()
+        for figure, value in (
+            ("tried", count),
+            ("accepted", accepted[kind]),
+            ("acceptance", accepted[kind] / count),
+        )
+    }

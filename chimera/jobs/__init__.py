@@ -1,1 +1,0 @@
-"""A training job from its data to its published result."""

@@ -1,0 +1,1 @@
+"""Convolutional networks that train by gradient descent, from scratch or fine-tuned."""

@@ -1,0 +1,114 @@
+"""What fine-tuning adds to the one-cycle trainer: its optimiser, and work on frozen layers."""
+
+import math
+import time
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from chimera.core.tasks import Budget, Sample
+from chimera.models.network.infer import chunk_rows
+from chimera.runtime.network import Dense, Network
+from chimera.runtime.shapes import head_input, shapes
+from chimera.training.augment import MIRRORS, augment
+from chimera.training.device import autocast
+from chimera.training.loader import Loader
+
+PEAK_RATE = 0.007  # a step, as a share of the tensor's typical weight
+_VECTOR_SIZE = 0.3  # stands for the typical weight of a bias or of batch norm
+_UNNORMALISED_SHARE = 1 / 4
+_DECAY = 0.05
+_MOST_FEATURES = 2**25
+_CACHE_VALUES = 2**28
+
+
+class RelativeAdam:
+    """AdamW whose step is in proportion to each tensor's size.
+
+    Published networks differ tenfold in the scale of their weights, so no one rate suits them all.
+    """
+
+    def __init__(self, network: Network) -> None:
+        normalised = any(isinstance(m, nn.BatchNorm2d | nn.BatchNorm3d) for m in network.modules())
+        normalised &= not network.genome.trunk  # whose statistics are fixed
+        groups = []
+        for weight in (p for p in network.parameters() if p.requires_grad):
+            size = _VECTOR_SIZE
+            if weight.ndim > 1:
+                size = max(float(weight.detach().std()), 0.3 / math.sqrt(weight[0].numel()))
+            groups.append({"params": [weight], "size": size * (normalised or _UNNORMALISED_SHARE)})
+        self.adam = torch.optim.AdamW(groups, weight_decay=_DECAY, fused=True)
+
+    def step(self, rate: float) -> None:
+        for group in self.adam.param_groups:
+            group["lr"] = rate * group["size"]
+        self.adam.step()
+
+
+@torch.no_grad()
+def fit_output(
+    network: Network, loader: Loader, sample: Sample, count: int, deadline: float
+) -> int:
+    """Solve for the output layer by ridge regression on up to `count` rows. Returns how many.
+
+    Each row goes through the network once, and leave-one-out error chooses the penalty.
+    """
+    from sklearn.linear_model import RidgeCV  # slow to import
+
+    count = min(count, 8192, _MOST_FEATURES // math.prod(head_input(network.genome)))
+    picks = torch.randperm(len(sample.rows))[: max(2, count)].numpy()
+    rows, chunks = loader.sampled(sample)[picks], []
+    network.eval()
+    for chunk in rows.split(max(2, chunk_rows(network, loader.device))):
+        images = loader.pixels.for_training(chunk, network.genome)
+        with autocast(loader.device):
+            features = network.head[:-1](network.later(network.earlier(images)))
+        chunks.append(features.flatten(1).float().cpu())
+        if time.monotonic() > deadline:
+            break
+    x = torch.cat(chunks).nan_to_num().double()
+    picks = picks[: len(x)]
+    y = loader.task.target.ridge_targets(loader.targets[sample.rows[picks]].cpu().numpy())
+    y = np.where(np.isnan(y), np.nansum(y, 0) / np.isfinite(y).sum(0).clip(1), y)
+    spread = x.std(0) + x.std(0).mean() + 1e-12  # a nearly dead feature must not be magnified
+    ridge = RidgeCV(x.shape[1] * np.geomspace(1e-3, 10, 9))
+    ridge.fit((x / spread).numpy(), y.astype(float), loader.weights(sample)[picks])
+    output = network.head[-1]
+    assert isinstance(output, Dense) and output.bias is not None
+    output.weight.copy_((torch.from_numpy(ridge.coef_) / spread).view(output.weight.shape))
+    output.bias.copy_(torch.as_tensor(ridge.intercept_))
+    return len(x)
+
+
+@torch.no_grad()
+def frozen_outputs(
+    network: Network, loader: Loader, sample: Sample, budget: Budget
+) -> Callable[[Tensor, Tensor], Tensor] | None:
+    """The frozen layers' outputs by place in the sample and turn, if keeping them pays.
+
+    It does when every view of an image is a mirrored one, each is needed again, and all fit.
+    """
+    genome, count = network.genome, len(sample.rows)
+    views = 2 ** len(genome.augment)
+    if (
+        not genome.frozen
+        or genome.tiles
+        or not set(genome.augment) <= set(MIRRORS)
+        or budget.steps * budget.batch < 3 * views * count
+        or views * count * math.prod(shapes(genome)[genome.frozen]) > _CACHE_VALUES
+    ):
+        return None
+    rows = loader.sampled(sample)
+    shape = (views, count, *shapes(genome)[genome.frozen])
+    kept = torch.empty(shape, dtype=torch.bfloat16, device=loader.device)
+    step = chunk_rows(network, loader.device)
+    for view in range(views):
+        for start in range(0, count, step):
+            images = loader.pixels.for_training(rows[start : start + step], genome)
+            turns = torch.full((len(images),), view, device=loader.device)
+            images = augment(images, genome.augment, turns)
+            with autocast(loader.device):
+                kept[view, start : start + step] = network.earlier(images)
+    return lambda picks, turns: kept[turns % views, picks].float()

@@ -1,0 +1,111 @@
+"""The portfolio, read from its file."""
+
+import tomllib
+from dataclasses import dataclass, field
+from importlib.resources import files
+
+from pydantic import TypeAdapter
+
+from chimera.runtime.genome import Head, Stem
+
+
+@dataclass(frozen=True)
+class Design:
+    suits: str
+    patient: bool = False
+    least_side: int = 0  # of the images that it suits
+    stem: Stem = field(default_factory=Stem)
+    head: Head = field(default_factory=Head)
+    fine: tuple[tuple[int, int], ...] = ()
+    stages: int = 8  # at most; they end when the map is 4 cells long
+    multiples: tuple[int, ...] = (2, 4, 6)  # of the width, stage by stage; the last one repeats
+    tiles: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True)
+class ScratchSizes:
+    largest_map: dict[int, int]
+    small_map: dict[int, int]
+    widths: tuple[int, ...]
+    last_resort_widths: tuple[int, ...]
+    growth: tuple[float, ...]
+    deepen_from: int
+    weights_per_row: float
+    late_mirrors_from: float
+    designs: tuple[Design, ...]
+
+
+@dataclass(frozen=True)
+class FineTunedSizes:
+    default: str
+    default_above: int
+    sides: tuple[int, ...]
+    most_enlarged: float
+    tiles: tuple[int, int]
+    tiled_from: int
+    frozen_weights: float
+    haste: int
+    images: float
+    images_exponent: float
+    good_side: int
+    least_images_share: float
+    finalist_share: float
+    folds: int
+
+
+@dataclass(frozen=True)
+class ProbeSizes:
+    backbones: tuple[str, ...]
+    larger: dict[str, float]
+    larger_share: float
+    first_side: int
+    sides: tuple[int, ...]
+    step: float
+    most_enlarged: float
+    crops: tuple[float, ...]
+    slabs: tuple[int, ...]
+    pools: tuple[str, ...]
+    most_weights: int
+    most_rows: int
+    priced_rows: int
+    quick_seconds: float
+    even_seats: int
+    even_rows: float
+    colony: int
+    patience: int
+    trial_share: float
+    untried_gain: float
+    least_gain: float
+
+
+@dataclass(frozen=True)
+class StudentSizes:
+    starts: tuple[str, ...]
+    mflops: float
+    weights_per_mflop: int
+    epochs: int
+    fine_tuning_rate: float
+    warm_up: float
+    teacher_share: float
+    search_share: float
+    label_share: float
+    features: int
+    feature_weight: float
+    examined_share: float
+    most_examined: int
+    most_unlabelled_share: float
+
+
+@dataclass(frozen=True)
+class Portfolio:
+    closed_form_grids: tuple[int, ...]
+    pays_after: dict[str, float]
+    scratch: ScratchSizes
+    fine_tuned: FineTunedSizes
+    probes: ProbeSizes
+    students: StudentSizes
+
+
+PORTFOLIO = TypeAdapter(Portfolio).validate_python(
+    tomllib.loads(files(__package__).joinpath("portfolio.toml").read_text(encoding="utf-8"))
+)

@@ -1,0 +1,1 @@
+"""Linear probes: ridge regression on a frozen backbone's pooled features."""

@@ -1,0 +1,1 @@
+"""The published recipe's trainer, boosting, votes and pruning."""

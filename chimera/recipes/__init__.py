@@ -1,1 +1,0 @@
-"""Settings in, and tasks for the engine out."""

@@ -1,0 +1,1 @@
+"""A registered ensemble, and all that is read back from one."""

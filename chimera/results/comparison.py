@@ -1,0 +1,110 @@
+"""Set a result beside its best member and a blind guess, and say where it is no better."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from chimera.config import Settings
+from chimera.data.dataset import Split
+from chimera.metrics import scores
+from chimera.metrics.intervals import intervals
+from chimera.metrics.scores import shortfall
+from chimera.reports.summary import Comparison, Entry
+from chimera.reports.tables import METRIC_NAMES, figure
+from chimera.runtime.task import Task
+from chimera.runtime.votes import Array
+from chimera.store.ground_truth import GroundTruth
+
+_FEW_GROUPS = 5
+_ROUNDING = 1e-6  # intervals are counted in float32
+_NEARLY = 0.8  # of the result's gain over a guess
+
+
+def entry(task: Task, predictions: Array, targets: Array, settings: Settings) -> Entry:
+    target, metrics = task.target, scores.metrics(task, predictions, targets, settings.huber_delta)
+    return Entry(
+        metrics, target.recalls(predictions, targets), target.by_label(predictions, targets)
+    )
+
+
+def lone_group_note(groups: Array) -> str | None:
+    """`groups` are those of the rows that select."""
+    if len(groups) > 1 and np.unique(groups, return_counts=True)[1].max() >= 0.8 * len(groups):
+        return (
+            "One group alone decides the selection, so the validation score may be far better "
+            "than another subject's. Give validation more groups."
+        )
+    return None
+
+
+def _shortcuts(truth: GroundTruth, metric: str, errors: Mapping[str, float]) -> dict[str, str]:
+    """A note for each. `errors` are those of the `result` and of the `guess`."""
+    enough = errors["guess"] - _NEARLY * max(errors["guess"] - errors["result"], 0)
+    return {
+        trait: f"The {trait} alone predicts the label nearly as well as the model does "
+        f"({METRIC_NAMES[metric]}: {figure(metric, found[metric])}). The model may rest on that "
+        "shortcut. Unless it belongs to the label, collect and save all images alike."
+        for trait, found in truth.shortcuts.items()
+        if metric in found and shortfall(metric, found[metric]) <= enough
+    }
+
+
+def compare(
+    truth: GroundTruth,
+    result: Mapping[str, Array],
+    member: Mapping[str, Array] | None,
+    metrics: Mapping[str, float],
+    settings: Settings,
+) -> Comparison:
+    """On the test rows, or if there are none on the validation rows."""
+    task, rows = truth.task, truth.tested(len(result["test"]))
+    split: Split = "test" if len(rows) else "val"
+    rows = rows if split == "test" else np.arange(len(result["val"]))
+    targets, count = (truth.test if split == "test" else truth.val)[rows], len(rows)
+    rivals = {"result": result[split][rows]}
+    rivals |= {"best_member": member[split][rows]} if member else {}
+    entries = {name: entry(task, found, targets, settings) for name, found in rivals.items()}
+    blind = np.tile(truth.guess, (count, 1))
+    entries["guess"] = entry(replace(task, thresholds=(), priors=()), blind, targets, settings)
+    metric = next(m for m in (task.goal, "accuracy", "loss") if m in entries["result"].metrics)
+    errors = {name: shortfall(metric, found.metrics[metric]) for name, found in entries.items()}
+    ends = [
+        metrics[key] for end in ("low", "high") if (key := f"{split}_{metric}_{end}") in metrics
+    ]
+    if split == "val":  # these are stored only for the test rows
+        found = intervals(task, result[split], targets, truth.val_groups[:count])
+        ends = [found[key] for end in ("low", "high") if (key := f"{metric}_{end}") in found]
+    guess = task.target.guess_name
+    notes = []
+    if errors["result"] >= errors["guess"]:
+        notes.append(f"The result is no better than {guess}.")
+    elif any(shortfall(metric, end) >= errors["guess"] * (1 - _ROUNDING) for end in ends):
+        notes.append(f"The result may be no better than {guess}, which is within its interval.")
+    if member and errors["result"] >= errors["best_member"]:
+        notes.append("The ensemble is no better than its best member.")
+    if split == "val":
+        lack = "The test rows were not scored" if len(truth.test) else "There are no test rows"
+        if len(result["test"]):
+            lack = "Every test image repeats one that training has seen"
+        notes.append(f"{lack}. These rows chose the result, so they flatter it.")
+    elif (groups := len(np.unique(truth.test_groups[rows]))) < min(_FEW_GROUPS, count):
+        notes.append(f"Test groups: {groups}. With so few, even the interval may be too narrow.")
+    if (every := metrics.get(f"test_with_twins_{metric}")) is not None:
+        notes.append(f"Test {metric} with the images that are left out: {figure(metric, every)}.")
+    elif (new := metrics.get(f"test_without_twins_{metric}")) is not None:  # of format 2
+        notes.append(f"Test {metric} without the images that have twins: {figure(metric, new)}.")
+    searched, held = (metrics.get(f"val_{part}_{metric}") for part in ("searched", "held_back"))
+    if searched is not None and held is not None:
+        notes.append(
+            f"Validation {metric}: {figure(metric, searched)} on the groups that the search "
+            f"scored, and {figure(metric, held)} on those held back."
+        )
+    notes += [
+        f"It says {name!r} from a probability of {cut:.4g}, and the scores are of that."
+        for name, cut in zip(task.names, task.thresholds * task.classifies, strict=False)
+        if cut is not None
+    ]
+    shortcuts = _shortcuts(truth, metric, errors)
+    notes = [*shortcuts.values(), *notes, *truth.notes]
+    return Comparison(split, metric, entries, notes, list(shortcuts))

@@ -1,0 +1,164 @@
+"""A whole ensemble as one torch module, of operations that every runtime has."""
+
+import json
+import logging
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.fx.config
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from chimera.errors import ChimeraError, import_extra
+from chimera.runtime.backbones import name_backbones
+from chimera.runtime.network import Network, Resize
+from chimera.runtime.pyfunc import Predictor
+from chimera.runtime.shapes import head_input, shapes
+from chimera.runtime.trunks import sized
+from chimera.runtime.votes import Array
+
+log = logging.getLogger(__name__)
+_MOST_INLINE = 1.5e9  # bytes of weights; a protobuf holds 2 GB in all
+_TOLERANCE = 1e-3  # in probability, or in standard deviations of the target
+
+
+class _MatrixResize(nn.Module):
+    """ONNX's Resize differs from torch's at the edges and in its antialiasing."""
+
+    rows: Tensor
+    columns: Tensor
+
+    def __init__(self, resize: Resize, view: tuple[int, ...]) -> None:
+        super().__init__()
+        for name, old, new in zip(("rows", "columns"), view, resize.size, strict=True):
+            unit = torch.eye(old)[None, None]
+            matrix = F.interpolate(unit, (old, new), mode=resize.mode, antialias=resize.shrinks)
+            self.register_buffer(name, matrix[0, 0].contiguous())
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.rows.T @ x @ self.columns
+
+
+class _SlicePool(nn.Module):
+    """ONNX has no adaptive pool whose cells differ in size."""
+
+    def __init__(self, mode: str, size: tuple[int, ...], grid: tuple[int, ...]) -> None:
+        super().__init__()
+        self.reduce = torch.amax if mode == "max" else torch.mean
+        self.cells = [
+            [(n * side // count, math.ceil((n + 1) * side / count)) for n in range(count)]
+            for side, count in zip(size, grid, strict=True)
+        ]
+
+    def forward(self, x: Tensor) -> Tensor:
+        for axis, cells in enumerate(self.cells, 2):
+            parts = [self.reduce(x.narrow(axis, a, b - a), axis, True) for a, b in cells]
+            x = torch.cat(parts, axis)
+        return x
+
+
+def _make_plain(network: Network) -> None:
+    genome = network.genome
+    if (resize := Resize(genome)).size != genome.view:
+        network.resize = (
+            _MatrixResize(resize, genome.view)
+            if genome.dims == 2
+            else _SlicePool("avg", genome.view, resize.size)
+        )
+    if hasattr(network.head, "pool"):
+        pool = _SlicePool(genome.head.pool, shapes(genome)[-1][1:], head_input(genome)[1:])
+        network.head.pool = pool
+
+
+class Portable(nn.Module):
+    """From raw N x C x H x W images to N x outputs probabilities, or values in their own unit."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        super().__init__()
+        self.target, self.votes = predictor.bundle.task.target, predictor.bundle.votes
+        self.members = sized(predictor.members, None)
+        for network in self.members.networks:
+            if isinstance(network, Network):
+                _make_plain(network)
+        constants = self.target.constants(self.votes)
+        self.constants = tuple(constants)
+        for name, value in constants.items():
+            self.register_buffer(name, torch.tensor(value).float())
+        self.eval().requires_grad_(False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        constants = {name: getattr(self, name) for name in self.constants}
+        return self.target.graph(self.members(images), self.votes, constants)
+
+
+@contextmanager
+def without_stack_traces() -> Iterator[None]:
+    """A traced graph would otherwise carry the paths of the machine that exported it."""
+    before = getattr(torch.fx.config, "do_not_emit_stack_traces", False)
+    torch.fx.config.do_not_emit_stack_traces = True
+    try:
+        yield
+    finally:
+        torch.fx.config.do_not_emit_stack_traces = before
+
+
+def example_images(predictor: Predictor, count: int) -> Array:
+    """Noise in the range of the training data."""
+    network, shape = predictor.networks[0], predictor.bundle.task.shape
+    noise = np.random.default_rng(count).standard_normal((count, *shape), np.float32)
+    if not isinstance(network, Network):
+        gene = predictor.bundle.genomes[0].probe
+        assert gene
+        low, high = np.array(gene.levels, np.float32).T.reshape(2, -1, *[1] * (len(shape) - 1))
+        return (low + high) / 2 + noise * (high - low) / 4
+    return noise * network.std[: shape[0]].numpy() + network.mean[: shape[0]].numpy()
+
+
+def onnx_weights(predictor: Predictor, path: Path) -> Path | None:
+    """The second file of an ONNX model that is too large for one, as torch names it."""
+    size = sum(weight.nbytes for weight in predictor.members.parameters())
+    return path.with_name(f"{path.name}.data") if size > _MOST_INLINE else None
+
+
+def write_onnx(predictor: Predictor, path: Path) -> None:
+    """Then run the file, at another batch size, and compare it with the model itself."""
+    runtime = import_extra("onnxruntime", "onnx")
+    import_extra("onnxscript", "onnx")
+    task = predictor.bundle.task
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            Portable(predictor),
+            (torch.from_numpy(example_images(predictor, 2)),),
+            input_names=["images"],
+            output_names=[task.target.output_name],
+            dynamic_shapes=({0: "batch"},),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    program.model.metadata_props["names"] = json.dumps(task.names)
+    keys = "thresholds", "spacing", "proportions", "white", "orientation"
+    stated = {key: getattr(task, key) for key in keys}
+    if task.balanced:
+        stated["decision_weights"] = tuple(1 / prior for prior in task.priors)
+    program.model.metadata_props.update({key: json.dumps(v) for key, v in stated.items() if v})
+    program.model.metadata_props.update(name_backbones(predictor.bundle.backbones))
+    if weights := onnx_weights(predictor, path):
+        log.info("The weights go in %s. Keep it beside %s.", weights.name, path.name)
+    program.save(path, external_data=weights is not None)
+    del program
+    images = example_images(predictor, 3)
+    session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    [found] = session.run(None, {"images": images})
+    del session  # Windows cannot move a file that is mapped
+    wanted = predictor.bundle.votes.combine(predictor.opinions(np.moveaxis(images, 1, -1)[:, None]))
+    wanted = task.target.probabilities(wanted)
+    if not np.allclose(found, wanted, 1e-6, _TOLERANCE * np.array(task.scale or 1)):
+        gap = np.abs(found - wanted).max()
+        raise ChimeraError(f"ONNX Runtime's outputs differ from the model's by {gap:.2g}.")

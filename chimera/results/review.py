@@ -1,0 +1,88 @@
+"""Every image of a job, with a prediction from a model that never saw its label."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from chimera.data.dataset import SPLITS
+from chimera.data.manifest import Manifest
+from chimera.errors import InputError
+from chimera.reports.contents import Picture
+from chimera.results.published import Published
+from chimera.runtime.targets import Target
+from chimera.runtime.votes import Array
+from chimera.store.models import read_predictions
+
+_STAND_INS = 5  # probes, where the result has none
+
+
+@dataclass(frozen=True)
+class Review:
+    """Each array has the manifest's entries. One that has no prediction has a doubt of NaN."""
+
+    manifest: Manifest
+    target: Target
+    targets: Array
+    held: Array  # whether it is in the split that the result is scored on
+    decided: Array
+    doubts: Array
+    wrong: Array  # for numbers, the worse half
+    uncertainty: Array
+
+    @classmethod
+    def of(cls, published: Published) -> "Review":
+        """Training images have the predictions of probes, which leave out each group in turn."""
+        truth, members, votes = published.truth, published.members, published.votes
+        if not (manifest := published.manifest):
+            raise InputError(
+                f"{published.uri} is of a release that did not record its images. Train it again."
+            )
+        targets, target = np.concatenate([truth.labelled[0], truth.test]), truth.task.target
+        scored = manifest.entries("test")[truth.tested(members.test.shape[1])]
+        held = np.isin(np.arange(len(targets)), scored if len(scored) else manifest.entries("val"))
+        doubts, uncertainty = np.full((2, len(targets)), np.nan)
+        blanks = np.zeros_like(targets), doubts, np.zeros_like(held), uncertainty
+        review = cls(manifest, target, targets, held, *blanks)
+        for split, opinions in zip(SPLITS[1:], (members.val, members.test), strict=True):
+            entries = manifest.entries(split)[: opinions.shape[1]]
+            review.fill(entries, votes.combine(opinions))
+            uncertainty[entries] = target.uncertainty(votes, opinions)
+        if (found := _left_out(published)) is not None:
+            review.fill(np.arange(len(found)), found)
+        return review
+
+    @property
+    def known(self) -> Array:
+        return np.isfinite(self.doubts)
+
+    def fill(self, entries: Array, predictions: Array) -> None:
+        """Those that have no prediction yet."""
+        new = ~self.known[entries] & np.isfinite(predictions[:, 0])
+        if new.any():
+            entries, said, target = entries[new], predictions[new], self.target
+            errors = target.row_errors(said, self.targets[entries])
+            self.wrong[entries] = target.failed(errors, target.task.tolerance)
+            self.decided[entries] = target.decide(said)
+            self.doubts[entries] = target.doubt(said, self.targets[entries])
+
+    def said(self, entry: int) -> str | None:
+        return None if np.isnan(self.doubts[entry]) else self.target.text(self.decided[entry])
+
+    def picture(self, entry: int, name: str, png: bytes) -> Picture:
+        split = SPLITS[self.manifest.splits[entry]]
+        texts = self.target.text(self.targets[entry]), self.said(entry)
+        return Picture(
+            png, *texts, float(self.uncertainty[entry]), name, split, bool(self.wrong[entry])
+        )
+
+
+def _left_out(published: Published) -> Array | None:
+    found = zip(published.members.left_out, published.votes.shares, strict=True)
+    if not (readers := [(own, share) for own, share in found if own is not None]):
+        others = [c for c in published.candidates if "cv_loss" in c.metrics]
+        best = sorted(others, key=lambda c: c.metrics["cv_loss"])[:_STAND_INS]
+        readers = [(read_predictions(published.run.client, c.model_id)["cv"], 1) for c in best]
+    if not readers:
+        return None
+    rows = min(len(own) for own, _ in readers)
+    return np.average([own[:rows] for own, _ in readers], 0, [share for _, share in readers])

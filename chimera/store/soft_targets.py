@@ -1,0 +1,45 @@
+"""A job's lesson. It is stored, since the time decided how much the teacher said."""
+
+import io
+from typing import Any
+
+import numpy as np
+
+from chimera.data.decoding.decode import as_stored
+from chimera.errors import InputError
+from chimera.models.student.soft_targets import SoftTargets
+from chimera.runtime.votes import Array
+from chimera.store.failures import intact
+from chimera.store.runs import Run
+
+_FILE, _FORMAT = "lesson.npz", 2
+
+
+def _hashes(images: Array) -> list[int]:
+    return [as_stored(image, str(images.dtype))[1] for image in images]
+
+
+def log_soft_targets(run: Run, lesson: SoftTargets) -> None:
+    """With hashes in the place of its images."""
+    arrays: dict[str, Any] = vars(lesson) | {"images": np.array(_hashes(lesson.images), np.uint64)}
+    np.savez(file := io.BytesIO(), format=_FORMAT, **arrays)
+    run.save(_FILE, file.getvalue())
+
+
+def read_soft_targets(run: Run, images: Array) -> SoftTargets | None:
+    """Its own images must be among these."""
+    if not (content := run.read(_FILE)):
+        return None
+    with intact(f"{_FILE} of the run {run.run_id}"), np.load(io.BytesIO(content)) as file:
+        stored = dict(file)
+    if stored["format"] > _FORMAT:
+        raise InputError(f"The run {run.run_id} is of a later Chimera. Upgrade it.")
+    places = {digest: at for at, digest in enumerate(_hashes(images))}
+    if gone := sum(digest not in places for digest in stored["images"].tolist()):
+        raise InputError(
+            f"{gone:,} of the job's unlabelled images are gone or have changed, so it cannot go "
+            "on. Restore them, give their new place with --unlabelled, or start a new job."
+        )
+    own = images[[places[digest] for digest in stored["images"].tolist()]]
+    numbers = int(stored["examined"]), float(stored["one_image_ms"])
+    return SoftTargets(stored["answers"], stored["features"], own, *numbers)

@@ -1,1 +1,0 @@
-"""Every call to MLflow: the store, runs, logged models and the registry."""

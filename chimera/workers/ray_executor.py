@@ -1,0 +1,97 @@
+"""The Ray executor. All workers share a backbone's pass, and one node keeps its features."""
+
+import itertools
+import math
+import time
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+from chimera.core.speed import Speed, Timing
+from chimera.core.tasks import Solve
+from chimera.core.trials import Trial
+from chimera.data.dataset import Dataset, Split
+from chimera.errors import ChimeraError
+from chimera.models.student.soft_targets import SoftTargets, Teacher
+from chimera.runtime.genome import Genome
+from chimera.runtime.votes import Array
+from chimera.training.options import Training
+from chimera.workers.executor import Order
+from chimera.workers.ray_pool import ActorPool, Call
+from chimera.workers.worker import Outcome
+
+LOST = "its worker was lost twice"
+
+
+class RayExecutor:
+    def __init__(self, pool: ActorPool) -> None:
+        self.size, self._pool = pool.size, pool
+
+    def load(
+        self, data: Dataset, options: Training, backbones: Mapping[str, bytes] | None = None
+    ) -> None:
+        self._pool.load(data, options, backbones)
+
+    def add_backbones(self, backbones: Mapping[str, bytes]) -> None:
+        self._pool.tell("add_backbones", backbones)
+
+    def consult(self, teacher: Teacher, images: Array, deadline: float) -> SoftTargets:
+        return self._one(Call("consult", (teacher, images), deadline, at_home=True))
+
+    def teach(self, lesson: SoftTargets) -> None:
+        self._pool.tell("teach", lesson)
+
+    def measure_speed(self) -> Speed:
+        return self._one(Call("measure_speed"))
+
+    def predict(self, genome: Genome, weights: bytes, split: Split, deadline: float) -> Array:
+        return self._one(Call("predict", (genome, weights, split), deadline, bool(genome.probe)))
+
+    def run(self, orders: Iterator[Order]) -> Generator[Outcome, None, None]:
+        for reads, some in itertools.groupby(orders, lambda o: bool(o.task.genome.probe)):
+            if not reads:
+                yield from self._outcomes(some, False)
+                continue
+            timings: list[Timing] = []
+            with closing(self._outcomes([self._spread(o, timings) for o in some], True)) as found:
+                for outcome in found:
+                    yield replace(outcome, passes=(*timings, *outcome.passes))
+                    timings.clear()
+
+    def _outcomes(self, orders: Iterable[Order], at_home: bool) -> Generator[Outcome, None, None]:
+        calls = (Call("run", (o.task, o.parent), o.deadline, at_home) for o in orders)
+        with closing(self._pool.answers(calls)) as answers:
+            for call, outcome in answers:
+                self._pool.has_run = True
+                task = call.arguments[0]
+                if outcome is None:
+                    yield Outcome(Trial(task, failure=LOST))
+                else:  # all of a phase's trials share the driver's one copy of the sample
+                    task = replace(outcome.trial.task, sample=task.sample)
+                    yield replace(outcome, trial=replace(outcome.trial, task=task))
+
+    def _spread(self, order: Order, timings: list[Timing]) -> Order:
+        """Run the passes that a probe lacks. The probe itself makes up for a lost part."""
+        task = order.task
+        assert isinstance(task, Solve)
+        end = min(order.deadline, time.monotonic() + (task.budget.seconds or math.inf))
+        parts = self._one(Call("lacking", (task, self.size), at_home=True))
+        if len(parts) < 2:
+            return order
+        for first in range(0, len(parts), self.size):
+            if (start := time.monotonic()) >= end:
+                break
+            calls = (Call("extract", (part,), end) for part in parts[first : first + self.size])
+            done = [found for _, found in self._pool.answers(calls) if found]
+            list(self._pool.answers(iter([Call("keep", (done,), at_home=True)])))
+            each, taken = [found.timing for found in done], time.monotonic() - start
+            apart = sum(timing.seconds for timing in each)
+            timings += [replace(t, seconds=t.seconds * taken / apart) for t in each]
+        return replace(order, deadline=end)
+
+    def _one(self, call: Call) -> Any:
+        found = [answer for _, answer in self._pool.answers(iter([call]))]
+        if not found or found[0] is None:
+            raise ChimeraError("Ray keeps losing its workers. Check the nodes' memory.")
+        return found[0]
