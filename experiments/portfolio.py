@@ -14,14 +14,11 @@ import click
 import numpy as np
 import pandas as pd
 
-from chimera.config import load_settings
 from chimera.models.probe.space import by_stage, ordered
 from chimera.runtime.backbones import deepest
 from chimera.runtime.images import Array
-from chimera.search.blend import read_out_vote
-from chimera.search.rules import SelectionRules
 from experiments import frozen_vote
-from experiments.probe_table import BACKBONES, Entry, Features, Table
+from experiments.probe_table import BACKBONES, Entry, Features, Probes
 from experiments.rows import commit
 from experiments.small import SUITE, loaded, suite_file
 from experiments.standings import CUSHION, markdown
@@ -50,25 +47,7 @@ def greedy_order(
     return order
 
 
-def _error(table: Table, metric: str, held: Array) -> float:
-    """The suite's error, of predictions for the held rows."""
-    truth = table.features.targets[table.held]
-    value = float(table.features.task.target.headline[metric](held, truth, np.ones(len(truth))))
-    return value / truth.std() if metric == "mae" else 1 - value
-
-
-def selected(table: Table, entries: Sequence[Entry]) -> Array:
-    """The held predictions of the product's vote among these entries' probes."""
-    features, probes, fitted = table.features, table.probes(entries), ~table.held
-    genomes = [features.readable.genome(features.task, taps) for taps in probes]
-    said, rules = np.stack(list(probes.values())), load_settings({}).part(SelectionRules)
-    kept, votes = read_out_vote(
-        features.task, genomes, said[:, fitted], features.targets[fitted], rules
-    )
-    return votes.combine(said[kept][:, table.held])
-
-
-def rival(table: Table, side: int) -> Array:
+def rival(table: Probes, side: int) -> Array:
     """The held outputs of the frozen vote, with its numbers clipped to the targets' range."""
     features, task = table.features, table.features.task
 
@@ -88,7 +67,7 @@ def rival(table: Table, side: int) -> Array:
     return frozen_vote.vote(fitted, held, known).clip(known.min(0), known.max(0))
 
 
-def measure(tables: dict[str, list[Table]]) -> pd.DataFrame:
+def measure(tables: dict[str, list[Probes]]) -> pd.DataFrame:
     """A row for each budget, task, seed and arm."""
     timed = next(iter(tables.values()))[0].features
     seconds = cache(timed.seconds)
@@ -98,7 +77,10 @@ def measure(tables: dict[str, list[Table]]) -> pd.DataFrame:
 
     @cache
     def errors(task: str, entries: frozenset[Entry]) -> list[float]:
-        return [_error(t, SUITE[task], selected(t, list(entries))) for t in tables[task]]
+        return [
+            t.error(SUITE[task], t.selected(dict.fromkeys(t.of(list(entries)), True)))
+            for t in tables[task]
+        ]
 
     def order_on(tasks: Sequence[str], budget: float) -> Portfolio:
         def error(order: Portfolio) -> float:
@@ -117,7 +99,7 @@ def measure(tables: dict[str, list[Table]]) -> pd.DataFrame:
             "ordered on all tasks": order_on(list(tables), cost(even)),
         }
         results = {
-            "frozen vote": (even, [_error(t, SUITE[task], rival(t, side)) for t in tables[task]])
+            "frozen vote": (even, [t.error(SUITE[task], rival(t, side)) for t in tables[task]])
         }
         results |= {arm: (order, errors(task, frozenset(order))) for arm, order in arms.items()}
         rows += [
@@ -154,7 +136,7 @@ def main(folder: Path, images: int, seeds: int, output: Path) -> None:
         for entry in ENTRIES:
             click.echo(f"{task}: {entry}", err=True)
             features.extract(entry)
-        tables[task] = [Table(features, seed) for seed in range(seeds)]
+        tables[task] = [Probes(features, seed) for seed in range(seeds)]
     if seeds:
         (rows := measure(tables)).to_csv(output / "portfolio.csv", index=False, float_format="%.5g")
         click.echo(table(rows))

@@ -5,7 +5,7 @@ one part and scored on the other, so no test image is read.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -17,17 +17,31 @@ from chimera.backbones.downloads import Downloads
 from chimera.backbones.features import FeatureCache, Part
 from chimera.backbones.loading import LoadedBackbone, load_backbone
 from chimera.backbones.pretrained import levels
+from chimera.config import load_settings
+from chimera.core.predictions import Predictions
 from chimera.data.dataset import Dataset
 from chimera.job.pretrained_starts import examples
 from chimera.metrics import scores
 from chimera.models.probe.calibration import CALIBRATIONS
 from chimera.models.probe.fitting import PENALTIES
 from chimera.models.probe.ridge import solve
-from chimera.models.probe.space import ProbeSources, TapSet, at_side, by_stage, ordered, whole
+from chimera.models.probe.space import (
+    ProbeSources,
+    TapSet,
+    at_side,
+    by_pooling,
+    by_stage,
+    joined,
+    ordered,
+    whole,
+)
 from chimera.runtime.backbones import Pass, Tap, deepest
 from chimera.runtime.images import Array
 from chimera.runtime.readout import centre_and_scale, unit_rows
 from chimera.runtime.trunks import BackboneCache
+from chimera.search import selection
+from chimera.search.rules import SelectionRules
+from chimera.search.scorer import Scorer
 from chimera.training.pixels import Pixels
 
 BACKBONES = {
@@ -68,7 +82,8 @@ class Features:
         kept = np.random.default_rng(0).permutation(groups.max() + 1)[groups].argsort()[:images]
         self.rows, self.groups = rows[kept], groups[kept]
         self.task, self.targets = data.task, data.targets[self.rows]
-        self.readable = ProbeSources((), levels(examples(data)), len(self.rows))
+        count = len(self.rows)
+        self.sources = ProbeSources((), levels(examples(data)), (count, 0, 0), count)
         weights = {p.backbone.digest: p.weights for p in map(_published, BACKBONES)}
         backbone_cache, cpu = (
             BackboneCache(lambda one: safetensors.torch.load(weights[one.digest])),
@@ -83,55 +98,81 @@ class Features:
     def extract(self, entry: Entry) -> None:
         """Run what the cache lacks."""
         for one, last in deepest(self.taps(entry)).items():
-            self._cache.fill(one, last, self.readable.levels, self.rows, math.inf)
+            self._cache.fill(one, last, self.sources.levels, self.rows, math.inf)
 
     def values(self, tap: Tap) -> torch.Tensor:
-        return self._cache.values(tap, self.readable.levels, self.rows)
+        return self._cache.values(tap, self.sources.levels, self.rows)
 
     def seconds(self, one: Pass) -> float:
         """Time a pass, for one image."""
-        part = Part(
-            one, len(one.backbone.stages) - 1, self.readable.levels, self.rows[:_TIMED_ROWS]
-        )
+        part = Part(one, len(one.backbone.stages) - 1, self.sources.levels, self.rows[:_TIMED_ROWS])
         return (
             min(self._cache.extract(part, math.inf).timing.seconds for _ in range(2)) / _TIMED_ROWS
         )
 
 
-class Table:
-    """One split of the sample. Probes have the product's kernel, solver and calibration."""
+class Probes:
+    """One split of the sample. Its probes have the product's kernel, solver and calibration."""
 
     def __init__(self, features: Features, seed: int) -> None:
         self.features, groups = features, features.groups
         self.held = np.random.default_rng(seed).random(groups.max() + 1)[groups] < _HELD_SHARE
-        self._kernels: dict[TapSet, torch.Tensor] = {}
+        task, targets = features.task, features.targets[~self.held]
+        guess = scores.blind_guess(task, targets)
+        self.scorer = Scorer(task, targets, groups[~self.held], guess, 0.1)
+        self._kernels: dict[Tap, torch.Tensor] = {}
         self._fits: dict[TapSet, Array] = {}
 
-    def probes(self, entries: Sequence[Entry]) -> dict[TapSet, Array]:
-        """Each entry's stages, each whole entry, and all joined, with predictions for every row."""
-        stages = [by_stage(self.features.taps(entry)) for entry in sorted(entries)]
-        each = [stage for own in stages for stage in own]
-        sets = [*([stage] for stage in each), *stages, each]
-        return {frozenset[Tap]().union(*parts): self._fit(parts) for parts in sets}
+    def of(self, entries: Sequence[Entry]) -> list[TapSet]:
+        """The portfolio's probes on these entries."""
+        wholes = [self.features.taps(entry) for entry in sorted(entries)]
+        parts = [part for own in wholes for part in (own, *by_stage(own), *by_pooling(own))]
+        return list(dict.fromkeys([*parts, joined(wholes), *by_pooling(joined(wholes))]))
 
-    def _kernel(self, stage: TapSet) -> torch.Tensor:
-        """The sum of its taps' kernels."""
-        if stage not in self._kernels:
-            columns = (self.features.values(tap) for tap in ordered(stage))
-            rows = torch.cat([unit_rows(c, *centre_and_scale(c[~self.held])) for c in columns], 1)
-            self._kernels[stage] = rows @ rows.T
-        return self._kernels[stage]
+    def out_of_fold(self, taps: TapSet) -> Predictions:
+        values = self._fit(taps)[~self.held]
+        return Predictions(np.arange(len(values)), values)
 
-    def _fit(self, stages: Sequence[TapSet]) -> Array:
-        """Out of fold for the fitted rows."""
-        if (taps := frozenset[Tap]().union(*stages)) not in self._fits:
+    def selected(self, probes: Mapping[TapSet, bool]) -> Array:
+        """The held predictions of the product's selection. Each probe is trusted or not."""
+        features, rules = self.features, load_settings({}).part(SelectionRules)
+        entries = [
+            selection.Entry(
+                features.sources.genome(features.task, taps), self.out_of_fold(taps), trusted
+            )
+            for taps, trusted in probes.items()
+        ]
+        chosen, held = (
+            selection.select(entries, self.scorer, rules, 16),
+            list(map(self._fit, probes)),
+        )
+        return chosen.votes.combine(np.stack([held[at][self.held] for at in chosen.members]))
+
+    def error(self, metric: str, held: Array) -> float:
+        """The suite's error, of predictions for the held rows."""
+        truth, target = self.features.targets[self.held], self.features.task.target
+        value = float(target.headline[metric](held, truth, np.ones(len(truth))))
+        return value / truth.std() if metric == "mae" else 1 - value
+
+    def _kernel(self, tap: Tap) -> torch.Tensor:
+        if tap not in self._kernels:
+            values = self.features.values(tap)
+            rows = unit_rows(values, *centre_and_scale(values[~self.held]))
+            self._kernels[tap] = rows @ rows.T
+        return self._kernels[tap]
+
+    def _fit(self, taps: TapSet) -> Array:
+        """Predictions for every row, out of fold for the fitted ones."""
+        if taps not in self._fits:
             task, fitted = self.features.task, ~self.held
             known, weights = task.target.encode(self.features.targets), np.ones(len(fitted))
             weights[fitted] = scores.row_weights(task, self.features.targets[fitted])
             wanted = np.where(fitted[:, None], task.target.ridge_targets(known), np.nan)
-            kernel = torch.stack(list(map(self._kernel, stages))).sum(0) / len(taps)
-            goals, shares = (torch.from_numpy(part).float() for part in (wanted, weights))
-            solved = solve(kernel, goals, shares, self.features.groups, PENALTIES)
+            first, *others = map(self._kernel, ordered(taps))
+            kernel = sum(others, first) / len(taps)
+            solved = solve(
+                kernel, torch.from_numpy(wanted).float(), self.features.groups, PENALTIES
+            )
             outputs = solved.left_out.double().numpy()
             line = CALIBRATIONS[task.kind](outputs[fitted], known[fitted], weights[fitted])
             self._fits[taps] = task.target.decode(line(outputs))

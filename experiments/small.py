@@ -13,7 +13,6 @@ from typing import Any
 import click
 import numpy as np
 import pandas as pd
-from joblib import Memory
 from sklearn.model_selection import train_test_split
 
 from chimera.data.dataset import Dataset
@@ -36,9 +35,9 @@ SUITE = {
     "cifar10-few": "accuracy",
 }
 TASKS = SUITE | {"pcb_multilabel": "average_precision"}
-METHODS = ("vote", "chimera", "vote-equal-time", "fine-tuning")
+METHODS = ("vote-equal-time", "chimera", "fine-tuning")
 _RUN = ["task", "images", "method", "seconds", "seed", "machine"]
-_FIGURES = ["error", "behind_low", "behind_high", "used_seconds", "candidates", "members"]
+_FIGURES = ["error", "behind_low", "behind_high", "side", "used_seconds", "candidates", "members"]
 _COLUMNS = [*_RUN, "commit", *_FIGURES, "peak_gb", "store_mb", "answer_seconds"]
 
 
@@ -87,24 +86,35 @@ class Contest:
         return value / truth.std() if self.metric == "mae" else 1 - value
 
     def figures(self, predictions: Array, vote: Array) -> dict[str, float]:
-        """The error, and the paired bootstrap's 95% interval for its excess over the vote's."""
-        rows = len(predictions)
-        draws = np.random.default_rng(0).multinomial(rows, np.full(rows, 1 / rows), 500)
+        """The error, and a 95% interval for its excess over the vote's, by resampling groups."""
+        homes = np.unique(self.data.groups_of(self.test), return_inverse=True)[1]
+        count = homes.max() + 1
+        draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), 500)[
+            :, homes
+        ]
         excess = [self.error(predictions, counts) - self.error(vote, counts) for counts in draws]
         ends = np.nanquantile(excess, (0.025, 0.975))
-        return dict(zip(_FIGURES, (self.error(predictions, np.ones(rows)), *ends), strict=False))
+        return dict(
+            zip(_FIGURES, (self.error(predictions, np.ones(len(homes))), *ends), strict=False)
+        )
 
-    def vote(self, seconds: float | None = None) -> Array:
+    def vote(self, seconds: float) -> tuple[Array, int]:
+        """The equal-time vote's predictions, and its side. It runs once for each output folder."""
+        if (kept := self.output / f"vote-{self.data.digest('train')}-{seconds}.npz").exists():
+            with np.load(kept) as stored:
+                return stored["predictions"], int(stored["side"])
         from experiments import frozen_vote
 
-        data, train, side = self.data, labelled(self.data), frozen_vote.SIDE
-        if seconds:
-            side = frozen_vote.highest_side(data.images[train], len(data.images), seconds)
-        features = Memory(self.output / "vote", verbose=0).cache(frozen_vote.features)
+        data, train = self.data, labelled(self.data)
+        side = frozen_vote.highest_side(data.images[train], len(data.images), seconds)
         known = data.targets[train]
         targets = np.eye(len(data.task.names))[known] if data.task.target.exact else known
-        fitted, tested = (features(np.array(data.images[r]), side) for r in (train, self.test))
-        return frozen_vote.vote(fitted, tested, targets)
+        fitted, tested = (frozen_vote.features(data.images[r], side) for r in (train, self.test))
+        predictions = frozen_vote.vote(fitted, tested, targets)
+        if data.task.kind == "regression":
+            predictions = predictions.clip(known.min(0), known.max(0))
+        np.savez(kept, predictions=predictions, side=side)
+        return predictions, side
 
     def fine_tuning(self, seconds: float, seed: int) -> Array:
         import torch
@@ -143,7 +153,7 @@ class Contest:
         return predictions[self.data.rows["test"].argsort()], least
 
     def run(self, method: str, seconds: float, seed: int, keep: bool) -> dict[str, Any]:
-        vote, about = self.vote(), dict[str, Any]()
+        (vote, side), about = self.vote(seconds), dict[str, Any]()
         if method == "chimera":
             folder = Path(
                 tempfile.mkdtemp(prefix=f"{Path(self.path).stem}-{seconds}-", dir=self.output)
@@ -154,14 +164,14 @@ class Contest:
         elif method == "fine-tuning":
             predictions = self.fine_tuning(seconds, seed)
         else:
-            predictions = vote if method == "vote" else self.vote(seconds)
+            predictions, about = vote, {"side": side}
         return about | self.figures(predictions, vote)
 
 
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, path_type=Path))
 @click.option("--task", "tasks", multiple=True, type=click.Choice(list(TASKS)), default=list(SUITE))
-@click.option("--method", "methods", multiple=True, type=click.Choice(METHODS), default=METHODS)
+@click.option("--method", "methods", multiple=True, type=click.Choice(METHODS), default=METHODS[:2])
 @click.option("--seconds", default=180, show_default=True)
 @click.option("--images", default=0, help="Train on so many images.  [default: all]")
 @click.option("--seed", "seeds", multiple=True, default=[0])
@@ -184,7 +194,7 @@ def main(
     output.mkdir(parents=True, exist_ok=True)
     record, output = rows or output / "small.csv", output.resolve()
     for task, method, seed in itertools.product(tasks, methods, seeds):
-        run = [task, images, method, *((0, 0) if method == "vote" else (seconds, seed)), machine]
+        run = [task, images, method, seconds, seed, machine]
         if record.exists() and run in pd.read_csv(record)[_RUN].to_numpy().tolist():
             continue
         path = suite_file(task, folder.resolve(), output)

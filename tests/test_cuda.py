@@ -9,7 +9,8 @@ from chimera.core.space import AUGMENTATIONS
 from chimera.core.tasks import Budget, Converge, Fit
 from chimera.runtime.members import Members
 from chimera.runtime.trunks import BackboneCache
-from chimera.workers.worker import Parent, Worker
+from chimera.training.outcome import Parent
+from chimera.workers.worker import Worker
 from tests import helpers
 from tests.cli.test_main_job import LOAD_WITHOUT_CHIMERA
 

@@ -112,6 +112,14 @@ class FeatureCache:
         pooled["hashes"] = torch.from_numpy(self._hashed(done))
         return Extracted(part, safetensors.torch.save(pooled), timing)
 
+    def time_batch(self, one: Pass, levels: Levels) -> Timing:
+        """Time a whole pass on one batch. The first run pays for set-up, so the best counts."""
+        part = Part(one, len(one.backbone.stages) - 1, levels, np.arange(len(self._images)))
+        part, timings = replace(part, rows=part.rows[: self._batch(part)]), list[Timing]()
+        while len(timings) < 2 or (len(timings) < 4 and sum(t.seconds for t in timings) < 0.3):
+            timings.append(self.extract(part, math.inf).timing)
+        return min(timings, key=lambda timing: timing.seconds)
+
     def keep(self, found: Extracted) -> None:
         with self._locked(found.part.one, found.part.levels) as folder:
             _make_room(folder)

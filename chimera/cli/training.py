@@ -22,10 +22,13 @@ def started() -> float:
 
 
 def show(result: "Result", as_json: bool) -> None:
+    from chimera.reports.descriptions import short_of_time_note
     from chimera.reports.scorecard import print_scorecard
     from chimera.reports.students import print_students
     from chimera.reports.tables import print_result, verdict
 
+    if result.short_of_time:
+        click.echo(f"{short_of_time_note(result.short_of_time)}\n", err=as_json)
     if as_json:
         click.echo(json.dumps(result.to_json(time.monotonic() - started())))
     else:

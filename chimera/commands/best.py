@@ -24,14 +24,6 @@ def best(name: str, runs: Sequence[str], options: dict[str, Any]) -> Analysis:
     settings, truth, task = stored.settings, stored.truth, stored.truth.task
     rules = settings.part(SelectionRules)
     everyone = Pool.read(stored.client, eligible(stored.candidates, "paper"))
-    if untested := sum(
-        bool(c.genome.probe) and c.scored_rows < everyone.scored_rows for c in stored.candidates
-    ):
-        log.warning(
-            "%d probes are left out, as they have no test scores. Test rows cost a backbone "
-            "pass, which only the result's members pay for.",
-            untested,
-        )
     pool = everyone.take(everyone.ranked(truth, rules)[:MOST_MEMBERS])
     if len(everyone.candidates) > MOST_MEMBERS:
         log.warning(

@@ -5,7 +5,7 @@ from typing import Any
 
 from chimera.job.parameters import refuse_idle
 from chimera.reports.summary import Result
-from chimera.results.pool import Pool, eligible, select
+from chimera.results.pool import choose, covering, eligible, reader
 from chimera.results.promotion import promote
 from chimera.results.published import Published, register
 from chimera.results.stored import read_jobs
@@ -17,13 +17,17 @@ def prune(name: str, runs: Sequence[str], options: dict[str, Any]) -> Result:
     stored = read_jobs(name, runs, options)
     settings, truth = stored.settings, stored.truth
     refuse_idle(options, settings.stored(), "prune")
-    pool = Pool.read(stored.client, eligible(stored.candidates, settings.selection))
-    members, votes = select(pool, truth, settings.part(SelectionRules))
+    candidates, rules = (
+        eligible(stored.candidates, settings.selection),
+        settings.part(SelectionRules),
+    )
+    members, votes = choose(candidates, reader(stored.client), truth, rules)
+    candidates = covering(candidates, members.scored_rows)
     with job_run(stored.client, "prune", str(settings.name), settings.experiment) as run:
         used = settings.model_dump(
             include={"selection", "metric", "vote", "min_members", "max_mflops"}
         )
         run.log_settings(used | {"jobs": sorted({c.job_run for c in stored.candidates})})
-        version = register(run, settings, truth, members, votes, len(pool.candidates))
-        published = Published.read(run, version, pool.candidates, truth, settings)
+        version = register(run, settings, truth, members, votes, len(candidates))
+        published = Published.read(run, version, candidates, truth, settings)
         return published.result(*promote(published, settings.promote))

@@ -45,12 +45,11 @@ def write_report(name: str, run_id: str | None, output: Path, options: dict[str,
         }
         for member in published.members.candidates[:_MOST_CURVES]
     }
-    interim = published.version.tags["interrupted"] == "true"
     job = read_job(client, published.job.run_id)
     galleries, on_the_data = read_galleries(published, options)
     for note in on_the_data:
         log.warning(note)
-    warnings = warnings_on(published.members, published.truth, published.settings, interim)
+    warnings = warnings_on(published.members, published.truth, published.settings)
     contents = replace(
         contents,
         result=replace(contents.result, repeats=read_repeats(published.run)),
@@ -67,8 +66,11 @@ def write_report(name: str, run_id: str | None, output: Path, options: dict[str,
 
 
 def _by_size(published: Published) -> list[tuple[float, float]]:
-    """The curve of the heaviest probe that has one."""
-    for candidate in (c for c in published.members.candidates if c.genome.probe):
+    """The learning curve of the heaviest member that has one, or else of the best probe."""
+    others = [c for c in published.candidates if c.genome.probe and not c.trial.task.parent]
+    others.sort(key=lambda candidate: candidate.metrics["cv_loss"])
+    members = [c for c in published.members.candidates if c.genome.probe]
+    for candidate in (*members, *others) if members else ():
         run = replace(published.job, run_id=candidate.run_id)
         if rows := run.curve("by_size_rows"):
             return list(zip(rows, run.curve("by_size_error"), strict=True))

@@ -43,28 +43,44 @@ def resume(name: str, options: dict[str, Any], started: float) -> Result:
             "machine and has just died, try again in a minute."
         )
     settings = _settings(job, options)
-    if job.record.format == FORMAT or not is_there(settings):
-        source = read(settings.data, settings.part(Reading))
-    else:
-        try:
-            source = data_of(job, settings)[0]
-        except InputError as error:  # files that cannot be read, or a wrong --data, can be mended
-            return _salvaged(job, error, isinstance(error, ChangedData) and "data" not in options)
+    if job.record.format < FORMAT and (result := _finished_as_it_is(job, settings, options)):
+        return result
+    source = read(settings.data, settings.part(Reading))
     return run_command(job.tags["command"], source, settings, started, job)
 
 
-def _salvaged(job: StoredJob, cause: InputError, final: bool) -> Result:
+def _finished_as_it_is(
+    job: StoredJob, settings: Settings, options: dict[str, Any]
+) -> Result | None:
+    """End an earlier release's job with the candidates that it has, if it cannot be replayed."""
+    workflow = WORKFLOWS[job.tags["command"]]
+    candidates = read_candidates(job.run.client, str(settings.name), job.run.run_id)
+    if candidates and workflow.searches and settings.recipe == "fast":
+        cause, final = "Its search was scheduled differently.", True
+    elif error := _why_data_differs(job, settings):
+        # Files that cannot be read, or a wrong --data, can still be mended.
+        cause, final = str(error), isinstance(error, ChangedData) and "data" not in options
+    else:
+        return None
     problem = f"This job is of an earlier release, and cannot go on. {cause}"
-    name = str(job.record.settings["name"])
-    if not (candidates := read_candidates(job.run.client, name, job.run.run_id)):
-        raise InputError(f"{problem} It had finished nothing, so start a new job.") from cause
+    if not candidates:
+        raise InputError(f"{problem} It had finished nothing, so start a new job.")
     log.warning(
-        "%s\nIts result is the best ensemble of its %d finished candidates, which learnt the data "
-        "as it was read then. Train it again for today's reading.",
+        "%s\nIts result is the best ensemble of its %d finished candidates. Train it again for a "
+        "whole search, on the data as it is read today.",
         problem,
         len(candidates),
     )
-    return salvage(job, candidates, WORKFLOWS[job.tags["command"]].single, final)
+    return salvage(job, candidates, workflow, final)
+
+
+def _why_data_differs(job: StoredJob, settings: Settings) -> InputError | None:
+    try:
+        if is_there(settings):
+            data_of(job, settings)
+    except InputError as error:
+        return error
+    return None
 
 
 def _settings(job: StoredJob, options: dict[str, Any]) -> Settings:

@@ -4,17 +4,21 @@ import math
 from collections.abc import Callable
 
 from chimera.core.tasks import Budget
-from chimera.core.tuning import Tuning
+
+CLOSING_SECONDS = 4  # to select, register, draw the figures and exit
+_GRACE = 0.03  # of the time limit
+_CAUTION = 1.1  # the time to score is estimated from a few rows
+_MOST_SCORING = 0.8  # of a task's time
 
 
-def last_moment(start: float, deadline: float, scoring: float, tuning: Tuning) -> float:
+def last_moment(start: float, deadline: float, scoring: float) -> float:
     """The end of a training that began at `start`, if scoring would take so many seconds."""
-    return deadline - min(tuning.caution * scoring, tuning.most_scoring * (deadline - start))
+    return deadline - min(_CAUTION * scoring, _MOST_SCORING * (deadline - start))
 
 
-def grace_seconds(limit: float | None, tuning: Tuning) -> float:
-    """Scoring may pass the deadline by this much, before it skips rows."""
-    return max(tuning.closing_seconds, tuning.grace * (limit or 0))
+def grace_seconds(limit: float | None) -> float:
+    """The seconds by which scoring may pass the deadline, before it skips rows."""
+    return max(CLOSING_SECONDS, _GRACE * (limit or 0))
 
 
 class Schedule:

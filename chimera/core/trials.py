@@ -18,6 +18,10 @@ class Trial:
     seconds: float = 0.0
     failure: str | None = None
 
+    @property
+    def ok(self) -> bool:
+        return self.failure is None
+
 
 @dataclass(frozen=True)
 class Ensemble:

@@ -61,6 +61,10 @@ class JobClock:
             self._zero = self._now() - self._spent
         return self._zero + self._end
 
+    def __contains__(self, key: str) -> bool:
+        """Whether this reading has been taken, perhaps before the job was resumed."""
+        return key in self._readings
+
     def __call__(self, key: str) -> Speed:
         if self._end == math.inf:
             return Speed()

@@ -6,9 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from typing import Any
 
-import numpy as np
 from cachetools import LRUCache
 
 from chimera.core.speed import image_work
@@ -16,14 +14,14 @@ from chimera.core.tasks import Converge, Refit, TrainTask
 from chimera.core.trials import Stop, Trial
 from chimera.data.dataset import Split
 from chimera.job.clock import JobClock
-from chimera.job.journal import Journal
+from chimera.job.journal import Journal, keep
 from chimera.job.signals import Signals
 from chimera.runtime.votes import Array
-from chimera.store.models import read_predictions, read_weights
+from chimera.store.models import read_weights
+from chimera.training.outcome import Outcome, Parent
 from chimera.workers.executor import Executor, Order
-from chimera.workers.worker import Outcome, Parent
 
-_CACHED_WEIGHTS, _CACHED_PREDICTIONS = 2**28, 2**26  # bytes
+_CACHED_WEIGHTS = 2**28  # bytes
 
 
 @dataclass
@@ -45,9 +43,6 @@ class Evaluator:
 
     def __post_init__(self) -> None:
         self._weights = LRUCache[str, bytes](_CACHED_WEIGHTS, len)
-        self._stored = LRUCache[str, dict[str, Array]](
-            _CACHED_PREDICTIONS, lambda found: sum(values.nbytes for values in found.values())
-        )
         self._on_train: dict[str, Array] = {}
         self._has_model = self.journal.has_candidates
 
@@ -63,7 +58,7 @@ class Evaluator:
         assert split != "test", "no decision may read the test rows"
         key = trial.task.key
         if split == "val":
-            return self._predictions(key)["val"]
+            return self._on_val(key)
         if key not in self._on_train:
             start = time.monotonic()
             deadline = math.inf if self.journal.replaying else self.clock.deadline()
@@ -77,20 +72,13 @@ class Evaluator:
             self._on_train[key] = on_train
         return self._on_train[key]
 
-    def left_out(self, trial: Trial) -> Array:
-        """A probe's predictions for the rows of its fit, each from a fit without its group."""
-        return self._predictions(trial.task.key)["cv"]
+    def out_of_sample(self, trial: Trial) -> tuple[Array, Array | None]:
+        """Its validation predictions, and for a probe those for the rows of its fit."""
+        stored = self.journal.predictions(self.journal[trial.task.key])
+        return stored["val"], stored.get("cv")
 
-    def exam(self, trial: Trial) -> Array:
-        """A student's predictions for all that may judge it, with the validation rows last."""
-        found = self._predictions(trial.task.key)
-        return np.concatenate([found["exam"], found["val"]])
-
-    def _predictions(self, key: str) -> dict[str, Array]:
-        if (found := self._stored.get(key)) is None:
-            found = read_predictions(self.journal.client, self.journal[key].model_id)
-            _keep(self._stored, key, found)
-        return found
+    def _on_val(self, key: str) -> Array:
+        return self.journal.predictions(self.journal[key])["val"]
 
     def fully_scored(self, trials: Iterable[Trial]) -> list[Trial]:
         trained = (trial for trial in trials if not trial.failure)
@@ -118,9 +106,7 @@ class Evaluator:
             for outcome in outcomes:
                 if not outcome.trial.failure:
                     self._has_model = True
-                    _keep(self._weights, outcome.trial.task.key, outcome.weights)
-                    seen = {k: v for k, v in outcome.predictions.items() if k != "test"}
-                    _keep(self._stored, outcome.trial.task.key, seen)
+                    keep(self._weights, outcome.trial.task.key, outcome.weights)
                 yield outcome
 
     def _orders(self, tasks: Sequence[TrainTask]) -> Iterator[Order]:
@@ -136,7 +122,7 @@ class Evaluator:
     def _weights_of(self, key: str) -> bytes:
         if (found := self._weights.get(key)) is None:
             found = read_weights(self.journal.client, self.journal[key].model_id)
-            _keep(self._weights, key, found)
+            keep(self._weights, key, found)
         return found
 
     def _parent(self, task: TrainTask) -> Parent | None:
@@ -146,7 +132,7 @@ class Evaluator:
             self._weights_of(task.parent), self.journal[task.parent].trial.lr_bounds
         )
         if isinstance(task, Refit):
-            return replace(parent, val=self._predictions(task.stands_for)["val"])
+            return replace(parent, val=self._on_val(task.stands_for))
         return parent
 
     def _log(self, outcome: Outcome) -> None:
@@ -158,8 +144,3 @@ class Evaluator:
         self.clock.observe(outcome.trial, steps, outcome.training_seconds, self.logging_seconds[-1])
         self.clock.observe_passes(outcome.passes)
         self.on_trial(outcome.trial, metrics)
-
-
-def _keep(cache: LRUCache[str, Any], key: str, value: Any) -> None:
-    if cache.getsizeof(value) <= cache.maxsize:
-        cache[key] = value

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
+
+from cachetools import LRUCache
 
 from chimera.core.tasks import TrainTask
 from chimera.core.trials import Trial
 from chimera.results.pool import split_metrics
+from chimera.runtime.votes import Array
 from chimera.store.backbones import store_backbone
 from chimera.store.candidates import (
     Candidate,
@@ -19,8 +23,11 @@ from chimera.store.candidates import (
     start_run,
 )
 from chimera.store.ground_truth import GroundTruth, log_input
+from chimera.store.models import read_predictions
 from chimera.store.runs import Run
-from chimera.workers.worker import Outcome
+from chimera.training.outcome import Outcome
+
+_CACHED_BYTES = 2**26  # of predictions
 
 
 @dataclass(frozen=True)
@@ -34,13 +41,13 @@ class Bookkeeping:
 
 
 class Journal:
-    """It starts with what the store holds of the job, and answers a replay from that."""
+    """Logs a job's trials. It starts with those in the store, and answers a replay from them."""
 
     def __init__(
         self, run: Run, truth: GroundTruth, rules: Bookkeeping, backbones: Mapping[str, bytes]
     ) -> None:
         self._unstored = dict(backbones)
-        self._run, self.client, self.truth = run, run.client, truth
+        self.run, self.client, self.truth = run, run.client, truth
         self._rules, self._name = rules, rules.name
         self._found = {c.key: c for c in read_candidates(run.client, self._name, run.run_id)}
         failures = read_failures(run)
@@ -52,6 +59,9 @@ class Journal:
         self.logged_at = max([0.0, *times, *(seconds for _, seconds in failures)])
         self.trials: dict[str, Trial] = {}  # in the order that they were asked for
         self.accepted: set[str] = set()
+        self._predictions = LRUCache[str, dict[str, Array]](
+            _CACHED_BYTES, lambda arrays: sum(values.nbytes for values in arrays.values())
+        )
 
     def __len__(self) -> int:
         return len(self._finished)
@@ -80,10 +90,17 @@ class Journal:
     def failures(self) -> set[str]:
         return {trial.failure for trial in self._finished.values() if trial.failure}
 
+    def predictions(self, candidate: Candidate) -> dict[str, Array]:
+        """As stored with it. Recent ones stay in memory."""
+        if (arrays := self._predictions.get(candidate.model_id)) is None:
+            arrays = read_predictions(self.client, candidate.model_id)
+            keep(self._predictions, candidate.model_id, arrays)
+        return arrays
+
     def write(self, outcome: Outcome, job_seconds: float) -> dict[str, float]:
         """Log a trial, and return its metrics."""
         trial, record = outcome.trial, outcome.record
-        run, candidate = start_run(self._run, trial), None
+        run, candidate = start_run(self.run, trial), None
         log_input(run, self.truth, self._rules.data)
         if record is None:
             log_failure(run, trial, job_seconds)
@@ -105,7 +122,7 @@ class Journal:
                     store_backbone(self.client, backbone, weights)
             candidate = log_candidate(
                 run,
-                job_run=self._run,
+                job_run=self.run,
                 name=self._name,
                 task=truth.task,
                 trial=trial,
@@ -114,6 +131,7 @@ class Journal:
                 metrics=metrics,
                 curves=curves,
             )
+            keep(self._predictions, candidate.model_id, outcome.predictions)
         self._unasked.clear()  # new work, so the replay is over
         self._finished[trial.task.key] = trial
         if candidate:
@@ -156,3 +174,9 @@ class Journal:
             spare = [candidate for candidate in found if candidate.key in self.trials]
             for candidate in drop_weights(self.client, self._name, spare, excess):
                 self._found[candidate.key] = replace(candidate, weight_bytes=0)
+
+
+def keep(cache: LRUCache[str, Any], key: str, value: Any) -> None:
+    """Put a value in a cache, unless it is larger than the whole cache."""
+    if cache.getsizeof(value) <= cache.maxsize:
+        cache[key] = value

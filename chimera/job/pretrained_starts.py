@@ -27,7 +27,7 @@ from chimera.store.backbones import read_backbone
 from chimera.store.candidates import Candidate
 from chimera.store.models import read_weights
 from chimera.store.store import open_store
-from chimera.workers.worker import Parent
+from chimera.training.outcome import Parent
 
 
 @dataclass(frozen=True)

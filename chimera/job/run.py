@@ -65,10 +65,10 @@ def run_job(
             f"The images or labels in {settings.data} have changed since the job began, so it "
             "cannot go on. Restore them, give their new place with --data, or start a new job."
         )
-    # The stored lesson of a job of format 2 may hold unlabelled images of held-out subjects.
+    # The stored soft targets of a job of format 2 may hold unlabelled images of held-out subjects.
     subjects = None if earlier and earlier.record.format < 3 else starts.source
     teaching = Teaching.of(teacher, data, settings, subjects) if teacher else None
-    chooses_starts = settings.start is None and starts.readable
+    chooses_starts = settings.start is None and starts.probes
     settings = workflow.resolve(data.task, fitted_to(starts.settings, data), starts.checkpoints)
     refuse_idle(typed, settings.stored(), workflow.command, source.listing)
     check_vote(data.task, settings.vote)

@@ -1,8 +1,9 @@
 """Finish a job that cannot go on, with the candidates that it has."""
 
 from chimera.config import load_settings
+from chimera.job.recipes.workflow import Workflow
 from chimera.reports.summary import Result
-from chimera.results.pool import Pool, eligible, select, select_one
+from chimera.results.pool import choose, reader
 from chimera.results.promotion import promote
 from chimera.results.published import Published, register
 from chimera.search.rules import SelectionRules
@@ -13,8 +14,8 @@ from chimera.store.ground_truth import read_truth
 from chimera.store.jobs import StoredJob, mark_finished, reopened
 
 
-def salvage(job: StoredJob, candidates: list[Candidate], single: bool, final: bool) -> Result:
-    """Register their best ensemble, or with `single` the best one. That needs only the store.
+def salvage(job: StoredJob, candidates: list[Candidate], workflow: Workflow, final: bool) -> Result:
+    """Register their best ensemble. That needs only the store.
 
     Unless it is `final`, the job can still be resumed, and so can be salvaged again.
     """
@@ -27,8 +28,10 @@ def salvage(job: StoredJob, candidates: list[Candidate], single: bool, final: bo
         if earlier:
             version = earlier[-1]
         else:
-            pool = Pool.read(client, eligible(candidates, settings.selection))
-            chosen = (select_one if single else select)(pool, truth, settings.part(SelectionRules))
+            rules = settings.part(SelectionRules)
+            chosen = choose(
+                candidates, reader(client), truth, rules, workflow.most_members(settings)
+            )
             version = register(run, settings, truth, *chosen, len(candidates), not final)
         published = Published.read(run, version, candidates, truth, settings)
         result = published.result(*promote(published, settings.promote))

@@ -32,7 +32,7 @@ from chimera.store.ground_truth import read_truth
 from chimera.store.jobs import read_job
 from chimera.store.lineage import is_logged, networks_of
 from chimera.store.store import open_store
-from chimera.workers.worker import Parent
+from chimera.training.outcome import Parent
 
 log = logging.getLogger(__name__)
 _SPLIT_SETTINGS = (
@@ -84,13 +84,14 @@ class Starts:
         return {b.digest: weights for one in self.found for b, weights in one.weights.items()}
 
     @cached_property
-    def readable(self) -> ProbeSources | None:
+    def probes(self) -> ProbeSources | None:
         to_read = tuple(dict.fromkeys(backbone for one in self.found for backbone in one.to_read))
         if not to_read or self.settings.teacher:
             return None
         taps, data = tuple(one.taps for one in self.found if one.taps), self.data
-        rows = len(data.rows["train"]) + data.searched[0]
-        return ProbeSources(to_read, levels(examples(data)), rows, taps)
+        train, val, test = (len(data.rows[split]) for split in SPLITS)
+        labelled = train + data.searched[0]
+        return ProbeSources(to_read, levels(examples(data)), (train, val, test), labelled, taps)
 
 
 def resolve_starts(

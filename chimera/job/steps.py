@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
 from chimera.config import Settings
+from chimera.core.schedule import CLOSING_SECONDS
 from chimera.core.speed import Speed
 from chimera.core.trials import Ensemble, Stop
 from chimera.data.manifest import Manifest
@@ -25,7 +26,7 @@ from chimera.reports.progress import progress_display
 from chimera.reports.summary import Result
 from chimera.results.figures import log_figures
 from chimera.results.pictures import log_pictures
-from chimera.results.pool import Pool, eligible, select, select_one
+from chimera.results.pool import Pool, choose
 from chimera.results.promotion import promote
 from chimera.results.published import Published, register
 from chimera.runtime.votes import Votes
@@ -103,7 +104,7 @@ class Job:
     def _clock(self, stored: StoredJob, started: float, logged_at: float) -> JobClock:
         limit, paper = self.settings.limit_seconds, self.settings.recipe == "paper"
         return JobClock(
-            end=limit - self.settings.tuning.closing_seconds if limit else math.inf,
+            end=limit - CLOSING_SECONDS if limit else math.inf,
             started=started,
             logged_at=logged_at,
             readings={key: Speed(**reading) for key, reading in stored.readings.items()},
@@ -112,7 +113,7 @@ class Job:
         )
 
     def _train(self, journal: Journal, clock: JobClock) -> tuple[Ensemble | None, dict[str, float]]:
-        """Also gives where this process spent its time."""
+        """Run the workflow. Gives its ensemble, if it chose one, and where the time went."""
         settings, truth, starts = self.settings, self.truth, self.starts
         limit, expected = settings.limit_seconds, self.workflow.expected(settings)
         goal = truth.task.goal
@@ -135,14 +136,13 @@ class Job:
             )
             context = Context(
                 *(settings, evidence, evaluator, journal, clock, starts.checkpoints),
-                starts.readable,
+                starts.probes,
                 train_groups=starts.data.groups_of(starts.data.rows["train"]),
             )
             try:
                 if self.teaching:
                     with self.signals.interruptible():
-                        exam = self.teaching.teach(self.run, self.executor, clock)
-                    context = replace(context, exam=exam)
+                        self.teaching.teach(self.run, self.executor, clock)
                 ensemble = self.workflow.train(context)
             except Stop:
                 ensemble = None
@@ -175,14 +175,11 @@ class Job:
         return register(self.run, self.settings, self.truth, *chosen, count, interim)
 
     def _choose(self, journal: Journal, ensemble: Ensemble | None) -> tuple[Pool, Votes]:
-        client, settings = self.run.client, self.settings
         if ensemble:
-            return Pool.read(
-                client, [journal[m.task.key] for m in ensemble.members]
-            ), ensemble.votes
-        pool = Pool.read(client, eligible(journal.candidates, settings.selection))
-        choose = select_one if self.workflow.single else select
-        return choose(pool, self.truth, settings.part(SelectionRules))
+            members = [journal[member.task.key] for member in ensemble.members]
+            return Pool.of(members, journal.predictions), ensemble.votes
+        rules, most = self.settings.part(SelectionRules), self.workflow.most_members(self.settings)
+        return choose(journal.candidates, journal.predictions, self.truth, rules, most)
 
     def _interrupted(self, journal: Journal, signal: int, record: JobRecord) -> Interrupted:
         """Register the best ensemble so far, unless the last interruption did."""

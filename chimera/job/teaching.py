@@ -1,4 +1,4 @@
-"""What a job of students takes from its teacher: the data, the split and a lesson."""
+"""What a job of students takes from its teacher: the data, the split and soft targets."""
 
 import json
 import logging
@@ -76,19 +76,9 @@ class Teaching:
             teacher, data, read_extra(paths, data, settings.skip_bad, source, settings.group_by)
         )
 
-    def teach(self, run: Run, executor: Executor, clock: JobClock) -> Array:
-        """Give the workers the job's lesson. Returns the goals that judge the students.
-
-        They are for the examined unlabelled images, and the training and validation entries.
-        """
-        lesson = read_soft_targets(run, self.images) or self._consult(run, executor, clock)
-        executor.teach(lesson)
-        data, target = self.data, self.data.task.target
-        labels = np.concatenate([data.targets_of("train"), data.targets_of("val")])
-        goals = lesson.goals(target.as_predictions(labels), _SIZES.label_share)
-        train, val, others = np.split(goals, [len(data.rows["train"]), lesson.labelled])
-        pooled = target.pool(train, data.owners("train")), target.pool(val, data.owners("val"))
-        return np.concatenate([others[: lesson.examined], *pooled])
+    def teach(self, run: Run, executor: Executor, clock: JobClock) -> None:
+        """Give the workers the job's soft targets, from the store or else from the teacher."""
+        executor.teach(read_soft_targets(run, self.images) or self._consult(run, executor, clock))
 
     def backbones(self) -> dict[str, bytes]:
         """The teacher's, by digest."""
@@ -107,18 +97,18 @@ class Teaching:
     def _consult(self, run: Run, executor: Executor, clock: JobClock) -> SoftTargets:
         students = (1 - _SIZES.teacher_share) * (clock("lesson").left or 0)
         executor.add_backbones(self.backbones())
-        lesson = executor.consult(self.as_teacher(), self.images, clock.deadline() - students)
-        if (used := len(lesson.images)) or len(self.images):
+        targets = executor.consult(self.as_teacher(), self.images, clock.deadline() - students)
+        if (used := len(targets.images)) or len(self.images):
             more = " A longer --time-limit would use more." * (used < len(self.images))
             log.info(
                 "The teacher answered %d of %d unlabelled images.%s", used, len(self.images), more
             )
         tags = self.teacher.version.tags
         figures = {key: float(tags[key]) for key in json.loads(tags["metrics"])}
-        figures["one_image_ms"] = lesson.one_image_ms
+        figures["one_image_ms"] = targets.one_image_ms
         run.log({TEACHER + key: v for key, v in figures.items()} | {"unlabelled_rows": used})
-        log_soft_targets(run, lesson)
-        return lesson
+        log_soft_targets(run, targets)
+        return targets
 
     def _left_out(self) -> Array:
         """A volume's answer stands for each of its slices."""

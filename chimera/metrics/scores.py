@@ -59,11 +59,6 @@ def blind_losses(task: Task, guess: Array, targets: Array, delta: float) -> Arra
     return row_losses(task, blind(task, guess, len(targets)), targets, delta)
 
 
-def chance_factor(rows: int) -> float:
-    """By about this factor, two equally good networks' losses on so many rows can differ."""
-    return float(np.exp(3 / np.sqrt(rows)))
-
-
 def fit_temperature(task: Task, probabilities: Array, targets: Array) -> float:
     """The temperature of least loss (Guo et al., 2017), or 1 for a target that has none."""
     target = task.target

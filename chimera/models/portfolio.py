@@ -1,4 +1,4 @@
-"""The portfolio, read from its file."""
+"""The portfolio: what each kind of model starts from, as `portfolio.toml` lists it."""
 
 import tomllib
 from dataclasses import dataclass, field
@@ -12,7 +12,6 @@ from chimera.runtime.genome import Head, Stem
 @dataclass(frozen=True)
 class Design:
     suits: str
-    patient: bool = False
     least_side: int = 0  # of the images that it suits
     stem: Stem = field(default_factory=Stem)
     head: Head = field(default_factory=Head)
@@ -58,24 +57,15 @@ class ProbeSizes:
     backbones: tuple[str, ...]
     larger: dict[str, float]
     larger_share: float
-    first_side: int
     sides: tuple[int, ...]
-    step: float
+    usual_side: int
+    least_side: int
     most_enlarged: float
-    crops: tuple[float, ...]
+    crop: float
     slabs: tuple[int, ...]
-    pools: tuple[str, ...]
+    pools: tuple[tuple[str, ...], ...]
     most_weights: int
     most_rows: int
-    priced_rows: int
-    quick_seconds: float
-    even_seats: int
-    even_rows: float
-    colony: int
-    patience: int
-    trial_share: float
-    untried_gain: float
-    least_gain: float
 
 
 @dataclass(frozen=True)
@@ -87,12 +77,7 @@ class StudentSizes:
     fine_tuning_rate: float
     warm_up: float
     teacher_share: float
-    search_share: float
     label_share: float
-    features: int
-    feature_weight: float
-    examined_share: float
-    most_examined: int
     most_unlabelled_share: float
 
 

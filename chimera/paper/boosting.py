@@ -6,17 +6,21 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from chimera.core.predictions import Predictions
 from chimera.core.seeds import seed_for
 from chimera.core.tasks import Sample
 from chimera.core.trials import Ensemble, Trial
 from chimera.data.dataset import Split
+from chimera.metrics.scores import blind_guess
+from chimera.paper.pruning import PRUNINGS
 from chimera.paper.sampling import STRATEGIES, failed_rows
 from chimera.paper.voting import VOTES
 from chimera.runtime.shapes import mflops
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
 from chimera.search.rules import BoostingRules
-from chimera.search.selection import SELECTIONS
+from chimera.search.scorer import Scorer
+from chimera.search.selection import Entry, select
 
 # Trains on a sample under a key, given how many rounds are left, this one included.
 Round = Callable[[Sample, str, int], list[Trial]]
@@ -68,15 +72,23 @@ def last(ensembles: Iterator[Ensemble]) -> Ensemble | None:
 
 
 def _weigh(members: list[Trial], evidence: Evidence, rules: BoostingRules, prune: bool) -> Ensemble:
-    rows, groups = evidence.deciding, evidence.val_groups
-    predictions = evidence.predictions(members, "val")[:, rows]
-    scored = (evidence.task, predictions, evidence.val_targets[rows])
+    """Give the members their votes, and with `prune` keep only some."""
+    rows, task = evidence.deciding, evidence.task
+    predictions, targets = evidence.predictions(members, "val")[:, rows], evidence.val_targets[rows]
     if not prune:
-        return Ensemble(tuple(members), VOTES[rules.vote](*scored))
-    costs = [mflops(member.task.genome) for member in members]
-    kept, votes = SELECTIONS[rules.selection](
-        *scored, costs, rules, (), None if groups is None else groups[rows]
-    )
+        return Ensemble(tuple(members), VOTES[rules.vote](task, predictions, targets))
+    positions = np.arange(len(targets))
+    groups = positions if evidence.val_groups is None else evidence.val_groups[rows]
+    genomes = [member.task.genome for member in members]
+    if rules.selection == "greedy":
+        scorer = Scorer(task, targets, groups, blind_guess(task, targets), rules.huber_delta)
+        own = (Predictions(positions, values) for values in predictions)
+        entries = [Entry(*entry, trusted=True) for entry in zip(genomes, own, strict=True)]
+        selection = select(entries, scorer, rules)
+        kept, votes = selection.members, selection.votes
+    else:
+        costs = list(map(mflops, genomes))
+        kept, votes = PRUNINGS[rules.selection](task, predictions, targets, costs, rules, groups)
     return Ensemble(tuple(members[index] for index in kept), votes)
 
 

@@ -7,7 +7,9 @@ import time
 
 import torch
 
-from chimera.core.tasks import Sample
+from chimera.core.schedule import last_moment
+from chimera.core.tasks import Converge, Sample
+from chimera.models.network.fitting import Work
 from chimera.models.network.infer import predict
 from chimera.paper.range_test import Bounds, range_test
 from chimera.runtime.network import Network
@@ -82,3 +84,11 @@ def train_paper(
     if best_weights:
         network.load_state_dict(best_weights)
     return record
+
+
+def converge(task: Converge, work: Work) -> Record:
+    """Carry out a task. If scoring cannot end in time anyway, training keeps half the time left."""
+    options, stop = work.options, work.latest(work.options.batch_size or 64)
+    if stop <= last_moment(work.start, work.deadline, math.inf):
+        stop = (work.start + work.deadline) / 2
+    return train_paper(work.network, work.loader, work.sample, work.bounds, options, stop)

@@ -8,6 +8,7 @@ from chimera import __version__
 from chimera.reports import students
 from chimera.reports.architecture import side_by_side
 from chimera.reports.contents import Contents
+from chimera.reports.descriptions import describe, short_of_time_note
 from chimera.reports.figures import draw
 from chimera.reports.scorecard import repeat_lines
 from chimera.reports.tables import METRIC_NAMES, figure, on_subset, ranked_rows
@@ -26,6 +27,7 @@ def render(contents: Contents) -> str:
     environment.globals |= {"figure": figure, "on_subset": on_subset, "side_by_side": side_by_side}
     environment.filters["embedded"] = _embedded
     environment.globals |= {"repeat_lines": repeat_lines, "verdict": verdict, "students": students}
+    environment.globals |= {"describe": describe, "short_of_time_note": short_of_time_note}
     return environment.get_template("page.html").render(
         contents=contents,
         result=contents.result,

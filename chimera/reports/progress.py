@@ -11,7 +11,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from chimera.core.trials import Trial
-from chimera.reports.tables import score
+from chimera.metrics.scores import shortfall
+from chimera.reports.descriptions import describe
+from chimera.reports.tables import METRIC_NAMES, figure
 
 
 @contextmanager
@@ -21,7 +23,7 @@ def progress_display(
     """Gives the function to call with each trial. With no limit, the time left is an estimate."""
     quiet = not logging.getLogger(__name__).isEnabledFor(logging.INFO)
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, quiet=quiet)
-    estimate = limit
+    estimate, scores = limit, list[float]()
 
     def time_left() -> str:
         if estimate is None:
@@ -39,12 +41,16 @@ def progress_display(
         nonlocal done, estimate
         done += 1
         estimate = limit or elapsed() * max(expected / done, 1)
-        split = "cv" if "cv_loss" in metrics else "val"
-        loss = metrics.get("cv_loss", trial.val_loss)
-        outcome = trial.failure or f"{split} {score(metrics, split, metric)}, loss {loss:#.4g}"
-        new = () if trial.task.parent else trial.task.genome.backbones
-        name = " ".join((trial.task.key, *trial.task.mutations, *(b.architecture for b in new)))
-        console.print(f"{done:3d} {name:<40} {outcome} ({time_left()})", soft_wrap=True)
+        name = describe(trial.task) + f" ({', '.join(trial.task.mutations)})" * bool(
+            trial.task.mutations
+        )
+        outcome = f"failed: {trial.failure}"
+        if trial.ok:
+            value = metrics.get(f"cv_{metric}", metrics.get(f"val_{metric}"))
+            scores.extend([] if value is None else [value])
+            best = min(scores, key=lambda score: shortfall(metric, score), default=None)
+            outcome = f"{METRIC_NAMES[metric]} {figure(metric, value)}, best {figure(metric, best)}"
+        console.print(f"{done:3d} {name:<44} {outcome} ({time_left()})", soft_wrap=True)
 
     display = Live(console=console, get_renderable=bar, refresh_per_second=1, transient=True)
     with display if console.is_terminal else nullcontext():

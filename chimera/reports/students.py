@@ -47,7 +47,7 @@ def points(result: Result) -> list[Point]:
 
     found = [point("teacher", "teacher", result.teacher.metrics)]
     for row in ranked_rows(result):
-        name, kind = row.key.removeprefix("batch1/"), "result" if row.vote else "student"
+        name, kind = row.description, "result" if row.vote else "student"
         found.append(point(f"v{row.version} {'result' if row.vote else name}", kind, row.metrics))
     return found
 

@@ -10,6 +10,7 @@ class Row:
 
     version: int
     key: str
+    description: str
     role: str
     metrics: dict[str, float]
     vote: float
@@ -94,6 +95,7 @@ class Result:
     teacher: TeacherRow | None = None
     usage: dict[str, float] = field(default_factory=dict)
     repeats: Repeats | None = None
+    short_of_time: int | None = None  # then the time limit that would do, in seconds
 
     def to_json(self, seconds: float) -> dict[str, Any]:
         return {
@@ -108,6 +110,7 @@ class Result:
             "comparison": asdict(self.comparison),
             **({"repeats": asdict(self.repeats)} if self.repeats else {}),
             **({"teacher": asdict(self.teacher)} if self.teacher else {}),
+            **({"short_of_time": self.short_of_time} if self.short_of_time else {}),
             **self.usage,
         }
 

@@ -81,7 +81,7 @@ def print_result(result: Result) -> None:
     metric = result.comparison.metric
     left_out = f"cv_{metric}" in result.metrics
     costs = "Weights", "MFLOPs", "ms/image", "Vote"
-    table = _table("Network", metric, *[f"CV {_SHORT[metric]}"] * left_out, *costs)
+    table = _table("Model", metric, *[f"CV {_SHORT[metric]}"] * left_out, *costs)
 
     def add(label: str, metrics: dict[str, float], vote: float, style: str = "") -> None:
         subset = on_subset(result, metrics)
@@ -100,8 +100,7 @@ def print_result(result: Result) -> None:
     add(f"ensemble of {members}" if members > 1 else "result", result.metrics, 0, "bold")
     rows = ranked_rows(result)
     for row in rows[: max(members, _SHOWN)]:
-        name = row.key.removeprefix("batch1/").removeprefix("read/").removesuffix("/scored")
-        add(f"v{row.version} {name}", row.metrics, row.vote)
+        add(f"v{row.version} {row.description}", row.metrics, row.vote)
     out = console()
     out.print(table)
     if any(str(cell).endswith("*") for cell in table.columns[1].cells):

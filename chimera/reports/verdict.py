@@ -96,6 +96,8 @@ def _rivals(contents: Contents) -> Iterator[str]:
 def _advice(contents: Contents) -> Iterator[str]:
     """The most pressing first."""
     metric, name = contents.metric, contents.result.name
+    if contents.result.short_of_time:
+        yield "More time: the job could not try what it usually does."
     if contents.result.comparison.shortcuts:
         yield "Remove the shortcut that the warning below names, since the score may rest on it."
     if shortfall(metric, _value(contents, "result")) >= shortfall(

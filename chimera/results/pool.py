@@ -1,21 +1,25 @@
-"""Logged candidates with their predictions, and the choice of an ensemble among them."""
+"""Logged candidates with their stored predictions, and the choice of an ensemble among them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from chimera.core.predictions import Predictions, shared
 from chimera.core.tasks import Fold
 from chimera.metrics import scores
+from chimera.paper.pruning import PRUNINGS
 from chimera.paper.voting import equal_votes
 from chimera.runtime.votes import Array, Votes
-from chimera.search.blend import Rivals, blend
 from chimera.search.rules import SelectionRules
-from chimera.search.selection import SELECTIONS, ranking
+from chimera.search.scorer import Scorer
+from chimera.search.selection import Entry, ranking, select
 from chimera.store.candidates import Candidate
 from chimera.store.ground_truth import GroundTruth
 from chimera.store.models import read_predictions
 from chimera.store.store import Client
+
+Reader = Callable[[Candidate], Mapping[str, Array]]  # gives the stored predictions
 
 _MOST_REJECTED = 200
 _MOST_VALUES = 2**27  # in the predictions that a pool could do without
@@ -32,23 +36,20 @@ class Pool:
 
     @classmethod
     def read(cls, client: Client, candidates: Sequence[Candidate]) -> "Pool":
-        """Those scored on the `common_rows`."""
-        val, test = common_rows(candidates)
-        kept = [c for c in candidates if c.scored_rows[0] == val and c.scored_rows[1] >= test]
-        return cls.of(client, kept)
+        """Those that were scored on the most rows."""
+        return cls.of(covering(candidates, max(c.scored_rows for c in candidates)), reader(client))
 
     @classmethod
-    def of(cls, client: Client, kept: list[Candidate]) -> "Pool":
-        """All of these, on the test rows that they share."""
-        stored = [read_predictions(client, candidate.model_id) for candidate in kept]
-        tested = min(len(found["test"]) for found in stored)
-        left_out = [found.get("cv") for found in stored]
+    def of(cls, kept: list[Candidate], read: Reader) -> "Pool":
+        """All of these, on the validation and test rows that they share."""
+        stored = list(map(read, kept))
+        left_out = [arrays.get("cv") for arrays in stored]
         for lead, folds in _folds(kept).items():
             on_train = np.fmax.reduce([stored[at]["fold"] for at in folds])
             for at in (lead, *folds) if np.isfinite(on_train).all() else ():
                 left_out[at] = np.concatenate([on_train, stored[lead]["val"]])
-        val, test = ([found[split] for found in stored] for split in ("val", "test"))
-        return cls(kept, np.stack(val), np.stack([own[:tested] for own in test]), left_out)
+        val, test = (_stacked([arrays[split] for arrays in stored]) for split in ("val", "test"))
+        return cls(kept, val, test, left_out)
 
     @property
     def scored_rows(self) -> tuple[int, int]:
@@ -74,8 +75,35 @@ class Pool:
         rows = truth.deciding(rules.select_on, self.val.shape[1])
         return self.val[:, rows], truth.val[rows], truth.val_groups[rows]
 
+    def out_of_sample(self, truth: GroundTruth, rules: SelectionRules) -> list[Predictions]:
+        """Each candidate's predictions for the rows that may select."""
+        rows, train = truth.deciding(rules.select_on, self.val.shape[1]), len(truth.trained)
+        train *= truth.train is not None
+        pairs = zip(self.left_out, self.val, strict=True)
+        return [Predictions.join(on_train, on_val, train, rows) for on_train, on_val in pairs]
+
     def ranked(self, truth: GroundTruth, rules: SelectionRules) -> list[int]:
         return ranking(truth.task, *self.deciding(truth, rules)[:2], rules.huber_delta)
+
+
+def reader(client: Client) -> Reader:
+    return lambda candidate: read_predictions(client, candidate.model_id)
+
+
+def scorer_of(truth: GroundTruth, delta: float) -> Scorer:
+    """A job of format 1 stored no training targets, so its rows are those of validation."""
+    labelled = (truth.val, truth.val_groups) if truth.train is None else truth.labelled
+    return Scorer(truth.task, *labelled, truth.guess, delta)
+
+
+def _stacked(arrays: Sequence[Array]) -> Array:
+    rows = min(map(len, arrays))
+    return np.stack([values[:rows] for values in arrays])
+
+
+def covering(candidates: Sequence[Candidate], rows: tuple[int, int]) -> list[Candidate]:
+    """Those that were scored on at least so many validation and test rows."""
+    return [c for c in candidates if c.scored_rows[0] >= rows[0] and c.scored_rows[1] >= rows[1]]
 
 
 def _folds(candidates: Sequence[Candidate]) -> dict[int, list[int]]:
@@ -109,19 +137,6 @@ def split_metrics(
     return found
 
 
-def common_rows(candidates: Sequence[Candidate]) -> tuple[int, int]:
-    """All rows, unless a deadline allowed none.
-
-    Probes see the test rows last. If they were stopped before that, a result with no test
-    score is worth more than one without them.
-    """
-    most = max(candidate.scored_rows for candidate in candidates)
-    readers = [c for c in candidates if c.genome.probe and c.scored_rows[0] == most[0]]
-    if any(candidate.role == "population" for candidate in readers):
-        return max(candidate.scored_rows for candidate in readers)
-    return most
-
-
 def room_for(candidates: Sequence[Candidate]) -> int:
     """How many such candidates' predictions are cheap to hold. With many classes, that is few."""
     values = max(sum(c.scored_rows) * c.genome.outputs for c in candidates)
@@ -131,7 +146,7 @@ def room_for(candidates: Sequence[Candidate]) -> int:
 def eligible(candidates: Sequence[Candidate], method: str) -> list[Candidate]:
     """Those with weights. Greedy selection may use the best rejected ones; pruning may not.
 
-    A refit or a probe that was scored in full stands in for the candidate that it repeats.
+    One that repeats another, as a refit does, stands in for it if it was scored on all rows.
     """
     candidates = [c for c in candidates if c.weight_bytes]
     most = max(c.scored_rows for c in candidates)
@@ -146,46 +161,59 @@ def eligible(candidates: Sequence[Candidate], method: str) -> list[Candidate]:
     return kept or list(candidates)  # a job that was killed may have given no roles
 
 
-def select(pool: Pool, truth: GroundTruth, rules: SelectionRules) -> tuple[Pool, Votes]:
-    """A finalist stands for its folds. They share its say, unless operations are limited."""
+def choose(
+    candidates: Sequence[Candidate],
+    read: Reader,
+    truth: GroundTruth,
+    rules: SelectionRules,
+    most: int | None = None,
+) -> tuple[Pool, Votes]:
+    """Select an ensemble of at most `most` members among a job's candidates.
+
+    Those that were scored on all rows compete. One that had time for fewer joins them only if it
+    clearly beats their ensemble, and the result then has scores on fewer rows too.
+    """
+    candidates = eligible(candidates, rules.selection)
+    complete = max(candidate.scored_rows for candidate in candidates)
+    members, votes = _select(Pool.of(covering(candidates, complete), read), truth, rules, most)
+    scorer = scorer_of(truth, rules.huber_delta)
+    for rows in sorted({c.scored_rows for c in candidates} - {complete}, reverse=True):
+        best = min((c for c in candidates if c.scored_rows == rows), key=lambda c: c.trial.val_loss)
+        labelled, values = shared(members.out_of_sample(truth, rules))
+        [challenger] = Pool.of([best], read).out_of_sample(truth, rules)
+        if scorer.clearly_behind(Predictions(labelled, votes.combine(values)), challenger):
+            members, votes = _select(Pool.of(covering(candidates, rows), read), truth, rules, most)
+    return members, votes
+
+
+def _select(
+    pool: Pool, truth: GroundTruth, rules: SelectionRules, most: int | None
+) -> tuple[Pool, Votes]:
+    """A finalist stands for its folds. They share its weight, unless they would be too many."""
     folds = _folds(pool.candidates)
     others = {at for own in folds.values() for at in own}
     rivals = [at for at in range(len(pool.candidates)) if at not in others]
-    kept, votes = _select(pool.take(rivals), truth, rules)
-    bags = [[rivals[n], *folds.get(rivals[n], []) * (not rules.max_mflops)] for n in kept]
+    kept, votes = _weigh(pool.take(rivals), truth, rules, most)
+    with_folds = not rules.max_mflops and most != 1
+    bags = [[rivals[n], *folds.get(rivals[n], []) * with_folds] for n in kept]
     sizes = np.array(list(map(len, bags)))
     confusions = None if votes.confusions is None else votes.confusions.repeat(sizes, 0)
     weights = (votes.weights / sizes[:, None]).repeat(sizes, 0)
-    return pool.take([at for bag in bags for at in bag]), Votes(
-        weights, confusions, votes.temperature
-    )
+    members = pool.take([at for bag in bags for at in bag])
+    return members, Votes(weights, confusions, votes.temperature)
 
 
-def _select(pool: Pool, truth: GroundTruth, rules: SelectionRules) -> tuple[list[int], Votes]:
-    costs = [candidate.metrics["mflops"] for candidate in pool.candidates]
+def _weigh(
+    pool: Pool, truth: GroundTruth, rules: SelectionRules, most: int | None
+) -> tuple[list[int], Votes]:
+    if rules.selection == "greedy":
+        pairs = zip(pool.candidates, pool.out_of_sample(truth, rules), strict=True)
+        entries = [Entry(c.genome, predictions, c.trusted) for c, predictions in pairs]
+        selection = select(entries, scorer_of(truth, rules.huber_delta), rules, most)
+        alone = equal_votes(1, len(truth.task.names))  # its own temperature is fitted already
+        return selection.members, alone if most == 1 else selection.votes
+    if most == 1:
+        return pool.ranked(truth, rules)[:1], equal_votes(1, len(truth.task.names))
     predictions, targets, groups = pool.deciding(truth, rules)
-    finalists = [at for at, c in enumerate(pool.candidates) if c.role == "population"]
-    if rules.selection == "greedy" and (left_out := _left_out(pool, truth, rules)):
-        genomes, on_val = [c.genome for c in pool.candidates], (predictions, targets, groups)
-        rivals = Rivals(truth.task, genomes, finalists, *on_val, left_out, truth.labelled[0])
-        return blend(rivals, rules)
-    method = SELECTIONS[rules.selection]
-    return method(truth.task, predictions, targets, costs, rules, finalists, groups)
-
-
-def select_one(pool: Pool, truth: GroundTruth, rules: SelectionRules) -> tuple[Pool, Votes]:
-    """Of the probes, only the best over all their rows meets the networks."""
-    losses = {at: pool.candidates[at].metrics["cv_loss"] for at in _left_out(pool, truth, rules)}
-    ranked = [
-        at
-        for at in pool.ranked(truth, rules)
-        if losses.get(at) in (None, min(losses.values(), default=0))
-    ]
-    return pool.take(ranked[:1]), equal_votes(1, len(truth.task.names))
-
-
-def _left_out(pool: Pool, truth: GroundTruth, rules: SelectionRules) -> dict[int, Array]:
-    """By the candidates' positions. Where held-back rows select, they do so alone."""
-    if truth.deciding(rules.select_on, pool.val.shape[1]).start:
-        return {}
-    return {at: found for at, found in enumerate(pool.left_out) if found is not None}
+    costs = [candidate.metrics["mflops"] for candidate in pool.candidates]
+    return PRUNINGS[rules.selection](truth.task, predictions, targets, costs, rules, groups)

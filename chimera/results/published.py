@@ -13,9 +13,11 @@ from chimera.data.manifest import Manifest
 from chimera.errors import InputError
 from chimera.metrics.intervals import intervals
 from chimera.paper.voting import equal_votes
+from chimera.reports.descriptions import describe, short_of_time_note
 from chimera.reports.summary import Result, Row, TeacherRow
 from chimera.results.comparison import compare, lone_group_note
-from chimera.results.pool import Pool, split_metrics
+from chimera.results.pool import Pool, reader, split_metrics
+from chimera.results.short_of_time import SHORT_OF_TIME, needed_limit
 from chimera.runtime.backbones import name_backbones
 from chimera.runtime.bundle import FORMAT, Bundle
 from chimera.runtime.shapes import shared_savings
@@ -65,7 +67,7 @@ def register(
         metrics["test_rows"] = len(scored[0])
     if len(scored[0]):
         metrics |= {f"test_{k}": v for k, v in intervals(truth.task, *scored).items()}
-    for warning in warnings_on(members, truth, settings, interim):
+    for warning in warnings_on(members, truth, settings):
         log.warning(warning)
     genomes = tuple(member.genome for member in chosen)
     bundle = Bundle(truth.task, genomes, votes, _trained_on(truth, chosen))
@@ -79,6 +81,10 @@ def register(
     if settings.teacher:
         description += f"\n\nDistilled from `{settings.teacher}`"
         tags = {**(tags or {}), "teacher": settings.teacher}
+    cut_short = not interim and (members.scored_rows != truth.rows or _has_untrained(members))
+    if needed := needed_limit(run.client, chosen, cut_short, settings.limit_seconds):
+        tags = {**(tags or {}), SHORT_OF_TIME: needed}
+        description = f"{short_of_time_note(needed)}\n\n{description}"
     counts = {"members": len(chosen), "candidates": candidates}
     run.log(metrics | counts, tags={"mlflow.note.content": description}, model_id=model_id)
     own = {
@@ -122,16 +128,18 @@ def _costs(members: Sequence[Candidate]) -> dict[str, float]:
     return found
 
 
-def warnings_on(
-    members: Pool, truth: GroundTruth, settings: Settings, interim: bool
-) -> Iterator[str]:
+def _has_untrained(members: Pool) -> bool:
+    return any(not m.metrics["steps"] and not m.trial.task.parent for m in members.candidates)
+
+
+def warnings_on(members: Pool, truth: GroundTruth, settings: Settings) -> Iterator[str]:
     if (scored := members.scored_rows) != truth.rows:
         yield (
             f"Only {scored[0]} of {truth.rows[0]} validation and {scored[1]} of {truth.rows[1]} "
-            f"test images were scored.{'' if interim else ' Time ran out. Raise --time-limit.'}"
+            f"test images were scored."
         )
-    if any(not m.metrics["steps"] and not m.trial.task.parent for m in members.candidates):
-        yield "The result holds a network that had no time to train. Raise --time-limit."
+    if _has_untrained(members):
+        yield "The result holds a network that had no time to train."
     if note := lone_group_note(members.deciding(truth, settings.part(SelectionRules))[2]):
         yield note
 
@@ -161,7 +169,7 @@ class Published:
         numbers = registry.member_versions(version)
         if gone := set(numbers) - set(known):
             raise InputError(f"{registry_name(version.name)}/{min(gone)}, a member, was deleted.")
-        members = Pool.of(run.client, [known[number] for number in numbers])
+        members = Pool.of([known[number] for number in numbers], reader(run.client))
         bundle = read_bundle(run.client, registry.model_id_of(version))
         truth = replace(truth, task=bundle.task)  # with this result's metric and thresholds
         if int(version.tags["format"]) < 3:  # its stored scores count every test image
@@ -189,7 +197,7 @@ class Published:
         run, truth = Run.of(client, str(version.run_id)), read_truth(client, own[0].job_run)
         if not alone:
             return cls.read(run, version, candidates, truth, settings)
-        task, members = read_bundle(client, own[0].model_id).task, Pool.of(client, own)
+        task, members = read_bundle(client, own[0].model_id).task, Pool.of(own, reader(client))
         votes, truth = equal_votes(1, len(task.names)), replace(truth, task=task)
         return cls(run, version, members, votes, candidates, truth, settings)
 
@@ -217,7 +225,14 @@ class Published:
         metrics = {key: float(version.tags[key]) for key in json.loads(version.tags["metrics"])}
         shares = dict(zip((m.version for m in members.candidates), self.votes.shares, strict=True))
         rows = [
-            Row(c.version, c.key, c.role, c.metrics, shares.get(c.version, 0.0))
+            Row(
+                c.version,
+                c.key,
+                describe(c.trial.task),
+                c.role,
+                c.metrics,
+                shares.get(c.version, 0.0),
+            )
             for c in self.candidates
         ]
         best = members.ranked(truth, self.settings.part(SelectionRules))[0]
@@ -225,7 +240,8 @@ class Published:
         rival = alone if len(shares) > 1 else None
         comparison = compare(truth, members.combined(self.votes), rival, metrics, self.settings)
         names = self.run.run_id, version.name, self.uri
-        return Result(*names, metrics, rows, promoted, reason, comparison, self._teacher())
+        result = Result(*names, metrics, rows, promoted, reason, comparison, self._teacher())
+        return replace(result, short_of_time=int(version.tags.get(SHORT_OF_TIME, 0)) or None)
 
     def _teacher(self) -> TeacherRow | None:
         if not self.settings.teacher:

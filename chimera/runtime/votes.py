@@ -65,11 +65,6 @@ def sigmoid(logits: Array) -> Array:
     return np.exp(-np.logaddexp(0, -logits))
 
 
-def relative_entropy(true: Array, said: Array) -> Array:
-    """The terms of the Kullback-Leibler divergence."""
-    return true * (np.log(true.clip(TINY)) - np.log(said.clip(TINY)))
-
-
 def temper(probabilities: Array, temperature: float) -> Array:
     """Sharpen (below 1) or flatten (above 1) probabilities; the order of the classes stays."""
     return softmax(np.log(probabilities + TINY) / temperature)

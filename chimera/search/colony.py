@@ -1,17 +1,18 @@
-"""Chimera: architecture search by an artificial bee colony."""
+"""Chimera: architecture search by an artificial bee colony.
+
+The colony holds a few models, each in a slot. A bee tries a mutated copy of one, which takes the
+slot unless it is less fit. What a model is, and what fitness is, belong to the `Habitat`.
+"""
 
 import itertools
+import math
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from chimera.core.seeds import rng_for
-from chimera.core.space import Space
-from chimera.core.tasks import Converge, Sample, TrainTask
-from chimera.core.trials import Evaluate, Trial, best_first
-from chimera.models.network.mutations import mutate
-
-Start = Callable[[str, int], TrainTask]  # a new network for this key and slot
+from chimera.core.trials import Trial, best_first
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,32 @@ class Colony:
         return best_first(self.population + self.archive)
 
 
-def search(
-    evaluate: Evaluate, start: Start, sample: Sample, bees: Bees, space: Space, key: str
-) -> Iterator[Colony]:
-    """Yield the colony after its start and after each phase."""
-    slots = range(bees.population or 1)
-    population = evaluate([start(f"{key}/start{slot + 1}", slot) for slot in slots])
+@dataclass(frozen=True)
+class Visit:
+    """One bee at one slot. Its key names the trial that it makes, and seeds its mutation."""
+
+    key: str
+    slot: int
+    holder: Trial
+    exhaustion: int  # the visits since the slot last improved
+
+
+class Habitat(Protocol):
+    """The models that a colony searches among. A visit that makes no trial gives None."""
+
+    def children(self, visits: Sequence[Visit]) -> Sequence[Trial | None]:
+        """Evaluate a mutated copy of each holder."""
+
+    def scouts(self, visits: Sequence[Visit]) -> Sequence[Trial | None]:
+        """Evaluate a new start for each exhausted slot."""
+
+    def fitness(self, trial: Trial) -> float:
+        """A loss: lower is fitter. It may change after each phase, but not within one."""
+
+
+def evolve(habitat: Habitat, starts: Sequence[Trial], bees: Bees, key: str) -> Iterator[Colony]:
+    """Yield the colony at its start and after each phase. It ends if no bee can make a child."""
+    population, slots = list(starts), range(len(starts))
     exhaustion = [0 for _ in slots]
     archive: list[Trial] = []
     accepted: set[str] = set()
@@ -51,28 +72,31 @@ def search(
     def colony() -> Colony:
         return Colony(tuple(population), tuple(archive), frozenset(accepted))
 
-    def bee(name: str, slot: int) -> TrainTask:
-        held, rng = population[slot], rng_for(bees.seed, name)
-        genome, mutations = mutate(held.task.genome, exhaustion[slot], space, rng)
-        return Converge(name, genome, sample, None if held.failure else held.task.key, mutations)
+    def loss(trial: Trial) -> float:
+        return habitat.fitness(trial) if trial.ok else math.inf
 
-    def visit(phase: str, picks: Sequence[int]) -> None:
-        tasks = [bee(f"{phase}{number + 1}", slot) for number, slot in enumerate(picks)]
-        for slot, trial in zip(picks, evaluate(tasks), strict=True):
+    def at(name: str, slot: int) -> Visit:
+        return Visit(name, slot, population[slot], exhaustion[slot])
+
+    def visit(phase: str, picks: Sequence[int]) -> bool:
+        children = habitat.children([at(f"{phase}{n}", slot) for n, slot in enumerate(picks, 1)])
+        for slot, child in zip(picks, children, strict=True):
             exhaustion[slot] += 1
-            if not trial.failure and trial.val_loss <= population[slot].val_loss:
-                population[slot] = trial
-                if trial.task.mutations:  # more training alone is no discovery
+            if child and child.ok and loss(child) <= loss(population[slot]):
+                population[slot] = child
+                if child.task.mutations:  # more training alone is no discovery
                     exhaustion[slot] = 0
-                    accepted.add(trial.task.key)
+                    accepted.add(child.task.key)
+        return any(children)
 
     def scout(phase: str) -> None:
         limit = bees.exhaustion_limit
         if spent := [slot for slot in slots if limit is not None and exhaustion[slot] > limit]:
-            fresh = evaluate([start(f"{phase}{slot + 1}", slot) for slot in spent])
+            fresh = habitat.scouts([at(f"{phase}{slot + 1}", slot) for slot in spent])
             for slot, trial in zip(spent, fresh, strict=True):
-                archive.append(population[slot])
-                population[slot], exhaustion[slot] = trial, 0
+                if trial:
+                    archive.append(population[slot])
+                    population[slot], exhaustion[slot] = trial, 0
 
     yield colony()
     for iteration in itertools.islice(itertools.count(1), bees.iterations):
@@ -80,26 +104,19 @@ def search(
         if target is not None and min(t.val_loss for t in population + archive) <= target:
             return
         prefix = f"{key}/iter{iteration}"
-        visit(f"{prefix}/employed", slots)
+        employed = visit(f"{prefix}/employed", slots)
         yield colony()
         rng = rng_for(bees.seed, f"{prefix}/onlookers")
-        visit(
-            f"{prefix}/onlooker",
-            onlooker_picks([trial.val_loss for trial in population], bees, rng),
-        )
+        picks = onlooker_picks(list(map(loss, population)), bees, rng)
+        if not visit(f"{prefix}/onlooker", picks) and not employed:
+            return
         yield colony()
         scout(f"{prefix}/scout")
         yield colony()
 
 
-def wave(losses: list[float], bees: Bees, name: str) -> list[tuple[str, int]]:
-    """Keys and places: an employed bee for each place, and then as many onlookers."""
-    picks = onlooker_picks(losses, bees, rng_for(bees.seed, f"{name}/onlookers"))
-    employed = [(f"{name}/employed{place + 1}", place) for place in range(len(losses))]
-    return employed + [(f"{name}/onlooker{n}", place) for n, place in enumerate(picks, 1)]
-
-
 def onlooker_picks(losses: list[float], bees: Bees, rng: random.Random) -> list[int]:
+    """A slot for each onlooker. Fitter slots are likelier."""
     if bees.onlookers == "rank":  # fitness is nearly flat when losses are small
         odds = [3.0 ** -sorted(losses).index(loss) for loss in losses]
     else:

@@ -1,31 +1,48 @@
-"""Choose an ensemble's members from their validation predictions."""
+"""Choose an ensemble and its weights from candidates' out-of-sample predictions.
+
+It is forward selection with replacement (Caruana et al., 2004), bagged over groups. Among hundreds
+of candidates that would fit the noise of few images, so it is shrunk towards an even vote.
+"""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from chimera.core.predictions import Predictions, shared
 from chimera.errors import InputError
 from chimera.metrics import scores
-from chimera.paper.voting import VOTES
+from chimera.runtime.genome import Genome
+from chimera.runtime.shapes import ensemble_mflops, mflops
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array, Votes
 from chimera.search.rules import SelectionRules
+from chimera.search.scorer import Scorer
 
-# Takes members x rows x outputs predictions, the targets, each member's MFLOPs, the rules, the
-# positions of the members that were trained in full, and each row's group.
-Selection = Callable[
-    [Task, Array, Array, Sequence[float], SelectionRules, Sequence[int], Array | None],
-    tuple[list[int], Votes],
-]
-
-BAGS = 8
-GREEDY_ROUNDS = 12
-PRIOR_ROWS = 100  # an even vote of the finalists counts as much as so many validation rows
+_BAGS, _ROUNDS = 8, 12
+_ANCHORS = 8
+_EVEN_GROUPS = 600  # the even vote counts as much as a greedy selection on so many groups
+_LEAST_WEIGHT = 0.02  # a lighter member costs as much as any other, and changes almost nothing
 _AUC_VALUES = 4000  # in one member's bag; each must be sorted in every round
-_GROUP_ROWS = 5  # the worst of smaller groups is mostly chance, so they count as one
-LEAST_WEIGHT = 0.04  # a lighter member costs as much as any other, and changes almost nothing
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A candidate for the ensemble."""
+
+    genome: Genome
+    predictions: Predictions
+    # It was not picked from many by these rows: an unedited probe, or a fully trained network.
+    trusted: bool = False
+
+
+@dataclass(frozen=True)
+class Selection:
+    members: list[int]  # positions among the entries, the heaviest first
+    votes: Votes
+    predictions: Predictions  # the members' weighted mean, before the votes' temperature
 
 
 def ranking(task: Task, predictions: Array, targets: Array, delta: float) -> list[int]:
@@ -36,85 +53,104 @@ def ranking(task: Task, predictions: Array, targets: Array, delta: float) -> lis
     ).tolist()
 
 
-def affordable(order: list[int], costs: Sequence[float], rules: SelectionRules) -> list[int]:
-    kept: list[int] = []
-    for member in order:
-        if costs[member] + sum(costs[m] for m in kept) <= (rules.max_mflops or math.inf):
-            kept.append(member)
-    if not kept:
+def check_affordable(costs: Sequence[float], rules: SelectionRules) -> None:
+    """Refuse a limit on operations that no candidate keeps."""
+    if min(costs) > (rules.max_mflops or math.inf):
         raise InputError(f"The cheapest network takes {min(costs):.3g} MFLOPs. Raise --max-mflops.")
-    return kept
 
 
-def prune(
-    task: Task,
-    predictions: Array,
-    targets: Array,
-    costs: Sequence[float],
-    rules: SelectionRules,
-    finalists: Sequence[int] = (),
-    groups: Array | None = None,
-) -> tuple[list[int], Votes]:
-    """The paper's pruning: drop the worst member until a drop would make the ensemble worse."""
+def select(
+    entries: Sequence[Entry], scorer: Scorer, rules: SelectionRules, most: int | None = None
+) -> Selection:
+    """An ensemble of at most `most` members.
 
-    def votes(members: list[int]) -> Votes:
-        return VOTES[rules.vote](task, predictions[members], targets)
-
-    def error(members: list[int]) -> float:
-        return scores.error(task, votes(members).combine(predictions[members]), targets)
-
-    kept = affordable(ranking(task, predictions, targets, rules.huber_delta), costs, rules)
-    least = error(kept)
-    while len(kept) > rules.min_members and (fewer := error(kept[:-1])) <= least:
-        kept, least = kept[:-1], fewer
-    return kept, votes(kept)
-
-
-def by_uncertainty(
-    task: Task,
-    predictions: Array,
-    targets: Array,
-    costs: Sequence[float],
-    rules: SelectionRules,
-    finalists: Sequence[int] = (),
-    groups: Array | None = None,
-) -> tuple[list[int], Votes]:
-    """Drop the member that adds most to the ensemble's uncertainty, until the error would rise.
-
-    A member's uncertainty is its distance from the ensemble, so a lucky match with a few
-    subjects' labels does not protect it. Both it and the error are those of the worst group.
+    Probes have predictions for every labelled row, and trained networks for the validation rows
+    alone. So each kind is weighed on its own rows, and then the kinds on those that they share.
     """
-    if groups is None or len(targets) < _GROUP_ROWS * len(np.unique(groups)):
-        groups = np.zeros(len(targets))
-    homes, weights = np.unique(groups, return_inverse=True)[1], scores.row_weights(task, targets)
-
-    def worst(values: Array) -> float:
-        return float((np.bincount(homes, values * weights) / np.bincount(homes, weights)).max())
-
-    def ensemble(members: list[int]) -> tuple[Votes, Array, float]:
-        votes = VOTES[rules.vote](task, predictions[members], targets)
-        combined = votes.combine(predictions[members])
-        return votes, combined, worst(task.target.row_errors(combined, targets))
-
-    kept = affordable(ranking(task, predictions, targets, rules.huber_delta), costs, rules)
-    votes, combined, error = ensemble(kept)
-    while len(kept) > max(rules.min_members, 2):  # two members are equally far apart
-        doubted = max(kept, key=lambda m: worst(np.abs(predictions[m] - combined).mean(1)))
-        fewer = [member for member in kept if member != doubted]
-        if (found := ensemble(fewer))[2] > error:
-            break
-        kept, (votes, combined, error) = fewer, found
-    return kept, votes
+    costs = [mflops(entry.genome) for entry in entries] if rules.max_mflops else [0.0]
+    check_affordable(costs, rules)
+    kinds = defaultdict[int, list[int]](list)
+    for at, entry in enumerate(entries):
+        if not rules.max_mflops or costs[at] <= rules.max_mflops:
+            kinds[len(entry.predictions.rows)].append(at)
+    most = most or len(entries)
+    weights, sides = np.zeros((len(kinds), len(entries))), []
+    for own, positions in zip(weights, kinds.values(), strict=True):
+        kind = [entries[at] for at in positions]
+        own[positions] = _weights_within(kind, scorer, alone=most == 1)
+        sides.append(_mean([entry.predictions for entry in kind], own[positions]))
+    total = _weights_between(sides, scorer) @ weights
+    order = [at for positions in kinds.values() for at in _by_loss(entries, positions, scorer)]
+    members = _heaviest(entries, sorted(order, key=lambda at: -total[at]), total, rules)[:most]
+    shares = np.maximum(total[members], _LEAST_WEIGHT)
+    mean = _mean([entries[at].predictions for at in members], shares)
+    return Selection(members, _calibrated_votes(mean, shares, scorer), mean)
 
 
-def _prior(losses: Array, finalists: list[int], rows: int) -> Array:
-    """Equal counts for the finalists that chance could have put behind the best of them."""
-    counts = np.zeros(len(losses))
-    if finalists:
-        limit = losses[finalists].min() * scores.chance_factor(rows)
-        close = [member for member in finalists if losses[member] <= limit]
-        counts[close] = GREEDY_ROUNDS * PRIOR_ROWS / rows / len(close)
-    return counts
+def _by_loss(entries: Sequence[Entry], positions: Sequence[int], scorer: Scorer) -> list[int]:
+    losses = scorer.losses([entries[at].predictions for at in positions])
+    return [positions[n] for n in losses.argsort(kind="stable")]
+
+
+def _mean(models: Sequence[Predictions], weights: Array) -> Predictions:
+    rows, values = shared(models)
+    return Predictions(rows, np.tensordot(weights / weights.sum(), values, 1))
+
+
+def _weights_within(entries: Sequence[Entry], scorer: Scorer, alone: bool) -> Array:
+    """Weigh candidates that have the same rows. With `alone`, one gets all the weight."""
+    rows, values = shared([entry.predictions for entry in entries])
+    task, targets, groups = scorer.task, scorer.targets[rows], scorer.groups[rows]
+    if entries[0].genome.probe:  # among so many, a metric of ranks would favour the lucky
+        task = replace(task, metric="loss" if task.classifies else None)
+    anchors, weights = _anchors(entries, scorer), np.zeros(len(entries))
+    leader = _by_loss(entries, range(len(entries)), scorer)[0]
+    if scorer.clearly_behind(entries[anchors[0]].predictions, entries[leader].predictions):
+        anchors = [leader]
+    if alone:
+        weights[anchors[ranking(task, values[anchors], targets, scorer.delta)[0]]] = 1
+        return weights
+    np.add.at(weights, anchors, _EVEN_GROUPS / len(anchors))
+    weights += len(np.unique(groups)) * _greedy(task, values, targets, groups)
+    return weights / weights.sum()
+
+
+def _anchors(entries: Sequence[Entry], scorer: Scorer) -> list[int]:
+    """Who has a place in the even vote: the best few that are trusted, unless clearly behind."""
+    ranked = _by_loss(entries, range(len(entries)), scorer)
+    best = [at for at in ranked if entries[at].trusted][:_ANCHORS] or ranked[:1]
+    leader = entries[best[0]].predictions
+    return [at for at in best if not scorer.clearly_behind(entries[at].predictions, leader)]
+
+
+def _weights_between(sides: Sequence[Predictions], scorer: Scorer) -> Array:
+    """Weights for each kind's ensemble. One that is clearly behind another gets none."""
+    near = [
+        at
+        for at, side in enumerate(sides)
+        if not any(scorer.clearly_behind(side, rival) for rival in sides)
+    ] or [0]
+    rows, values = shared([sides[at] for at in near])
+    weights = np.zeros(len(sides))
+    weights[near] = _greedy(scorer.task, values, scorer.targets[rows], scorer.groups[rows])
+    return weights
+
+
+def _greedy(task: Task, predictions: Array, targets: Array, groups: Array) -> Array:
+    """The share of the rounds in which each member lowered the loss most."""
+    rng, counts = np.random.default_rng(0), np.zeros(len(predictions))
+    homes = np.unique(groups, return_inverse=True)[1]
+    count = homes.max() + 1
+    for _ in range(_BAGS):
+        draws = np.bincount(rng.integers(count, size=count), minlength=count)
+        rows = rng.permutation(np.repeat(np.arange(len(targets)), draws[homes]))
+        bag, objective = _objective(task, predictions, targets, rows)
+        total = np.zeros_like(bag[0])
+        for _ in range(_ROUNDS):
+            best = objective(total + bag).argmin()
+            total += bag[best]
+            counts[best] += 1
+    return counts / counts.sum()
 
 
 def _objective(
@@ -132,47 +168,25 @@ def _objective(
     return predictions[:, rows], losses
 
 
-def greedy(
-    task: Task,
-    predictions: Array,
-    targets: Array,
-    costs: Sequence[float],
-    rules: SelectionRules,
-    finalists: Sequence[int] = (),
-    groups: Array | None = None,
-) -> tuple[list[int], Votes]:
-    """Forward selection with replacement (Caruana et al., 2004), then temperature scaling.
-
-    It is bagged over the rows, not over the members: most of a search's networks are brief
-    trials, and a bag that held only those would have to choose among them. On few rows one
-    of those trials will be best by luck, so each bag starts with the finalists in it.
-    """
-    too_costly = np.array(costs) > (rules.max_mflops or math.inf)
-    own = scores.row_losses(task, predictions, targets, rules.huber_delta).mean(1)
-    prior = _prior(own, [member for member in finalists if not too_costly[member]], len(targets))
-    rng, counts = np.random.default_rng(0), BAGS * prior
-    for _ in range(BAGS):
-        rows = rng.integers(len(targets), size=len(targets))
-        bag, objective = _objective(task, predictions, targets, rows)
-        total = np.tensordot(prior, bag, 1)
-        for _ in range(GREEDY_ROUNDS):
-            best = np.where(too_costly, np.inf, objective(total + bag)).argmin()
-            total += bag[best]
-            counts[best] += 1
-    ranked = ranking(task, predictions, targets, rules.huber_delta)
-    order = affordable(sorted(ranked, key=lambda member: -counts[member]), costs, rules)
-    least = LEAST_WEIGHT * counts.sum()
-    kept = order[: max(rules.min_members, sum(counts[order] >= least))]
-    return kept, tempered_votes(task, predictions[kept], targets, np.maximum(counts[kept], least))
+def _heaviest(
+    entries: Sequence[Entry], order: Sequence[int], weights: Array, rules: SelectionRules
+) -> list[int]:
+    """Those that are worth their cost, within the limit. A pass that probes share counts once."""
+    kept: list[int] = []
+    for at in order:
+        if weights[at] < _LEAST_WEIGHT and len(kept) >= rules.min_members:
+            break
+        genomes = [entries[member].genome for member in (*kept, at)]
+        if not rules.max_mflops or ensemble_mflops(genomes) <= rules.max_mflops:
+            kept.append(at)
+    return kept
 
 
-def tempered_votes(task: Task, predictions: Array, targets: Array, weights: Array) -> Votes:
+def _calibrated_votes(mean: Predictions, weights: Array, scorer: Scorer) -> Votes:
     """A vote's temperature acts on the classes together, so no other target has one."""
+    task = scorer.task
     votes = Votes(np.tile(weights[:, None] / weights.sum(), len(task.names)))
     if not task.classifies:
         return votes
-    temperature = scores.fit_temperature(task, votes.combine(predictions), targets)
+    temperature = scores.fit_temperature(task, mean.values, scorer.targets[mean.rows])
     return replace(votes, temperature=temperature)
-
-
-SELECTIONS: dict[str, Selection] = {"paper": prune, "greedy": greedy, "uncertainty": by_uncertainty}

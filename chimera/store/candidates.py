@@ -56,8 +56,13 @@ class Candidate:
 
     @property
     def repeats(self) -> bool:
-        """It is its parent again: refitted, or a probe that has now seen the test rows."""
-        return self.refitted or bool(self.genome.probe and not self.trial.task.mutations)
+        """It is its parent again: a refit, or in format 2 a probe that got its test scores."""
+        return self.refitted or self.key.endswith("/scored")
+
+    @property
+    def trusted(self) -> bool:
+        """It is an unedited probe, or a network that trained in full."""
+        return not self.trial.task.mutations if self.genome.probe else self.role == "population"
 
     @property
     def scored_rows(self) -> tuple[int, int]:

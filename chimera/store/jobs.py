@@ -69,7 +69,9 @@ class StoredJob:
         if stored["format"] > FORMAT:
             raise InputError(f"The run {found.info.run_id} is of a later Chimera. Upgrade it.")
         stored["settings"] = _UNSTATED | stored["settings"]
-        stored["settings"].pop("reading_version", None)  # a setting of format 2
+        if stored["format"] < 3:  # settings that are gone, or whose entries are
+            stored["settings"].pop("reading_version", None)
+            stored["settings"].pop("tuning", None)
         run = Run(client, found.info.run_id, found.info.experiment_id)
         info, record = found.info, JobRecord(**stored)
         return cls(run, info.status, tags, found.data.metrics, record, info.start_time)

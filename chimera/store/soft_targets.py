@@ -1,4 +1,4 @@
-"""A job's lesson. It is stored, since the time decided how much the teacher said."""
+"""Store a job's soft targets, since the time decided how many of them the teacher gave."""
 
 import io
 from typing import Any
@@ -12,22 +12,24 @@ from chimera.runtime.votes import Array
 from chimera.store.failures import intact
 from chimera.store.runs import Run
 
-_FILE, _FORMAT = "lesson.npz", 2
+_FILE, _FORMAT = "lesson.npz", 3
 
 
 def _hashes(images: Array) -> list[int]:
     return [as_stored(image, str(images.dtype))[1] for image in images]
 
 
-def log_soft_targets(run: Run, lesson: SoftTargets) -> None:
-    """With hashes in the place of its images."""
-    arrays: dict[str, Any] = vars(lesson) | {"images": np.array(_hashes(lesson.images), np.uint64)}
+def log_soft_targets(run: Run, targets: SoftTargets) -> None:
+    """Store them, with hashes in the place of the unlabelled images."""
+    arrays: dict[str, Any] = vars(targets) | {
+        "images": np.array(_hashes(targets.images), np.uint64)
+    }
     np.savez(file := io.BytesIO(), format=_FORMAT, **arrays)
     run.save(_FILE, file.getvalue())
 
 
 def read_soft_targets(run: Run, images: Array) -> SoftTargets | None:
-    """Its own images must be among these."""
+    """Read them back. Their unlabelled images must be among these."""
     if not (content := run.read(_FILE)):
         return None
     with intact(f"{_FILE} of the run {run.run_id}"), np.load(io.BytesIO(content)) as file:
@@ -41,5 +43,4 @@ def read_soft_targets(run: Run, images: Array) -> SoftTargets | None:
             "on. Restore them, give their new place with --unlabelled, or start a new job."
         )
     own = images[[places[digest] for digest in stored["images"].tolist()]]
-    numbers = int(stored["examined"]), float(stored["one_image_ms"])
-    return SoftTargets(stored["answers"], stored["features"], own, *numbers)
+    return SoftTargets(stored["answers"], own, float(stored["one_image_ms"]))

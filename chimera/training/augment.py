@@ -64,13 +64,6 @@ def _box(images: Tensor, reaches: list[Tensor] | list[float]) -> Tensor:
     return box
 
 
-def pasted(images: Tensor) -> tuple[Tensor, Tensor]:
-    """CutMix (Yun et al., 2019): half get a part of the image before. Also that part's share."""
-    shares = (2 * torch.rand(len(images), 1, device=images.device) - 1).clamp(min=0)
-    box = _box(images, [side / 2 * shares ** (1 / (images.ndim - 2)) for side in images.shape[2:]])
-    return torch.where(box, images.roll(1, 0), images), box.flatten(1).float().mean(1)
-
-
 def _cutout(images: Tensor) -> Tensor:
     """Fill a square or a cube, 3/8 of the shorter side, with the image's mean."""
     hole = _box(images, [3 / 16 * min(images.shape[2:])] * (images.ndim - 2))

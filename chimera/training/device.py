@@ -61,6 +61,13 @@ def _unusable(gpu: str) -> str | None:
     return None
 
 
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"the GPU {torch.cuda.get_device_name(device)}"
+    threads = torch.get_num_threads()
+    return f"the CPU with {threads} threads" if threads > 1 else "one thread of the CPU"
+
+
 def share_gpu(device: torch.device, share: float) -> None:
     """Hold this process to its part of a GPU. Some is left for each process's CUDA context."""
     if device.type == "cuda" and share < 1:

@@ -1,18 +1,20 @@
 """What the driver needs of the place where tasks run."""
 
 import math
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from chimera.core.speed import Speed
+from chimera.backbones.features import Levels
+from chimera.core.speed import Speed, Timing
 from chimera.core.tasks import TrainTask
 from chimera.data.dataset import Dataset, Split
 from chimera.models.student.soft_targets import SoftTargets, Teacher
+from chimera.runtime.backbones import Pass
 from chimera.runtime.genome import Genome
 from chimera.runtime.votes import Array
 from chimera.training.options import Training
-from chimera.workers.worker import Outcome, Parent
+from chimera.training.outcome import Outcome, Parent
 
 
 @dataclass(frozen=True)
@@ -34,12 +36,17 @@ class Executor(Protocol):
         """Give every worker more backbones."""
 
     def consult(self, teacher: Teacher, images: Array, deadline: float) -> SoftTargets:
-        """On the labelled rows and on these images. The teacher's backbones must be shelved."""
+        """Get a teacher's answers, for these images too. Its backbones must have been added."""
 
-    def teach(self, lesson: SoftTargets) -> None:
+    def teach(self, targets: SoftTargets) -> None:
         """From now on, every network trains as a student."""
 
+    def device_name(self) -> str: ...
+
     def measure_speed(self) -> Speed: ...
+
+    def time_passes(self, passes: Sequence[Pass], levels: Levels) -> list[Timing]:
+        """Time each on one batch, as fast as all the workers together would run it."""
 
     def predict(self, genome: Genome, weights: bytes, split: Split, deadline: float) -> Array:
         """For as many of the split's rows as the time allows."""

@@ -1,16 +1,19 @@
 """The in-process executor."""
 
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 
-from chimera.core.speed import Speed
+from chimera.backbones.features import Levels
+from chimera.core.speed import Speed, Timing
 from chimera.data.dataset import Dataset, Split
 from chimera.models.student.soft_targets import SoftTargets, Teacher
+from chimera.runtime.backbones import Pass
 from chimera.runtime.genome import Genome
 from chimera.runtime.votes import Array
 from chimera.training.options import Training
+from chimera.training.outcome import Outcome
 from chimera.workers.executor import Order
-from chimera.workers.worker import Outcome, Worker
+from chimera.workers.worker import Worker
 
 
 class LocalExecutor:
@@ -29,8 +32,14 @@ class LocalExecutor:
     def consult(self, teacher: Teacher, images: Array, deadline: float) -> SoftTargets:
         return self._worker.consult(teacher, images, deadline - time.monotonic())
 
-    def teach(self, lesson: SoftTargets) -> None:
-        self._worker.teach(lesson)
+    def teach(self, targets: SoftTargets) -> None:
+        self._worker.teach(targets)
+
+    def device_name(self) -> str:
+        return self._worker.device_name()
+
+    def time_passes(self, passes: Sequence[Pass], levels: Levels) -> list[Timing]:
+        return self._worker.time_passes(passes, levels)
 
     def measure_speed(self) -> Speed:
         return self._worker.measure_speed()

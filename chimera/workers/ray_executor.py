@@ -1,25 +1,26 @@
 """The Ray executor. All workers share a backbone's pass, and one node keeps its features."""
 
 import itertools
-import math
 import time
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
+from chimera.backbones.features import Levels
 from chimera.core.speed import Speed, Timing
 from chimera.core.tasks import Solve
 from chimera.core.trials import Trial
 from chimera.data.dataset import Dataset, Split
 from chimera.errors import ChimeraError
 from chimera.models.student.soft_targets import SoftTargets, Teacher
+from chimera.runtime.backbones import Pass
 from chimera.runtime.genome import Genome
 from chimera.runtime.votes import Array
 from chimera.training.options import Training
+from chimera.training.outcome import Outcome
 from chimera.workers.executor import Order
 from chimera.workers.ray_pool import ActorPool, Call
-from chimera.workers.worker import Outcome
 
 LOST = "its worker was lost twice"
 
@@ -39,8 +40,15 @@ class RayExecutor:
     def consult(self, teacher: Teacher, images: Array, deadline: float) -> SoftTargets:
         return self._one(Call("consult", (teacher, images), deadline, at_home=True))
 
-    def teach(self, lesson: SoftTargets) -> None:
-        self._pool.tell("teach", lesson)
+    def teach(self, targets: SoftTargets) -> None:
+        self._pool.tell("teach", targets)
+
+    def device_name(self) -> str:
+        return f"{self.size} workers of Ray, each on {self._one(Call('device_name'))}"
+
+    def time_passes(self, passes: Sequence[Pass], levels: Levels) -> list[Timing]:
+        timings = self._one(Call("time_passes", (passes, levels)))
+        return [replace(timing, seconds=timing.seconds / self.size) for timing in timings]
 
     def measure_speed(self) -> Speed:
         return self._one(Call("measure_speed"))
@@ -75,7 +83,7 @@ class RayExecutor:
         """Run the passes that a probe lacks. The probe itself makes up for a lost part."""
         task = order.task
         assert isinstance(task, Solve)
-        end = min(order.deadline, time.monotonic() + (task.budget.seconds or math.inf))
+        end = order.deadline
         parts = self._one(Call("lacking", (task, self.size), at_home=True))
         if len(parts) < 2:
             return order
@@ -88,7 +96,7 @@ class RayExecutor:
             each, taken = [found.timing for found in done], time.monotonic() - start
             apart = sum(timing.seconds for timing in each)
             timings += [replace(t, seconds=t.seconds * taken / apart) for t in each]
-        return replace(order, deadline=end)
+        return order
 
     def _one(self, call: Call) -> Any:
         found = [answer for _, answer in self._pool.answers(iter([call]))]

@@ -17,12 +17,13 @@ from chimera.models.probe.space import ProbeSources, at_side, by_stage, whole
 from chimera.runtime.genome import Conv
 from chimera.runtime.shapes import pass_cost
 from chimera.training.options import Training
+from chimera.training.outcome import Parent
 from chimera.workers import worker
 from chimera.workers.engines import Resources, divide, open_executor, without_dashboard
 from chimera.workers.executor import Order
 from chimera.workers.ray_executor import LOST
 from chimera.workers.ray_pool import ChimeraWorker, Share
-from chimera.workers.worker import Parent, Worker
+from chimera.workers.worker import Worker
 from experiments.stress import fingerprint
 from tests.backbones import published
 from tests.helpers import (

@@ -1,5 +1,7 @@
 """The fast recipe: it spends a given time as well as it can."""
 
+import logging
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,96 +10,101 @@ from chimera.core.predictions import Predictions
 from chimera.core.space import Space
 from chimera.core.tasks import Sample
 from chimera.core.trials import Trial
-from chimera.job.recipes.exams import examiner, for_students
+from chimera.job.plan import Fingerprint, Plan, describe, make_plan
 from chimera.job.recipes.workflow import Context
+from chimera.job.search import Search
+from chimera.models.network import budgets
 from chimera.models.network.family import Sources
 from chimera.models.network.fine_tuned import FineTuned
+from chimera.models.probe.space import at_side, ordered
+from chimera.results.pool import scorer_of
+from chimera.results.short_of_time import log_needed_limit
 from chimera.search.colony import Bees, Colony
-from chimera.search.course import Course, Limits
-from chimera.search.fast import fast_search
-from chimera.search.long_training import fit_for, timed_round, to_the_deadline
+from chimera.search.context import Limits, SearchContext
 from chimera.search.rules import SelectionRules
-from chimera.search.standings import Judge
-from chimera.search.vote import Ballot
+from chimera.search.table import Table
 
+log = logging.getLogger(__name__)
 _UNTIMED_ITERATIONS = 2
 
 
-def judge_of(context: Context) -> Judge:
-    evaluator, truth, delta = context.evaluator, context.journal.truth, context.settings.huber_delta
-    if context.exam is not None:
-        return examiner(context, context.exam)
-    rows = slice(truth.searched)
+def _search_context(context: Context, sample: Sample) -> SearchContext:
+    settings, truth = context.settings, context.journal.truth
 
     def predictions(trial: Trial) -> Predictions:
-        return Predictions.of_first_rows(evaluator.predict(trial, "val")[rows])
+        """The search never reads the validation rows that are held back."""
+        on_val, on_train = context.evaluator.out_of_sample(trial)
+        return Predictions.join(on_train, on_val, len(truth.trained), slice(truth.searched))
 
-    targets, groups = truth.val[rows], truth.val_groups[rows]
-    return Judge(truth.task, targets, groups, truth.guess, delta, predictions)
-
-
-def _course(context: Context, sample: Sample) -> Course:
-    settings, evaluator, truth = context.settings, context.evaluator, context.journal.truth
-    course = Course(
-        evaluate=evaluator.evaluate,
+    scorer, rules = scorer_of(truth, settings.huber_delta), settings.part(SelectionRules)
+    bees, most = settings.part(Bees), max(settings.members, settings.min_members)
+    if bees.iterations is None and not settings.limit_seconds:
+        bees = replace(bees, iterations=_UNTIMED_ITERATIONS)
+    return SearchContext(
+        evaluate=context.evaluator.evaluate,
         clock=context.clock,
-        judge=judge_of(context),
+        table=Table(scorer, predictions, rules, most, settings.tuning.contribution),
         sample=sample,
+        groups=context.train_groups,
         held_out=truth.rows,
         space=settings.part(Space),
         limits=settings.part(Limits),
+        bees=bees,
         tuning=settings.tuning,
-        groups=context.train_groups,
     )
-    return course if context.exam is None else for_students(course, context)
 
 
 def search(context: Context, sample: Sample, key: str, to_come: int) -> Iterator[Colony]:
-    """A job of format 1 had another scheduler. What it finished enters the first race."""
-    settings = context.settings
-    sources = Sources(
-        context.evidence.task, settings.from_scratch, context.checkpoints, context.readable
-    )
-    bees = settings.part(Bees)
-    if bees.iterations is None and not settings.limit_seconds:
-        bees = replace(bees, iterations=_UNTIMED_ITERATIONS)
-    veterans = [
-        found.trial
-        for found in context.journal.candidates
-        if found.format == 1 and found.weight_bytes and not found.refitted
-    ]
-    first = to_come == settings.batches
-    course = _course(context, sample)
-    ballot = _ballot(context, course.judge) if first and context.readable else None
-    return fast_search(course, sources, bees, key, to_come, veterans * first, ballot)
+    """One of a job's searches, in its share of the time left. Only the first has probes."""
+    settings, first = context.settings, to_come == context.settings.batches
+    networks = Sources(context.evidence.task, settings.from_scratch, context.checkpoints)
+    rows = (len(context.train_groups), *context.journal.truth.rows)
+    job = Fingerprint(networks, context.probes if first else None, rows, settings.part(Space))
+    plan = _plan(context, job, to_come) if first else Plan()
+    reserve = max(context.clock(key).left or 0, 0) * (1 - 1 / to_come)
+    return iter(Search(replace(_search_context(context, sample), reserve=reserve), job, plan, key))
 
 
-def _ballot(context: Context, judge: Judge) -> Ballot:
-    (targets, groups), settings = context.journal.truth.labelled, context.settings
+def _plan(context: Context, job: Fingerprint, searches: int) -> Plan:
+    """Make, print and log the plan. Its size comes from timing a batch near the likely one."""
+    clock, executor = context.clock, context.evaluator.executor
 
-    def left_out(trial: Trial) -> Predictions:
-        return Predictions.of_first_rows(context.evaluator.left_out(trial))
+    def planned(reading: str) -> Plan:
+        speed = clock(reading)
+        return make_plan(job, speed, math.inf if speed.left is None else speed.left / searches)
 
-    judge = replace(judge, targets=targets, groups=groups, predictions=left_out)
-    return Ballot(judge, settings.part(SelectionRules), settings.members)
+    guess = planned("guess")
+    if job.probes and guess.colony_seconds and "plan" not in clock:
+        side = math.sqrt(math.prod(ordered(guess.portfolio[0])[0].source.size))
+        passes = [at_side(backbone, job.task, side) for backbone in job.probes.backbones]
+        with context.evaluator.signals.interruptible():
+            clock.observe_passes(executor.time_passes(passes, job.probes.levels))
+    plan = planned("plan")
+    text = "\n".join(describe(plan, job, executor.device_name()))
+    log.info("%s", text)
+    context.journal.run.log(tags={"plan": text})
+    if plan.missing_seconds > 0 and (limit := context.settings.limit_seconds):
+        log_needed_limit(context.journal.run, limit + searches * plan.missing_seconds)
+    return plan
 
 
 def member(
     context: Context, sample: Sample, key: str, to_come: int, delta: float | None
 ) -> list[Trial]:
     """One copy of the hand-designed network, in its share of the time left."""
-    course, speed, parent = _course(context, sample), context.clock(key), None
+    own, speed, parent = _search_context(context, sample), context.clock(key), None
     if context.checkpoints:
-        found = context.checkpoints[0]
-        genome, parent = found.genome, found.key
-        if not found.ready:
-            time = course.time(speed, timed_round(course, genome, speed, to_come))
+        start = context.checkpoints[0]
+        genome, parent = start.genome, start.key
+        if not start.ready:
+            seconds = budgets.round_seconds(own, genome, speed, to_come)
+            time = budgets.training_time(own, speed, seconds)
             if speed.left is not None:
-                time = course.time(speed, speed.left / to_come, scored=True)
-            genome = FineTuned(course.space, course.tuning).sized(genome, time)
+                time = budgets.training_time(own, speed, speed.left / to_come, scored=True)
+            genome = FineTuned(own.space, own.tuning).sized(genome, time)
     else:
-        genome = named_model(context.settings.model, context.evidence.task, course.space)
-    genome = course.family(genome).trainable(genome)
-    seconds = timed_round(course, genome, speed, to_come)
-    task = replace(fit_for(course, key, genome, parent, speed, seconds, False), delta=delta)
-    return course.evaluate([to_the_deadline(course, task, speed) if to_come == 1 else task])
+        genome = named_model(context.settings.model, context.evidence.task, own.space)
+    genome = budgets.family(own, genome).trainable(genome)
+    budget = budgets.budget(own, genome, speed, budgets.round_seconds(own, genome, speed, to_come))
+    task = replace(budgets.long_fit(own, key, genome, parent, budget), delta=delta)
+    return own.evaluate([budgets.to_the_deadline(own, task, speed) if to_come == 1 else task])

@@ -33,7 +33,7 @@ def _resolve(task: Task, settings: Settings, checkpoints: Sequence[Checkpoint]) 
 
 
 def timed_counts(limit: float, speed: Speed) -> dict[str, int]:
-    """Those of an untimed job would leave the time unused, and more so on a faster device."""
+    """The default counts of a timed job. An untimed job's would leave the time unused."""
     nominal = limit * max(Speed.per_work / speed.per_work, 1)
     return {"members": max(16, speed.workers), "max_epochs": min(max(int(nominal / 6), 100), 400)}
 
@@ -61,10 +61,15 @@ def _search(context: Context) -> None:
 
 
 def _gaggle(context: Context) -> Ensemble | None:
-    rules = context.settings.part(BoostingRules)
-    ensemble = last(gaggle(partial(run_search, context), context.evidence, rules))
-    # The other selections have the last word, over all the searches' networks.
-    return ensemble if context.settings.selection == "paper" else None
+    """Only the paper's pruning keeps boosting's ensemble. The others select among all networks."""
+    settings = context.settings
+    if settings.batches == 1 and settings.selection != "paper":
+        _search(context)
+        return None
+    ensemble = last(
+        gaggle(partial(run_search, context), context.evidence, settings.part(BoostingRules))
+    )
+    return ensemble if settings.selection == "paper" else None
 
 
 def _expected(settings: Settings) -> int:
@@ -72,7 +77,7 @@ def _expected(settings: Settings) -> int:
     iterations = 2 if settings.iterations is None else settings.iterations
     if settings.recipe == "paper":
         return settings.batches * population * (1 + 2 * iterations)
-    return settings.batches * (8 + 3 * population * iterations + settings.members)
+    return settings.batches * (10 + population * (1 + 2 * iterations))
 
 
 GAGGLE = Workflow("gaggle", _resolve, _gaggle, _expected, searches=True, counts=timed_counts)

@@ -11,13 +11,14 @@ from chimera.core.trials import Trial
 from chimera.job.recipes.workflow import Context
 from chimera.models.network.mutations import mutate, random_genome
 from chimera.models.network.transfer import allowed_cuts, native
-from chimera.search import colony
+from chimera.paper.search import search as run_colony
+from chimera.search.colony import Bees, Colony
 
 
-def search(context: Context, sample: Sample, key: str, to_come: int) -> Iterator[colony.Colony]:
+def search(context: Context, sample: Sample, key: str, to_come: int) -> Iterator[Colony]:
     """With a time limit, it ends once it has used its share, so that later batches get theirs."""
     settings, task = context.settings, context.evidence.task
-    space, bees = settings.part(Space), settings.part(colony.Bees)
+    space, bees = settings.part(Space), settings.part(Bees)
 
     def start(name: str, slot: int) -> TrainTask:
         """The slots take the starts in turn: mutated copies, or random networks."""
@@ -30,7 +31,7 @@ def search(context: Context, sample: Sample, key: str, to_come: int) -> Iterator
         return Converge(name, genome, sample, found.key, mutations)
 
     reserve = (context.clock(key).left or 0) * (to_come - 1) / to_come
-    phases = colony.search(context.evaluator.evaluate, start, sample, bees, space, key)
+    phases = run_colony(context.evaluator.evaluate, start, sample, bees, space, key)
     for phase, found in enumerate(phases):
         yield found
         left = context.clock(f"{key}/phase{phase}").left

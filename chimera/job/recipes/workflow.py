@@ -24,9 +24,8 @@ class Context:
     journal: Journal
     clock: JobClock
     checkpoints: tuple[Checkpoint, ...]
-    readable: ProbeSources | None
+    probes: ProbeSources | None
     train_groups: Array  # for each row
-    exam: Array | None = None  # a student's goals for the rows of `Evaluator.exam`
 
 
 @dataclass(frozen=True)
@@ -42,3 +41,9 @@ class Workflow:
     taught: bool = False  # its networks learn from a teacher
     # The defaults of a fast job with so many seconds.
     counts: Callable[[float, Speed], dict[str, int]] | None = None
+
+    def most_members(self, settings: Settings) -> int | None:
+        """The cap on the result's members. The paper's recipe has none."""
+        if self.single:
+            return 1
+        return max(settings.members, settings.min_members) if settings.recipe == "fast" else None

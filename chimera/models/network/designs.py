@@ -22,7 +22,7 @@ def random_design(rng: random.Random) -> Design:
     """The parts of the listed designs, recombined, and heads that keep only rows or columns."""
     stem, head, body = rng.choices(DESIGNS, k=3)
     grid = rng.choice([head.head.grid] * 4 + [(1, EVERY_CELL), (EVERY_CELL, 1)])
-    return replace(body, patient=False, stem=stem.stem, head=replace(head.head, grid=grid))
+    return replace(body, stem=stem.stem, head=replace(head.head, grid=grid))
 
 
 def designs(task: Task, rng: random.Random) -> Iterator[Design]:

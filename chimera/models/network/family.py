@@ -1,4 +1,4 @@
-"""What the race needs to know of a family of networks."""
+"""What a search needs to know of a family of networks: from scratch, or fine-tuned."""
 
 import random
 from abc import ABC, abstractmethod
@@ -10,7 +10,6 @@ from chimera.core.space import Space
 from chimera.core.speed import Speed
 from chimera.core.tasks import Checkpoint
 from chimera.core.tuning import Tuning
-from chimera.models.probe.space import ProbeSources
 from chimera.runtime.genome import Genome
 from chimera.runtime.task import Task
 
@@ -34,20 +33,19 @@ class TrainingTime:
 @dataclass(frozen=True)
 class Start:
     genome: Genome
-    parent: str | None = None  # a checkpoint's key
-    patient: bool = False  # it may stay near chance at first
-    default: bool = False  # the design to bet on when nothing else is known
-    favourite: bool = False  # it stays in the race, and wins unless another is clearly ahead
+    parent: str | None = None  # the key of the checkpoint whose weights it takes
 
 
 @dataclass(frozen=True)
 class Sources:
-    """What a job's starts come from."""
+    """What a job's networks start from."""
 
     task: Task
     scratch: bool
     checkpoints: Sequence[Checkpoint]
-    readable: ProbeSources | None = None
+
+    def __bool__(self) -> bool:
+        return self.scratch or bool(self.checkpoints)
 
 
 @dataclass(frozen=True)

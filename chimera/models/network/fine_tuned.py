@@ -26,18 +26,13 @@ class FineTuned(Family):
     def starts(
         self, sources: Sources, brief: TrainingTime, final: TrainingTime, rng: random.Random
     ) -> Iterator[Start]:
-        """Every checkpoint's first form comes before any second one.
-
-        The very first is a job of students' favourite, as brief trials tell small networks apart
-        only roughly.
-        """
+        """Every checkpoint's first form comes before any second one."""
         forms = [
             [Start(genome, checkpoint.key) for genome in self._forms(checkpoint.genome, final)]
             for checkpoint in sources.checkpoints
             if not checkpoint.ready
         ]
-        for at, start in enumerate(filter(None, itertools.chain(*itertools.zip_longest(*forms)))):
-            yield replace(start, favourite=bool(self.space.teacher) and not at)
+        return filter(None, itertools.chain(*itertools.zip_longest(*forms)))
 
     def _forms(self, genome: Genome, time: TrainingTime) -> Iterator[Genome]:
         """The whole network, one without its last stage, and for large images one on tiles."""

@@ -1,4 +1,4 @@
-"""How a worker trains a network, for each kind of task."""
+"""How a network is trained, for each kind of task of the fast recipe."""
 
 import math
 import time
@@ -7,16 +7,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from chimera.core.schedule import Schedule, last_moment
-from chimera.core.tasks import ALL_ROWS, Converge, Fit, Fold, Refit, Sample, Score, Solve, TrainTask
+from chimera.core.tasks import ALL_ROWS, Fit, Fold, Refit, Sample, Score, Solve, TrainTask
 from chimera.models.network import finetune, infer, one_cycle
-from chimera.models.student.loss import DistillationLoss
-from chimera.paper.trainer import train_paper
 from chimera.runtime.network import Network
 from chimera.training.loader import Loader
 from chimera.training.options import Training
 from chimera.training.record import Record
 
 _NEW_FEATURES = {"truncate", "delete", "head"}  # after these, the output layer is fitted anew
+_LATE_PROBE = 0.4  # how far into its training a poor network is tried on mirrors
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class Work:
     scored_rows: int
     start: float
     deadline: float
-    distillation: DistillationLoss | None = None
+    distillation: one_cycle.Losses | None = None
 
     def latest(self, batch: int, may_mirror: bool = False) -> float:
         """The last moment to train, by today's speed. It allows for the step in flight."""
@@ -42,16 +41,8 @@ class Work:
         network.train(training)
         views = 2 if may_mirror and not network.genome.mirror_axes else 1
         scoring = views * per_row * self.scored_rows
-        end = last_moment(self.start, self.deadline, scoring, self.options.tuning)
+        end = last_moment(self.start, self.deadline, scoring)
         return end - 3 * per_row * batch
-
-
-def _converge(task: Converge, work: Work) -> Record:
-    """If its scoring cannot end in time anyway, the network keeps half of what is left."""
-    options, stop = work.options, work.latest(work.options.batch_size or 64)
-    if stop <= last_moment(work.start, work.deadline, math.inf, options.tuning):
-        stop = (work.start + work.deadline) / 2
-    return train_paper(work.network, work.loader, work.sample, work.bounds, options, stop)
 
 
 def _score(task: Score, work: Work) -> Record:
@@ -84,7 +75,7 @@ def _fit(task: Fit, work: Work) -> Record:
     adopt(task.adopt)
     if time.monotonic() >= schedule.end:
         return Record(_rates(task, work))
-    later = work.options.tuning.late_probe, lambda: adopt(task.adopt_later)
+    later = _LATE_PROBE, lambda: adopt(task.adopt_later)
     return one_cycle.train_one_cycle(
         network,
         work.loader,
@@ -115,8 +106,8 @@ def _rates(task: Fit | Solve, work: Work) -> tuple[float, float]:
     return max(peak * one_cycle.LAST_SHARE, options.min_lr), peak
 
 
-HANDLERS: dict[type[TrainTask], Callable[[Any, Work], Record]] = {
-    Converge: _converge,
+Trainer = Callable[[Any, Work], Record]
+TRAINERS: dict[type[TrainTask], Trainer] = {
     Fit: _fit,
     Refit: _fit,
     Fold: _fit,

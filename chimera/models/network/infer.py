@@ -67,12 +67,6 @@ def predict(
 
 
 @torch.no_grad()
-def features(network: Network, pixels: Pixels, rows: Tensor) -> Tensor:
-    with autocast(pixels.device):
-        return torch.cat(list(map(network.eval().features, _images(network, pixels, rows))))
-
-
-@torch.no_grad()
 def one_image_ms(model: Callable[[Tensor], Tensor], loader: Loader) -> float:
     """From raw pixels, in float32, as a served model answers. The best of three."""
     image, found = loader.pixels.whole(loader.rows["train"][:1]), []
@@ -84,8 +78,8 @@ def one_image_ms(model: Callable[[Tensor], Tensor], loader: Loader) -> float:
 
 
 @torch.no_grad()
-def familiar(network: Network, loader: Loader, deadline: float) -> Familiar:
-    """Of as many of the known rows as the time allows."""
+def reference_set(network: Network, loader: Loader, deadline: float) -> Familiar:
+    """The features of as many known images as the time allows, to tell a novel one by."""
     network.eval()
     found = []
     for chunk in loader.known.split(max(_images_per_pass(network, loader.device), 2)):

@@ -13,12 +13,13 @@ from chimera.core.tasks import Budget, Sample
 from chimera.models.network import finetune
 from chimera.models.network.muon import Muon
 from chimera.models.portfolio import PORTFOLIO
-from chimera.models.student.loss import DistillationLoss
 from chimera.runtime.genome import Genome
 from chimera.runtime.network import ConvBlock, Dense, Network
 from chimera.training.device import autocast
 from chimera.training.loader import Loader, steps_per_epoch
 from chimera.training.record import Record
+
+Losses = Callable[[Network, Sample, Budget], Iterator[Tensor]]  # a loss for each batch, without end
 
 SMOOTHING = 0.1
 WARM_UP = 0.05
@@ -91,7 +92,7 @@ def train_one_cycle(
     bounds: tuple[float, float] | None = None,
     schedule: Schedule | None = None,
     midway: tuple[float, Callable[[], None]] | None = None,
-    distillation: DistillationLoss | None = None,
+    distillation: Losses | None = None,
 ) -> Record:
     """Train in place. `midway` is a point of the schedule, and what may then change the genome.
 
@@ -107,7 +108,7 @@ def train_one_cycle(
         if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d):
             module.momentum = min(0.4, max(budget.batch / 640, 5 / budget.steps))
     network.train()
-    supply = distillation.losses if distillation else partial(_losses, loader, None)
+    supply = distillation or partial(_losses, loader, None)
     cached = None if distillation else finetune.frozen_outputs(network, loader, sample, budget)
     losses = (partial(_losses, loader, cached) if cached else supply)(network, sample, budget)
     epoch = steps_per_epoch(sample, budget.batch)

@@ -16,6 +16,7 @@ from chimera.runtime.shapes import cost
 from chimera.runtime.task import Task
 
 _SIZES = PORTFOLIO.scratch
+_START_IMAGES, _FINAL_IMAGES = 5000, 50_000  # that a trial, and a finalist, should be able to see
 
 
 class Scratch(Family):
@@ -35,18 +36,18 @@ class Scratch(Family):
             return
         smallest = reference(sources.task, self.space)
         images = brief.images(smallest)
-        least = images * min(self.tuning.start_images / max(images, 1), 1) ** (2 / 3)
+        least = images * min(_START_IMAGES / max(images, 1), 1) ** (2 / 3)
         for design in designs(sources.task, rng):
             if genome := sized(
                 design, sources.task, self.space, lambda g: brief.images(g) >= least
             ):
-                yield Start(genome, None, design.patient, design is _SIZES.designs[0])
+                yield Start(genome)
 
     def finalist(self, genome: Genome, time: TrainingTime) -> Genome:
         """The largest copy that still trains for long enough. It computes the same function."""
         rows, grown = time.rows * genome.fresh_views, genome
         repeats = 2 if genome.augment or self.space.augment == "auto" else 1
-        least = max(repeats * rows, self.tuning.final_images)
+        least = max(repeats * rows, _FINAL_IMAGES)
         for factor in _SIZES.growth if self.tuning.growth else ():
             larger = _scaled(genome, factor)
             images = min(time.images(larger), 2 * time.max_epochs * rows)
@@ -58,9 +59,8 @@ class Scratch(Family):
         return grown
 
     def member_images(self, rows: int) -> float:
-        tuning = self.tuning
-        epochs = tuning.member_epochs * max(rows / tuning.few_rows, 1) ** tuning.member_exponent
-        return max(epochs * rows, tuning.final_images)
+        """32 epochs of up to 3,000 rows, and slowly more epochs of more rows."""
+        return max(32 * max(rows / 3000, 1) ** 0.4 * rows, _FINAL_IMAGES)
 
 
 def _scaled(genome: Genome, factor: float) -> Genome:

@@ -39,7 +39,7 @@ class _Columns:
 
 
 class ProbeFitter:
-    """Recent taps' kernels stay in memory, so a child costs little more than its solve."""
+    """Fits probes. Recent taps' kernels stay in memory, so a child costs little but its solve."""
 
     def __init__(self, loader: Loader, cache: FeatureCache) -> None:
         self._loader, self.cache = loader, cache
@@ -47,7 +47,7 @@ class ProbeFitter:
 
     @torch.no_grad()
     def fit(self, genome: Genome, sample: Sample, deadline: float) -> tuple[ReadOut, Array] | None:
-        """Also each row's prediction from a fit without its group. None if time runs out."""
+        """The probe, and each row's prediction from a fit without its group. None if too late."""
         loader, gene, rows = self._loader, _gene(genome), self._loader.sampled(sample).cpu().numpy()
         for one in deepest(gene.taps):  # to the last stage, since children may read any
             last = len(one.backbone.stages) - 1
@@ -88,25 +88,20 @@ class ProbeFitter:
         penalty: float | None,
         hidden: Array | None = None,
     ) -> tuple[Solution, Line, Array]:
-        """With its calibration, and its out-of-sample predictions. `hidden` rows enter no fit."""
+        """The fit, its calibration and its left-out predictions. `hidden` rows enter no fit."""
         loader, target = self._loader, self._loader.task.target
         known, weights = loader.targets[sample.rows].cpu().numpy(), loader.weights(sample)
         values = target.ridge_targets(known)
         values = values if hidden is None else np.where(hidden[:, None], np.nan, values)
-        wanted, shares = (
-            torch.from_numpy(part).to(loader.device, torch.float)
-            for part in (values, weights / weights.mean())
-        )
+        wanted = torch.from_numpy(values).to(loader.device, torch.float)
         kernel = sum((c.kernel for c in columns[1:]), columns[0].kernel) / len(columns)
-        found = solve(
-            kernel, wanted, shares, loader.folds(sample), [penalty] if penalty else PENALTIES
-        )
+        found = solve(kernel, wanted, loader.folds(sample), [penalty] if penalty else PENALTIES)
         outputs = found.left_out.double().nan_to_num().cpu().numpy()
         line = CALIBRATIONS[loader.task.kind](outputs, known, weights)
         return found, line, target.decode(line(outputs)).astype(np.float32)
 
     @torch.no_grad()
-    def by_size(self, network: ReadOut, sample: Sample, left_out: Array) -> dict[int, float]:
+    def learning_curve(self, network: ReadOut, sample: Sample, left_out: Array) -> dict[int, float]:
         """Its error on all rows, if it had been fitted on ever fewer of their groups."""
         loader, gene, rows = (
             self._loader,
@@ -125,8 +120,8 @@ class ProbeFitter:
         found[len(rows)] = left_out
         return {size: scores.error(loader.task, said, targets) for size, said in found.items()}
 
-    def familiar(self, network: ReadOut) -> Familiar:
-        """Its passes have run on the known rows, once it has scored the validation rows."""
+    def reference_set(self, network: ReadOut) -> Familiar:
+        """The features of known images, by which a served model tells a novel one."""
         levels, rows = _gene(network.genome).levels, self._loader.known.cpu().numpy()
         features = torch.cat([self.cache.values(tap, levels, rows) for tap in network.described], 1)
         return Familiar.of(features, self._loader.known_groups)

@@ -1,4 +1,8 @@
-"""Weighted ridge regression in its dual form, with exact leave-one-group-out predictions."""
+"""Ridge regression in its dual form, with exact leave-one-group-out predictions.
+
+Rows are not weighted: a rare class's weight would only magnify its noise. The calibration that
+follows makes up for uneven classes.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,32 +15,28 @@ from chimera.runtime.votes import Array
 
 
 class Ridge:
-    """One eigendecomposition serves every penalty. The intercept has none.
+    """A fit for any penalty, from one eigendecomposition. The intercept is not penalised.
 
     Without that intercept, centred columns would give away each left-out row's target: it would
     be minus the sum of the others.
     """
 
-    def __init__(self, kernel: Tensor, targets: Tensor, weights: Tensor, groups: Array) -> None:
-        self._targets, self._shares = targets, weights / weights.sum()
-        self._roots, unit = weights.sqrt()[:, None], self._shares.sqrt()
-        self._mean_row = kernel @ self._shares
-        centred = kernel - self._mean_row - self._mean_row[:, None] + self._shares @ self._mean_row
+    def __init__(self, kernel: Tensor, targets: Tensor, groups: Array) -> None:
+        self._targets, self._mean_row = targets, kernel.mean(1)
+        centred = kernel - self._mean_row - self._mean_row[:, None] + self._mean_row.mean()
         # The intercept's direction gets the lowest eigenvalue, and is dropped.
-        values, vectors = torch.linalg.eigh(
-            centred * self._roots * self._roots.T - unit.outer(unit)
-        )
+        values, vectors = torch.linalg.eigh(centred - 1 / len(kernel))
         self._values, self._vectors = values[1:].clamp(min=0), vectors[:, 1:].contiguous()
         self._blocks = [torch.from_numpy(rows).to(kernel.device) for rows in _by_size(groups)]
 
     def _solved(self, penalty: float, values: Tensor) -> Tensor:
-        projected = self._vectors.T @ (self._roots * values)
+        projected = self._vectors.T @ values
         return self._vectors @ (projected / (self._values + penalty)[:, None])
 
     def fit(self, penalty: float) -> tuple[Tensor, Tensor]:
         """Each row's coefficients, and the intercept."""
-        duals = self._roots * self._solved(penalty, self._targets)
-        return duals, self._shares @ self._targets - self._mean_row @ duals
+        duals = self._solved(penalty, self._targets)
+        return duals, self._targets.mean(0) - self._mean_row @ duals
 
     def left_out(self, penalty: float) -> Tensor:
         """Each row's outputs, from a fit without its group.
@@ -49,8 +49,8 @@ class Ridge:
         for rows in self._blocks:
             own = halves[rows]
             residuals[rows] = torch.linalg.solve_ex(own @ own.mT, duals[rows])[0]
-        pull = self._shares[:, None] - self._roots * self._solved(penalty, self._mean_row[:, None])
-        return self._targets - (1 - pull) * residuals / self._roots
+        pull = 1 / len(duals) - self._solved(penalty, self._mean_row[:, None])
+        return self._targets - (1 - pull) * residuals
 
 
 @dataclass(frozen=True)
@@ -61,10 +61,8 @@ class Solution:
     left_out: Tensor
 
 
-def solve(
-    kernel: Tensor, targets: Tensor, weights: Tensor, groups: Array, penalties: Sequence[float]
-) -> Solution:
-    """With the penalty of least left-out error. A target that is NaN enters no fit.
+def solve(kernel: Tensor, targets: Tensor, groups: Array, penalties: Sequence[float]) -> Solution:
+    """Fit with the penalty of least left-out error. A target that is NaN enters no fit.
 
     Outputs that are known on the same rows share one decomposition.
     """
@@ -76,7 +74,7 @@ def solve(
             continue
         cells, unknown = (rows[:, None], columns), (~known).nonzero()
         part = kernel[rows[:, None], rows] if len(unknown) else kernel
-        ridge = Ridge(part, targets[cells], weights[rows], own)
+        ridge = Ridge(part, targets[cells], own)
         for found in tried:
             found.duals[cells], found.intercept[columns] = duals, intercept = ridge.fit(
                 found.penalty
@@ -84,7 +82,7 @@ def solve(
             found.left_out[cells] = ridge.left_out(found.penalty)
             found.left_out[unknown, columns] = kernel[unknown, rows] @ duals + intercept
     errors = (torch.where(targets.isnan(), 0, found.left_out - targets) for found in tried)
-    return tried[int(torch.stack([weights @ error.square().sum(1) for error in errors]).argmin())]
+    return tried[int(torch.stack([error.square().sum() for error in errors]).argmin())]
 
 
 def _by_size(groups: Array) -> list[Array]:

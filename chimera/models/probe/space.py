@@ -1,9 +1,12 @@
-"""What a probe can be: its starts, the cheap mutations of its taps, and the dear ones."""
+"""What a linear probe can read: the portfolio's entries, and the bees' mutations of them.
+
+A tap is one pooling of one stage of a backbone's pass, and a probe's genome is a set of taps.
+"""
 
 import itertools
 import math
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from chimera.core.space import MIRRORS, Space
@@ -19,12 +22,25 @@ TapSet = frozenset[Tap]
 
 @dataclass(frozen=True)
 class ProbeSources:
-    """The backbones that a job reads out, and what it must know of the data for that."""
+    """The backbones that a job fits probes on, and what it must know of the data for that."""
 
     backbones: tuple[Backbone, ...]
-    levels: tuple[tuple[float, float], ...]
-    rows: int  # that a fit may use: the training rows, and then the searched validation rows
+    levels: tuple[tuple[float, float], ...]  # each channel's values that count as 0 and as 1
+    split_rows: tuple[int, int, int]  # training, validation and test
+    labelled: (
+        int  # the rows that a fit may use: those of training, and the searched validation rows
+    )
     logged: tuple[tuple[Tap, ...], ...] = ()  # the taps of earlier probes
+
+    @property
+    def fitted_rows(self) -> int:
+        return min(self.labelled, _SIZES.most_rows)
+
+    @property
+    def images(self) -> int:
+        """How many a pass runs on: those of the fit, and all that are scored."""
+        train, val, test = self.split_rows
+        return min(train, self.fitted_rows) + val + test
 
     def genome(self, task: Task, taps: Iterable[Tap]) -> Genome:
         gene = Taps("taps", tuple(ordered(taps)), self.levels)
@@ -37,17 +53,25 @@ def taps_of(genome: Genome) -> TapSet:
 
 
 def ordered(taps: Iterable[Tap]) -> list[Tap]:
-    """A set's own order differs from process to process."""
+    """Sort taps, since a set's own order differs from process to process."""
     return sorted(taps, key=lambda t: (_name(t), t.stage, t.pool))
 
 
 def _name(tap: Tap) -> tuple[str, tuple[int, int], float, int, int, bool, int]:
-    one = tap.source
-    return one.backbone.digest, one.size, one.crop, tap.mirrors, one.slabs, one.brightest, tap.axes
+    source = tap.source
+    return (
+        source.backbone.digest,
+        source.size,
+        source.crop,
+        tap.mirrors,
+        source.slabs,
+        source.brightest,
+        tap.axes,
+    )
 
 
 def at_side(backbone: Backbone, task: Task, side: float) -> Pass:
-    """With about `side` squared pixels, in the images' proportions. A volume's views are square."""
+    """A pass of about `side` squared pixels, in the images' proportions. A volume's are square."""
     if task.dims == 3:
         return Pass(backbone, backbone.nearest(side, side), slabs=_SIZES.slabs[0])
     _, height, width = task.shape
@@ -55,33 +79,48 @@ def at_side(backbone: Backbone, task: Task, side: float) -> Pass:
     return Pass(backbone, backbone.nearest(height * scale, width * scale))
 
 
-def first_passes(backbone: Backbone, task: Task) -> list[Pass]:
-    """At the usual side, and then at each smaller one."""
-    sides = sorted((side for side in _SIZES.sides if side <= _SIZES.first_side), reverse=True)
-    return list(dict.fromkeys(at_side(backbone, task, side) for side in sides))
-
-
-def whole(one: Pass, task: Task, mirrors: int = 0) -> TapSet:
+def whole(source: Pass, task: Task, mirrors: int = 0) -> TapSet:
     """Every stage, in as many of the usual poolings as keep its output layer small."""
-    pools = [pool for pool in _SIZES.pools if pool != "token" or one.backbone.token]
-    channels = sum(stage.channels for stage in one.backbone.stages)
+    pools = [
+        pool for pool in itertools.chain(*_SIZES.pools) if pool != "token" or source.backbone.token
+    ]
+    channels = sum(stage.channels for stage in source.backbone.stages)
     widths = itertools.accumulate(POOLS[pool] * channels * len(task.names) for pool in pools)
     pools = pools[: max(sum(width <= _SIZES.most_weights for width in widths), 1)]
-    stages = range(len(one.backbone.stages))
-    axes = _ALL_AXES if one.slabs else 1
-    return frozenset(Tap(one, stage, pool, mirrors, axes) for stage in stages for pool in pools)
+    stages = range(len(source.backbone.stages))
+    axes = _ALL_AXES if source.slabs else 1
+    return frozenset(Tap(source, stage, pool, mirrors, axes) for stage in stages for pool in pools)
 
 
-def is_whole(taps: TapSet, task: Task) -> bool:
-    """Whether these are the taps of one or more passes, as they start."""
-    passes = {(tap.source, tap.mirrors) for tap in taps}
-    return taps == frozenset[Tap]().union(*(whole(one, task, mirrors) for one, mirrors in passes))
+def joined(entries: Iterable[TapSet]) -> TapSet:
+    return frozenset[Tap]().union(*entries)
+
+
+def describe_passes(entry: TapSet) -> str:
+    """Such as "resnet18 at 112 x 112 pixels, mirrored"."""
+    tap = ordered(entry)[0]
+    source = tap.source
+    names = " and ".join(dict.fromkeys(t.source.backbone.architecture for t in ordered(entry)))
+    variants = {
+        "mirrored": tap.mirrors,
+        "on the centre": source.crop < 1,
+        "on the brightest voxels": source.brightest,
+        f"in {source.slabs} slabs": source.slabs > 1,
+    }
+    size = "{} x {}".format(*source.size)
+    return ", ".join([f"{names} at {size} pixels", *(v for v, holds in variants.items() if holds)])
 
 
 def by_stage(taps: TapSet) -> list[TapSet]:
-    """The deepest first."""
+    """Split taps by their stage, the deepest first."""
     stages = sorted({tap.stage for tap in taps}, reverse=True)
     return [frozenset(tap for tap in taps if tap.stage == stage) for stage in stages]
+
+
+def by_pooling(taps: TapSet) -> list[TapSet]:
+    """Split taps into those that see averages, those that see peaks, and those that see places."""
+    parts = (frozenset(tap for tap in taps if tap.pool in pools) for pools in _SIZES.pools)
+    return list(filter(None, parts))
 
 
 def _toggled(taps: TapSet, part: Iterable[Tap]) -> TapSet:
@@ -89,40 +128,40 @@ def _toggled(taps: TapSet, part: Iterable[Tap]) -> TapSet:
     return taps - part if taps & part else taps | part
 
 
-def _depth(taps: TapSet, stock: Sequence[TapSet], rng: random.Random) -> TapSet:
+def _depth(taps: TapSet, extracted: Sequence[TapSet], rng: random.Random) -> TapSet:
     """Add or drop one stage of one pass."""
-    model = rng.choice(ordered(taps))
-    stage = rng.randrange(len(model.source.backbone.stages))
-    return _toggled(taps, (replace(t, stage=stage) for t in taps if _name(t) == _name(model)))
+    sample = rng.choice(ordered(taps))
+    stage = rng.randrange(len(sample.source.backbone.stages))
+    return _toggled(taps, (replace(t, stage=stage) for t in taps if _name(t) == _name(sample)))
 
 
-def _pooling(taps: TapSet, stock: Sequence[TapSet], rng: random.Random) -> TapSet:
+def _pooling(taps: TapSet, extracted: Sequence[TapSet], rng: random.Random) -> TapSet:
     """Add or drop one pooling, at every stage."""
     pool = rng.choice(list(POOLS))
     able = (tap for tap in taps if pool != "token" or tap.source.backbone.token)
     return _toggled(taps, (replace(tap, pool=pool) for tap in able))
 
 
-def _focus(taps: TapSet, stock: Sequence[TapSet], rng: random.Random) -> TapSet:
+def _focus(taps: TapSet, extracted: Sequence[TapSet], rng: random.Random) -> TapSet:
     """Keep one pooling, or one pass."""
-    model, by_pool = rng.choice(ordered(taps)), rng.random() < 0.5
+    sample, by_pool = rng.choice(ordered(taps)), rng.random() < 0.5
     return frozenset(
-        t for t in taps if (t.pool == model.pool if by_pool else _name(t) == _name(model))
+        t for t in taps if (t.pool == sample.pool if by_pool else _name(t) == _name(sample))
     )
 
 
-def _join(taps: TapSet, stock: Sequence[TapSet], rng: random.Random) -> TapSet:
+def _join(taps: TapSet, extracted: Sequence[TapSet], rng: random.Random) -> TapSet:
     """Add a stage of any pass that has run."""
-    return taps | rng.choice(by_stage(rng.choice(stock)))
+    return taps | rng.choice(by_stage(rng.choice(extracted)))
 
 
-def _axes(taps: TapSet, stock: Sequence[TapSet], rng: random.Random) -> TapSet:
+def _axes(taps: TapSet, extracted: Sequence[TapSet], rng: random.Random) -> TapSet:
     """Read a volume along one axis, along each apart, or along all as one."""
     chosen = rng.choice([(1,), (2,), (4,), (1, 2, 4), (1, 2, 4), (_ALL_AXES,)])
     return frozenset(replace(t, axes=a) if t.source.slabs else t for t in taps for a in chosen)
 
 
-CHEAP: dict[str, Callable[[TapSet, Sequence[TapSet], random.Random], TapSet]] = {
+MUTATIONS: dict[str, Callable[[TapSet, Sequence[TapSet], random.Random], TapSet]] = {
     "depth": _depth,
     "pooling": _pooling,
     "focus": _focus,
@@ -131,30 +170,22 @@ CHEAP: dict[str, Callable[[TapSet, Sequence[TapSet], random.Random], TapSet]] = 
 }
 
 
-def random_taps(stock: Sequence[TapSet], rng: random.Random) -> TapSet:
+def random_taps(extracted: Sequence[TapSet], rng: random.Random) -> TapSet:
     """Some stages of the passes that have run, in some of their poolings."""
-    stages = [stage for taps in stock for stage in by_stage(taps)]
+    stages = [stage for taps in extracted for stage in by_stage(taps)]
     taps = frozenset[Tap]().union(*rng.sample(stages, rng.randint(1, min(len(stages), 4))))
     pools = sorted({tap.pool for tap in taps})
     kept = rng.sample(pools, rng.randint(1, len(pools)))
     return frozenset(tap for tap in taps if tap.pool in kept)
 
 
-def dear(taps: TapSet, task: Task, space: Space) -> Iterator[tuple[str, TapSet]]:
-    """Mutations of one pass's taps that need another run of the backbone, each with its kind."""
-    model = ordered(taps)[0]
-    one, mirrors = model.source, model.mirrors
-    for bit, name in enumerate(MIRRORS[:3]):
-        square = name != "transpose" or one.size[0] == one.size[1]
-        if square and not mirrors >> bit & 1 and (space.augment == "auto" or name in space.augment):
-            yield name, whole(one, task, mirrors | 1 << bit)
-    side = math.sqrt(math.prod(one.size))
-    most = _SIZES.most_enlarged * math.prod(task.shape[1:]) ** (1 / task.dims) * one.crop
-    for larger in [length for length in _SIZES.sides if _SIZES.step * side <= length <= most][:1]:
-        yield "enlarge", whole(replace(one, size=at_side(one.backbone, task, larger).size), task)
-    for crop in [crop for crop in _SIZES.crops if crop < one.crop][:1]:
-        yield "crop", whole(replace(one, crop=crop), task)
-    if one.slabs and not one.brightest:
-        yield "brightest", whole(replace(one, brightest=True), task)
-    for slabs in [n for n in _SIZES.slabs if 0 < one.slabs < n <= min(task.shape[1:])][:1]:
-        yield "slice", whole(replace(one, slabs=slabs), task)
+def variants(source: Pass, task: Task, space: Space) -> list[TapSet]:
+    """Other views of the images for the same backbone and size, the likeliest to help first."""
+    if source.slabs:
+        sliced = (replace(source, slabs=n) for n in _SIZES.slabs[1:] if n <= min(task.shape[1:]))
+        return [whole(view, task) for view in (replace(source, brightest=True), *sliced)]
+    flips = [space.augment == "auto" or name in space.augment for name in MIRRORS[:2]]
+    mirrors = dict.fromkeys(filter(None, (flips[0], flips[0] | flips[1] << 1)))
+    views = [whole(source, task, int(bits)) for bits in mirrors]
+    views.insert(1, whole(replace(source, crop=_SIZES.crop), task))
+    return views

@@ -1,7 +1,4 @@
-"""A student's losses: on labels, and on a teacher's cached answers and features.
-
-An image's answer also stands for its augmented views, and a mixed image takes the mixed answers.
-"""
+"""A student's loss: on the labels and a teacher's cached answers, which stand for every view."""
 
 from collections.abc import Iterator
 
@@ -12,94 +9,50 @@ from torch.nn import functional as F
 
 from chimera.core.tasks import Budget, Sample
 from chimera.core.tuning import Tuning
-from chimera.metrics import scores
-from chimera.models.network import infer
 from chimera.models.portfolio import PORTFOLIO
 from chimera.models.student.soft_targets import SoftTargets
 from chimera.runtime.genome import Genome
 from chimera.runtime.network import Network
-from chimera.runtime.votes import Array
-from chimera.training.augment import pasted
 from chimera.training.device import autocast
-from chimera.training.loader import Loader, draws
+from chimera.training.loader import Batch, Loader, draws
 from chimera.training.pixels import Pixels
 
 _SIZES = PORTFOLIO.students
 
 
 class DistillationLoss:
-    """Losses are linear in their targets, so one goal for each row serves label and teacher."""
+    """Losses are linear in their targets, so one target for each row serves label and teacher."""
 
-    def __init__(self, lesson: SoftTargets, loader: Loader, tuning: Tuning) -> None:
-        self._lesson, self._loader, self._tuning = lesson, loader, tuning
-        task, known = loader.task, np.concatenate([loader.train_targets, loader.val_targets])
-        share = _SIZES.label_share if tuning.answers else 1
-        goals = lesson.goals(task.target.as_predictions(known), share)
-        self._goals, self._features = (
-            torch.tensor(values, dtype=torch.float, device=loader.device)
-            for values in (task.target.encode(goals), lesson.features)
-        )
-        self._extra = Pixels(lesson.images, loader.device) if len(lesson.images) else None
-        guess = scores.blind_guess(task, known)
-        self._scale = float(scores.blind_losses(task, guess, known, loader.delta).mean())
-
-    def exam(self, network: Network, sample: Sample) -> Array:
-        """Its predictions for the unlabelled images that judge it, then for the training entries.
-
-        Those that it has trained on are NaN.
-        """
-        loader, rows = self._loader, torch.arange(self._lesson.examined)
-        own = np.full((len(loader.train_targets), network.genome.outputs), np.nan, np.float32)
-        unseen = np.setdiff1d(np.arange(len(own)), sample.rows)
-        own[unseen] = infer.predict(network, loader, loader.sampled(Sample(unseen)))
-        pixels = self._extra or loader.pixels
-        others = infer.predict(network, loader, rows.to(pixels.home), pixels=pixels)
-        return np.concatenate([others, loader.pooled("train", own)])
+    def __init__(self, soft: SoftTargets, loader: Loader, tuning: Tuning) -> None:
+        self._soft, self._loader = soft, loader
+        target = loader.task.target
+        labels = target.as_predictions(np.concatenate([loader.train_targets, loader.val_targets]))
+        mixed = soft.mixed_with(labels, _SIZES.label_share if tuning.answers else 1)
+        self._targets = torch.tensor(target.encode(mixed), dtype=torch.float, device=loader.device)
+        self._unlabelled = Pixels(soft.images, loader.device) if len(soft.images) else None
 
     def losses(self, network: Network, sample: Sample, budget: Budget) -> Iterator[Tensor]:
         """One for each batch."""
-        loader = self._loader
-        for x, entries, weights in self._batches(network.genome, sample, budget.batch):
-            goals, features = self._goals[entries], self._features[entries]
-            if self._tuning.mixing:
-                x, share = pasted(x)
-                goals, features = (v.lerp(v.roll(1, 0), share[:, None]) for v in (goals, features))
-                weights = weights.lerp(weights.roll(1), share)
-            with autocast(loader.device):
-                maps = network.later(network.earlier(x))
-                outputs = network.head(maps).float()
-            loss = loader.loss(outputs, (x, goals, weights))
-            if self._tuning.features:
-                unlike = _unlike(maps.flatten(2).float().mean(2), features)
-                loss = loss + _SIZES.feature_weight * self._scale * unlike
-            yield loss
+        for batch in self._batches(network.genome, sample, budget.batch):
+            with autocast(self._loader.device):
+                outputs = network(batch[0])
+            yield self._loader.loss(outputs, batch)
 
-    def _batches(
-        self, genome: Genome, sample: Sample, size: int
-    ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Images, their entries in the lesson, and weights. A fixed part is unlabelled."""
-        loader, lesson, device = self._loader, self._lesson, self._loader.device
-        entries = torch.tensor(sample.rows, device=device)
-        weights = torch.tensor(loader.weights(sample), dtype=torch.float, device=device)
-        count = len(lesson.images) - lesson.examined
-        extra = int(size * min(count / (count + len(entries)), _SIZES.most_unlabelled_share))
-        own = draws(loader.pixels, loader.sampled(sample), size - extra, genome)
-        if not (self._extra and extra):
-            yield from ((x.float(), entries[picks], weights[picks]) for picks, x in own)
+    def _batches(self, genome: Genome, sample: Sample, size: int) -> Iterator[Batch]:
+        """A fixed part of each batch is unlabelled."""
+        loader, count = self._loader, len(self._soft.images)
+        targets = self._targets[torch.tensor(sample.rows, device=loader.device)]
+        weights = torch.tensor(loader.weights(sample), dtype=torch.float, device=loader.device)
+        extra = int(size * min(count / (count + len(targets)), _SIZES.most_unlabelled_share))
+        labelled = draws(loader.pixels, loader.sampled(sample), size - extra, genome)
+        if not (self._unlabelled and extra):
+            yield from ((x.float(), targets[picks], weights[picks]) for picks, x in labelled)
             return
-        rows = torch.arange(lesson.examined, len(lesson.images), device=self._extra.home)
-        others = draws(self._extra, rows, extra, genome)
-        for (picks, x), (more, y) in zip(own, others, strict=True):
+        rows = torch.arange(count, device=self._unlabelled.home)
+        unlabelled = draws(self._unlabelled, rows, extra, genome)
+        for (picks, x), (more, y) in zip(labelled, unlabelled, strict=True):
             yield (
                 torch.cat([x.float(), y.float()]),
-                torch.cat([entries[picks], more + lesson.labelled + lesson.examined]),
+                torch.cat([targets[picks], self._targets[more + self._soft.labelled]]),
                 F.pad(weights[picks], (0, len(more)), value=1),
             )
-
-
-def _unlike(own: Tensor, theirs: Tensor) -> Tensor:
-    """How far the batch's likenesses differ (Tung and Mori, 2019). It needs no added layer."""
-    known = theirs.any(1, keepdim=True)
-    own, theirs = (F.normalize(v - v.mean(0), dim=1) * known for v in (own, theirs))
-    wanted = theirs @ theirs.T
-    return (own @ own.T - wanted).square().sum() / (wanted.square().sum() + 1)

@@ -1,4 +1,4 @@
-"""A teacher, and what it has said for its students."""
+"""A teacher, and the soft targets that it gives its students."""
 
 from dataclasses import dataclass
 
@@ -10,36 +10,30 @@ from chimera.runtime.votes import Array, Votes
 
 @dataclass(frozen=True, eq=False)
 class Teacher:
-    """`left_out` is members x labelled rows x outputs: what each said without the row's label.
-
-    The labelled rows are those of training and then of validation. NaN marks an unknown answer.
-    """
+    """An ensemble to distil."""
 
     genomes: tuple[Genome, ...]
     weights: tuple[bytes, ...]
     votes: Votes
+    # Members x rows x outputs: what each predicted, without the label, for the training and then
+    # the validation rows. NaN where it has no such prediction.
     left_out: Array
 
 
 @dataclass(frozen=True, eq=False)
 class SoftTargets:
-    """For the labelled rows and then the unlabelled `images`.
+    """The teacher's answers for the labelled rows, and then for the unlabelled `images`."""
 
-    Where the teacher had no time, the answers are NaN and the features 0.
-    """
-
-    answers: Array
-    features: Array
+    answers: Array  # NaN where the teacher had no time
     images: Array
-    examined: int  # so many of the first images judge the students, and teach none
     one_image_ms: float  # the teacher's
 
     @property
     def labelled(self) -> int:
         return len(self.answers) - len(self.images)
 
-    def goals(self, labels: Array, share: float) -> Array:
-        """The answers, with the labels mixed in. Where only one is known, it stands alone."""
+    def mixed_with(self, labels: Array, share: float) -> Array:
+        """The answers, with this share of the labels. Where only one is known, it stands alone."""
         answers, others = np.split(self.answers, [len(labels)])
         both = share * labels + (1 - share) * answers
         mixed = np.where(np.isnan(answers), labels, np.where(np.isnan(labels), answers, both))

@@ -112,10 +112,6 @@ class Target(ABC):
         """Those of a model that is always right. `encode` and `training_losses` take any."""
         return targets
 
-    def divergences(self, predictions: Array, answers: Array, delta: float) -> Array:
-        """As `row_losses`, against a teacher's predictions. The teacher's own are 0."""
-        return self.row_losses(predictions, answers, delta)
-
     # Calibration
 
     def temper(self, predictions: Array, temperature: float) -> Array:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..votes import TINY, Array, Votes, relative_entropy, softmax, temper
+from ..votes import TINY, Array, Votes, softmax, temper
 from . import counted
 from .base import Target
 
@@ -84,9 +84,6 @@ class Classes(Target):
 
     def as_predictions(self, targets: Array) -> Array:
         return (targets[:, None] == np.arange(len(self.task.names))).astype(np.float32)
-
-    def divergences(self, predictions: Array, answers: Array, delta: float) -> Array:
-        return relative_entropy(answers, predictions).sum(-1) * self.row_weights(answers.argmax(1))
 
     def temper(self, predictions: Array, temperature: float) -> Array:
         return temper(predictions, temperature)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..votes import Array, Votes, relative_entropy, sigmoid
+from ..votes import Array, Votes, sigmoid
 from . import counted
 from .base import Target
 from .counted import Metric
@@ -85,10 +85,6 @@ class Labels(Target):
 
     def blind_guess(self, targets: Array) -> Array:
         return (np.nansum(targets, 0) + 0.5) / (np.isfinite(targets).sum(0) + 1)
-
-    def divergences(self, predictions: Array, answers: Array, delta: float) -> Array:
-        absent = relative_entropy(1 - answers, 1 - predictions)
-        return (relative_entropy(answers, predictions) + absent).mean(-1)
 
     def temper(self, predictions: Array, temperature: float) -> Array:
         bounded = predictions.astype(float).clip(_SURE, 1 - _SURE)
