@@ -35,7 +35,7 @@ class Scale:
 SCALES = {
     "cpu": Scale(
         ("cifar10", "cifar10-augmented", "fashion-mnist", *GENERATED),
-        ("fixed", "gaggle", "random", "fixed-ensemble", "paper"),
+        ("fixed", "gaggle", "no-bees", "fixed-ensemble", "paper"),
     ),
     "held-out": Scale(tuple(HELD_OUT), ("fixed", "gaggle"), (0, 1, 2, 3, 4)),
     "pretrained": Scale(

@@ -58,9 +58,18 @@ def search(probes: Probes, entries: Sequence[Entry], arm: str, seed: int) -> dic
         16,
         given.tuning.contribution,
     )
-    rows = Sample.everything(len(features.rows)), features.groups, (0, 0)
-    parts = given.part(Space), given.part(Limits), given.part(Bees), given.tuning
-    context = SearchContext(evaluate, lambda _: Speed(), table, *rows, *parts)
+    context = SearchContext(
+        evaluate=evaluate,
+        clock=lambda _: Speed(),
+        table=table,
+        sample=Sample.everything(len(features.rows)),
+        groups=features.groups,
+        held_out=(0, 0),
+        space=given.part(Space),
+        limits=given.part(Limits),
+        bees=given.part(Bees),
+        tuning=given.tuning,
+    )
     run = ProbeSearch(context, features.sources, "probe")
     for entry in entries:
         run.fit_entry(features.taps(entry), str(entry), math.inf)

@@ -22,10 +22,10 @@ PRODUCT: dict[str, tuple[str, dict[str, str]]] = {
     "from-resnet18": ("gaggle", {"from": "resnet18"}),
     "baseline-resnet18": ("baseline", {"model": "resnet18", "pretrained": "true"}),
 }
-# `gaggle` with one switch of the scheduler's table off.
+# `gaggle` with one switch of `chimera/core/tuning.py` off.
 ABLATIONS = {
-    "random": "bees",
-    "no-patience": "patience",
+    "no-bees": "bees",
+    "no-incumbent": "incumbent",
     "no-growth": "growth",
     "no-probe": "probe",
 }

@@ -1,4 +1,4 @@
-"""What each part of a lesson gives one fixed student. Prints CSV rows.
+"""What a teacher's answers give one fixed student. Prints CSV rows.
 
 A JOB is a folder that `experiments.students` left. The student trains on some of its training
 rows for a number of steps, and is scored on the other labelled rows. No test row is read.
@@ -37,9 +37,7 @@ from experiments.standings import CUSHION, markdown
 
 ARMS: dict[str, dict[str, Any]] = {
     "default": {},
-    "no-features": {"features": False},
-    "labels-only": {"answers": False, "features": False},
-    "mixing": {"mixing": True},
+    "labels-only": {"answers": False},
 }
 
 
@@ -65,7 +63,7 @@ def measure(arms: tuple[str, ...], images: int, steps: int) -> list[list[object]
     )
     teaching, options = Teaching.of(teacher, data, settings, starts.source), settings.part(Training)
     worker = Worker(data, options, starts.backbones | teaching.backbones())
-    lesson = worker.consult(teaching.as_teacher(), teaching.images, math.inf)
+    soft_targets = worker.consult(teaching.as_teacher(), teaching.images, math.inf)
     groups = data.groups_of(data.rows["train"])
     taught = folds_of(groups, round(len(groups) / images)) == 0
     task = Fit(
@@ -75,7 +73,7 @@ def measure(arms: tuple[str, ...], images: int, steps: int) -> list[list[object]
     for arm in arms:
         tuning = replace(options.tuning, **ARMS[arm])
         worker = Worker(data, replace(options, tuning=tuning), starts.backbones)
-        worker.teach(lesson)
+        worker.teach(soft_targets)
         outcome = worker.run(replace(task, scored=Scored(None, 0)), starts.parents[start.key])
         on_train = worker.predict(genome, outcome.weights, "train", math.inf)
         said = np.concatenate([on_train[~taught], outcome.predictions["val"]])

@@ -15,7 +15,7 @@ from chimera.metrics import scores
 from chimera.paper.subsets import MOST_MEMBERS, members_of, subset_errors
 from chimera.paper.voting import VOTES, equal_votes
 from chimera.results.figures import adding_and_pruning
-from chimera.results.pool import Pool, eligible, select
+from chimera.results.pool import Pool, choose, eligible, reader
 from chimera.results.published import Published
 from chimera.runtime.votes import Array, Votes
 from chimera.search.rules import SelectionRules
@@ -81,7 +81,8 @@ class Views:
             allowed = sizes >= min(job.settings.min_members, len(best.candidates))
             yield voted(best.take(members_of(int(np.where(allowed, errors, np.inf).argmin()))))
         else:
-            yield select(kept, job.truth, replace(rules, **_SELECTIONS[view]))
+            chosen = replace(rules, **_SELECTIONS[view])
+            yield choose(kept.candidates, reader(self._client), job.truth, chosen)
 
     def _row(self, members: Pool, votes: Votes) -> list[float]:
         data, task = self._data, self._data.task

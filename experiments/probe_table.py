@@ -93,7 +93,8 @@ class Features:
 
     def taps(self, entry: Entry) -> TapSet:
         one = at_side(_published(entry.backbone).backbone, self.task, entry.side)
-        return whole(replace(one, crop=entry.crop), self.task, int(entry.mirrored))
+        taps = whole(replace(one, crop=entry.crop), self.task)
+        return frozenset(replace(tap, mirrors=int(entry.mirrored)) for tap in taps)
 
     def extract(self, entry: Entry) -> None:
         """Run what the cache lacks."""

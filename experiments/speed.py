@@ -86,10 +86,10 @@ def _plain_rate(loader: Loader, data: Dataset, genome: Genome, steps: int) -> fl
     for weight in network.parameters():
         weight.data = weight.data.contiguous()
     optimiser = torch.optim.AdamW(network.parameters())
-    loader = DataLoader(_Pictures(data, steps * BATCH, bool(genome.augment)), BATCH, shuffle=True)
+    batches = DataLoader(_Pictures(data, steps * BATCH, bool(genome.augment)), BATCH, shuffle=True)
 
     def epoch() -> None:
-        for images, labels in loader:
+        for images, labels in batches:
             optimiser.zero_grad()
             loss = nn.functional.cross_entropy(
                 network(images.to(loader.device)), labels.to(loader.device)

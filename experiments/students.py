@@ -87,9 +87,7 @@ def run(contest: Contest, whole: str, method: str, seconds: int, folder: Path) -
         result = fresh_job(folder, options)
     else:
         if method == "fixed":
-            (config := folder / "fixed.toml").write_text("tuning.ahead = 1e9")  # no rival wins
-            start = PORTFOLIO.students.starts[0]
-            options += ["--from", start, "--iterations", 0, "--config", config]
+            options += ["--from", PORTFOLIO.students.starts[0], "--iterations", 0]
         elif method == "unlabelled":
             options += ["--unlabelled", _unlabelled(whole, folder / "unlabelled.npy")]
         result = fresh_job(folder, ["teacher", *options, *_BUDGET, "--name", method], "distil")

@@ -93,12 +93,17 @@ class FeatureCache:
             for start in range(0, len(own), step)
         ]
 
-    @torch.no_grad()
     def extract(self, part: Part, deadline: float) -> Extracted:
-        """Past the deadline, only its first batch."""
+        """Run a pass on these rows, or past the deadline only on their first batch."""
+        return self._extract(self._extractor(part), part, deadline)
+
+    def _extractor(self, part: Part) -> Extractor:
+        run = Extractor(part.one, part.last, self._shape, part.levels, self._backbone_cache)
+        return run.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @torch.no_grad()
+    def _extract(self, run: Extractor, part: Part, deadline: float) -> Extracted:
         one, chunks, size = part.one, list[Pooled](), self._batch(part)
-        run = Extractor(one, part.last, self._shape, part.levels, self._backbone_cache)
-        run.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         began = time.monotonic()
         for chunk in torch.tensor(part.rows).split(size):
             if not chunks or time.monotonic() < deadline:
@@ -116,8 +121,9 @@ class FeatureCache:
         """Time a whole pass on one batch. The first run pays for set-up, so the best counts."""
         part = Part(one, len(one.backbone.stages) - 1, levels, np.arange(len(self._images)))
         part, timings = replace(part, rows=part.rows[: self._batch(part)]), list[Timing]()
+        run = self._extractor(part)
         while len(timings) < 2 or (len(timings) < 4 and sum(t.seconds for t in timings) < 0.3):
-            timings.append(self.extract(part, math.inf).timing)
+            timings.append(self._extract(run, part, math.inf).timing)
         return min(timings, key=lambda timing: timing.seconds)
 
     def keep(self, found: Extracted) -> None:

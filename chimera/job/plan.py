@@ -21,7 +21,7 @@ from chimera.models.probe.space import (
     describe_passes,
     joined,
     ordered,
-    variants,
+    volume_views,
     whole,
 )
 from chimera.runtime.backbones import Backbone, deepest
@@ -53,7 +53,7 @@ class Plan:
     """Each entry of the portfolio is one backbone's features, on which probes are fitted."""
 
     portfolio: tuple[TapSet, ...] = ()
-    extras: tuple[TapSet, ...] = ()  # further entries, for time that the portfolio leaves
+    extras: tuple[TapSet, ...] = ()  # for spare time: a volume's other views, and earlier probes
     network_seconds: float = 0  # kept for networks, whatever the probes show
     colony_seconds: float = 0  # kept for the colony of probes
     missing_seconds: float = 0  # the time limit is so much too short for a usual job
@@ -70,7 +70,8 @@ def make_plan(job: Fingerprint, speed: Speed, seconds: float) -> Plan:
     share = _probes_share(job)
     colony = min(_COLONY_SHARE * share * seconds, _COLONY_SECONDS)
     passes = share * seconds - colony
-    portfolio = _largest_portfolio(job, speed, passes, math.inf)
+    most_side = _SIZES.usual_side if job.task.dims == 3 else math.inf  # it gains more from views
+    portfolio = _largest_portfolio(job, speed, passes, most_side)
     if share == 1 and usual:  # its first entry is sized so that it finishes, however small
         portfolio = portfolio or _coarsest_pass(job, speed, passes)
         missing = _seconds(job, usual, speed) / (1 - _COLONY_SHARE) - seconds
@@ -78,7 +79,7 @@ def make_plan(job: Fingerprint, speed: Speed, seconds: float) -> Plan:
         missing = _missing_for_networks(job, speed, seconds)
     if not portfolio:
         return Plan(missing_seconds=missing)
-    views = (variants(ordered(entry)[0].source, job.task, job.space) for entry in portfolio)
+    views = (volume_views(ordered(entry)[0].source, job.task) for entry in portfolio)
     extras = filter(None, itertools.chain(*itertools.zip_longest(*views)))
     return Plan(portfolio, (*logged, *extras), (1 - share) * seconds, colony, max(missing, 0))
 

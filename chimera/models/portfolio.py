@@ -61,7 +61,6 @@ class ProbeSizes:
     usual_side: int
     least_side: int
     most_enlarged: float
-    crop: float
     slabs: tuple[int, ...]
     pools: tuple[tuple[str, ...], ...]
     most_weights: int

@@ -72,15 +72,11 @@ def on_subset(result: Result, metrics: dict[str, float]) -> bool:
     return any(metrics[key] < result.metrics[key] for key in ("val_rows", "test_rows"))
 
 
-def _count(value: float) -> str:
-    return f"{value:,.0f}" if value < 1e6 else f"{value / 1e6:,.1f}M"
-
-
 def print_result(result: Result) -> None:
     """The leaderboard: the result, its members, then the best of the rest."""
     metric = result.comparison.metric
     left_out = f"cv_{metric}" in result.metrics
-    costs = "Weights", "MFLOPs", "ms/image", "Vote"
+    costs = "MFLOPs", "ms", "Vote"
     table = _table("Model", metric, *[f"CV {_SHORT[metric]}"] * left_out, *costs)
 
     def add(label: str, metrics: dict[str, float], vote: float, style: str = "") -> None:
@@ -89,7 +85,6 @@ def print_result(result: Result) -> None:
             label,
             *(score(metrics, split, metric) + "*" * subset for split in ("val", "test")),
             *[score(metrics, "cv", metric)] * left_out,
-            _count(metrics["params"]),
             f"{metrics['mflops']:,.1f}",
             f"{metrics['latency_ms']:.2f}",
             f"{vote:.0%}" if vote else "",

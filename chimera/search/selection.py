@@ -104,23 +104,29 @@ def _weights_within(entries: Sequence[Entry], scorer: Scorer, alone: bool) -> Ar
     if entries[0].genome.probe:  # among so many, a metric of ranks would favour the lucky
         task = replace(task, metric="loss" if task.classifies else None)
     anchors, weights = _anchors(entries, scorer), np.zeros(len(entries))
-    leader = _by_loss(entries, range(len(entries)), scorer)[0]
-    if scorer.clearly_behind(entries[anchors[0]].predictions, entries[leader].predictions):
-        anchors = [leader]
     if alone:
-        weights[anchors[ranking(task, values[anchors], targets, scorer.delta)[0]]] = 1
+        among = anchors or list(range(len(entries)))
+        weights[among[ranking(task, values[among], targets, scorer.delta)[0]]] = 1
         return weights
-    np.add.at(weights, anchors, _EVEN_GROUPS / len(anchors))
+    weights[anchors] = _EVEN_GROUPS / max(len(anchors), 1)
     weights += len(np.unique(groups)) * _greedy(task, values, targets, groups)
     return weights / weights.sum()
 
 
 def _anchors(entries: Sequence[Entry], scorer: Scorer) -> list[int]:
-    """Who has a place in the even vote: the best few that are trusted, unless clearly behind."""
+    """Who has a place in the even vote: the best few that are trusted, unless clearly behind.
+
+    There is no even vote if even the best of those is clearly behind another candidate.
+    """
+
+    def behind(at: int, rival: int) -> bool:
+        return scorer.clearly_behind(entries[at].predictions, entries[rival].predictions)
+
     ranked = _by_loss(entries, range(len(entries)), scorer)
-    best = [at for at in ranked if entries[at].trusted][:_ANCHORS] or ranked[:1]
-    leader = entries[best[0]].predictions
-    return [at for at in best if not scorer.clearly_behind(entries[at].predictions, leader)]
+    best = [at for at in ranked if entries[at].trusted][:_ANCHORS]
+    if not best or behind(best[0], ranked[0]):
+        return []
+    return [at for at in best if not behind(at, best[0])]
 
 
 def _weights_between(sides: Sequence[Predictions], scorer: Scorer) -> Array:

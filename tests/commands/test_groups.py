@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from chimera.search.selection import by_uncertainty, prune
+from chimera.paper.pruning import by_uncertainty, prune
 from chimera.store.ground_truth import read_truth
 from tests.helpers import (
     FAST,
@@ -74,6 +74,6 @@ def test_uncertainty_drops_a_member_that_suits_only_most_groups():
     targets, groups = rng.normal(size=(200, 1)), np.arange(200) % 10
     sound = targets + rng.normal(0, 0.4, (3, 200, 1))
     narrow = targets + 2.0 * (groups == 0)[:, None]
-    arguments = (NUMBERS, np.concatenate([[narrow], sound]), targets, [1] * 4, paper(), (), groups)
+    arguments = (NUMBERS, np.concatenate([[narrow], sound]), targets, [1] * 4, paper(), groups)
     assert 0 in prune(*arguments)[0]
     assert sorted(by_uncertainty(*arguments)[0]) == [1, 2, 3]

@@ -49,7 +49,7 @@ def test_models_predict_as_they_did(stored):
 
 @pytest.mark.parametrize("stored", [2, 3], indirect=True)
 @pytest.mark.parametrize(("file", "name"), [("read.json", "read"), ("taught.json", "folded")])
-def test_read_outs_backbones_folds_and_students_predict_as_they_did(stored, file, name):
+def test_probes_backbones_folds_and_students_predict_as_they_did(stored, file, name):
     images = np.load("bands.npz")["x"][:10]
     for uri, expected in json.loads(Path(file).read_text()).items():
         found = mlflow.pyfunc.load_model(uri).predict(images).iloc[:, 2:]
@@ -67,8 +67,24 @@ def test_a_finished_job_can_be_built_on(stored):
 
 
 @pytest.mark.parametrize(
+    ("stored", "name"), [(1, "timed"), (2, "timed"), (2, "pupil")], indirect=["stored"]
+)
+def test_a_killed_search_of_an_earlier_scheduler_ends_with_its_candidates(stored, name):
+    before = read_candidates(stored, name)
+    done = invoke("resume", name, "--json")
+    assert f"best ensemble of its {len(before)} finished candidates" in done.stderr
+    result = json.loads(done.stdout)
+    assert result["champion"] and result["candidates"] == len(before) >= 4
+    assert (
+        len(mlflow.pyfunc.load_model(result["model_uri"]).predict(np.load("bands.npz")["x"][:2]))
+        == 2
+    )
+    assert run_json("resume", name)["model_uri"] == result["model_uri"]
+
+
+@pytest.mark.parametrize(
     ("stored", "name"),
-    [*itertools.product([1, 2, 3], ["unfinished", "timed"]), (2, "pupil"), (3, "pupil")],
+    [*itertools.product([1, 2, 3], ["unfinished"]), (3, "timed"), (3, "pupil")],
     indirect=["stored"],
 )
 def test_a_killed_job_resumes(stored, name):

@@ -40,7 +40,7 @@ def test_training_and_scoring_have_one_loss(case):
     assert target.training_losses(*tensors, 0.5, 0).numpy() == pytest.approx(scored)
 
 
-def test_a_perfect_read_out_gives_the_targets(case):
+def test_a_perfect_probe_gives_the_targets(case):
     target, targets = case
     predictions = target.decode(target.ridge_targets(target.encode(targets)))
     assert target.decide(predictions) == pytest.approx(np.nan_to_num(targets))

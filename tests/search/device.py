@@ -1,31 +1,36 @@
 """A simulated device: no training, but time passes for steps, scoring, loading and logging."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from chimera.backbones.architectures import ARCHITECTURES, IMAGENET
 from chimera.core.predictions import Predictions
-from chimera.core.schedule import Schedule, grace_seconds, last_moment
+from chimera.core.schedule import CLOSING_SECONDS, Schedule, grace_seconds, last_moment
 from chimera.core.seeds import seed_for
 from chimera.core.space import Space
 from chimera.core.speed import Speed
 from chimera.core.tasks import Checkpoint, Fit, Refit, Sample, Solve
 from chimera.core.trials import Stop, Trial
 from chimera.job.clock import JobClock
+from chimera.job.plan import Fingerprint, make_plan
+from chimera.job.search import Search
 from chimera.models.network.family import Sources
 from chimera.models.network.transfer import adapt
 from chimera.runtime.shapes import cost
 from chimera.search.colony import Bees, Colony
-from chimera.search.course import Course, Limits
-from chimera.search.fast import fast_search
-from chimera.search.standings import Judge
+from chimera.search.context import Limits, SearchContext
+from chimera.search.rules import SelectionRules
+from chimera.search.scorer import Scorer
+from chimera.search.table import Table
 from tests.helpers import TASK, settings
 
 PHOTOS = replace(TASK, shape=(3, 32, 32))
 RESNET = Checkpoint("resnet18", adapt(ARCHITECTURES["resnet18"](IMAGENET), PHOTOS, Space()))
 AMPLE = (45_000, 5000, 10_000)
+EVEN = np.full(3, 1 / 3)
 BLIND = math.log(len(PHOTOS.names))
 _START_UP, LOGGING, _LOADING = 8.0, 0.2, 2e-8  # seconds; the last is for each weight
 
@@ -59,40 +64,33 @@ class Device:
     readings: dict = field(default_factory=dict)
     predictions: dict = field(default_factory=dict)
 
-    def search(self, checkpoints=(), veterans=(), **given):
+    def search(self, checkpoints=(), **given):
         """The last colony of a fast search with these settings."""
         self.settings = given = settings(**{"members": 16} | given)
-        end = self.limit - given.tuning.closing_seconds if self.limit else math.inf
+        end = self.limit - CLOSING_SECONDS if self.limit else math.inf
         self.clock = JobClock(
             end, 0, 0, {}, self._measure, self.readings.__setitem__, lambda: self.now
         )
-        return self.replay(self.evaluate, self.clock, checkpoints, veterans)
+        return self.replay(self.evaluate, self.clock, checkpoints)
 
-    def replay(self, evaluate, clock, checkpoints=(), veterans=()):
+    def replay(self, evaluate, clock, checkpoints=()):
         given, (train, val, test) = self.settings, self.rows
-        judge = Judge(
-            PHOTOS,
-            np.zeros(val, int),
-            np.arange(val),
-            np.full(3, 1 / 3),
-            0.1,
-            lambda trial: self.predictions[trial.task.key],
-        )
-        parts = given.part(Space), given.part(Limits), given.tuning
-        course = Course(evaluate, clock, judge, Sample.everything(train), (val, test), *parts)
-        course = replace(course, groups=np.arange(train) // 2)
-        (readable, ballot), colony = self.frozen(), Colony(())
-        sources = Sources(PHOTOS, given.from_scratch, checkpoints, readable)
-        try:
-            for found in fast_search(course, sources, given.part(Bees), "b", 1, veterans, ballot):
-                colony = found
-        except Stop:
-            pass
+        scorer = Scorer(PHOTOS, np.zeros(train + val, int), np.arange(train + val), EVEN, 0.1)
+        rules, bees = given.part(SelectionRules), given.part(Bees)
+        self.table = Table(scorer, lambda t: self.predictions[t.task.key], rules, given.members)
+        rows = Sample.everything(train), np.arange(train) // 2, (val, test)
+        parts = given.part(Space), given.part(Limits), bees, given.tuning
+        context = SearchContext(evaluate, clock, self.table, *rows, *parts)
+        sources = Sources(PHOTOS, given.from_scratch, checkpoints)
+        job, speed = Fingerprint(sources, self.probes(), self.rows, context.space), clock("plan")
+        self.plan, colony = make_plan(job, speed, context.left(speed)), Colony(())
+        with suppress(Stop):
+            for state in Search(context, job, self.plan, "b"):
+                colony = state
         return colony
 
-    def frozen(self):
+    def probes(self):
         """What probes need, on a device that has backbones."""
-        return None, None
 
     @property
     def complete(self):
@@ -141,7 +139,7 @@ class Device:
             task, steps = self._train(task, paid, deadline)
             seen += steps * task.budget.batch
         training = self.now - began
-        late = deadline + grace_seconds(self.limit, self.settings.tuning)
+        late = deadline + grace_seconds(self.limit)
         for _ in range(10):
             self.now += self.speed().scoring_seconds(task.genome, paid / 10)
             if self.now > late:
@@ -149,9 +147,8 @@ class Device:
         self.images[task.key], self.scored[task.key] = seen, (val, test)
         losses = self._losses(task, seen)[:val]
         own = np.exp(-losses)[:, None]
-        self.predictions[task.key] = Predictions.of_first_rows(
-            np.hstack([own, *[(1 - own) / 2] * 2])
-        )
+        values = np.hstack([own, *[(1 - own) / 2] * 2])
+        self.predictions[task.key] = Predictions(self.rows[0] + np.arange(val), values)
         self.trials[task.key] = trial = Trial(task, losses.mean(), (0, 1), self.now - start)
         self.now += LOGGING
         self.clock.observe(trial, steps, training, LOGGING)
@@ -163,7 +160,7 @@ class Device:
 
         def latest():
             scoring = self.speed().scoring_seconds(genome, rows)
-            return last_moment(start, deadline, scoring, self.settings.tuning)
+            return last_moment(start, deadline, scoring)
 
         schedule = Schedule(task.budget, lambda: self.now, deadline, latest)
         steps, stride = 0, max(task.budget.steps // 200, 1)

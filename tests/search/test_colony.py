@@ -10,7 +10,8 @@ from chimera.core.space import Space
 from chimera.core.tasks import Converge, Sample
 from chimera.core.trials import Trial
 from chimera.models.network.mutations import random_genome
-from chimera.search.colony import Bees, search
+from chimera.paper.search import search
+from chimera.search.colony import Bees
 from tests.helpers import TASK, paper
 
 SAMPLE = Sample.everything(10)

@@ -188,7 +188,8 @@ class MemberSearch:
         seconds = budgets.round_seconds(context, genome, speed, rounds)
         poor = parent is not None and context.table.is_poor(parent)
         budget = budgets.budget(context, genome, speed, seconds)
-        task = budgets.long_fit(context, key, genome, parent and parent.task.key, budget, poor)
+        weights = parent.task.key if parent else None
+        task = budgets.long_fit(context, key, genome, weights, budget, poor)
         if not folded and refits.applies(context, genome):
             return refits.shortened(context, task, speed, seconds)
         return budgets.to_the_deadline(context, task, speed) if rounds == 1 else task

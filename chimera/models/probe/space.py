@@ -9,7 +9,6 @@ import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from chimera.core.space import MIRRORS, Space
 from chimera.models.portfolio import PORTFOLIO
 from chimera.runtime.backbones import POOLS, Backbone, Pass, Tap, Taps
 from chimera.runtime.genome import Genome
@@ -79,7 +78,7 @@ def at_side(backbone: Backbone, task: Task, side: float) -> Pass:
     return Pass(backbone, backbone.nearest(height * scale, width * scale))
 
 
-def whole(source: Pass, task: Task, mirrors: int = 0) -> TapSet:
+def whole(source: Pass, task: Task) -> TapSet:
     """Every stage, in as many of the usual poolings as keep its output layer small."""
     pools = [
         pool for pool in itertools.chain(*_SIZES.pools) if pool != "token" or source.backbone.token
@@ -89,7 +88,7 @@ def whole(source: Pass, task: Task, mirrors: int = 0) -> TapSet:
     pools = pools[: max(sum(width <= _SIZES.most_weights for width in widths), 1)]
     stages = range(len(source.backbone.stages))
     axes = _ALL_AXES if source.slabs else 1
-    return frozenset(Tap(source, stage, pool, mirrors, axes) for stage in stages for pool in pools)
+    return frozenset(Tap(source, stage, pool, axes=axes) for stage in stages for pool in pools)
 
 
 def joined(entries: Iterable[TapSet]) -> TapSet:
@@ -97,13 +96,10 @@ def joined(entries: Iterable[TapSet]) -> TapSet:
 
 
 def describe_passes(entry: TapSet) -> str:
-    """Such as "resnet18 at 112 x 112 pixels, mirrored"."""
-    tap = ordered(entry)[0]
-    source = tap.source
+    """Such as "resnet18 at 112 x 112 pixels"."""
+    source = ordered(entry)[0].source
     names = " and ".join(dict.fromkeys(t.source.backbone.architecture for t in ordered(entry)))
     variants = {
-        "mirrored": tap.mirrors,
-        "on the centre": source.crop < 1,
         "on the brightest voxels": source.brightest,
         f"in {source.slabs} slabs": source.slabs > 1,
     }
@@ -179,13 +175,9 @@ def random_taps(extracted: Sequence[TapSet], rng: random.Random) -> TapSet:
     return frozenset(tap for tap in taps if tap.pool in kept)
 
 
-def variants(source: Pass, task: Task, space: Space) -> list[TapSet]:
-    """Other views of the images for the same backbone and size, the likeliest to help first."""
-    if source.slabs:
-        sliced = (replace(source, slabs=n) for n in _SIZES.slabs[1:] if n <= min(task.shape[1:]))
-        return [whole(view, task) for view in (replace(source, brightest=True), *sliced)]
-    flips = [space.augment == "auto" or name in space.augment for name in MIRRORS[:2]]
-    mirrors = dict.fromkeys(filter(None, (flips[0], flips[0] | flips[1] << 1)))
-    views = [whole(source, task, int(bits)) for bits in mirrors]
-    views.insert(1, whole(replace(source, crop=_SIZES.crop), task))
-    return views
+def volume_views(source: Pass, task: Task) -> list[TapSet]:
+    """Ways to flatten a volume that show more than its mean does. An image has none."""
+    if not source.slabs:
+        return []
+    sliced = (replace(source, slabs=n) for n in _SIZES.slabs[1:] if n <= min(task.shape[1:]))
+    return [whole(view, task) for view in (replace(source, brightest=True), *sliced)]

@@ -1,4 +1,4 @@
-"""The colony of probes, on the simulated device."""
+"""The plan and the search among probes, on the simulated device."""
 
 import random
 from dataclasses import dataclass, field
@@ -8,16 +8,16 @@ import pytest
 
 from chimera.core.predictions import Predictions
 from chimera.core.seeds import seed_for
-from chimera.core.speed import Timing
+from chimera.core.space import Space
+from chimera.core.speed import Speed, Timing
 from chimera.core.tasks import Fold
 from chimera.core.trials import Trial
+from chimera.job.plan import Fingerprint, describe, make_plan
 from chimera.job.recipes.gaggle import timed_counts
-from chimera.models.probe.space import ProbeSources, taps_of
+from chimera.models.network.family import Sources
+from chimera.models.probe.space import ProbeSources, joined, taps_of
 from chimera.runtime.backbones import Backbone, Stage, deepest
 from chimera.runtime.shapes import backbone_cost, ensemble_mflops
-from chimera.search.rules import SelectionRules
-from chimera.search.standings import Judge
-from chimera.search.vote import Ballot
 from tests.search.device import AMPLE, BLIND, LOGGING, PHOTOS, RESNET, Device, learning
 
 
@@ -36,25 +36,16 @@ class Frozen(Device):
     rows: tuple = (700, 150, 400)
     margin: object = lambda tap: 2.0
     passed: dict = field(default_factory=dict)  # the rows that each pass has run on
-    left_out: dict = field(default_factory=dict)
 
-    def frozen(self):
-        rows = sum(self.rows[:2])
-        predictions = lambda trial: Predictions.of_first_rows(self.left_out[trial.task.key])  # noqa: E731
-        judge = Judge(PHOTOS, np.zeros(rows, int), np.arange(rows), np.ones(3) / 3, 0, predictions)
-        ballot = Ballot(judge, self.settings.part(SelectionRules), self.settings.members)
-        return ProbeSources((CHEAP, DEAR), ((0, 255),) * 3, rows), ballot
+    def probes(self):
+        return ProbeSources((CHEAP, DEAR), ((0, 255),) * 3, self.rows, sum(self.rows[:2]))
 
     def _run(self, task, deadline):
         if not task.genome.probe:
             return super()._run(task, deadline)
         start, taps, fitted = self.now, task.genome.probe.taps, len(task.sample.rows)
-        val, test = (
-            n if m is None else m
-            for n, m in zip(self.rows[1:], vars(task.scored).values(), strict=True)
-        )
-        end = min(deadline, start + (task.budget.seconds or np.inf))
-        if not self._pass(taps, fitted, end):
+        val, test = self.rows[1:]
+        if not self._pass(taps, fitted, deadline):
             self.trials[task.key] = Trial(task, failure="too long")
             return None
         test *= self._pass(taps, min(fitted, self.rows[0]) + val + test, deadline + 4)
@@ -63,8 +54,9 @@ class Frozen(Device):
         logits = np.mean([self._logits(tap, rows) for tap in taps], 0)
         own = 1 / (1 + 2 * np.exp(-logits))[:, None]
         values = np.hstack([own, *[(1 - own) / 2] * 2])
-        self.left_out[task.key], self.scored[task.key] = values[:fitted], (val, test)
-        self.predictions[task.key] = Predictions.of_first_rows(values[self.rows[0] :][:val])
+        self.scored[task.key], train = (val, test), self.rows[0]
+        own_rows = values[:fitted], values[train:], train, slice(val)
+        self.predictions[task.key] = Predictions.join(*own_rows)
         self.trials[task.key] = Trial(task, -np.log(own).mean(), (0, 0), self.now - start)
         self.now += LOGGING
         return None
@@ -92,13 +84,6 @@ class Frozen(Device):
     def voters(self, colony):
         return [trial for trial in colony.population if trial.task.genome.probe]
 
-    def kinds(self, backbone):
-        return [
-            trial.task.mutations[0]
-            for trial in self.trials.values()
-            if trial.task.key.endswith("scout") and trial.task.genome.backbones == [backbone]
-        ]
-
 
 WEAK = {"curve": lambda genome: learning(0.9 * BLIND)}
 
@@ -112,17 +97,42 @@ def test_at_any_speed_the_vote_is_scored_in_time(seed):
     voters = device.voters(device.search(seed=seed))
     assert voters and (change[1] > 1 or all(voter in device.complete for voter in voters))
     assert 0.8 * limit <= device.now <= limit + 5
-    tested = {one for one, rows in device.passed.items() if rows == sum(device.rows)}
-    read = [t.task.genome.probe for t in device.complete if t.task.genome.probe]
-    assert read and tested == set().union(*(deepest(gene.taps) for gene in read))
 
 
-def test_a_kind_of_pass_is_tried_where_it_is_cheap_and_spreads_only_if_it_pays():
-    device = Frozen(400, margin=lambda tap: 1.5 + (tap.mirrors & 1) - (tap.source.crop < 1), **WEAK)
-    voters = device.voters(device.search())
-    assert {"hflip", "vflip", "crop", "enlarge"} <= set(device.kinds(CHEAP))
-    assert device.kinds(DEAR)[0] == "hflip" and "crop" not in device.kinds(DEAR)
-    assert all(tap.mirrors & 1 for tap in taps_of(voters[0].task.genome))
+def test_each_backbone_runs_once_at_one_size_and_each_probe_is_fitted_once():
+    device = Frozen(90, slowness=0.5, **WEAK)
+    device.search()
+    [size] = {source.size for source in device.passed}
+    assert {source.backbone for source in device.passed} == {CHEAP, DEAR} and size[0] > 112
+    genomes = [trial.task.genome for trial in device.trials.values()]
+    assert len(set(genomes)) == len(genomes) > 40 and not device.plan.missing_seconds
+
+
+def test_the_bees_add_what_the_portfolio_lacks():
+    """Rows of a grid are a pooling that no entry of the portfolio has."""
+    device = Frozen(90, margin=lambda tap: 12 if tap.pool == "rows" else 1, **WEAK)
+    voters = device.voters(colony := device.search())
+    assert any(tap.pool == "rows" for tap in taps_of(voters[0].task.genome)) and colony.accepted
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_plan_fits_its_time_or_says_which_limit_would_do(seed):
+    rng = random.Random(seed)
+    rows = rng.choice([(40, 10, 10), (850, 150, 400), (850, 150, 5000)])
+    speed, seconds = Speed(1, per_exact_mac=10 ** rng.uniform(-13, -10)), 10 ** rng.uniform(1, 3)
+    probes = ProbeSources((CHEAP, DEAR), ((0, 255),) * 3, rows, sum(rows[:2]))
+    job = Fingerprint(Sources(PHOTOS, True, ()), probes, rows, Space())
+
+    def cost(plan):
+        passes = deepest(joined(plan.portfolio)).items()
+        return sum(rows) * sum(speed.pass_seconds(*item) for item in passes)
+
+    plan = make_plan(job, speed, seconds)
+    sides = [source.size[0] for source in deepest(joined(plan.portfolio))]
+    assert cost(plan) + plan.colony_seconds <= seconds or sides == [32]
+    assert bool(plan.missing_seconds) == (len(sides) < 2 or sides[0] < 112)
+    assert not make_plan(job, speed, 1.001 * (seconds + plan.missing_seconds)).missing_seconds
+    assert f"{sides[0]} x {sides[0]} pixels" in "".join(describe(plan, job, "the CPU"))
 
 
 def test_spare_time_goes_to_training_and_the_vote_stays():
@@ -131,7 +141,7 @@ def test_spare_time_goes_to_training_and_the_vote_stays():
     assert 0 < len(device.voters(colony)) < len(colony.population) and device.now > 0.92 * 600
 
 
-def test_read_outs_make_way_where_training_is_clearly_better():
+def test_probes_make_way_where_training_is_clearly_better():
     device = Frozen(180, curve=lambda genome: learning(0.02, 100), margin=lambda tap: 0.3)
     assert not device.voters(device.search())
     assert {one.backbone for one in device.passed} == {CHEAP}

@@ -1,4 +1,4 @@
-"""Jobs that read out frozen backbones."""
+"""Jobs that fit probes on frozen backbones."""
 
 import json
 import shutil
@@ -13,7 +13,7 @@ import pytest
 from mlflow import MlflowClient
 
 from chimera.models.portfolio import PORTFOLIO
-from chimera.results.pool import Pool, select
+from chimera.results.pool import choose, reader
 from chimera.results.published import Published
 from chimera.results.review import Review
 from chimera.runtime.shapes import ensemble_mflops
@@ -56,15 +56,15 @@ def probes(client, name="few"):
     return [found for found in read_candidates(client, name) if found.genome.probe]
 
 
-def test_read_outs_are_candidates_like_any_other(client, job, cache, tmp_path):
+def test_probes_are_candidates_like_any_other(client, job, cache, tmp_path):
     result = run_json(*job, "--from", write_backbone("net", "test_resnet"), "--figures")
     found, images, answers = probes(client), np.load("new.npy"), np.load("few.npz")["y_test"]
     tested = [one for one in found if "test_accuracy" in one.metrics]
-    assert len(found) > 12 and 0 < len(tested) <= 2
+    assert len(tested) == len({one.genome for one in found}) == len(found) > 12
     assert all({"cv_loss", "val_loss"} <= one.metrics.keys() for one in found)
     assert any(one.genome.trunk for one in read_candidates(client, "few"))
     assert result["metrics"]["test_accuracy"] > 0.8
-    assert "have no test scores" in invoke("best", "few").stderr
+    assert run_json("best", "few")["candidates"] > 12
     notes = run_json("evaluate", "few", "--data", "few.npz")["notes"]
     assert any("trained on 90 of these 120" in note for note in notes)
     assert invoke("report", "few").exit_code == 0
@@ -118,14 +118,14 @@ def test_a_fast_device_gets_larger_backbones_and_fine_tunes_on_every_fold(client
     folded = run_json("gaggle", *timed[1:], "--from", "net")
     published = Published.named(folded["model_uri"])
     tuned = [c for c in published.candidates if c.role == "population" and c.genome.trunk]
-    bag, votes = select(Pool.of(client, tuned), published.truth, settings().part(SelectionRules))
+    bag, votes = choose(tuned, reader(client), published.truth, settings().part(SelectionRules))
     assert [c.refitted for c in bag.candidates] == [False, *[True] * 5]
     assert votes.shares == pytest.approx([1 / 6] * 6)
     left_out, rows = bag.left_out[0], len(published.truth.train)
     assert left_out.shape == (90, 3) and np.allclose(left_out[rows:], bag.val[0], atol=1e-4)
     assert len({c.metrics["test_loss"] for c in tuned}) == 6
     cheap = settings(max_mflops=1e5).part(SelectionRules)
-    assert select(Pool.of(client, tuned), published.truth, cheap)[0].candidates == tuned[:1]
+    assert choose(tuned, reader(client), published.truth, cheap)[0].candidates == tuned[:1]
 
 
 def test_a_result_keeps_its_operations_and_shuffled_labels_claim_nothing(client, job):
@@ -138,7 +138,7 @@ def test_a_result_keeps_its_operations_and_shuffled_labels_claim_nothing(client,
     assert max(one.metrics["cv_accuracy"] for one in probes(client)) < 0.5
 
 
-def test_numbers_are_read_out_within_their_range(client, job):
+def test_numbers_are_probed_within_their_range(client, job):
     images, levels = brightness(90)
     np.savez("few.npz", x=images, y=levels)
     run_json(*job, "--test-share", 0, "--iterations", 0)
@@ -148,7 +148,7 @@ def test_numbers_are_read_out_within_their_range(client, job):
     assert model.predict(np.full((1, 8, 8), 255, np.uint8)).prediction[0] <= levels.max() + 0.01
 
 
-def test_past_the_rows_of_a_fit_a_result_with_no_read_out_is_still_reviewed(client):
+def test_past_the_rows_of_a_fit_a_result_with_no_probe_is_still_reviewed(client):
     (x, y), (val, answers) = bands(2000), bands(260, 1)
     np.savez(
         "many.npz",

@@ -146,7 +146,7 @@ def cluster(tmp_path_factory):
 
 
 @pytest.mark.xdist_group("cluster")
-def test_nodes_share_a_pass_and_read_outs_go_to_its_features(cluster, tmp_path):
+def test_nodes_share_a_pass_and_probes_go_to_its_features(cluster, tmp_path):
     (nodes, _, caches), net = cluster, published(tmp_path / "net", "test_resnet")
     data, weights = dataset(*bands(800)), {net.backbone.digest: net.weights}
     readable = ProbeSources((net.backbone,), ((0, 255),), 0)

@@ -36,7 +36,7 @@ def solve(loaded, data=DATA, mirrors=0, rows=None):
 @pytest.mark.parametrize(
     "architecture", ["test_resnet", "test_vit", "test_efficientnet", "test_convnext"]
 )
-def test_a_shipped_read_out_predicts_as_its_cached_features_did(tmp_path, architecture):
+def test_a_shipped_probe_predicts_as_its_cached_features_did(tmp_path, architecture):
     loaded = published(tmp_path / "model", architecture)
     outcome = solve(loaded, mirrors=5)
     backbone_cache = BackboneCache(lambda _: safetensors.torch.load(loaded.weights))
