@@ -318,7 +318,7 @@ class Settings(BaseModel):
         return kind(**{field.name: getattr(self, field.name) for field in fields(kind)})
 
     def stored(self) -> dict[str, Any]:
-        """As JSON values, which `load_settings` reads back."""
+        """The settings as JSON values, which `load_settings` reads back."""
         usual = {"tuning"} if self.tuning == Tuning() else None
         return self.model_dump(mode="json", by_alias=True, exclude=usual)
 

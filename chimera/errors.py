@@ -35,7 +35,10 @@ class Interrupted(ChimeraError):
 
 
 def disk_is_full(error: Exception) -> bool:
-    """By its text too, since libraries wrap the system's error in their own."""
+    """Whether an error means a full disk.
+
+    Its text counts too, since libraries wrap the system's error in their own.
+    """
     return getattr(error, "errno", None) == errno.ENOSPC or bool(_FULL.search(str(error)))
 
 

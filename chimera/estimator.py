@@ -122,7 +122,7 @@ class GaggleClassifier(ClassifierMixin, _Gaggle):
     """Runs `chimera gaggle` on images in memory. docs/serving.md describes the parameters."""
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """No group is divided between the training and the validation rows.
+        """Search for a model. No group is divided between training and validation.
 
         Several columns of 1, 0 and NaN for unknown are several labels.
         """
@@ -148,7 +148,7 @@ class GaggleRegressor(RegressorMixin, _Gaggle):
     """Runs `chimera gaggle` on images in memory. docs/serving.md describes the parameters."""
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """No group is divided between the training and the validation rows."""
+        """Search for a model. No group is divided between training and validation."""
         targets = np.asarray(y, float)
         self._target_shape = targets.shape[1:]
         return self._fit(X, targets, groups, "regression")

@@ -27,7 +27,7 @@ def read_toml(path: Path | None) -> dict[str, Any]:
 
 
 def validated(model: type[Model], given: dict[str, Any], page: str) -> Model:
-    """`page` is where the settings are listed."""
+    """Validate settings, or refuse them plainly. `page` is where they are listed."""
     try:
         return model.model_validate(given)
     except ValidationError as error:

@@ -51,7 +51,7 @@ class Downloads:
             self.seconds += time.monotonic() - start
 
     def fetch(self, repository: str, file: str = WEIGHTS) -> Path:
-        """From the hub's cache, or else with its progress bar on standard error."""
+        """Get a file from the hub's cache, or download it with a progress bar on standard error."""
         import huggingface_hub as hub
 
         if isinstance(path := hub.try_to_load_from_cache(repository, file), str):

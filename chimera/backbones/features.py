@@ -82,7 +82,10 @@ class FeatureCache:
             return int(np.append(self._held(folder, last, self._hashed(rows)), False).argmin())
 
     def lacking(self, wanted: Part, workers: int = 1) -> list[Part]:
-        """In parts for so many workers. They are whole batches, since a batch's size may round."""
+        """Split the rows that lack a pass into parts for so many workers.
+
+        Parts are whole batches, since a batch's size may change the rounding.
+        """
         folder, size = self._folder(wanted.one, wanted.levels), self._batch(wanted)
         rows = wanted.rows[~self._held(folder, wanted.last, self._hashed(wanted.rows))]
         step = size * math.ceil(len(rows) / size / workers)
@@ -137,7 +140,10 @@ class FeatureCache:
         return tapped(tap, views).nan_to_num().to(self._device)
 
     def seconds_per_row(self, genome: Genome) -> float:
-        """Of a probe's passes. A backbone that has only been read from disk is timed now."""
+        """The time that a probe's passes take for one image.
+
+        A backbone that has only been read from disk is timed now.
+        """
         assert genome.probe
         total = 0.0
         for one, last in deepest(genome.probe.taps).items():

@@ -25,7 +25,7 @@ _FORMAT = f"timm's format is a {_CONFIG} that names the `architecture`, beside {
 
 @dataclass(frozen=True)
 class LoadedBackbone:
-    """`weights` are in the safetensors format, and have no classifier."""
+    """A backbone with its weights, in the safetensors format and without a classifier."""
 
     backbone: Backbone
     weights: bytes
@@ -47,7 +47,7 @@ class _Config(_Inputs):
 
 
 def load_backbone(reference: str, downloads: Downloads) -> LoadedBackbone | None:
-    """None if the reference has the form of no folder, timm model or hub repository."""
+    """Load a folder, timm model or hub repository. Gives None if the reference is none of those."""
     import timm  # slow to import
 
     if (folder := expanded(reference)).is_dir():

@@ -106,7 +106,9 @@ def convert(source: str, stored: Weights) -> tuple[Genome, Weights]:
 
 
 def for_new_data(weights: Weights, old: Genome, new: Genome) -> Weights:
-    """Without the output layer and the input's scale, and with filters for every channel."""
+    """Adapt weights to other data: drop the output layer and the input's scale, and repeat the
+    first filters for every channel.
+    """
     kept = {k: v for k, v in weights.items() if "." in k and not k.startswith("head.output")}
     before, after = input_channels(old), input_channels(new)
     first = next((layer for layer in old.layers if isinstance(layer, Conv)), None)
@@ -129,7 +131,7 @@ def _levels(examples: Array) -> tuple[float, float]:
 
 
 def levels(examples: Array) -> tuple[tuple[float, float], ...]:
-    """For each channel, the values that published weights see as 0 and 1. Colours share theirs."""
+    """Find each channel's values that published weights see as 0 and 1. Colours share theirs."""
     if (channels := examples.shape[-1]) not in (1, 3):
         return tuple(_levels(examples[..., channel]) for channel in range(channels))
     low, high = _levels(examples)

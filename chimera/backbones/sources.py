@@ -23,7 +23,10 @@ _INERT = (nn.Identity, nn.Dropout, nn.Flatten, nn.Sequential)
 
 @dataclass(frozen=True)
 class Pretrained:
-    """`mean` and `std` are of values from 0 to 1. The defaults are ImageNet's."""
+    """A published ResNet or VGG as a genome with weights.
+
+    `mean` and `std` are of values from 0 to 1. The defaults are ImageNet's.
+    """
 
     genome: Genome
     weights: Weights
@@ -32,7 +35,7 @@ class Pretrained:
 
 
 def published_name(reference: str) -> str:
-    """With its library, where it is a name of timm's or one of `ARCHITECTURES`."""
+    """Give a reference's full name, with its library if it is timm's or one of `ARCHITECTURES`."""
     name = re.sub("^hf[-_]hub:", "", reference.lower())
     if name in ARCHITECTURES:
         return f"timm/{name}.a1_in1k" if "resnet" in name else f"torchvision/{name}"
@@ -61,7 +64,7 @@ def why_private(reference: str) -> str | None:
 
 
 def load_pretrained(reference: str, downloads: Downloads | None = None) -> Pretrained | None:
-    """`resnet18`, `timm/resnet18.a2_in1k`, `torchvision/vgg16_bn`, or a file's path.
+    """Load `resnet18`, `timm/resnet18.a2_in1k`, `torchvision/vgg16_bn`, or a file's path.
 
     These become genomes whose every layer the bees can edit. For anything else it gives None.
     """

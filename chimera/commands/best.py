@@ -52,7 +52,7 @@ def best(name: str, runs: Sequence[str], options: dict[str, Any]) -> Analysis:
         return Combination(sorted(pool.candidates[m].version for m in members_of(subset)), metrics)
 
     def pick(found: Array, allowed: Array) -> Combination:
-        """Of the subsets with the least error, the smallest."""
+        """Pick the smallest of the subsets with the least error."""
         ties = np.flatnonzero(allowed & (found == found[allowed].min()))
         return combination(int(ties[sizes[ties].argmin()]))
 

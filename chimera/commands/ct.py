@@ -34,7 +34,10 @@ def simulate(
     voxel: float | None = None,
     device: str = "auto",
 ) -> pd.DataFrame:
-    """Every volume is read once beforehand, so that a bad one is refused at the start."""
+    """Write a simulated data set.
+
+    Every volume is read once beforehand, so that a bad one is refused at the start.
+    """
     if len({os.path.realpath(path) for path in volumes}) < len(volumes):
         raise InputError("A volume is given twice, so it could be in two splits. Give each once.")
     scans: list[Callable[[], Scan]] = []

@@ -14,7 +14,7 @@ from chimera.store.jobs import read_job
 
 
 def distil(model: str, given: Settings, started: float, typed: Collection[str] = ()) -> Result:
-    """`typed` are the settings that the command line gave."""
+    """Distil a result. `typed` are the settings that the command line gave."""
     teacher = Published.named(model)
     settings = student_settings(teacher, given)
     try:

@@ -25,7 +25,7 @@ _SURE = 0.9  # a doubt
 
 
 def write_report(name: str, run_id: str | None, output: Path, options: dict[str, Any]) -> None:
-    """`options["data"]` says where the data is now."""
+    """Write a result's HTML page. `options["data"]` says where the data is now."""
     from chimera.reports.page import render  # matplotlib is slow to import
 
     name = str(load_settings({"name": name}).name)

@@ -22,7 +22,10 @@ log = logging.getLogger(__name__)
 
 
 def resume(name: str, options: dict[str, Any], started: float) -> Result:
-    """`options` say where the data is now, and where to train."""
+    """Finish the latest unfinished job of a name.
+
+    `options` say where the data is now, and where to train.
+    """
     name = str(load_settings(options | {"name": name}).name)
     if not (jobs := training_jobs(open_store(create=False), name)):
         raise InputError(

@@ -33,7 +33,9 @@ def serve_ui(port: int) -> NoReturn:
 
 
 def become(command: list[str], environment: dict[str, str]) -> NoReturn:
-    """On Windows, `execve` starts a second process, ends this one and splits arguments at spaces.
+    """Replace this process with a command.
+
+    On Windows, `execve` starts a second process, ends this one and splits arguments at spaces.
 
     There Ctrl-C reaches every process of the console, so waiting for a child does as well.
     """

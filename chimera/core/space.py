@@ -13,7 +13,10 @@ UNBOUNDED = 2**62
 
 @dataclass(frozen=True)
 class Space:
-    """Its fields are named after the settings. By default nothing is ruled out."""
+    """The user's bounds on networks.
+
+    Its fields are named after the settings, and by default nothing is ruled out.
+    """
 
     layer_types: tuple[Literal["conv"] | PoolMode, ...] = ("conv", "max", "avg")
     min_depth: int = 0

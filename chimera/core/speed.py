@@ -34,7 +34,7 @@ def step_work(genome: Genome, batch: int) -> int:
 
 @dataclass(frozen=True)
 class Timing:
-    """So many multiply-adds of the backbone with this digest took so long."""
+    """A measured pass: its backbone's digest, its multiply-adds and its seconds."""
 
     digest: str
     macs: float
@@ -58,7 +58,7 @@ class Speed:
     per_exact_mac: float | None = None  # in float32, which backbones keep where training does not
 
     def pass_seconds(self, one: Pass, last: int) -> float:
-        """For one image, up to this stage."""
+        """The time of a backbone's pass over one image, up to the `last` stage."""
         counted = pass_cost(one, last)
         if rate := self.per_mac.get(one.backbone.digest):
             return rate * counted.macs

@@ -25,7 +25,10 @@ class Sample:
 
 @dataclass(frozen=True)
 class Budget:
-    """`steps` is the plan. With `seconds`, the schedule ends then, or after `most_steps`."""
+    """How long a network trains.
+
+    `steps` is the plan. With `seconds`, the schedule ends then, or after `most_steps`.
+    """
 
     steps: int
     batch: int
@@ -35,7 +38,7 @@ class Budget:
 
 @dataclass(frozen=True)
 class Scored:
-    """So many of the first rows of each split are scored. None means all."""
+    """How many of each split's first rows are scored. None means all."""
 
     val: int | None = None
     test: int | None = None

@@ -64,7 +64,7 @@ class Geometry(BaseModel):
 
     @property
     def voxel_size(self) -> float:
-        """That of a reconstruction. By default, a detector pixel as seen at the axis."""
+        """The voxel size of a reconstruction: by default, a detector pixel as seen at the axis."""
         return self.voxel or self.pixel / self.magnification
 
     @property
@@ -86,7 +86,10 @@ class Geometry(BaseModel):
 
 
 class Protocol(BaseModel):
-    """Each animal gives `poses` x `misalignments` volumes, of `slices` square windows each."""
+    """How much data to simulate.
+
+    Each animal gives `poses` x `misalignments` volumes, of `slices` square windows each.
+    """
 
     model_config = _STRICT
 

@@ -51,7 +51,10 @@ def read_volume(path: Path) -> Decoded:
 
 
 def read_scan(path: Path, axes: str | None = None, voxel: float | None = None) -> Scan:
-    """`axes` and `voxel` override the header. Where neither says, the scan is refused."""
+    """Read a CT scan with its geometry.
+
+    `axes` and `voxel` override the header. Where neither says, the scan is refused.
+    """
     directions = parse_axes(axes) if axes else None
     image = read_volume(path)
     pixels, (stored, spacing) = image.pixels, image.placement

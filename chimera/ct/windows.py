@@ -20,7 +20,7 @@ def density(slices: Array) -> Array:
 
 
 def fullest_slices(contents: Array, count: int, phase: float = 0.5) -> Array:
-    """`count` positions, spread evenly over the slices with enough content. They may repeat."""
+    """Pick `count` slices, evenly among those with enough content. They may repeat."""
     full = np.flatnonzero(contents >= _LEAST_SHARE * np.quantile(contents, 0.9, method="higher"))
     return full[((np.arange(count) + phase) * len(full) / count).astype(int)]
 
@@ -32,7 +32,7 @@ def densest_point(dense: Array, window: float) -> tuple[int, int]:
 
 
 def normalised(windows: Array) -> Array:
-    """Each window on its own scale, as bytes. The scan's unit and zero then make no difference.
+    """Scale each window to bytes by its own range, so that the scan's unit makes no difference.
 
     The lowest values are cut, since many scanners store nothing below air.
     """

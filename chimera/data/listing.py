@@ -80,7 +80,7 @@ class Listing:
         )
 
     def groups_by(self, pattern: str | None) -> Array | None:
-        """From the files' paths, or with no pattern the data's own."""
+        """Find each item's group in its path, or with no pattern take the data's own."""
         if not pattern:
             return self.groups
         if not self.loose:
@@ -103,7 +103,7 @@ def spelt_alike(groups: Array) -> Array:
 
 
 def captured(pattern: str, texts: Iterable[str]) -> list[str | None]:
-    """In each text, what the pattern's parentheses capture, or else its first match."""
+    """Find in each text what the pattern's parentheses capture, or else its first match."""
     matches = map(re.compile(pattern).search, texts)
     return [found and ("/".join(found.groups("")) or found[0]) for found in matches]
 
@@ -116,7 +116,7 @@ def check_count(count: int, source: object) -> None:
 
 
 def split_column(splits: Iterable[Split], sizes: Sequence[int] | int = 1) -> Array:
-    """For parts that follow one another."""
+    """Give each row its split, for parts that follow one another."""
     return np.repeat(np.array([SPLITS.index(split) for split in splits], np.int8), sizes)
 
 

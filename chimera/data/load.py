@@ -41,7 +41,7 @@ class Source:
 
     @cached_property
     def identities(self) -> Array:
-        """Of the readable items. Each further copy of an image has the next number."""
+        """A hash for each readable item. Each further copy of an image has the next number."""
         found = self.index.identities[self.index.sizes > 0]
         order = found.argsort(kind="stable")
         found[order] += (np.arange(len(found)) - found[order].searchsorted(found[order])).astype(

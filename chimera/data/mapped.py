@@ -20,7 +20,7 @@ def release(images: Array) -> None:
 
 
 def each_row(images: Array, rows: Iterable[int]) -> Iterator[Array]:
-    """These rows in turn. Each is released when the next is asked for."""
+    """Yield these rows in turn. Each is released when the next is asked for."""
     for row in rows:
         yield images[row]
         release(images)

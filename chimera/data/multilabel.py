@@ -58,7 +58,7 @@ def hold_several(columns: Sequence[Column], names: Sequence[str]) -> bool:
 
 
 def are_intervals(cells: Collection[str]) -> bool:
-    """Such as `[0, 10]` and `[10, 20]`, which may be classes."""
+    """Whether the cells are intervals such as `[0, 10]` and `[10, 20]`, which may be classes."""
     pairs = all(re.fullmatch(r"\[-?[\d.]+, ?-?[\d.]+\]", cell) for cell in cells)
     return pairs and not all_flags([items_of(cell) or () for cell in cells])
 
@@ -79,7 +79,9 @@ def all_flags(columns: Sequence[Column]) -> bool:
 
 
 def mostly_flags(column: Column) -> bool:
-    """Such a column is a label's, so its -1 or `n/a` is refused and the label is not lost."""
+    """Whether a column is mostly 0 and 1. It is then a label's, so its -1 or `n/a` is refused and
+    the label is not lost.
+    """
     counts = Counter(cell.removeprefix("-") for cell in column if cell)
     return 2 * sum(n for cell, n in counts.items() if are_flags([[cell]])) > counts.total()
 

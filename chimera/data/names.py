@@ -37,7 +37,10 @@ _SUBJECTS = {"patient", "pat", "pt", "p", "subject", "subj", "sub", "case", "par
 
 @lru_cache(4096)
 def words(name: str) -> tuple[str, ...]:
-    """`seg_train`, `SegTrain2` and `trainset` have two each. Digits are no words."""
+    """Split a name into words: `seg_train`, `SegTrain2` and `trainset` have two each.
+
+    Digits are no words.
+    """
     found = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+", name)).lower()
     return tuple(re.sub(r"\b(train|test|val|dev)(set|data|images)\b", r"\1 \2", found).split())
 
@@ -73,7 +76,7 @@ def awaits_labels(name: str) -> bool:
 
 
 def means_unlabelled(name: str) -> bool:
-    """Such as `unlabeled_images`, or CVAT's `no_label`."""
+    """Whether a folder's name says "no label", as `unlabeled_images` and CVAT's `no_label` do."""
     plain = "".join(word for word in words(name) if word not in _FILLERS)
     return plain in ("unlabelled", "unlabeled", "nolabel", "nolabels")
 
@@ -87,7 +90,7 @@ def are_containers(names: set[str]) -> bool:
 
 
 def are_numbered(names: set[str]) -> bool:
-    """Such as `study1` and `study2`, but not `1` and `2`, or `grade1` and `grade2`."""
+    """Whether names count subjects, as `study1` and `study2` do, but not `1` or `grade1`."""
     spelt = set(map(words, names))
     own = {word for name in spelt for word in name}
     return len(names) > len(spelt) == 1 and bool(own) and not own & CLASS_WORDS
@@ -106,7 +109,7 @@ def printable(text: str) -> str:
 
 
 def expanded(path: str) -> Path:
-    """With `~` as the home folder. pathlib would raise an error for `~nouser`."""
+    """The path with `~` as the home folder. pathlib would raise an error for `~nouser`."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 

@@ -21,7 +21,7 @@ def may_be_dicom(name: str) -> bool:
 
 
 def is_dicom_name(file: str) -> bool:
-    """For a file that is known to be an image."""
+    """Whether a file that is known to be an image is DICOM, by its name."""
     return file.lower().endswith(DICOM) or may_be_dicom(file.rpartition("/")[2])
 
 
@@ -55,7 +55,7 @@ def _header(path: Path, *tags: str) -> Any:
 
 
 def read_subjects(root: Path, files: Sequence[str], unreadable: Container[int]) -> Array | None:
-    """For each DICOM file or folder of a series, a number for its patient and one for its series.
+    """Number the patient and the series of each DICOM file, or folder of a series.
 
     Any other item has numbers of its own. None if no item is DICOM.
     """

@@ -56,7 +56,10 @@ class JobClock:
         return self._end - self.elapsed()
 
     def deadline(self) -> float:
-        """On the monotonic clock. Only new work asks for it, so it sets the clock going."""
+        """The job's end on the monotonic clock.
+
+        Only new work asks for it, so it sets the clock going.
+        """
         if self._zero is None:
             self._zero = self._now() - self._spent
         return self._zero + self._end

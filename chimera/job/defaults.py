@@ -13,7 +13,7 @@ KEPT_SPLITS = "Images that earlier jobs knew keep their splits."
 
 
 def with_defaults(settings: Settings, values: Mapping[str, Any]) -> Settings:
-    """Those that the user has not set."""
+    """Fill in those of these settings that the user has not set."""
     unset = values.keys() - settings.model_fields_set
     return settings.model_copy(update={key: values[key] for key in unset})
 

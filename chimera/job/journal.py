@@ -32,7 +32,7 @@ _CACHED_BYTES = 2**26  # of predictions
 
 @dataclass(frozen=True)
 class Bookkeeping:
-    """Its fields are named after the settings."""
+    """What the journal needs of the settings. Its fields are named after them."""
 
     name: str
     data: str
@@ -82,7 +82,7 @@ class Journal:
 
     @property
     def candidates(self) -> list[Candidate]:
-        """Their order does not depend on which worker was the quicker."""
+        """The logged candidates, in an order that does not depend on the workers' speed."""
         keys = dict.fromkeys([*self.trials, *self._found])
         return [self._found[key] for key in keys if key in self._found]
 
@@ -91,7 +91,7 @@ class Journal:
         return {trial.failure for trial in self._finished.values() if trial.failure}
 
     def predictions(self, candidate: Candidate) -> dict[str, Array]:
-        """As stored with it. Recent ones stay in memory."""
+        """A candidate's stored predictions. Recent ones stay in memory."""
         if (arrays := self._predictions.get(candidate.model_id)) is None:
             arrays = read_predictions(self.client, candidate.model_id)
             keep(self._predictions, candidate.model_id, arrays)

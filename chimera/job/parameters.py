@@ -54,7 +54,7 @@ def _idle(settings: dict[str, Any], command: str) -> dict[str, str]:
 
 
 def applicable(settings: dict[str, Any], command: str) -> dict[str, Any]:
-    """Those to show. `settings` are resolved, and as stored."""
+    """The settings to show for a job. `settings` are resolved, and as stored."""
     spare = {name for name in _SHOWN_IF_SET.split() if settings.get(name) is None}
     spare |= {"partition"} if settings["partition"] == 1 else set()
     spare |= _idle(settings, command).keys()

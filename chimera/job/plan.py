@@ -50,7 +50,10 @@ class Fingerprint:
 
 @dataclass(frozen=True)
 class Plan:
-    """Each entry of the portfolio is one backbone's features, on which probes are fitted."""
+    """What a job will try, and how it shares its time.
+
+    Each entry of the portfolio is one backbone's features, on which probes are fitted.
+    """
 
     portfolio: tuple[TapSet, ...] = ()
     extras: tuple[TapSet, ...] = ()  # for spare time: a volume's other views, and earlier probes

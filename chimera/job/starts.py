@@ -75,12 +75,12 @@ class Starts:
 
     @property
     def parents(self) -> dict[str, Parent]:
-        """By the checkpoints' keys."""
+        """The checkpoints' weights, by their keys."""
         return {start.key: parent for one in self.found for start, parent in one.networks}
 
     @property
     def backbones(self) -> dict[str, bytes]:
-        """Their weights, by digest."""
+        """The backbones' weights, by digest."""
         return {b.digest: weights for one in self.found for b, weights in one.weights.items()}
 
     @cached_property

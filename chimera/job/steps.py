@@ -54,7 +54,10 @@ _UNUSED_SHARE = 0.05  # of the time limit; a job that leaves more says why
 
 @dataclass(frozen=True)
 class Job:
-    """Each step finds out from the store whether an earlier process has done it."""
+    """A job whose run is open.
+
+    Each step finds out from the store whether an earlier process has done it.
+    """
 
     workflow: Workflow
     run: Run

@@ -8,7 +8,10 @@ from chimera.store.lineage import is_logged
 
 
 def check_uploads(settings: Settings, searches: bool) -> None:
-    """Every candidate holds, or is made from, the weights that it starts from."""
+    """Refuse to send private weights to a remote store, unless the user allows it.
+
+    Every candidate holds, or is made from, the weights that it starts from.
+    """
     starts = [name for name in settings.starts(searches) if not is_logged(name)]
     if settings.upload_weights or not starts:
         return

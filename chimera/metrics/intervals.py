@@ -12,7 +12,7 @@ _Z = 1.96
 
 
 def intervals(task: Task, predictions: Array, targets: Array, groups: Array) -> dict[str, float]:
-    """`accuracy_low`, `accuracy_high` and so on, from resampling whole groups.
+    """Bootstrap 95% intervals over whole groups: `accuracy_low`, `accuracy_high` and so on.
 
     A few groups can agree by chance, and a flawless score resamples to itself. So no interval is
     narrower than the one that independent rows would give.
@@ -41,7 +41,7 @@ def share_interval(right: Array, groups: Array) -> tuple[float, float]:
 def difference(
     metrics: Sequence[Metric], predictions: Sequence[Array], targets: Array, groups: Array
 ) -> tuple[float, float]:
-    """Of the second side's metric less the first's, on the same resampled groups."""
+    """The interval of the second side's metric less the first's, on the same resampled groups."""
     counts = _resampled(groups, predictions[0].size)
     first, second = (f(own, targets, counts) for f, own in zip(metrics, predictions, strict=True))
     low, high = np.nanquantile(second - first, [0.025, 0.975])

@@ -82,12 +82,12 @@ def _tolerance_limit(values: Array, worth: float, share: float, confidence: floa
 
 
 def rows_needed(wanted: float, confidence: float) -> int:
-    """With fewer independent rows, not even a flawless record would show this rate."""
+    """The fewest independent rows on which a flawless record would show this rate."""
     return math.ceil(math.log(1 - confidence) / math.log(wanted))
 
 
 def rates(said: Array, present: Array, groups: Array) -> dict[str, float]:
-    """Each with its interval, and the rows that it is a share of."""
+    """Sensitivity, specificity and precision, each with its interval and its count of rows."""
     found: dict[str, float] = {}
     for name, rows in zip(RATES, (present, ~present, said), strict=True):
         found[f"{name}_rows"] = int(rows.sum())

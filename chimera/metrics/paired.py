@@ -18,7 +18,7 @@ class Difference:
 
 
 def paired_difference(first: Array, second: Array, groups: Array) -> Difference:
-    """Of two sets of row losses. The error counts each group as one observation.
+    """The mean difference of two sets of row losses. Its error counts a group as one observation.
 
     A few groups can agree by chance, so it is never below that of independent rows.
     """

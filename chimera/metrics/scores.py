@@ -12,7 +12,7 @@ _CALIBRATION_VALUES = 2**20  # plenty to fit one number
 
 
 def row_weights(task: Task, targets: Array) -> Array:
-    """They average 1. In a balanced task, every class has the same total."""
+    """Each row's weight. They average 1, and in a balanced task every class has the same total."""
     return task.target.row_weights(targets)
 
 
@@ -51,7 +51,7 @@ def blind_guess(task: Task, targets: Array) -> Array:
 
 
 def blind(task: Task, guess: Array, rows: int) -> Array:
-    """That guess for so many rows. Where every class weighs the same, an even one does better."""
+    """Repeat a blind guess for so many rows. Where every class weighs the same, it is even."""
     return np.tile(np.full_like(guess, 1 / len(guess)) if task.balanced else guess, (rows, 1))
 
 

@@ -61,7 +61,7 @@ def boost(
 
 
 def gaggle(run_search: Round, evidence: Evidence, rules: BoostingRules) -> Iterator[Ensemble]:
-    """For each batch: search on the current sample, add what it returns, and prune."""
+    """Run Gaggle: for each batch, search on the current sample, add the result, and prune."""
     keys = [f"batch{number + 1}" for number in range(rules.batches)]
     return boost(run_search, evidence, rules, keys, prune_often=True)
 

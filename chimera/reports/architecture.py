@@ -70,7 +70,7 @@ def _layer(layer: Layer) -> str:
 
 
 def blocks(genome: Genome) -> dict[str, Block]:
-    """By ids that last from parent to child."""
+    """A genome's blocks to draw, by ids that last from parent to child."""
     if gene := genome.probe:
         taps = {_tap(tap): Block("conv", _tap(tap), (tap.width,)) for tap in gene.taps}
         return taps | {"/head": Block("head", _layer(gene))}

@@ -33,7 +33,10 @@ class Picture:
 
 @dataclass(frozen=True)
 class Contents:
-    """`predictions` and `targets` are those of the split that `result.comparison` names."""
+    """All that a report shows.
+
+    `predictions` and `targets` are those of the split that `result.comparison` names.
+    """
 
     result: Result
     task: Task
@@ -54,7 +57,7 @@ class Contents:
         return self.result.comparison.metric
 
     def lineage(self, candidate: Candidate) -> list[Candidate]:
-        """From its first ancestor in this job, down to itself."""
+        """A candidate's line of descent, from its first ancestor in this job."""
         line = [candidate]
         while parent := self.candidates.get(str(line[-1].trial.task.parent)):
             line.append(parent)

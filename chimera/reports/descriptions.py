@@ -6,7 +6,7 @@ from chimera.runtime.genome import Genome
 
 
 def describe(task: TrainTask) -> str:
-    """Such as "probe on resnet18, stage 3" or "network of 6 layers, refitted"."""
+    """Name a candidate, such as "probe on resnet18, stage 3" or "network of 6 layers"."""
     if isinstance(task, Refit):
         return f"{_kind(task.genome)}, {'on a fold' if isinstance(task, Fold) else 'refitted'}"
     return _kind(task.genome)

@@ -184,7 +184,7 @@ def error_against_cost(axes: Axes, contents: Contents) -> None:
 
 
 def draw(contents: Contents, kind: str) -> dict[str, bytes]:
-    """Each figure that the contents has data for, by name, as a `png` or `svg` file."""
+    """Draw each figure that there is data for. Gives `png` or `svg` files, by name."""
 
     def any_curve(metric: str) -> bool:
         return any(curves[metric] for curves in contents.curves.values())

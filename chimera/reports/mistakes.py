@@ -19,7 +19,7 @@ def _wrapped(names: Iterable[str]) -> list[str]:
 
 
 def confusion_matrix(axes: Axes, contents: Contents) -> None:
-    """Of many classes, it shows those with the most mistakes."""
+    """Draw the confusion matrix, of the classes with the most mistakes if there are many."""
     names, said, truth = (
         contents.task.names,
         contents.task.target.decide(contents.predictions),
@@ -69,7 +69,7 @@ def residuals(axes: Axes, contents: Contents) -> None:
 
 
 def label_scores(axes: Axes, contents: Contents) -> None:
-    """Of many labels, it shows the worst."""
+    """Draw each label's score, of the worst labels if there are many."""
     found = contents.result.comparison.entries["result"].labels
     names = sorted(found, key=lambda name: found[name].get("f1", 1))[:_MOST_CLASSES]
     for metric, marker in zip(("average_precision", "auc", "f1"), "osx", strict=True):

@@ -20,7 +20,10 @@ from chimera.reports.tables import METRIC_NAMES, figure
 def progress_display(
     elapsed: Callable[[], float], limit: float | None, done: int, expected: int, metric: str
 ) -> Iterator[Callable[[Trial, dict[str, float]], None]]:
-    """Gives the function to call with each trial. With no limit, the time left is an estimate."""
+    """Show progress.
+
+    Gives the function to call with each trial. With no limit, the time left is an estimate.
+    """
     quiet = not logging.getLogger(__name__).isEnabledFor(logging.INFO)
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, quiet=quiet)
     estimate, scores = limit, list[float]()

@@ -20,7 +20,10 @@ COSTS = ("MFLOPs", "File (MB)", "ms for one image")
 
 @dataclass(frozen=True)
 class Point:
-    """`kind` is teacher, result or student. A `screened` one was not scored on all rows."""
+    """One model in the chart of error against cost.
+
+    `kind` is teacher, result or student. A `screened` one was not scored on all rows.
+    """
 
     name: str
     kind: str

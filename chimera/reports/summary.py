@@ -31,7 +31,10 @@ class Entry:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`entries` are `result`, `best_member` (if there are several members) and `guess`."""
+    """A result beside its rivals.
+
+    `entries` are `result`, `best_member` (if there are several members) and `guess`.
+    """
 
     split: str
     metric: str
@@ -59,7 +62,10 @@ class Repeats:
 
 @dataclass(frozen=True)
 class OperatingPoint:
-    """`chosen` and `test` have the rates on the rows that chose it, and on the test rows."""
+    """A threshold and its rates.
+
+    `chosen` and `test` have the rates on the rows that chose it, and on the test rows.
+    """
 
     run_id: str
     model_uri: str
@@ -123,7 +129,10 @@ class Combination:
 
 @dataclass(frozen=True)
 class Analysis:
-    """`picks` are `validation`, `oracle` (if there is a test split) and `all`."""
+    """What `best` found.
+
+    `picks` are `validation`, `oracle` (if there is a test split) and `all`.
+    """
 
     run_id: str
     name: str

@@ -29,7 +29,7 @@ def entry(task: Task, predictions: Array, targets: Array, settings: Settings) ->
 
 
 def lone_group_note(groups: Array) -> str | None:
-    """`groups` are those of the rows that select."""
+    """Warn if one group holds most of the rows that select, whose `groups` these are."""
     if len(groups) > 1 and np.unique(groups, return_counts=True)[1].max() >= 0.8 * len(groups):
         return (
             "One group alone decides the selection, so the validation score may be far better "
@@ -57,7 +57,7 @@ def compare(
     metrics: Mapping[str, float],
     settings: Settings,
 ) -> Comparison:
-    """On the test rows, or if there are none on the validation rows."""
+    """Compare a result with its rivals on the test rows, or else on the validation rows."""
     task, rows = truth.task, truth.tested(len(result["test"]))
     split: Split = "test" if len(rows) else "val"
     rows = rows if split == "test" else np.arange(len(result["val"]))

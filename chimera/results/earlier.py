@@ -59,7 +59,7 @@ def _has(job: StoredJob, settings: dict[str, Any]) -> bool:
 
 
 def jobs_behind(job: StoredJob) -> list[str]:
-    """Those whose manifests give this job's split."""
+    """The run ids of the jobs whose manifests give this job's split."""
     return [job.run.run_id, *job.record.follows] if job.record.follows else []
 
 

@@ -39,7 +39,7 @@ def evidence(predictor: Predictor, rows: Array, combined: Array) -> Array:
 
 
 def resized(maps: Tensor, size: Sequence[int]) -> Tensor:
-    """Of N maps with two or three axes."""
+    """Resize N maps of two or three axes."""
     return F.interpolate(maps[:, None], size, mode="bilinear" if len(size) == 2 else "trilinear")[
         :, 0
     ]

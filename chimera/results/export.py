@@ -76,7 +76,7 @@ def _make_plain(network: Network) -> None:
 
 
 class Portable(nn.Module):
-    """From raw N x C x H x W images to N x outputs probabilities, or values in their own unit."""
+    """A module from raw N x C x H x W images to probabilities, or values in their own unit."""
 
     def __init__(self, predictor: Predictor) -> None:
         super().__init__()
@@ -126,7 +126,7 @@ def onnx_weights(predictor: Predictor, path: Path) -> Path | None:
 
 
 def write_onnx(predictor: Predictor, path: Path) -> None:
-    """Then run the file, at another batch size, and compare it with the model itself."""
+    """Write an ONNX file, run it at another batch size, and compare it with the model itself."""
     runtime = import_extra("onnxruntime", "onnx")
     import_extra("onnxscript", "onnx")
     task = predictor.bundle.task

@@ -71,7 +71,7 @@ class Originals:
         return self.source.images[sizes[:item].sum() + sizes[item] // 2]
 
     def present(self, split: Split) -> Array:
-        """Those of a split's entries that the data still has."""
+        """The entries of a split that the data still has."""
         entries = self.manifest.entries(split)
         return entries[self.items[entries] >= 0]
 

@@ -13,7 +13,10 @@ from chimera.runtime.votes import Array
 
 @dataclass(frozen=True)
 class Pair:
-    """Each side has its own thresholds. The labels and their names are those of the later job."""
+    """Two results' predictions for the same images.
+
+    Each side has its own thresholds. The labels and their names are those of the later job.
+    """
 
     tasks: tuple[Task, ...]
     predictions: tuple[Array, ...]

@@ -36,12 +36,12 @@ class Pool:
 
     @classmethod
     def read(cls, client: Client, candidates: Sequence[Candidate]) -> "Pool":
-        """Those that were scored on the most rows."""
+        """Read the candidates that were scored on the most rows."""
         return cls.of(covering(candidates, max(c.scored_rows for c in candidates)), reader(client))
 
     @classmethod
     def of(cls, kept: list[Candidate], read: Reader) -> "Pool":
-        """All of these, on the validation and test rows that they share."""
+        """Read all of these, on the validation and test rows that they share."""
         stored = list(map(read, kept))
         left_out = [arrays.get("cv") for arrays in stored]
         for lead, folds in _folds(kept).items():
@@ -64,7 +64,7 @@ class Pool:
         return Pool(candidates, self.val[picks], self.test[picks], left_out)
 
     def combined(self, votes: Votes) -> dict[str, Array]:
-        """It also has `cv`, if every member has left-out predictions."""
+        """The ensemble's `val` and `test` predictions, and `cv` if every member has those."""
         found = {"val": votes.combine(self.val), "test": votes.combine(self.test)}
         if len(own := [v for v in self.left_out if v is not None]) == len(self.candidates):
             found["cv"] = votes.combine(np.stack([v[: min(map(len, own))] for v in own]))
@@ -102,7 +102,7 @@ def _stacked(arrays: Sequence[Array]) -> Array:
 
 
 def covering(candidates: Sequence[Candidate], rows: tuple[int, int]) -> list[Candidate]:
-    """Those that were scored on at least so many validation and test rows."""
+    """The candidates that were scored on at least so many validation and test rows."""
     return [c for c in candidates if c.scored_rows[0] >= rows[0] and c.scored_rows[1] >= rows[1]]
 
 
@@ -119,7 +119,7 @@ def _folds(candidates: Sequence[Candidate]) -> dict[int, list[int]]:
 def split_metrics(
     truth: GroundTruth, predictions: Mapping[str, Array], delta: float
 ) -> dict[str, float]:
-    """`val_accuracy`, `test_mae` and so on, over the rows that were scored."""
+    """Compute `val_accuracy`, `test_mae` and so on, over the rows that were scored."""
     found: dict[str, float] = {}
     parts = {"val": (predictions["val"], truth.val), "test": truth.on_test(predictions["test"])[:2]}
     if (at := truth.searched) < len(predictions["val"]):
@@ -144,7 +144,9 @@ def room_for(candidates: Sequence[Candidate]) -> int:
 
 
 def eligible(candidates: Sequence[Candidate], method: str) -> list[Candidate]:
-    """Those with weights. Greedy selection may use the best rejected ones; pruning may not.
+    """The candidates that may be selected.
+
+    They need weights, and only greedy selection may use rejected ones.
 
     One that repeats another, as a refit does, stands in for it if it was scored on all rows.
     """

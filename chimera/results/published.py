@@ -187,7 +187,7 @@ class Published:
 
     @classmethod
     def of_version(cls, client: Client, version: registry.Version) -> "Published":
-        """Any result, a pruned one too, or a candidate as an ensemble of one."""
+        """Read any result, a pruned one too, or a candidate as an ensemble of one."""
         alone = "members" not in version.tags
         name = version.name.removesuffix("-candidates") if alone else version.name
         own = [from_version(v) for v in ([version] if alone else registry.members(client, version))]
@@ -203,7 +203,7 @@ class Published:
 
     @classmethod
     def named(cls, reference: str) -> "Published":
-        """By a URI, an exported folder, or a name, which means its champion."""
+        """Read a result by its URI, an exported folder, or a name, which means its champion."""
         client = open_store(create=False)
         return cls.of_version(client, version_named(client, reference))
 

@@ -18,7 +18,10 @@ _STAND_INS = 5  # probes, where the result has none
 
 @dataclass(frozen=True)
 class Review:
-    """Each array has the manifest's entries. One that has no prediction has a doubt of NaN."""
+    """A verdict on each of a job's images.
+
+    Each array has the manifest's entries. One that has no prediction has a doubt of NaN.
+    """
 
     manifest: Manifest
     target: Target
@@ -56,7 +59,7 @@ class Review:
         return np.isfinite(self.doubts)
 
     def fill(self, entries: Array, predictions: Array) -> None:
-        """Those that have no prediction yet."""
+        """Record these predictions, for the entries that have none yet."""
         new = ~self.known[entries] & np.isfinite(predictions[:, 0])
         if new.any():
             entries, said, target = entries[new], predictions[new], self.target

@@ -130,7 +130,7 @@ class Taps:
         return list(dict.fromkeys(tap.source.backbone for tap in self.taps))
 
     def to_dict(self) -> dict[str, Any]:
-        """Each backbone stands once, and the taps give its position."""
+        """The stored form. Each backbone stands once, and the taps give its position."""
         known = self.backbones
         taps = [
             {

@@ -94,7 +94,7 @@ class Genome:
 
     @property
     def all_frozen(self) -> bool:
-        """Then only the output layer is fitted."""
+        """Whether no layer trains, so that only the output layer is fitted."""
         return 0 < len(self.layers) <= self.frozen
 
     @property
@@ -115,7 +115,7 @@ class Genome:
 
     @property
     def mirror_axes(self) -> list[int]:
-        """It also predicts from the image flipped on these axes."""
+        """The axes on which it also flips an image to predict it."""
         flips = enumerate(("dflip", "vflip", "hflip")[-self.dims :], 2)
         return [axis for axis, name in flips if name in self.augment and self.mirrored]
 

@@ -15,7 +15,7 @@ from .trunks import BackboneCache, Weights
 
 
 class Members(nn.Module):
-    """From raw N x C x H x W images to members x N x outputs logits, or standardised values."""
+    """A module from raw N x C x H x W images to each member's logits, or standardised values."""
 
     def __init__(
         self, genomes: Sequence[Genome], weights: Iterable[Weights], backbone_cache: BackboneCache
@@ -42,7 +42,7 @@ class Members(nn.Module):
         return self._outputs(images, self._pooled(images))
 
     def with_distances(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Also how far each image lies from those that each `familiar` member knows."""
+        """The members' outputs, and how far each image lies from those that each member knows."""
         pooled, distances = self._pooled(images), []
         for at, known in self.familiar.items():
             network: Any = self.networks[at]

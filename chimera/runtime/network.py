@@ -187,7 +187,7 @@ class Network(nn.Module):
         return self.resize((images.float() - self.mean) / self.std)
 
     def earlier(self, images: Tensor) -> Tensor:
-        """All that does not train: the scaling, the stem and the frozen layers."""
+        """Run all that does not train: the scaling, the stem and the frozen layers."""
         return self.layers[: self.genome.frozen](self._stem(images))
 
     def _stem(self, images: Tensor) -> Tensor:
@@ -199,7 +199,7 @@ class Network(nn.Module):
         return channels_last(x)
 
     def later(self, x: Tensor) -> Tensor:
-        """From `earlier` to the input of the head."""
+        """Run the layers that train, from the output of `earlier` to the input of the head."""
         return self.layers[self.genome.frozen :](channels_last(x))
 
     def forward(self, images: Tensor) -> Tensor:
@@ -231,7 +231,7 @@ class Network(nn.Module):
 
     @property
     def corners(self) -> list[tuple[int, int]]:
-        """Of its tiles, which are evenly spread."""
+        """The top left corners of its tiles, which are evenly spread."""
         assert self.genome.tiles
         side, grid = self.genome.tiles
         tops, lefts = (
@@ -241,7 +241,7 @@ class Network(nn.Module):
         return [(top, left) for top in tops for left in lefts]
 
     def tiles(self, images: Tensor) -> Tensor:
-        """Each image's in turn, or the images as they are."""
+        """Cut each image into its tiles, if the network reads tiles."""
         if not self.genome.tiles or images.shape[2:] != self.genome.inputs[1:]:
             return images
         side = self.genome.tiles[0]

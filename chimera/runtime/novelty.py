@@ -65,7 +65,7 @@ def _to_the_nearest(distances: Tensor) -> Tensor:
 
 
 def novelty(known: Sequence[Familiar], distances: Array, shares: Array) -> Array:
-    """From members x inputs distances, the share of the known images that lie nearer."""
+    """The share of the known images that lie nearer, from members x inputs distances."""
     rows = min(len(member.distances) for member in known)
     usual = np.stack([member.distances[:rows].numpy() for member in known])
     theirs, own = (shares @ np.log(found + TINY) for found in (usual, distances))

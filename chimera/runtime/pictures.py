@@ -43,7 +43,9 @@ _UPRIGHT = {
 
 
 def read_picture(encoded: bytes) -> Decoded:
-    """In grey or RGB, upright, at its own depth, and with transparent parts on white."""
+    """Decode a picture: in grey or RGB, upright, at its own depth, and with transparent parts on
+    white.
+    """
     if is_heic(encoded):
         pixels = _read_heic(encoded)
     elif _may_have_alpha(encoded):

@@ -112,7 +112,11 @@ class Extractor(nn.Module):
         return self.pooled(self.stages(images))
 
     def stages(self, images: Tensor) -> list[tuple[Tensor, Tensor | None]]:
-        """Each one's maps and class token, with a row for each image, or each slab of a volume."""
+        """Run the backbone.
+
+        Gives each stage's maps and class token, with a row for each image, or each slab of a
+        volume.
+        """
         one, x = self.one, images
         if one.slabs:
             x, flatten = x.float(), torch.amax if one.brightest else torch.mean

@@ -79,7 +79,7 @@ def _by_channel(headers: Sequence[Any], places: Array) -> Array:
 
 
 def dicom_placement(headers: Sequence[Any]) -> Placement:
-    """Of a volume with one of these headers for each slice."""
+    """The placement of a volume that has one of these headers for each slice."""
     first, directions, spacing = headers[0], None, None
     if first.get("ImageOrientationPatient"):
         along, down = _plane(first)

@@ -45,7 +45,10 @@ class Cost:
 
 
 def window(size: Size, kernel: int, stride: int, padding: int) -> Window:
-    """On a strip, the window stops sliding along the short axis once that is used up."""
+    """Fit a sliding window to a map.
+
+    On a strip, the window stops sliding along the short axis once that is used up.
+    """
     axes = []
     for side in size:
         spent = side < max(size) and (side == 1 or side + 2 * padding < kernel)
@@ -72,7 +75,7 @@ def branches(block: Residual, channels: int) -> tuple[tuple[Conv, ...], Conv | N
 
 
 def backbone_cost(backbone: Backbone, last: int, size: Size) -> Cost:
-    """Of its stages up to this one."""
+    """The cost of a backbone's stages, up to the `last`."""
     stage, pixels = backbone.stages[last], prod(size)
     macs, values = round(stage.macs * pixels), round(stage.activations * pixels)
     return Cost(stage.params, macs, values, stage.modules)
@@ -85,7 +88,7 @@ def pass_cost(one: Pass, last: int) -> Cost:
 
 
 def taps_cost(taps: Sequence[Tap]) -> Cost:
-    """Each pass runs once, and each backbone's weights count once."""
+    """The cost of a probe's features. Each pass and each backbone's weights count once."""
     total, params = Cost(), dict[str, int]()
     for one, last in deepest(taps).items():
         total += (added := pass_cost(one, last))

@@ -14,7 +14,10 @@ ValueRange = tuple[float, float, float]
 
 @dataclass(frozen=True)
 class Task:
-    """`names` are the classes, labels or targets. Networks learn `(target - centre) / scale`."""
+    """What a model reads and predicts.
+
+    `names` are the classes, labels or targets. Networks learn `(target - centre) / scale`.
+    """
 
     kind: Kind
     shape: tuple[int, ...]  # channels, for a volume its depth, and then height and width

@@ -16,7 +16,10 @@ Weights = dict[str, Tensor]
 
 
 def create(architecture: str, arguments: str) -> Any:
-    """With no classifier. Unlike `timm.create_model`, this takes no path or address."""
+    """Build a timm model with no classifier.
+
+    Unlike `timm.create_model`, this takes no path or address.
+    """
     from timm.models import model_entrypoint  # slow to import
 
     with torch.random.fork_rng([]):
@@ -53,7 +56,10 @@ def sized(model: nn.Module, size: tuple[int, ...] | None) -> Any:
 def read_stages(
     model: Any, images: Tensor, indices: Sequence[int] | None, token: bool
 ) -> list[tuple[Tensor, Tensor | None]]:
-    """Each one's N x C x H x W map, and with `token` its class token. Later blocks do not run."""
+    """Run a model up to these stages.
+
+    Gives each one's N x C x H x W map, and with `token` its class token.
+    """
     extra = {"return_prefix_tokens": True, "norm": True} if token else {}
     found = model.forward_intermediates(
         images, indices=indices, stop_early=True, intermediates_only=True, **extra

@@ -27,7 +27,7 @@ def one_volume(voxels: Array) -> Array:
 
 
 def checked_volume(image: Decoded, channels: int) -> Decoded:
-    """With the channels of a model of three dimensions, if it is a volume that can have them."""
+    """Give a volume the channels of a model of three dimensions, or refuse it."""
     slices, height, width, own = image.pixels.shape
     if slices == 1:
         raise ValueError("it has one slice, and a model of three dimensions needs a volume")
@@ -61,7 +61,7 @@ def has_thick_slices(image: Decoded) -> bool:
 
 
 def turned(image: Decoded, codes: str | None, for_slicing: bool = False) -> Decoded:
-    """With its axes swapped and flipped to the nearest of these axis codes.
+    """Swap and flip a volume's axes to the nearest of these axis codes.
 
     `for_slicing` leaves a single slice, or thick slices, of another plane as they are.
     """

@@ -12,14 +12,17 @@ TINY = 1e-12
 
 @dataclass(frozen=True, eq=False)
 class Votes:
-    """`weights` is members x outputs. `confusions[m, p, t]` is P(true t | member m predicts p)."""
+    """How an ensemble combines its members.
+
+    `weights` is members x outputs. `confusions[m, p, t]` is P(true t | member m predicts p).
+    """
 
     weights: Array
     confusions: Array | None = None
     temperature: float = 1.0
 
     def opinions(self, predictions: Array) -> Array:
-        """Each member's say (members x rows x outputs), after its confusion matrix if any."""
+        """Each member's predictions (members x rows x outputs), after its confusion matrix if any."""
         return predictions if self.confusions is None else predictions @ self.confusions
 
     def average(self, values: Array) -> Array:

@@ -17,7 +17,7 @@ from chimera.core.trials import Trial, best_first
 
 @dataclass(frozen=True)
 class Bees:
-    """Its fields are named after the settings."""
+    """The colony's settings. Its fields are named after them."""
 
     seed: int
     population: int | None

@@ -16,7 +16,7 @@ from chimera.search.table import Table
 
 @dataclass(frozen=True)
 class Limits:
-    """Its fields are named after the settings."""
+    """The user's counts. Its fields are named after the settings."""
 
     members: int
     min_members: int

@@ -13,7 +13,7 @@ TrainOn = Callable[[Sequence[Trial], int], list[Trial]]
 
 
 def rung_count(starts: int) -> int:
-    """At least two, since a first trial may be too brief to show anything."""
+    """How many rungs so many starts need: at least two, since a first trial may show nothing."""
     return max(math.ceil(math.log2(max(starts, 1) / _LAST_PLACES)), 1) + 1
 
 

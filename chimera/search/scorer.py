@@ -38,6 +38,6 @@ class Scorer:
         return paired_difference(own, other, self.groups[rows]).beyond(_CLEAR) > 0
 
     def relative_loss(self, model: Predictions) -> float:
-        """Its loss over that of a blind guess."""
+        """A model's loss over that of a blind guess."""
         blind = self.row_losses(model.rows, scores.blind(self.task, self.guess, len(model.rows)))
         return float(self.losses([model])[0] / (blind.mean() + TINY))

@@ -15,7 +15,7 @@ _POOR = 0.2  # above this share of a blind guess's loss, something may be left t
 
 @dataclass
 class Table:
-    """It compares any trials. Only those that were added can join the ensemble."""
+    """Compares any trials, and keeps an ensemble of those that were added."""
 
     scorer: Scorer
     predictions: Callable[[Trial], Predictions]
@@ -61,7 +61,7 @@ class Table:
         )
 
     def ranked(self, trials: Sequence[Trial]) -> list[Trial]:
-        """From the lowest loss, on the rows that all of them have."""
+        """Sort trials from the lowest loss, on the rows that all of them have."""
         losses = self.scorer.losses([self.predictions(trial) for trial in trials])
         return [trials[at] for at in losses.argsort(kind="stable")]
 

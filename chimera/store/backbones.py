@@ -23,7 +23,10 @@ def is_stored(client: MlflowClient, backbone: Backbone, size: int = 1) -> bool:
 
 
 def store_backbone(client: MlflowClient, backbone: Backbone, weights: bytes) -> None:
-    """Unless it is there. An upload that was cut off, or whose file is gone, is made again."""
+    """Upload a backbone's weights, unless they are there.
+
+    An upload that was cut off, or whose file is gone, is made again.
+    """
     found = client.get_experiment_by_name(BACKBONES)
     if found and found.lifecycle_stage != "active":
         client.restore_experiment(found.experiment_id)

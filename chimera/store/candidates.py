@@ -56,12 +56,12 @@ class Candidate:
 
     @property
     def repeats(self) -> bool:
-        """It is its parent again: a refit, or in format 2 a probe that got its test scores."""
+        """Whether it is its parent again: a refit, or in format 2 a probe with test scores."""
         return self.refitted or self.key.endswith("/scored")
 
     @property
     def trusted(self) -> bool:
-        """It is an unedited probe, or a network that trained in full."""
+        """Whether it is an unedited probe, or a network that trained in full."""
         return not self.trial.task.mutations if self.genome.probe else self.role == "population"
 
     @property
@@ -88,7 +88,7 @@ def log_failure(run: Run, trial: Trial, job_seconds: float) -> None:
 
 
 def read_failures(job_run: Run) -> list[tuple[Trial, float]]:
-    """Each with the job's time when it was logged."""
+    """A job's failed trials, each with the job's time when it was logged."""
     client, wanted = job_run.client, f"{job_run.children} and attributes.status = 'FAILED'"
     found = []
     for child in all_pages(client.search_runs, [job_run.experiment_id], wanted):

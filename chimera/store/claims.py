@@ -64,7 +64,10 @@ def claim(earlier: Mapping[str, str]) -> Iterator[dict[str, str]]:
 
 
 def delete_twins(run: Run, tags: Mapping[str, str]) -> None:
-    """If a server's answer was lost, the request went again, and made two runs with one claim."""
+    """Delete any other run with this run's claim.
+
+    If a server's answer was lost, the request went again, and made two runs with one claim.
+    """
     if not database_file():
         for found in run.client.search_runs(
             [run.experiment_id], f"tags.`{_LOCK}` = '{tags[_LOCK]}'"

@@ -27,7 +27,7 @@ PRIVATE = {
 
 
 def private(key: str) -> Any:
-    """None if this MLflow lacks it."""
+    """One of MLflow's private objects, or None if this release lacks it."""
     module, _, path = PRIVATE[key].partition(":")
     try:
         found = importlib.import_module(module)
@@ -90,7 +90,9 @@ def delete_files(location: str, path: str | None = None) -> None:
 
 
 def local_path(location: str) -> Path | None:
-    """As MLflow reads a location: it undoes percent escapes even in a plain path."""
+    """A location's path on this machine, as MLflow reads it: it undoes percent escapes even in a
+    plain path.
+    """
     if (parts := urlsplit(location)).scheme == "file":
         location = (
             f"//{parts.netloc}{parts.path}" if parts.netloc and os.name == "nt" else parts.path

@@ -108,7 +108,10 @@ def is_half_made(path: Path) -> bool:
 
 
 def moves(path: Path) -> list[Move]:
-    """By default an experiment's files are in `mlruns/ID`, beside the database."""
+    """Find the experiments whose folders have moved.
+
+    By default an experiment's files are in `mlruns/ID`, beside the database.
+    """
     found: list[Move] = []
     unused: list[tuple[Move, Path]] = []
     roots = set[Path]()
@@ -137,7 +140,7 @@ def moves(path: Path) -> list[Move]:
 
 
 def relocate(path: Path, moved: list[Move]) -> None:
-    """In one transaction."""
+    """Rewrite the paths of these experiments, in one transaction."""
     with _connect(path) as database, database:
         for move in moved:
             for table, column in _PATHS:

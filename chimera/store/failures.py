@@ -30,7 +30,7 @@ def raised_by_store(error: Exception) -> bool:
 
 
 def store_failure(error: Exception, advice: str) -> ChimeraError:
-    """`advice` is what to do once the cause is mended."""
+    """Turn a store's error into a message. `advice` is what to do once the cause is mended."""
     reason = " ".join(str(error).partition("[SQL:")[0].split())[:300] or type(error).__name__
     if disk_is_full(error):
         cause = "The disk is full. Free some space; `chimera doctor --free-space` may help."

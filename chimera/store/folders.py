@@ -27,7 +27,7 @@ from chimera.store.store import open_store
 
 @contextmanager
 def model_folder(reference: str) -> Iterator[Path]:
-    """That of a model URI, a folder, or a name, which means its champion."""
+    """Give the folder of a model URI, a path, or a name, which means its champion."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(os.path.expanduser(reference))  # noqa: PTH111 - pathlib's raises for ~nouser
         if not any((folder / name).exists() for name in ("MLmodel", BUNDLE, "python_env.yaml")):
@@ -71,7 +71,7 @@ def _complete(model: object) -> Iterator[None]:
 
 
 def open_predictor(folder: Path, reference: str) -> Predictor:
-    """With this release's loader, so no code in the folder runs."""
+    """Load a model with this release's loader, so that no code in the folder runs."""
     if lost_its_weights(folder / BUNDLE):
         raise InputError(NO_WEIGHTS)
     with _complete(reference):

@@ -141,7 +141,10 @@ def log_input(run: Run, truth: GroundTruth, data: str) -> None:
 
 
 def read_truth(client: MlflowClient, run_id: str) -> GroundTruth:
-    """By its location: asked by the run, MLflow reports every failure as a missing file."""
+    """Read a job's labels.
+
+    It goes by the location, since asked by the run, MLflow reports every failure as a missing file.
+    """
     location = client.get_run(run_id).info.artifact_uri
     with (
         tempfile.TemporaryDirectory() as folder,

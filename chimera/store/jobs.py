@@ -92,7 +92,7 @@ def read_job(client: MlflowClient, run_id: str) -> StoredJob:
 
 
 def search_jobs(client: MlflowClient, condition: str) -> list[RunEntity]:
-    """In all experiments, the latest first."""
+    """Find jobs' runs in all experiments, the latest first."""
     ids = [experiment.experiment_id for experiment in all_pages(client.search_experiments)]
     return list(all_pages(client.search_runs, ids, f"tags.kind = 'job' and {condition}"))
 
@@ -111,12 +111,12 @@ def alive(job: StoredJob) -> bool:
 
 
 def mark_finished(run: Run) -> None:
-    """There is then nothing left to resume."""
+    """Record that a job has nothing left to resume."""
     run.log(tags={"finished": "true"})
 
 
 def resume_command(record: JobRecord) -> str:
-    """For users to paste. A name has no character that quotes must escape."""
+    """The command that resumes a job. A name has no character that quotes must escape."""
     name = record.series.partition("/")[0] if record.series else record.settings["name"]
     return f'chimera resume "{name}"' if " " in name else f"chimera resume {name}"
 
@@ -221,7 +221,7 @@ def _check_location(experiment_id: str) -> None:
 
 
 def open_experiment(client: MlflowClient, name: str) -> str:
-    """Its id. It is created if need be."""
+    """The id of an experiment, which is created if need be."""
     _check_location(found := _experiment(client, name))
     return found
 

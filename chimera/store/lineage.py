@@ -34,7 +34,7 @@ def networks_of(client: MlflowClient, reference: str) -> list[Candidate]:
 
 
 def version_named(client: MlflowClient, reference: str) -> ModelVersion:
-    """Of a candidate, or of an ensemble whose members are all there."""
+    """Find the version of a candidate, or of an ensemble whose members are all there."""
     try:
         if "job_run" not in (version := _version(client, reference)).tags:
             members(client, version)

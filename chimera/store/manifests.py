@@ -25,7 +25,10 @@ def log_manifest(run: Run, manifest: Manifest, with_names: bool) -> None:
 
 
 def read_manifest(client: MlflowClient, run_id: str) -> Manifest | None:
-    """None if the run is gone, is of format 1, or was killed as it began."""
+    """Read a job's manifest.
+
+    Gives None if the run is gone, is of format 1, or was killed as it began.
+    """
     content = None
     with unless_error():
         content = Run.of(client, run_id).read(_FILE)

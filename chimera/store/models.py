@@ -80,7 +80,7 @@ def _template(backbones: bool) -> tempfile.TemporaryDirectory[str]:
 
 
 def read_mlmodel(folder: Path) -> Model:
-    """`Model.load` would undo percent escapes in the folder's name."""
+    """Read an MLmodel file. `Model.load` would undo percent escapes in the folder's name."""
     return Model.from_dict(yaml.safe_load((folder / "MLmodel").read_bytes()))
 
 
@@ -155,7 +155,7 @@ def delete_weights(client: MlflowClient, model_id: str) -> None:
 
 
 def delete_model(client: MlflowClient, model_id: str) -> None:
-    """With its files, which MLflow's own deletion would keep."""
+    """Delete a model with its files, which MLflow's own deletion would keep."""
     compat.delete_files(_location(client, model_id))
     with unless_error():  # if the request was sent twice
         client.delete_logged_model(model_id)
@@ -182,7 +182,7 @@ def _stated_size(weights: bytes) -> int:
 
 
 def read_predictions(client: MlflowClient, model_id: str) -> dict[str, Array]:
-    """`val` and `test`. A probe also has `cv`, for the first training and validation rows."""
+    """Read a candidate's `val` and `test` predictions, and a probe's `cv`."""
     with (
         intact(f"{PREDICTIONS} of models:/{model_id}"),
         np.load(io.BytesIO(_read(client, model_id, PREDICTIONS))) as stored,

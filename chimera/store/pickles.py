@@ -23,7 +23,7 @@ Files = dict[str, bytes]  # by name
 
 
 def model_files(uri: str) -> Files:
-    """Those of a result, without the hashes of its training images."""
+    """Read a result's files, without the hashes of its training images."""
     with model_folder(uri) as folder:
         return {f.name: f.read_bytes() for f in (folder / BUNDLE).iterdir() if f.name != TRAINED}
 

@@ -61,7 +61,7 @@ def model_id_of(version: ModelVersion) -> str:
 
 
 def member_versions(ensemble: ModelVersion) -> list[int]:
-    """Those of its members in NAME-candidates, in the order of its votes."""
+    """An ensemble's members, as versions of NAME-candidates, in the order of its votes."""
     return [int(uri.rpartition("/")[2]) for uri in json.loads(ensemble.tags.get("members", "[]"))]
 
 

@@ -49,7 +49,10 @@ class Run:
         )
 
     def log_settings(self, settings: Mapping[str, Any]) -> None:
-        """`mlflow run` has logged its parameters as typed, and a parameter cannot change."""
+        """Log settings as parameters.
+
+        `mlflow run` has logged its parameters as typed, and a parameter cannot change.
+        """
         typed = self.client.get_run(self.run_id).data.params
         self.log(
             params={

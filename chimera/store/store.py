@@ -30,7 +30,7 @@ def tracking_uri() -> str:
 
 
 def database_file() -> Path | None:
-    """None for a store of another kind."""
+    """The store's SQLite file, or None for a store of another kind."""
     uri = tracking_uri()
     return Path(make_url(uri).database or "") if uri.startswith("sqlite:") else None
 

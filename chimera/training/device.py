@@ -81,7 +81,7 @@ def gpu_memory(device: torch.device) -> int:
 
 
 def sent(values: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """On the device, with no wait for the work that it has queued."""
+    """Copy values to the device, with no wait for the work that it has queued."""
     if values.is_cpu and device.type == "cuda":
         values = values.pin_memory()
     return values.to(device, non_blocking=True)
@@ -118,7 +118,10 @@ def keep_freed_memory() -> None:
 
 
 class LinearsAsConvolutions(TorchFunctionMode):
-    """On x86, torch gives linear layers to MKL, which is slow on AMD, and others to oneDNN."""
+    """Run linear layers as 1 x 1 convolutions.
+
+    On x86, torch gives linear layers to MKL, which is slow on AMD, and others to oneDNN.
+    """
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if (

@@ -83,11 +83,11 @@ class Loader:
         return np.concatenate([train, val + train.max() + 1])[:count]
 
     def pooled_labelled(self, predictions: Array) -> Array:
-        """As `pooled`, for the training rows and then the validation rows."""
+        """Do as `pooled` does, for the training rows and then the validation rows."""
         return self.task.target.pool(predictions, self._entries(len(predictions)))
 
     def pooled(self, split: Split, predictions: Array) -> Array:
-        """From predictions for a split's first rows to one for each image or volume."""
+        """Combine the predictions for a split's first rows into one for each image or volume."""
         return self.task.target.pool(predictions, self._owners[split][: len(predictions)])
 
     def val_loss(self, pooled: Array) -> float:

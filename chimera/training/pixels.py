@@ -39,11 +39,11 @@ class Pixels:
         self._copies: dict[tuple[int, ...], tuple[Tensor, Tensor | None]] = {}
 
     def whole(self, rows: Tensor) -> Tensor:
-        """As stored, with the channels first."""
+        """The images as stored, with the channels first."""
         return self._fetched(self._all[rows]).movedim(-1, 1)
 
     def for_prediction(self, rows: Tensor, genome: Genome) -> Tensor:
-        """Already shrunk, if the network would shrink them."""
+        """The images for a network, already shrunk if it would shrink them."""
         resize = Resize(genome)
         if genome.tiles or not resize.shrinks:
             return self.whole(rows)
@@ -56,7 +56,7 @@ class Pixels:
         return sent(images[rows], self.device).float().movedim(-1, 1)
 
     def for_training(self, rows: Tensor, genome: Genome) -> Tensor:
-        """Likewise, or a random tile of each."""
+        """The images as for prediction, or a random tile of each."""
         if not genome.tiles:
             return self.for_prediction(rows, genome)
         side = genome.tiles[0]

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Record:
-    """`curves` have one value for each epoch; `range_test` has (rate, smoothed loss) pairs.
+    """What a training did.
+
+    `curves` have one value for each epoch; `range_test` has (rate, smoothed loss) pairs.
 
     `by_size` has a probe's error when it is fitted on so many rows.
     """

@@ -39,7 +39,7 @@ class Executor(Protocol):
         """Get a teacher's answers, for these images too. Its backbones must have been added."""
 
     def teach(self, targets: SoftTargets) -> None:
-        """From now on, every network trains as a student."""
+        """Make every later network train as a student."""
 
     def device_name(self) -> str: ...
 
@@ -49,7 +49,7 @@ class Executor(Protocol):
         """Time each on one batch, as fast as all the workers together would run it."""
 
     def predict(self, genome: Genome, weights: bytes, split: Split, deadline: float) -> Array:
-        """For as many of the split's rows as the time allows."""
+        """Predict as many of the split's rows as the time allows."""
 
     def run(self, orders: Iterator[Order]) -> Generator[Outcome, None, None]:
         """Take an order whenever a worker is free, and yield outcomes as they finish.

@@ -33,7 +33,7 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def capacity(device: "torch.device") -> int:
-    """All of the device's memory, or a worker's share of a GPU. What is free must not steer."""
+    """The device's memory, or a worker's share of a GPU. What is free now must not steer a job."""
     if device.type == "cuda":
         from chimera.training.device import gpu_memory
 

@@ -33,7 +33,7 @@ class Share:
 
 @dataclass
 class Call:
-    """Of a worker's method."""
+    """A call of a worker's method."""
 
     method: str
     arguments: tuple[Any, ...] = ()
@@ -90,7 +90,10 @@ class ActorPool:
         self._replenish()
 
     def tell(self, method: str, argument: object) -> None:
-        """Every worker, and each that replaces one. An actor takes its calls in their order."""
+        """Call a method on every worker, and on each that replaces one.
+
+        An actor takes its calls in their order.
+        """
         self._told.append(told := (method, self._ray.put(argument)))
         for actor in (*self._idle, *self._starting.values()):
             actor.call.remote(*told)

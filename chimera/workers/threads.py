@@ -27,7 +27,7 @@ class Threads:
 
     @contextmanager
     def on_free_cores(self) -> Iterator[None]:
-        """By the load since it was last measured."""
+        """Use as many threads as there were free cores since the load was last measured."""
         now, others, most = time.monotonic(), _others_seconds(), torch.get_num_threads()
         if now - self._since >= _LEAST_SECONDS:
             self._free = (psutil.cpu_count() or 1) - (others - self._others) / (now - self._since)

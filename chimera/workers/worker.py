@@ -39,7 +39,7 @@ from chimera.workers.threads import Threads
 
 
 class Worker:
-    """Each kind of model has a runner, with the methods `run` and `predict`."""
+    """Carries out tasks. Each kind of model has a runner, with the methods `run` and `predict`."""
 
     def __init__(
         self, data: Dataset, options: Training, backbones: Mapping[str, bytes] | None = None
@@ -111,7 +111,7 @@ class Worker:
             return consult(teacher, *parts, images, seconds_left)
 
     def teach(self, targets: SoftTargets) -> None:
-        """From now on, every network trains as a student."""
+        """Make every later network train as a student."""
         loss = DistillationLoss(targets, self._loader, self._options.tuning)
         self._networks.distillation = loss.losses
 

@@ -64,7 +64,9 @@ def _size(image: Decoded, dims: int, orientation: str | None) -> tuple[int, ...]
 
 
 def choose_layout(listing: Listing, size: tuple[int, ...] | None, sampled: bool = True) -> Layout:
-    """From the items, or a sample: their usual size, unless that would be too much to keep."""
+    """Choose the layout from the items, or a sample: their usual size, unless that is too much to
+    keep.
+    """
     dims, sample = listing.dims, _outlines(listing, sampled)
     orientation = _usual_orientation(sample) if dims == 2 else None
     sample = [_upright(image, dims, orientation) for image in sample]

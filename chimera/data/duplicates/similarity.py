@@ -53,10 +53,10 @@ def sketch(images: Array, rows: Array, count: int = 0) -> Array:
 
 
 def nearest(sketches: Array, asked: Array, among: Array, count: int) -> tuple[Array, Array]:
-    """For each sketch in `asked`, `count` others from `among`, and their correlations with it.
+    """Find the `count` most correlated of `among` for each of `asked`, with those correlations.
 
-    Outlines, which are a sketch's broadest cosines, choose the others and their poses. Each is
-    then compared in full, at its best shift. If too few are found, the rest have the number -1.
+    Outlines, which are a sketch's broadest cosines, choose the others and their poses. Each is then
+    compared in full, at its best shift. If too few are found, the rest have the number -1.
     """
     side = sketches.shape[1]
     waves = fft.dct(np.eye(side, dtype=np.float32), axis=0, norm="ortho")[:_WAVES]

@@ -155,7 +155,7 @@ def _one_image(image: Array) -> Array:
 
 
 def read_npz(path: Path, reading: Reading, labelled: bool) -> Listing:
-    """`x` and `y`, or `x_train`, `y_train` and so on, or MedMNIST's names."""
+    """Read `x` and `y`, or `x_train`, `y_train` and so on, or MedMNIST's names."""
     arrays, parts = _arrays(path), []
     for split, images, labels, groups in _NAMES:
         if images not in arrays:

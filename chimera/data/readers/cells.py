@@ -107,7 +107,7 @@ def _delimited(path: Path) -> list[Sheet]:
 
 
 def is_comment(line: Line) -> bool:
-    """`#7` is an id, and a line that names an image is a row."""
+    """Whether a line is a comment. `#7` is an id, and a line that names an image is a row."""
     return bool(re.match(r"#(?!\d)", line.cells[0])) and not any(map(is_image_name, line.cells))
 
 

@@ -36,7 +36,7 @@ def is_image_name(name: str) -> bool:
 
 
 def stem_of(file: str) -> str:
-    """Without the extension, if that is an image's."""
+    """The file's name without its extension, if that is an image's."""
     if not is_image_name(file):
         return file
     return file[:-7] if file[-3:].lower() == ".gz" else file.rpartition(".")[0]

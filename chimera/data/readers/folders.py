@@ -33,7 +33,7 @@ Placed = dict[Parts, tuple[Split, str]]  # the split and the class of each folde
 
 
 def read_folders(tree: Tree, tabled: Container[str] = ()) -> Listing | None:
-    """`tabled` are the files that get their labels elsewhere."""
+    """Read a folder for each class. `tabled` are the files that get their labels elsewhere."""
     if not tree.images:
         return None
     folders = _labelled(tree)

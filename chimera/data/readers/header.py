@@ -35,7 +35,10 @@ class _Start(NamedTuple):
 
 
 def open_table(path: Path, reading: Reading, classes: Container[str] = ()) -> Table:
-    """Without a header, the column of labels is the second of two, or the one with `classes`."""
+    """Open a table and find its header.
+
+    Without a header, the column of labels is the second of two, or the one with `classes`.
+    """
     sheets = read_sheets(path)
     table = _by_header(sheets, reading)
     if not table and not reading.path_column:

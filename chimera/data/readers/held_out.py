@@ -21,7 +21,10 @@ _GUESSES = re.compile("pred|result|output|pseudo|sample", re.I)
 
 
 def with_held_out(folders: Listing, finder: Finder, tables: list[str]) -> Listing:
-    """Such a table is named after its split, and calls the classes as the folders do."""
+    """Add the images that a table labels to those in class folders.
+
+    Such a table is named after its split, and calls the classes as the folders do.
+    """
     assert folders.labels is not None and folders.splits is not None
     tree = finder.tree
     lacking = {split for at, split in enumerate(SPLITS) if at and at not in folders.splits}

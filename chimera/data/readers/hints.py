@@ -38,7 +38,7 @@ def _suggestion(files: Sequence[str]) -> str | None:
 
 
 def without_classes(tree: Tree) -> str:
-    """For images that are not in class folders."""
+    """Advise on images that are not in class folders."""
     advice = (
         "put each class's images in a folder of their own, or give --data a table of paths and "
         "labels."

@@ -83,7 +83,10 @@ LAYOUTS: list[Layout] = [
 
 
 def is_data_set(path: Path) -> bool:
-    """As opposed to an image, or a folder of them. It does not look into any folder below."""
+    """Whether a path is labelled data, as opposed to an image or a plain folder of them.
+
+    It does not look into any folder below.
+    """
     if path.is_dir():
         return bool(
             is_simulated(path) or any(map(holds_images, parquet_files(path))) or idx_files(path)
@@ -94,7 +97,7 @@ def is_data_set(path: Path) -> bool:
 def list_path(
     path: Path, reading: Reading, labelled: bool = True, known: tuple[str, ...] = ()
 ) -> Listing:
-    """`known` are the classes of the model that the data is for."""
+    """List the data at a path. `known` are the classes of the model that the data is for."""
     folder = path
     try:
         if is_archive(path):

@@ -26,7 +26,7 @@ from chimera.runtime.targets.labels import SEPARATOR
 
 
 def parquet_files(path: Path) -> list[Path]:
-    """Those that are the data, whatever else the folder holds."""
+    """Find the Parquet files that are the data, whatever else the folder holds."""
     if path.is_dir():
         return sorted([*path.glob("[!.]*.parquet"), *path.glob("data/[!.]*.parquet")])
     return [path] if path.suffix.lower() == ".parquet" else []
@@ -38,7 +38,7 @@ def _image_columns(schema: pa.Schema) -> list[str]:
 
 
 def holds_images(file: Path) -> bool:
-    """Any other Parquet file is a table of paths."""
+    """Whether a Parquet file holds images. Any other is a table of paths."""
     with opened(file) as content:
         return bool(_image_columns(content.schema_arrow))
 

@@ -17,7 +17,7 @@ from chimera.runtime.images import Array
 
 
 def read_by_pattern(tree: Tree) -> Listing | None:
-    """With --label-by. A folder such as `test`, in which nothing matches, is unlabelled."""
+    """Read labels with --label-by. A folder in which nothing matches is unlabelled."""
     if not (pattern := tree.reading.label_by) or not tree.images:
         return None
     found = captured(pattern, tree.images)
@@ -52,7 +52,10 @@ def read_by_pattern(tree: Tree) -> Listing | None:
 
 
 def splits_by_folder(files: Sequence[str], labels: Array) -> Array:
-    """All are for training, unless each file is in a split's folder and those are not classes."""
+    """Find each file's split from its folders.
+
+    All are for training, unless each file is in a split's folder and those are not classes.
+    """
     folders = [file.rpartition("/")[0] for file in files]
     distinct = list(set(folders))
     shared = len(posixpath.commonpath([folder.lstrip("/") for folder in distinct] or [""]))

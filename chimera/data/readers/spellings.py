@@ -29,7 +29,10 @@ def _key(name: str) -> str:
 
 
 def with_one_spelling(listing: Listing, known: tuple[str, ...]) -> Listing:
-    """`Cat` and `cat` are one label, as are `1` and `1.0`. A model's `known` spelling wins."""
+    """Give each label one spelling.
+
+    `Cat` and `cat` are one label, as are `1` and `1.0`. A model's `known` spelling wins.
+    """
     labels = listing.labels
     if labels is None or labels.dtype.kind != "O":
         return listing

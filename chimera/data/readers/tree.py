@@ -30,7 +30,7 @@ class Tree:
 
     @cached_property
     def every_image(self) -> list[str]:
-        """For `--dims 3`, a folder of DICOM files is one."""
+        """All image files. For `--dims 3`, a folder of DICOM files is one."""
         files = walk(self.root, self.reading.dims == 3, self._others)
         found = [file.rstrip("/") for file in itertools.islice(files, MOST_ROWS + 1)]
         check_count(len(found), self.root)
@@ -45,7 +45,7 @@ class Tree:
         return list(filter(wanted(self.reading), self.every_image))
 
     def asked_for(self, files: set[str]) -> set[str]:
-        """Those that an --include singles out, by matching nothing else."""
+        """The files that an --include singles out, by matching nothing else."""
         patterns = (self.reading.include or ()) if files else ()
         found = (set(filter(matcher([pattern]), self._wanted)) for pattern in patterns)
         return {file for matched in found if matched <= files for file in matched}
@@ -59,7 +59,7 @@ class Tree:
 
     @cached_property
     def images(self) -> list[str]:
-        """Those to read."""
+        """The image files to read."""
         spare = set[str]().union(*self._spare.values())
         return [file for file in self._wanted if file not in spare] if spare else self._wanted
 

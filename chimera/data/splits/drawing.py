@@ -27,7 +27,7 @@ def draw_splits(
     covering = s.task == "multilabel"  # every stratum gives a row before any gives two
 
     def take(pool: Array, wanted: float, spare: int) -> Array:
-        """From `pool`, leaving at least `spare` of its groups."""
+        """Draw items from `pool`, leaving at least `spare` of its groups."""
         if not wanted or not len(pool):
             return pool[:0]
         if groups is None:
@@ -97,7 +97,10 @@ def take_evenly(
     rng: np.random.Generator,
     covering: bool = False,
 ) -> Array:
-    """As `_take`, but of whole groups. Each counts towards the rarest stratum that it has."""
+    """Draw whole groups, evenly over the strata.
+
+    Each counts towards the rarest stratum that it has.
+    """
     names, members = np.unique(groups[pool], return_inverse=True)
     members = rng.permutation(len(names))[members]
     sizes, totals = np.bincount(members), np.bincount(strata[train])

@@ -18,11 +18,11 @@ def keep_splits(
     known: Array,
     subjects: Array | None,
 ) -> tuple[Items, list[str]]:
-    """`drawn`, unless that moves a known item. `known` has positions in SPLITS, or -1.
+    """Mend the `drawn` splits so that no known item moves. `known` has positions in SPLITS, or -1.
 
-    Only the given training items can move, and only to splits that the data lacks. A new item
-    joins its group, and where its twins are in several splits, the earliest. `groups` are the
-    data's `subjects`, joined by twins.
+    Only the given training items can move, and only to splits that the data lacks. A new item joins
+    its group, and where its twins are in several splits, the earliest. `groups` are the data's
+    `subjects`, joined by twins.
     """
     pool, lacking = given["train"], [s for s in SPLITS[:0:-1] if s not in given]
     places, now = np.full((2, len(known)), -1)

@@ -23,7 +23,10 @@ from chimera.runtime.images import Array
 
 
 class Splitter:
-    """Its arrays have an entry for each readable item. Its notes name no file and no subject."""
+    """Splits one data set.
+
+    Its arrays have an entry for each readable item. Its notes name no file and no subject.
+    """
 
     def __init__(self, source: Source, given: Items, splitting: Splitting) -> None:
         self._source, self._given, self._splitting = source, given, splitting

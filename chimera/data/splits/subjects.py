@@ -53,7 +53,7 @@ def filled(column: Array) -> Array:
 
 
 def with_subjects(listing: Listing, reading: Reading) -> Listing:
-    """Unless the data or the user names groups, take the widest subjects that can be split."""
+    """Group items by the widest subjects that can be split, unless they have groups."""
     if reading.group_column == NONE:
         if listing.groups is not None or listing.subjects:
             listing = listing.applying("group_column")

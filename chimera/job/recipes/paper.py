@@ -16,7 +16,10 @@ from chimera.search.colony import Bees, Colony
 
 
 def search(context: Context, sample: Sample, key: str, to_come: int) -> Iterator[Colony]:
-    """With a time limit, it ends once it has used its share, so that later batches get theirs."""
+    """Run one search.
+
+    With a time limit, it ends once it has used its share, so that later batches get theirs.
+    """
     settings, task = context.settings, context.evidence.task
     space, bees = settings.part(Space), settings.part(Bees)
 

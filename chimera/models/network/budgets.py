@@ -22,7 +22,7 @@ def family(context: SearchContext, genome: Genome) -> Family:
 def training_time(
     context: SearchContext, speed: Speed, seconds: float, scored: bool = False
 ) -> TrainingTime:
-    """With `scored`, the seconds must also score all validation and test rows."""
+    """The time for one network. With `scored`, it must also score all held-out rows in that."""
     rows = sum(context.held_out) * scored
     return TrainingTime(speed, seconds, context.rows, rows, context.limits.max_epochs)
 

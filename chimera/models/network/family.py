@@ -25,7 +25,10 @@ class TrainingTime:
     max_epochs: int
 
     def images(self, genome: Genome) -> float:
-        """It may come to adopt a flip, which doubles its scoring."""
+        """How many images a network can train on.
+
+        It may come to adopt a flip, which doubles its scoring.
+        """
         scoring = self.speed.scoring_seconds(replace(genome, augment=("hflip",)), self.scored_rows)
         return self.speed.images(genome, max(self.seconds - scoring, 0))
 

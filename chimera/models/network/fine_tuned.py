@@ -26,7 +26,7 @@ class FineTuned(Family):
     def starts(
         self, sources: Sources, brief: TrainingTime, final: TrainingTime, rng: random.Random
     ) -> Iterator[Start]:
-        """Every checkpoint's first form comes before any second one."""
+        """Frozen forms of the checkpoints. Every checkpoint's first comes before any second one."""
         forms = [
             [Start(genome, checkpoint.key) for genome in self._forms(checkpoint.genome, final)]
             for checkpoint in sources.checkpoints
@@ -47,7 +47,7 @@ class FineTuned(Family):
             yield replace(self.sized(thawed, time), frozen=len(form.layers))
 
     def trainable(self, genome: Genome) -> Genome:
-        """Of a network that is all frozen, only the first layers stay so."""
+        """Unfreeze a network that is all frozen, but for its first layers."""
         if not genome.all_frozen:
             return genome
         sizes = [

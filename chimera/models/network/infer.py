@@ -68,7 +68,10 @@ def predict(
 
 @torch.no_grad()
 def one_image_ms(model: Callable[[Tensor], Tensor], loader: Loader) -> float:
-    """From raw pixels, in float32, as a served model answers. The best of three."""
+    """Time one image from raw pixels, in float32, as a served model answers.
+
+    It is the best of three.
+    """
     image, found = loader.pixels.whole(loader.rows["train"][:1]), []
     for _ in range(3):
         start = time.monotonic()
@@ -103,10 +106,10 @@ def seconds_per_row(network: Network, loader: Loader) -> float:
 
 
 def tolerated(network: Network, loader: Loader, names: tuple[str, ...]) -> tuple[str, ...]:
-    """Those augmentations that cost the network almost nothing on validation images.
+    """Find the augmentations that cost the network almost nothing on validation images.
 
-    If a network does as well on flipped images as on plain ones, a flip keeps the label. That
-    takes one pass to see, where a comparison of trained networks would take many epochs.
+    If a network does as well on flipped images as on plain ones, a flip keeps the label. That takes
+    one pass to see, where a comparison of trained networks would take many epochs.
     """
     task, rows = loader.task, loader.searched[:PROBE_ROWS]
     targets, images = (

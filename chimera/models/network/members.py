@@ -29,7 +29,10 @@ log = logging.getLogger(__name__)
 
 
 class MemberSearch:
-    """`members` has every long training so far, with its refit or its folds."""
+    """Trains the finalists, and is the habitat of the colony of networks.
+
+    `members` has every long training so far, with its refit or its folds.
+    """
 
     def __init__(self, context: SearchContext, screening: Screening, key: str) -> None:
         self._context, self._screening, self._key = context, screening, key

@@ -30,7 +30,10 @@ def _rows(weight: Tensor) -> Tensor:
 
 
 class Muon:
-    """With `rescale`, a weight is held at the norm sqrt(outputs); batch norm must follow it."""
+    """The optimiser.
+
+    With `rescale`, a weight is held at the norm sqrt(outputs); batch norm must follow it.
+    """
 
     def __init__(self, weights: list[Tensor], rescale: bool) -> None:
         self.weights, self.rescale = weights, rescale

@@ -52,7 +52,10 @@ def refit(context: SearchContext, trials: Sequence[Trial]) -> list[Trial]:
 
 
 def affords_folds(context: SearchContext, genome: Genome, speed: Speed, rounds: int) -> bool:
-    """Each fold counts as a member, and takes a round. Only a timed job has them."""
+    """Whether a finalist can have folds.
+
+    Each fold counts as a member, and takes a round. Only a timed job has them.
+    """
     timed = speed.left is not None
     enough = min(rounds, context.limits.members, len(np.unique(context.groups))) > FOLDS
     return timed and enough and applies(context, genome) and not context.space.max_mflops

@@ -78,7 +78,10 @@ def _seconds_left(context: SearchContext, speed: Speed) -> float:
 
 
 class Screening:
-    """`field` has the latest trial of each start that is still in."""
+    """The successive halving of one search.
+
+    `field` has the latest trial of each start that is still in.
+    """
 
     def __init__(self, context: SearchContext, sources: Sources, key: str) -> None:
         self._context, self._sources, self._key = context, sources, key
@@ -89,7 +92,7 @@ class Screening:
         self.origins: dict[str, str] = {}
 
     def run(self) -> Iterator[None]:
-        """Yields after each rung."""
+        """Run the rungs, and yield after each."""
         context = self._context
         if not (first := self._first_rung(context.clock(self._key))):
             return

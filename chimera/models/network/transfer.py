@@ -55,7 +55,7 @@ def adapt(genome: Genome, task: Task, space: Space) -> Genome:
 
 
 def native(genome: Genome) -> Genome:
-    """At the images' own size, as in the paper."""
+    """Make a network read the images at their own size, as in the paper."""
     return replace(genome, resolution=_readable(genome, *native_size(*genome.inputs[1:])))
 
 
@@ -65,7 +65,10 @@ def side(genome: Genome) -> int:
 
 
 def at_side(genome: Genome, length: float) -> Genome:
-    """With about `length` squared pixels, in the images' proportions. Tiles keep their scale."""
+    """Make a network read about `length` squared pixels, in the images' proportions.
+
+    Tiles keep their scale.
+    """
     if genome.tiles:
         return replace(
             genome, tiles=(_readable(genome, length, length)[0], genome.tiles[1]), resolution=None
@@ -81,12 +84,12 @@ def stage_starts(genome: Genome) -> list[int]:
 
 
 def cut(genome: Genome, at: int) -> Genome:
-    """Only the layers before `at`. A hidden layer would no longer fit, so it goes too."""
+    """Keep the layers before `at`. A hidden layer would no longer fit, so it goes too."""
     return replace(splice(genome, at, len(genome.layers)), head=replace(genome.head, hidden=()))
 
 
 def shorter(genome: Genome) -> list[Genome]:
-    """Without its last stage, then without two, and so on."""
+    """The network without its last stage, then without two, and so on."""
     if not (trunk := genome.trunk):
         return [cut(genome, at) for at in reversed(stage_starts(genome))]
     trunks = (replace(trunk, stage=n, frozen=min(trunk.frozen, n)) for n in range(trunk.stage))
@@ -94,7 +97,7 @@ def shorter(genome: Genome) -> list[Genome]:
 
 
 def smaller(genome: Genome) -> Iterator[Genome]:
-    """At each usable resolution, from its own down."""
+    """The network at each usable resolution, from its own down."""
     enlarged = PORTFOLIO.fine_tuned.most_enlarged
     most = max(enlarged * math.prod(genome.inputs[1:]) ** (1 / genome.dims), LEAST_SIDE)
     lengths = {length for length in (*SIDES, side(genome)) if length <= min(side(genome), most)}

@@ -102,7 +102,7 @@ class ProbeFitter:
 
     @torch.no_grad()
     def learning_curve(self, network: ReadOut, sample: Sample, left_out: Array) -> dict[int, float]:
-        """Its error on all rows, if it had been fitted on ever fewer of their groups."""
+        """A probe's error on all rows, if it had been fitted on ever fewer of their groups."""
         loader, gene, rows = (
             self._loader,
             _gene(network.genome),
@@ -128,7 +128,7 @@ class ProbeFitter:
 
     @torch.no_grad()
     def predict(self, network: ReadOut, rows: Tensor, deadline: float) -> Array:
-        """Past the deadline, only the rows done so far are returned."""
+        """Predict these rows, or past the deadline only those done so far."""
         gene, wanted = _gene(network.genome), rows.cpu().numpy()
         outputs = [torch.empty(0, network.genome.outputs)]
         for start in range(0, len(wanted), _STEP_ROWS):

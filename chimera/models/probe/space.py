@@ -79,7 +79,7 @@ def at_side(backbone: Backbone, task: Task, side: float) -> Pass:
 
 
 def whole(source: Pass, task: Task) -> TapSet:
-    """Every stage, in as many of the usual poolings as keep its output layer small."""
+    """A pass's taps: every stage, in as many poolings as keep the output layer small."""
     pools = [
         pool for pool in itertools.chain(*_SIZES.pools) if pool != "token" or source.backbone.token
     ]
@@ -96,7 +96,7 @@ def joined(entries: Iterable[TapSet]) -> TapSet:
 
 
 def describe_passes(entry: TapSet) -> str:
-    """Such as "resnet18 at 112 x 112 pixels"."""
+    """Name an entry's passes, such as "resnet18 at 112 x 112 pixels"."""
     source = ordered(entry)[0].source
     names = " and ".join(dict.fromkeys(t.source.backbone.architecture for t in ordered(entry)))
     variants = {
@@ -167,7 +167,7 @@ MUTATIONS: dict[str, Callable[[TapSet, Sequence[TapSet], random.Random], TapSet]
 
 
 def random_taps(extracted: Sequence[TapSet], rng: random.Random) -> TapSet:
-    """Some stages of the passes that have run, in some of their poolings."""
+    """Draw some stages of the passes that have run, in some of their poolings."""
     stages = [stage for taps in extracted for stage in by_stage(taps)]
     taps = frozenset[Tap]().union(*rng.sample(stages, rng.randint(1, min(len(stages), 4))))
     pools = sorted({tap.pool for tap in taps})

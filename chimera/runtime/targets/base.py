@@ -44,10 +44,13 @@ class Target(ABC):
 
     @abstractmethod
     def middle(self, slices: Array) -> Array:
-        """From ... x slices x outputs to the one prediction of their volume."""
+        """Combine ... x slices x outputs into the one prediction of their volume."""
 
     def pool(self, predictions: Array, owners: Array) -> Array:
-        """From ... x rows x outputs to one row for each volume. `owners` numbers those from 0."""
+        """Combine ... x rows x outputs into one row for each volume.
+
+        `owners` numbers those from 0.
+        """
         sizes = np.bincount(owners)
         if len(sizes) == len(owners):
             return predictions
@@ -75,7 +78,7 @@ class Target(ABC):
         """The metrics that get intervals."""
 
     def row_weights(self, targets: Array) -> Array:
-        """They average 1."""
+        """Each row's weight in a loss or a score. They average 1."""
         return np.ones(len(targets))
 
     @abstractmethod
@@ -92,10 +95,10 @@ class Target(ABC):
 
     @abstractmethod
     def other_metrics(self, predictions: Array, targets: Array) -> dict[str, float]:
-        """Those beside the headline and the loss."""
+        """The metrics beside the headline ones and the loss."""
 
     def recalls(self, predictions: Array, targets: Array) -> dict[str, float]:
-        """By name, where there are names to find."""
+        """Each class's recall, by its name. Other targets have none."""
         return {}
 
     def by_label(self, predictions: Array, targets: Array) -> dict[str, dict[str, float]]:
@@ -109,7 +112,10 @@ class Target(ABC):
     # Learning from a teacher
 
     def as_predictions(self, targets: Array) -> Array:
-        """Those of a model that is always right. `encode` and `training_losses` take any."""
+        """The predictions of a model that is always right.
+
+        `encode` and `training_losses` take such ones too.
+        """
         return targets
 
     # Calibration
@@ -153,15 +159,15 @@ class Target(ABC):
 
     @abstractmethod
     def uncertainty(self, votes: Votes, predictions: Array) -> Array:
-        """For each row, from the members' predictions."""
+        """Each row's uncertainty, from the members' predictions."""
 
     @abstractmethod
     def doubt(self, predictions: Array, targets: Array) -> Array:
-        """For each row, how strongly its prediction contradicts its target."""
+        """How strongly each row's prediction contradicts its target."""
 
     @abstractmethod
     def supporting(self, combined: Array) -> Array:
-        """For one row's prediction, how much each of a network's outputs speaks for it."""
+        """How much each of a network's outputs speaks for one row's prediction."""
 
     @abstractmethod
     def decide(self, combined: Array) -> Array:
@@ -181,4 +187,4 @@ class Target(ABC):
 
     @abstractmethod
     def graph(self, outputs: "Tensor", votes: Votes, constants: Mapping[str, "Tensor"]) -> "Tensor":
-        """`decode`, `votes.combine` and `probabilities`, in operations that every runtime has."""
+        """Do `decode`, `votes.combine` and `probabilities` in operations that every runtime has."""

@@ -54,7 +54,7 @@ class Classes(Target):
         return _LOGIT_SCALE * self.as_predictions(encoded)
 
     def row_weights(self, targets: Array) -> Array:
-        """In a balanced task, every class has the same total."""
+        """Weigh the rows. In a balanced task, every class has the same total."""
         if not self.task.balanced:
             return super().row_weights(targets)
         counts = np.bincount(targets)
@@ -89,7 +89,7 @@ class Classes(Target):
         return temper(predictions, temperature)
 
     def calibration_loss(self, predictions: Array, targets: Array) -> float:
-        """As in Platt scaling, the targets are softened by 1 / (rows + 2).
+        """Cross-entropy, with the targets softened by 1 / (rows + 2) as in Platt scaling.
 
         Otherwise a validation set with no mistakes would drive the temperature to zero.
         """

@@ -39,7 +39,7 @@ def accuracy(probabilities: Array, targets: Array, counts: Array) -> Array:
 
 
 def recalls(probabilities: Array, targets: Array, counts: Array) -> Array:
-    """Those of the classes that are present."""
+    """The recalls of the classes that are present."""
     right = counts * (probabilities.argmax(1) == targets)
     return _ratio(_by_class(right, targets), _by_class(counts, targets))
 

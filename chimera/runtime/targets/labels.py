@@ -52,7 +52,7 @@ class Labels(Target):
     def training_losses(
         self, outputs: "Tensor", encoded: "Tensor", delta: float, smoothing: float
     ) -> "Tensor":
-        """Without smoothing, which would swamp a rare label."""
+        """Binary cross-entropy, without smoothing, which would swamp a rare label."""
         from torch.nn.functional import binary_cross_entropy_with_logits as entropy
 
         return (entropy(outputs, encoded.nan_to_num(), reduction="none") * ~encoded.isnan()).mean(1)
@@ -91,7 +91,7 @@ class Labels(Target):
         return sigmoid(np.log(bounded / (1 - bounded)) / temperature)
 
     def calibration_loss(self, predictions: Array, targets: Array) -> float:
-        """With the targets softened, as for classes."""
+        """Binary cross-entropy, with the targets softened as for classes."""
         doubt = 1 / (len(targets) + 2)
         own, other = (self.row_losses(predictions, t, 0).mean() for t in (targets, 1 - targets))
         return float((1 - doubt) * own + doubt * other)

@@ -93,7 +93,7 @@ class Numbers(Target):
         return np.median(targets, axis=0)
 
     def failed(self, errors: Array, tolerance: float | None) -> Array:
-        """Those above the tolerance, which by default is the median."""
+        """Whether each error is above the tolerance, which by default is the median."""
         return errors > (np.median(errors) if tolerance is None else tolerance)
 
     def merits(self, errors: Array) -> Array:
