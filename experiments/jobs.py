@@ -12,6 +12,8 @@ import click
 
 from chimera.cli.main import main
 
+ROOT = Path(__file__).parent.parent
+
 
 def overridden(arguments: Sequence[object]) -> list[str]:
     """Keep only the last value of each option that takes one, since `chimera` refuses two."""
@@ -33,10 +35,12 @@ def variables_of(folder: Path) -> dict[str, str]:
     return {"MLFLOW_TRACKING_URI": store_in(folder), "CHIMERA_CACHE": str(folder / "cache")}
 
 
-def fresh_job(folder: Path, options: Sequence[object], name: str = "gaggle") -> dict[str, Any]:
-    """Its JSON, and what it took. A later command may use the same folder."""
+def fresh_job(
+    folder: Path, options: Sequence[object], name: str = "gaggle", code: Path = ROOT
+) -> dict[str, Any]:
+    """Run a command of the checkout `code`. Gives its JSON, and what it took."""
     (store := folder / "store").mkdir(parents=True, exist_ok=True)
-    variables = variables_of(folder) | {"PYTHONPATH": str(Path(__file__).parent.parent)}
+    variables = variables_of(folder) | {"PYTHONPATH": str(code)}
     command = [sys.executable, "-m", "chimera", *overridden([name, *options]), "--json"]
     # MLflow keeps its files in the working folder.
     job = subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | variables, cwd=store)

@@ -108,6 +108,7 @@ def pretend_gpu(memory=2**34):
     waits, share = [], [1.0]
     answers = {
         "device_count": lambda: 1,
+        "get_device_name": lambda *_: "that is not there",
         "get_device_capability": lambda *_: (9, 0),
         "get_arch_list": lambda: ["sm_90"],
         "is_bf16_supported": lambda **_: False,

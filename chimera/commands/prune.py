@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from chimera.job.parameters import refuse_idle
+from chimera.job.recipes.gaggle import GAGGLE
 from chimera.reports.summary import Result
 from chimera.results.pool import choose, covering, eligible, reader
 from chimera.results.promotion import promote
@@ -21,7 +22,9 @@ def prune(name: str, runs: Sequence[str], options: dict[str, Any]) -> Result:
         eligible(stored.candidates, settings.selection),
         settings.part(SelectionRules),
     )
-    members, votes = choose(candidates, reader(stored.client), truth, rules)
+    # As in the job itself, unless that was to give one network.
+    most = GAGGLE.most_members(settings) if settings.members > 1 else None
+    members, votes = choose(candidates, reader(stored.client), truth, rules, most)
     candidates = covering(candidates, members.scored_rows)
     with job_run(stored.client, "prune", str(settings.name), settings.experiment) as run:
         used = settings.model_dump(

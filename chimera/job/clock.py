@@ -36,15 +36,13 @@ class JobClock:
         now: Callable[[], float] = time.monotonic,
     ) -> None:
         """`end` and `logged_at`, when the last trial finished, count from the job's start."""
-        self._end, self._measure, self._record, self._now = end, cache(measure), record, now
+        self.end, self._measure, self._record, self._now = end, cache(measure), record, now
         self._readings = dict(readings)
         self._spent = max([logged_at, *(end - (r.left or 0) for r in readings.values())])
         self._zero = None if self._spent else started
         if not logged_at and self.seconds_left() < _LEAST_SECONDS:
-            log.warning(
-                "Starting up took all the time, so training is very brief. Raise --time-limit."
-            )
-            self._end = self.elapsed() + _LEAST_SECONDS
+            log.warning("Starting up took all the time, so training is very brief.")
+            self.end = self.elapsed() + _LEAST_SECONDS
         self._trainings: deque[tuple[float, float]] = deque(maxlen=_RECENT)
         self._overheads: deque[float] = deque(maxlen=_RECENT)
         self._passes: dict[str, deque[Timing]] = {}
@@ -53,7 +51,7 @@ class JobClock:
         return self._spent if self._zero is None else self._now() - self._zero
 
     def seconds_left(self) -> float:
-        return self._end - self.elapsed()
+        return self.end - self.elapsed()
 
     def deadline(self) -> float:
         """The job's end on the monotonic clock.
@@ -62,14 +60,14 @@ class JobClock:
         """
         if self._zero is None:
             self._zero = self._now() - self._spent
-        return self._zero + self._end
+        return self._zero + self.end
 
     def __contains__(self, key: str) -> bool:
         """Whether this reading has been taken, perhaps before the job was resumed."""
         return key in self._readings
 
     def __call__(self, key: str) -> Speed:
-        if self._end == math.inf:
+        if self.end == math.inf:
             return Speed()
         if key not in self._readings:
             speed = self._corrected() if self._now() < self.deadline() else Speed()

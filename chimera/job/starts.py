@@ -17,6 +17,7 @@ from chimera.core.space import Space
 from chimera.core.speed import Speed
 from chimera.core.tasks import Checkpoint
 from chimera.data.dataset import SPLITS, Dataset
+from chimera.data.decoding.decode import TRAITS, image_sizes
 from chimera.data.load import Source, read
 from chimera.data.options import Reading, Splitting
 from chimera.data.prepare import prepare
@@ -91,7 +92,16 @@ class Starts:
         taps, data = tuple(one.taps for one in self.found if one.taps), self.data
         train, val, test = (len(data.rows[split]) for split in SPLITS)
         labelled = train + data.searched[0]
-        return ProbeSources(to_read, levels(examples(data)), (train, val, test), labelled, taps)
+        rows, most_side = (train, val, test), self._side_if_shrunk()
+        return ProbeSources(to_read, levels(examples(data)), rows, labelled, taps, most_side)
+
+    def _side_if_shrunk(self) -> float:
+        """The images' side, if most were shrunk to fit the cache. It is infinite otherwise."""
+        traits, stored = self.data.traits, math.prod(self.data.task.shape[-2:])
+        if traits is None or self.settings.image_size:
+            return math.inf
+        own = np.median(image_sizes(traits[:, TRAITS.index("image size")]).prod(1))
+        return math.sqrt(stored) if own > stored else math.inf
 
 
 def resolve_starts(

@@ -29,6 +29,7 @@ from chimera.results.pictures import log_pictures
 from chimera.results.pool import Pool, choose
 from chimera.results.promotion import promote
 from chimera.results.published import Published, register
+from chimera.results.short_of_time import log_needed_limit
 from chimera.runtime.votes import Votes
 from chimera.search.rules import SelectionRules
 from chimera.store import registry
@@ -84,6 +85,8 @@ class Job:
             log_manifest(run, Manifest.of(self.starts.source, data), named)
             log_input(run, self.truth, settings.data)
         clock = self._clock(stored, started, journal.logged_at)
+        if (limit := settings.limit_seconds) and clock.end > limit - CLOSING_SECONDS:
+            log_needed_limit(run, 2 * (clock.end + CLOSING_SECONDS))  # starting up took all of it
         usage: dict[str, float] = {}
         if not (version := registry.final_result(run, name)):
             ensemble, usage = self._train(journal, clock)

@@ -22,7 +22,7 @@ class Votes:
     temperature: float = 1.0
 
     def opinions(self, predictions: Array) -> Array:
-        """Each member's predictions (members x rows x outputs), after its confusion matrix if any."""
+        """The members x rows x outputs predictions, each after its confusion matrix if any."""
         return predictions if self.confusions is None else predictions @ self.confusions
 
     def average(self, values: Array) -> Array:

@@ -73,16 +73,16 @@ def test_progress_goes_to_stderr_and_the_leaderboard_to_stdout(client, bands_fil
         "--promote",
         "false",
     )
-    assert "member2" in result.stderr and "left" in result.stderr
+    assert "2 network of 4 layers" in result.stderr and "left" in result.stderr
+    assert ", best " in result.stderr and "member2" not in result.stderr + result.stdout
     assert all(
         word in result.stdout
         for word in (
             "Val acc.",
             "Majority guess",
             "Recall of top",
-            "Weights",
-            "ms/image",
-            "v2 member2",
+            "MFLOPs",
+            "v2 network of 4 layers",
         )
     )
     assert "is not the champion" in result.stdout

@@ -4,7 +4,7 @@ import json
 import shutil
 import sys
 
-from tests.helpers import ROOT, run_json, run_process
+from tests.helpers import ROOT, bands, downloaded, invoke, run_json, run_process, write_folders
 from tests.servers import server
 
 SEARCH = "api/2.0/mlflow/runs/search"
@@ -55,3 +55,16 @@ def test_entry_points_take_parameters_and_jobs_of_a_name_share_an_experiment(cli
     assert homes == ["0", "0", *[client.get_experiment_by_name("own").experiment_id] * 2]
     [launcher] = client.search_runs(["0"], f"tags.job_run = '{jobs[-1]['run_id']}'")
     assert launcher.data.metrics["val_loss"] == jobs[-1]["metrics"]["val_loss"]
+
+
+def test_the_bare_default_job_fits_probes_by_a_plan(client):
+    downloaded("resnet18")
+    write_folders("photos", *bands(45, size=32))
+    done = invoke("gaggle", "--data", "photos", "--time-limit", "40s")
+    [job] = client.search_runs(
+        [client.get_experiment_by_name("photos").experiment_id], "tags.kind = 'job'"
+    )
+    plan = job.data.tags["plan"]
+    assert plan in done.stderr and "32 x 32" in plan and "Fit linear probes" in plan
+    assert "probe on " in done.stderr and "batch1/" not in done.stderr + done.stdout
+    assert job.data.metrics["val_accuracy"] > 0.8

@@ -42,7 +42,7 @@ def test_a_fine_tuned_finalist_is_refitted_and_searches_go_on_from_before_that(c
     options = [*FAST, *SMALL, "--max-epochs", 2, "--iterations", 0]
     result = run_json("gaggle", "--data", "medical.npz", "--from", "resnet18", *options)
     tags = candidate_tags(client, "medical")
-    assert tags["batch1/rung1/start1"]["parent"] == "resnet18"
+    assert tags["batch1/screen/rung1/start1"]["parent"] == "resnet18"
     assert all(found["parent"] for found in tags.values())
     tuned, refit = tags["batch1/final1"], tags["batch1/final1/refit"]
     assert (tuned["refitted"], refit["refitted"], refit["train_rows"]) == ("false", "true", "81")

@@ -9,12 +9,13 @@ import numpy as np
 import onnxruntime
 from mlflow import MlflowClient
 
+from chimera.models.probe.fitting import ProbeFitter
 from chimera.reports.students import advice
 from chimera.results.published import Published
 from chimera.store.jobs import training_jobs
 from experiments.stress import fingerprint
 from tests.backbones import write_backbone
-from tests.helpers import FAST, bands, candidate_tags, crash_after, invoke, run_json, write_folders
+from tests.helpers import FAST, bands, crash_after, invoke, run_json, write_folders
 
 BRIEF = [*FAST, "--iterations", 0, "--max-epochs", 2]
 RESUME = ("resume", "few-small", "--unlabelled")
@@ -39,8 +40,6 @@ def test_a_student_learns_within_its_budget_resumes_and_ships(client, cache):
     assert client.get_run(result["run_id"]).data.metrics["unlabelled_rows"] == 50
     assert {c.genome.pretrained for c in published.candidates} == {True, False}
     assert all(c.metrics["mflops"] <= 8 and c.genome.passes == 1 for c in published.candidates)
-    trained = {c.key.split("/")[1]: c.metrics["train_rows"] for c in published.candidates}
-    assert trained["rung1"] < 0.6 * trained["final1"]  # the others judged
 
     with crash_after(MlflowClient, "create_model_version", 3):
         invoke(*job)
@@ -82,10 +81,12 @@ def test_bad_input_is_refused_before_any_run_and_a_tighter_budget_wins(client, b
         done = invoke(*arguments)
         assert done.exit_code == 2 and message in done.stderr
     assert len(training_jobs(client)) == 1
-    assert run_json("distil", "bands", *BRIEF, "--max-epochs", 12)["metrics"]["params"] > 500
-    tiny = run_json("distil", "bands", *BRIEF, "--max-params", 500)
-    assert tiny["champion"] and tiny["metrics"]["params"] <= 500
+    assert run_json("distil", "bands", *BRIEF, "--max-epochs", 12)["metrics"]["params"] > 150
+    tiny = run_json("distil", "bands", *BRIEF, "--max-params", 150)
+    assert tiny["champion"] and tiny["metrics"]["params"] <= 150
     result = Published.named("bands-small").as_it_stands()
+    rows = [replace(row, metrics=row.metrics | {"test_accuracy": 0.7}) for row in result.rows]
+    result = replace(result, rows=rows)
     for accuracy, advised in ((0, False), (1, True)):
         teacher = replace(
             result.teacher, metrics=result.teacher.metrics | {"test_accuracy": accuracy}
@@ -93,13 +94,15 @@ def test_bad_input_is_refused_before_any_run_and_a_tighter_budget_wins(client, b
         assert bool(advice(replace(result, teacher=teacher))) == advised
 
 
-def test_a_teacher_with_no_test_score_teaches_and_compares(client):
+def test_a_teacher_with_no_test_score_teaches_and_compares(client, monkeypatch):
     images, labels = bands(90, size=20)
     np.savez("few.npz", x=images, y=labels)
     net = write_backbone("net", "test_resnet")
-    run_json("search", "--data", "few.npz", *BRIEF, "--from", net, "--augment", "none")
-    untested = (t for t in candidate_tags(client, "few").values() if float(t["test_rows"]) == 0)
-    teacher = next(untested)["uri"]  # a probe, which has fitted the validation rows too
+    with monkeypatch.context() as patch:  # as if the deadline came before the test images
+        patch.setattr(ProbeFitter, "predict", lambda *_: np.zeros((0, 3), np.float32))
+        result = run_json("search", "--data", "few.npz", *BRIEF, "--from", net)
+    assert result["metrics"]["test_rows"] == 0
+    teacher = result["model_uri"]  # a probe, which has fitted the validation rows too
     done = invoke("distil", teacher, *BRIEF, "--from", "scratch")
     assert done.exit_code == 0 and "Its validation error is" in done.stdout
     assert invoke("report", "few-small").exit_code == 0

@@ -56,6 +56,20 @@ def probes(client, name="few"):
     return [found for found in read_candidates(client, name) if found.genome.probe]
 
 
+def assert_the_best_needs_no_test_scores(client, published):
+    """Among these, a probe that had no time for the test images wins only with a clear lead."""
+    ranked = sorted(probes(client), key=lambda probe: probe.metrics["cv_loss"])
+    late = replace(ranked[0], metrics=ranked[0].metrics | {"test_rows": 0})
+
+    def read(candidate):
+        stored = reader(client)(candidate)
+        return stored | {"test": stored["test"][:0]} if candidate is late else stored
+
+    for rival, dropped in ((ranked[1], True), (ranked[-1], False)):
+        members, _ = choose([rival, late], read, published.truth, settings().part(SelectionRules))
+        assert (late not in members.candidates) == dropped == bool(members.test.size)
+
+
 def test_probes_are_candidates_like_any_other(client, job, cache, tmp_path):
     result = run_json(*job, "--from", write_backbone("net", "test_resnet"), "--figures")
     found, images, answers = probes(client), np.load("new.npy"), np.load("few.npz")["y_test"]
@@ -69,6 +83,7 @@ def test_probes_are_candidates_like_any_other(client, job, cache, tmp_path):
     assert any("trained on 90 of these 120" in note for note in notes)
     assert invoke("report", "few").exit_code == 0
     assert run_json("prune", "few")["metrics"] == pytest.approx(result["metrics"])
+    assert_the_best_needs_no_test_scores(client, Published.named("few"))
     shared = [f for f in Path("mlruns").rglob("backbone-*") if "bundle" not in f.parts]
     assert len([file for file in shared if file.is_file()]) == 2
 
@@ -162,5 +177,16 @@ def test_past_the_rows_of_a_fit_a_result_with_no_probe_is_still_reviewed(client)
     starts = ("--from", write_backbone("net", "test_resnet"), "--from", "scratch", "--no-twins")
     brief = (*FAST, "--iterations", 0, "--max-epochs", 1, "--augment", "none")
     run_json("search", "--data", "many.npz", *brief, *starts)
-    linear = candidate_tags(client, "many")["batch1/linear"]["uri"]
-    assert Review.of(Published.named(linear)).known.all()
+    network = candidate_tags(client, "many")["batch1/final1"]["uri"]
+    assert Review.of(Published.named(network)).known.all()
+
+
+def test_a_job_that_was_short_of_time_says_so_first(client, job):
+    done = invoke("gaggle", *job[1:3], *job[-2:], "--time-limit", 1)
+    needed = int(client.get_model_version("few", "1").tags["short_of_time"])
+    first = done.stdout.splitlines()[0]
+    assert needed >= 30 and "short of time" in first and "--time-limit" in first
+    assert invoke("report", "few").exit_code == 0
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert page.index(first) < page.index('id="verdict"') and probes(client)
+    assert run_json("prune", "few")["short_of_time"] == needed

@@ -158,9 +158,9 @@ def test_if_all_candidates_diverge_the_command_says_so(client, bands_file, tmp_p
 
 
 def test_a_diverged_candidate_never_wins(client, bands_file, monkeypatch):
-    from chimera.workers import worker
+    from chimera.models.network import runner
 
-    build, built = worker.build, []
+    build, built = runner.build, []
 
     def poison_every_other(*args):
         built.append(network := build(*args))
@@ -168,7 +168,7 @@ def test_a_diverged_candidate_never_wins(client, bands_file, monkeypatch):
             network.head[-1].weight.data.fill_(np.nan)
         return network
 
-    monkeypatch.setattr(worker, "build", poison_every_other)
+    monkeypatch.setattr(runner, "build", poison_every_other)
     result = run_json("gaggle", "--data", bands_file, *PAPER)
     failed = [run for run in runs(client, "bands", "candidate") if run.info.status == "FAILED"]
     assert len(failed) == result["candidates"] == 6
@@ -202,7 +202,7 @@ def test_only_a_better_result_on_the_same_data_takes_the_alias(client, bands_fil
 )
 def test_a_limit_shorter_than_one_candidate_still_registers_a_result(client, bands_file, command):
     result = invoke(*command, "--data", bands_file, "--time-limit", "0.01s")
-    assert result.exit_code == 0 and "Raise --time-limit" in result.stderr
+    assert result.exit_code == 0 and "Give --time-limit" in result.stdout + result.stderr
     assert len(mlflow.pyfunc.load_model("models:/bands@champion").predict(bands(2)[0])) == 2
 
 
@@ -227,10 +227,9 @@ def test_with_many_test_rows_trials_score_a_subset_and_the_result_scores_all(cli
     np.savez("b.npz", x_train=images, y_train=labels, x_test=test_images, y_test=test_labels)
     assert run_json("search", "--data", "b.npz", *FAST)["metrics"]["test_rows"] == 1500
     tags = {version.tags["key"]: version.tags for version in versions(client, "b")}
-    leader = tags["batch1/scored1"]
-    assert (leader["test_rows"], tags[leader["parent"]]["test_rows"]) == ("1500", "200")
-    assert float(leader["val_loss"]) == pytest.approx(float(tags[leader["parent"]]["val_loss"]))
-    assert (leader["role"], tags["batch1/final1"]["role"]) == ("archive", "population")
+    finalist = tags["batch1/final1"]
+    assert (finalist["test_rows"], tags[finalist["parent"]]["test_rows"]) == ("1500", "200")
+    assert (finalist["role"], tags[finalist["parent"]]["role"]) == ("population", "archive")
 
 
 def test_a_candidate_is_logged_while_the_next_trains_from_cached_weights(

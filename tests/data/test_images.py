@@ -253,3 +253,10 @@ def test_input_past_a_limit_is_refused_under_a_memory_cap(tmp_path, data, cause)
         )
     command = f"ulimit -v 2000000; chimera gaggle --data {data}; test $? = 2"
     assert cause in run_process("bash", "-c", command, cwd=tmp_path, errors=True)
+
+
+@pytest.mark.parametrize(("larger", "stored"), [(96, 96), (900, 448)])
+def test_the_larger_images_are_not_shrunk_to_be_enlarged_by_a_backbone(tmp_path, larger, stored):
+    images = [bands(1, n, size=larger if n % 3 == 0 else 40)[0][0] for n in range(12)]
+    write_folders(tmp_path / "mixed", images, [0, 1] * 6)
+    assert load(tmp_path / "mixed").task.shape == (1, stored, stored)

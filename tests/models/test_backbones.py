@@ -2,6 +2,7 @@
 
 import math
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -26,8 +27,8 @@ DATA = dataset(*bands(60, size=24))
 
 def solve(loaded, data=DATA, mirrors=0, rows=None):
     backbone, rows = loaded.backbone, rows or len(data.rows["train"]) + len(data.rows["val"])
-    taps = whole(at_side(backbone, data.task, 48), data.task, mirrors)
-    genome = ProbeSources((backbone,), ((0, 255),), rows).genome(data.task, taps)
+    taps = [replace(t, mirrors=mirrors) for t in whole(at_side(backbone, data.task, 48), data.task)]
+    genome = ProbeSources((backbone,), ((0, 255),), (rows, 0, 0), rows).genome(data.task, taps)
     worker = Worker(data, training(device="cpu"), {backbone.digest: loaded.weights})
     task = Solve("read", genome, Sample.everything(rows), budget=Budget(rows, 1))
     return worker.run(task, None, math.inf)

@@ -13,12 +13,12 @@ import torch
 
 from chimera.core.tasks import Budget, Fit, Sample, Score, Solve
 from chimera.errors import ChimeraError, InputError
+from chimera.models.network import runner
 from chimera.models.probe.space import ProbeSources, at_side, by_stage, whole
 from chimera.runtime.genome import Conv
 from chimera.runtime.shapes import pass_cost
 from chimera.training.options import Training
 from chimera.training.outcome import Parent
-from chimera.workers import worker
 from chimera.workers.engines import Resources, divide, open_executor, without_dashboard
 from chimera.workers.executor import Order
 from chimera.workers.ray_executor import LOST
@@ -149,7 +149,7 @@ def cluster(tmp_path_factory):
 def test_nodes_share_a_pass_and_probes_go_to_its_features(cluster, tmp_path):
     (nodes, _, caches), net = cluster, published(tmp_path / "net", "test_resnet")
     data, weights = dataset(*bands(800)), {net.backbone.digest: net.weights}
-    readable = ProbeSources((net.backbone,), ((0, 255),), 0)
+    readable = ProbeSources((net.backbone,), ((0, 255),), (600, 0, 0), 600)
     sample, taps = Sample.everything(600), whole(at_side(net.backbone, data.task, 32), data.task)
     tasks = [
         Solve(f"stage{n}", readable.genome(data.task, some), sample, budget=Budget(600, 1))
@@ -183,12 +183,12 @@ def test_a_search_outlives_one_of_two_nodes(cluster, client, bands_file, tmp_pat
 
 
 def test_a_numerical_error_is_a_failed_trial(monkeypatch):
-    monkeypatch.setattr(worker, "build", lambda *_: torch.linalg.cholesky(-torch.eye(2)))
+    monkeypatch.setattr(runner, "build", lambda *_: torch.linalg.cholesky(-torch.eye(2)))
     assert Worker(DATA, training()).run(job("any"), None).trial.failure.startswith("numerical")
 
 
 def test_running_out_of_memory_is_a_failed_trial(monkeypatch):
-    monkeypatch.setattr(worker, "build", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(runner, "build", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     assert Worker(DATA, training()).run(job("any"), None).trial.failure == "out of memory"
 
 

@@ -22,6 +22,7 @@ _SAMPLED = 64
 _COVERED = 0.9  # the share of the images whose shapes the default canvas makes room for
 # Unless a size is given, images shrink until all fit in so many bytes, but not below _SMALL pixels.
 _DEFAULT_BYTES, _SMALL, _LARGE = 4 * 2**30, 256**2, 2048**2
+_DETAILED = 448  # the largest side that the portfolio reads
 _SMALL_VOLUME, _LARGE_VOLUME = 64**3, 128**3
 
 
@@ -75,6 +76,8 @@ def choose_layout(listing: Listing, size: tuple[int, ...] | None, sampled: bool 
     proportions = tuple(usual[3 - dims :].tolist())
     if not all(same_proportions(own, proportions) for own in sizes):
         usual[3 - dims :] = _canvas(sizes)
+    if dims == 2:
+        usual[1:] = _with_room_for_detail(usual[1:], sizes)
     slices, height, width = usual.tolist()
     layout = Layout((1, height, width), "uint8", slices, orientation=orientation)
     for image in sample:
@@ -118,6 +121,12 @@ def _canvas(sizes: Array) -> Array:
     scaled = sizes * np.quantile(longest, 0.5, method="higher") / longest
     wanted, own = (np.quantile(s, _COVERED, axis=0, method="higher") for s in (scaled, sizes))
     return np.minimum(wanted, own).round().clip(1)
+
+
+def _with_room_for_detail(canvas: Array, sizes: Array) -> Array:
+    """Enlarge a canvas that would shrink many images to below a size that a backbone may read."""
+    scale = np.quantile((sizes / canvas).max(1), _COVERED, method="lower")
+    return (canvas * max(min(scale, _DETAILED / math.sqrt(canvas.prod())), 1)).round()
 
 
 def _of_images(usual: Layout, size: tuple[int, ...] | None, room: float) -> Layout:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from chimera.backbones.architectures import named_model
 from chimera.core.predictions import Predictions
+from chimera.core.schedule import CLOSING_SECONDS
 from chimera.core.space import Space
 from chimera.core.tasks import Sample
 from chimera.core.trials import Trial
@@ -83,7 +84,8 @@ def _plan(context: Context, job: Fingerprint, searches: int) -> Plan:
     text = "\n".join(describe(plan, job, executor.device_name()))
     log.info("%s", text)
     context.journal.run.log(tags={"plan": text})
-    if plan.missing_seconds > 0 and (limit := context.settings.limit_seconds):
+    if plan.missing_seconds > 0:
+        limit = clock.end + CLOSING_SECONDS
         log_needed_limit(context.journal.run, limit + searches * plan.missing_seconds)
     return plan
 

@@ -51,10 +51,12 @@ class MemberSearch:
         slots = bees.population or speed.workers
         self._most = context.limits.members
         if bees.iterations is not None:
-            self._most = max(slots * (1 + 2 * bees.iterations), context.limits.min_members)
+            self._most = max(slots * (1 + 2 * bees.iterations), self._most)
         self._planned = self._trainings(contenders[0].task.genome, speed)
         # Each finalist should have time for an employed bee and an onlooker after it.
         count = max(min(len(contenders), self._planned // 3), min(slots, self._planned))
+        if bees.iterations is not None:  # finalists take the rounds that the bees may not
+            count = max(count, self._planned // (1 + 2 * bees.iterations))
         parents = [
             *itertools.islice(itertools.cycle(contenders), count),
             *filter(None, [challenger]),
@@ -63,7 +65,9 @@ class MemberSearch:
         log.info("Training %d of them in full.", len(parents))
         for first in range(0, len(parents), speed.workers):
             wave = dict(enumerate(parents[first : first + speed.workers], first + 1))
-            self._finalists += self._train_wave(wave, len(parents) - first)
+            if (waiting := min(len(parents) - first, self._most)) <= 0:  # folds took their places
+                return
+            self._finalists += self._train_wave(wave, waiting)
             self._select()
             yield
 

@@ -30,6 +30,7 @@ class ProbeSources:
         int  # the rows that a fit may use: those of training, and the searched validation rows
     )
     logged: tuple[tuple[Tap, ...], ...] = ()  # the taps of earlier probes
+    most_side: float = math.inf  # images that were shrunk to be stored are not enlarged again
 
     @property
     def fitted_rows(self) -> int:
