@@ -1,4 +1,4 @@
-"""Generated tasks on which nothing was tuned. They only test the race, so keep them that way."""
+"""Generated tasks on which nothing was tuned. They only test the search, so keep them that way."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Turn one name in `--from` into networks to fine-tune, and backbones to read out."""
+"""Turn one name in `--from` into networks to fine-tune, and backbones to fit probes on."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -73,7 +73,7 @@ def published(
 
 
 def _for_volumes(name: str, downloads: Downloads) -> Found:
-    """Published networks have two dimensions, so they are only read out."""
+    """Published networks have two dimensions, so they only get probes."""
     known = published_name(name) if name.lower() in ARCHITECTURES else name
     if known.startswith("torchvision/") or not (loaded := load_backbone(known, downloads)):
         raise InputError(

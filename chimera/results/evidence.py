@@ -27,12 +27,12 @@ def evidence(predictor: Predictor, rows: Array, combined: Array) -> Array:
         (network, share * towards)
         for network, share in zip(predictor.networks, predictor.bundle.votes.shares, strict=True)
     ]
-    readers = [(network, aim) for network, aim in voters if isinstance(network, ReadOut)]
+    probes = [(network, aim) for network, aim in voters if isinstance(network, ReadOut)]
     extractors = [run for run in predictor.members.extractors if isinstance(run, Extractor)]
     maps = []
     for image in torch.from_numpy(np.array(rows, np.float32)).movedim(-1, 1):
         parts = [_of_network(n, image[None], aim) for n, aim in voters if isinstance(n, Network)]
-        parts += _of_read_outs(readers, extractors, image[None]) if readers else []
+        parts += _of_probes(probes, extractors, image[None]) if probes else []
         total = torch.stack(parts).sum(0).numpy()
         maps.append(gaussian_filter(total, _BLUR * np.array(total.shape)))
     return np.array(maps, np.float32)
@@ -67,8 +67,8 @@ def _of_network(network: Network, image: Tensor, aim: Tensor) -> Tensor:
 
 
 @torch.enable_grad()
-def _of_read_outs(
-    readers: Sequence[tuple[ReadOut, Tensor]], extractors: Sequence[Extractor], image: Tensor
+def _of_probes(
+    probes: Sequence[tuple[ReadOut, Tensor]], extractors: Sequence[Extractor], image: Tensor
 ) -> Iterator[Tensor]:
     """No gradient goes through a backbone. A class token has no place, and so adds nothing."""
     with torch.no_grad():
@@ -78,7 +78,7 @@ def _of_read_outs(
         run.one: run.pooled([(maps, token) for maps, (_, token) in zip(leaf, own, strict=True)])
         for run, leaf, own in zip(extractors, leaves, stages, strict=True)
     }
-    score = torch.stack([reader.linear(pooled)[0] @ aim for reader, aim in readers]).sum()
+    score = torch.stack([probe.linear(pooled)[0] @ aim for probe, aim in probes]).sum()
     if score.requires_grad:
         score.backward()
     for run, leaf in zip(extractors, leaves, strict=True):
