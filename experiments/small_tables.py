@@ -5,6 +5,7 @@ import pandas as pd
 
 from experiments.standings import CUSHION, markdown
 
+_RIVAL = "vote-equal-time"
 _SETTING = ["images", "method", "seconds"]
 # Trained networks are nearly perfect on the first, which would swamp a mean.
 _APART = ["spoken_digits", "pcb_multilabel"]
@@ -17,8 +18,8 @@ def by_task(rows: pd.DataFrame) -> str:
     lines = []
     for (images, method, seconds), own in errors.iterrows():
         ratios = own * np.nan
-        if (images, "vote", 0) in errors.index and method != "vote":
-            ratios = (own + CUSHION) / (errors.loc[images, "vote", 0] + CUSHION)
+        if (images, _RIVAL, seconds) in errors.index and method != _RIVAL:
+            ratios = (own + CUSHION) / (errors.loc[images, _RIVAL, seconds] + CUSHION)
         ratios, marks = ratios.drop(_APART, errors="ignore"), worse.loc[images, method, seconds]
         mean = f"{np.exp(np.log(ratios).mean()):.2f}" if ratios.notna().all() else ""
         cells = [
