@@ -9,7 +9,7 @@ from mlflow import MlflowClient
 from chimera.cli.main import main
 from chimera.cli.options import given
 from chimera.config import load_settings
-from chimera.core.tuning import TUNING
+from chimera.core.tuning import Tuning
 from chimera.job.parameters import refuse_idle
 from chimera.store.jobs import training_jobs
 from experiments import benchmark, gpu, paper, standings, tables
@@ -97,4 +97,4 @@ def test_the_papers_table_comes_from_mlflow_and_resumes(client):
 def test_each_ablation_is_a_switch_that_a_job_stores(tmp_path, switch):
     (tmp_path / "ablation.toml").write_text(f"tuning.{switch} = false")
     stored = load_settings({}, tmp_path / "ablation.toml").stored()
-    assert load_settings(stored).tuning == replace(TUNING, **{switch: False}) != TUNING
+    assert load_settings(stored).tuning == replace(Tuning(), **{switch: False}) != Tuning()

@@ -40,7 +40,7 @@ _FILE_ROWS, _TIMED_ROWS = 512, 8
 class Part:
     """Rows that lack a pass, up to its `last` stage."""
 
-    one: Pass
+    source: Pass
     last: int
     levels: Levels
     rows: Array
@@ -71,10 +71,10 @@ class FeatureCache:
         self.timings: list[Timing] = []
         self._rates: dict[str, float] = {}  # by backbone, the seconds of a multiply-add
 
-    def fill(self, one: Pass, last: int, levels: Levels, rows: Array, deadline: float) -> int:
+    def fill(self, source: Pass, last: int, levels: Levels, rows: Array, deadline: float) -> int:
         """Run the pass on the rows that lack it. Returns how many of the first rows now have it."""
-        with self._locked(one, levels) as folder:
-            for number, part in enumerate(self.lacking(Part(one, last, levels, rows))):
+        with self._locked(source, levels) as folder:
+            for number, part in enumerate(self.lacking(Part(source, last, levels, rows))):
                 if not number:
                     _make_room(folder)
                 if not number or time.monotonic() < deadline:
@@ -86,7 +86,7 @@ class FeatureCache:
 
         Parts are whole batches, since a batch's size may change the rounding.
         """
-        folder, size = self._folder(wanted.one, wanted.levels), self._batch(wanted)
+        folder, size = self._folder(wanted.source, wanted.levels), self._batch(wanted)
         rows = wanted.rows[~self._held(folder, wanted.last, self._hashed(wanted.rows))]
         step = size * math.ceil(len(rows) / size / workers)
         files = (rows[start : start + _FILE_ROWS] for start in range(0, len(rows), _FILE_ROWS))
@@ -101,12 +101,12 @@ class FeatureCache:
         return self._extract(self._extractor(part), part, deadline)
 
     def _extractor(self, part: Part) -> Extractor:
-        run = Extractor(part.one, part.last, self._shape, part.levels, self._backbone_cache)
+        run = Extractor(part.source, part.last, self._shape, part.levels, self._backbone_cache)
         return run.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @torch.no_grad()
     def _extract(self, run: Extractor, part: Part, deadline: float) -> Extracted:
-        one, chunks, size = part.one, list[Pooled](), self._batch(part)
+        source, chunks, size = part.source, list[Pooled](), self._batch(part)
         began = time.monotonic()
         for chunk in torch.tensor(part.rows).split(size):
             if not chunks or time.monotonic() < deadline:
@@ -114,29 +114,31 @@ class FeatureCache:
                     chunks.append(run(self.pixels.whole(chunk.to(self.pixels.home))))
         pooled = {key: torch.cat([c[key] for c in chunks]).cpu().contiguous() for key in chunks[0]}
         done = part.rows[: size * len(chunks)]
-        work = len(done) * _work(one, part.last)
-        self.timings.append(timing := Timing(one.backbone.digest, work, time.monotonic() - began))
-        self._rates[one.backbone.digest] = timing.seconds / work
+        work = len(done) * _work(source, part.last)
+        self.timings.append(
+            timing := Timing(source.backbone.digest, work, time.monotonic() - began)
+        )
+        self._rates[source.backbone.digest] = timing.seconds / work
         pooled["hashes"] = torch.from_numpy(self._hashed(done))
         return Extracted(part, safetensors.torch.save(pooled), timing)
 
-    def time_batch(self, one: Pass, levels: Levels) -> Timing:
+    def time_batch(self, source: Pass, levels: Levels) -> Timing:
         """Time a whole pass on one batch. The first run pays for set-up, so the best counts."""
-        part = Part(one, len(one.backbone.stages) - 1, levels, np.arange(len(self._images)))
+        part = Part(source, len(source.backbone.stages) - 1, levels, np.arange(len(self._images)))
         part, timings = replace(part, rows=part.rows[: self._batch(part)]), list[Timing]()
         run = self._extractor(part)
         while len(timings) < 2 or (len(timings) < 4 and sum(t.seconds for t in timings) < 0.3):
             timings.append(self._extract(run, part, math.inf).timing)
         return min(timings, key=lambda timing: timing.seconds)
 
-    def keep(self, found: Extracted) -> None:
-        with self._locked(found.part.one, found.part.levels) as folder:
+    def keep(self, extracted: Extracted) -> None:
+        with self._locked(extracted.part.source, extracted.part.levels) as folder:
             _make_room(folder)
-            _write(folder, found)
+            _write(folder, extracted)
 
     def values(self, tap: Tap, levels: Levels, rows: Array) -> Tensor:
         """Rows x `tap.width`, of rows that `fill` has done."""
-        views = [self._read(self._folder(one, levels), tap, rows) for one in tap.passes]
+        views = [self._read(self._folder(source, levels), tap, rows) for source in tap.passes]
         return tapped(tap, views).nan_to_num().to(self._device)
 
     def seconds_per_row(self, genome: Genome) -> float:
@@ -146,22 +148,22 @@ class FeatureCache:
         """
         assert genome.probe
         total = 0.0
-        for one, last in deepest(genome.probe.taps).items():
-            if one.backbone.digest not in self._rates:
+        for source, last in deepest(genome.probe.taps).items():
+            if source.backbone.digest not in self._rates:
                 rows = np.arange(min(len(self._images), _TIMED_ROWS))
-                self.extract(Part(one, last, genome.probe.levels, rows), math.inf)
-            total += self._rates[one.backbone.digest] * _work(one, last)
+                self.extract(Part(source, last, genome.probe.levels, rows), math.inf)
+            total += self._rates[source.backbone.digest] * _work(source, last)
         return total
 
     def _batch(self, part: Part) -> int:
         """Batches suit a CPU's cache, or fill a GPU."""
         room = 2**30 if self._device.type == "cuda" else 2**25
-        values = max(pass_cost(part.one, part.last).activations, math.prod(self._shape))
+        values = max(pass_cost(part.source, part.last).activations, math.prod(self._shape))
         return max(int(room // values), 1)
 
     @contextmanager
-    def _locked(self, one: Pass, levels: Levels) -> Iterator[Path]:
-        folder = self._folder(one, levels)
+    def _locked(self, source: Pass, levels: Levels) -> Iterator[Path]:
+        folder = self._folder(source, levels)
         try:
             folder.mkdir(parents=True, exist_ok=True)
             with FileLock(folder / "lock"):
@@ -173,12 +175,12 @@ class FeatureCache:
                 "Set CHIMERA_CACHE to a folder with more room."
             ) from error
 
-    def _folder(self, one: Pass, levels: Levels) -> Path:
+    def _folder(self, source: Pass, levels: Levels) -> Path:
         inputs = (self._shape, self._images.dtype.str, levels, self._device.type)
-        backbone = one.backbone
+        backbone = source.backbone
         weights = (backbone.digest, backbone.mean, backbone.std)
-        key = repr((_VERSION, inputs, weights, one.size, float(one.crop), one.view))
-        key += repr((one.slabs, one.brightest, one.axis)) if one.slabs else ""
+        key = repr((_VERSION, inputs, weights, source.size, float(source.crop), source.view))
+        key += repr((source.slabs, source.brightest, source.axis)) if source.slabs else ""
         return cache_folder() / "features" / hashlib.sha256(key.encode()).hexdigest()[:24]
 
     def _hashed(self, rows: Array) -> Array:
@@ -204,8 +206,8 @@ class FeatureCache:
         return torch.cat(parts)[first[known.searchsorted(wanted)]]
 
 
-def _work(one: Pass, last: int) -> int:
-    return pass_cost(one, last).macs
+def _work(source: Pass, last: int) -> int:
+    return pass_cost(source, last).macs
 
 
 def _files(folder: Path, stage: int) -> Iterator[tuple[Path, Array]]:
@@ -216,9 +218,9 @@ def _files(folder: Path, stage: int) -> Iterator[tuple[Path, Array]]:
                 yield file, stored.get_tensor("hashes")
 
 
-def _write(folder: Path, found: Extracted) -> None:
-    with whole(folder / f"{found.part.last}-{uuid.uuid4().hex}.safetensors") as draft:
-        draft.write_bytes(found.content)
+def _write(folder: Path, extracted: Extracted) -> None:
+    with whole(folder / f"{extracted.part.last}-{uuid.uuid4().hex}.safetensors") as draft:
+        draft.write_bytes(extracted.content)
 
 
 def _make_room(own: Path) -> None:

@@ -89,8 +89,12 @@ def convert(source: str, stored: Weights) -> tuple[Genome, Weights]:
 
     def misfits(layout: dict[str, tuple[str, torch.Size]]) -> list[str]:
         sizes = {name: prod(shape) for name, (_, shape) in layout.items()}
-        found = {name: tensor.numel() for name, tensor in state.items()}
-        return [n for n in found | sizes if found.get(n) != sizes.get(n) and not _is_output(n)]
+        stored_sizes = {name: tensor.numel() for name, tensor in state.items()}
+        return [
+            n
+            for n in stored_sizes | sizes
+            if stored_sizes.get(n) != sizes.get(n) and not _is_output(n)
+        ]
 
     layouts = {architecture: _layout(architecture) for architecture in ARCHITECTURES}
     nearest = min(layouts, key=lambda architecture: len(misfits(layouts[architecture])))

@@ -61,7 +61,7 @@ def _stages(model: Any, channels: int, size: tuple[int, int], token: bool) -> tu
     for layer in model.requires_grad_().modules():
         if isinstance(layer, nn.Conv2d | nn.Linear):
             layer.register_forward_hook(count)
-    maps = [found for found, _ in read_stages(model, torch.zeros(1, channels, *size), None, token)]
+    maps = [stage for stage, _ in read_stages(model, torch.zeros(1, channels, *size), None, token)]
     indices = list(range(len(maps)))[-_STAGES:]
     if len(maps) >= 2 * _STAGES:
         indices = [len(maps) * (n + 1) // _STAGES - 1 for n in range(_STAGES)]

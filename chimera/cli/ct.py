@@ -56,8 +56,8 @@ def simulate(
 
     table = simulate(volumes, output, *setup, voxel, device or "auto")
     animals = table.groupby("split")["group"].unique().map(list).to_dict()
-    found = {"output": str(output), "volumes": len(table), "animals": animals}
-    click.echo(json.dumps(found) if as_json else output)
+    summary = {"output": str(output), "volumes": len(table), "animals": animals}
+    click.echo(json.dumps(summary) if as_json else output)
 
 
 @ct.command(epilog=options.MODEL)

@@ -154,8 +154,8 @@ def inspect(config: Path | None, as_json: bool, **values: Any) -> None:
     source = read(settings.data, settings.part(Reading))
     from chimera.commands.inspect import inspect
 
-    found = inspect(source, settings, options.given(values))
-    click.echo(json.dumps(found)) if as_json else print_description(found)
+    description = inspect(source, settings, options.given(values))
+    click.echo(json.dumps(description)) if as_json else print_description(description)
 
 
 @main.command(epilog=options.MODEL)
@@ -192,8 +192,8 @@ def evaluate(model: str, by: str | None, config: Path | None, as_json: bool, **v
     from chimera.config import load_settings
     from chimera.reports.scorecard import print_evaluation
 
-    found = evaluate(model, load_settings(options.given(values), config), by)
-    click.echo(json.dumps(vars(found))) if as_json else print_evaluation(found)
+    evaluation = evaluate(model, load_settings(options.given(values), config), by)
+    click.echo(json.dumps(vars(evaluation))) if as_json else print_evaluation(evaluation)
 
 
 @main.command(epilog=options.MODEL)

@@ -14,8 +14,8 @@ _STORED = "MODEL is a name, which means its champion, or a URI such as models:/N
 _RATE = click.FloatRange(0, 1, min_open=True, max_open=True)
 
 
-def _show(found: Any, as_json: bool, print_it: Callable[[Any], None]) -> None:
-    click.echo(json.dumps(found, default=vars)) if as_json else print_it(found)
+def _show(outcome: Any, as_json: bool, print_it: Callable[[Any], None]) -> None:
+    click.echo(json.dumps(outcome, default=vars)) if as_json else print_it(outcome)
 
 
 @click.command(cls=options.Command, epilog=_STORED)
@@ -80,10 +80,10 @@ def explain(
     from chimera.commands.explain import explain
     from chimera.config import load_settings
 
-    found = explain(model, inputs, output, load_settings(options.given(values)))
+    maps = explain(model, inputs, output, load_settings(options.given(values)))
     if as_json:
-        click.echo(json.dumps({"maps": list(found)}))
-    for one in found:
+        click.echo(json.dumps({"maps": list(maps)}))
+    for one in maps:
         where = f" (slice {one['slice']}, from 0)" if "slice" in one else ""
         click.echo(f"{one['overlay']}: {one['prediction']}{where}")
 

@@ -46,14 +46,14 @@ def best(name: str, runs: Sequence[str], options: dict[str, Any]) -> Analysis:
 
     def combination(subset: int) -> Combination:
         metrics = {
-            f"{split}_{metric}": shortfall(metric, float(found[subset]))
-            for split, found in errors.items()
+            f"{split}_{metric}": shortfall(metric, float(subset_error[subset]))
+            for split, subset_error in errors.items()
         }
         return Combination(sorted(pool.candidates[m].version for m in members_of(subset)), metrics)
 
-    def pick(found: Array, allowed: Array) -> Combination:
+    def pick(subset_error: Array, allowed: Array) -> Combination:
         """Pick the smallest of the subsets with the least error."""
-        ties = np.flatnonzero(allowed & (found == found[allowed].min()))
+        ties = np.flatnonzero(allowed & (subset_error == subset_error[allowed].min()))
         return combination(int(ties[sizes[ties].argmin()]))
 
     allowed = sizes >= min(settings.min_members, len(pool.candidates))
@@ -67,8 +67,14 @@ def best(name: str, runs: Sequence[str], options: dict[str, Any]) -> Analysis:
             run.run_id, name, metric, len(everyone.candidates), len(pool.candidates), picks, by_size
         )
         run.log(
-            {f"{label}_{k}": v for label, found in picks.items() for k, v in found.metrics.items()},
-            tags={f"{label}_versions": found.versions for label, found in picks.items()},
+            {
+                f"{label}_{k}": v
+                for label, subset_error in picks.items()
+                for k, v in subset_error.metrics.items()
+            },
+            tags={
+                f"{label}_versions": subset_error.versions for label, subset_error in picks.items()
+            },
         )
         run.log_settings(settings.model_dump(include={"vote", "min_members"}))
         return analysis

@@ -27,12 +27,12 @@ class Finding:
 def doctor(fix: bool, free_space: bool) -> list[Finding]:
     require_store()
     with store_errors("Nothing more was checked."):
-        found = list(_check_file(path, fix)) if (path := database_file()) else []
-        if any(finding.kind == "problem" for finding in found):
-            return found
+        problems = list(_check_file(path, fix)) if (path := database_file()) else []
+        if any(finding.kind == "problem" for finding in problems):
+            return problems
         client = open_store()
-        found += [*_check_artifacts(client), *_check_jobs(client, fix)]
-        return [*found, _free_space(client)] if free_space else found
+        problems += [*_check_artifacts(client), *_check_jobs(client, fix)]
+        return [*problems, _free_space(client)] if free_space else problems
 
 
 def _mendable(text: str, fix: bool) -> Finding:
@@ -87,8 +87,10 @@ def _free_space(client: Client) -> Finding:
     needed = {origin for job in jobs if not job.finished for origin in job.record.origins}
     dropped = []
     for job in (job for job in jobs if job.finished):
-        found = read_candidates(client, name := job.tags["name"], job.run.run_id)
-        spare = [candidate for candidate in found if f"models:/{candidate.model_id}" not in needed]
+        candidates = read_candidates(client, name := job.tags["name"], job.run.run_id)
+        spare = [
+            candidate for candidate in candidates if f"models:/{candidate.model_id}" not in needed
+        ]
         dropped += drop_weights(client, name, spare, math.inf)
     freed = sum(candidate.weight_bytes for candidate in dropped) / 1e6
     return Finding(

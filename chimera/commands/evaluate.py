@@ -87,8 +87,8 @@ def _dicom_patients(listing: Listing, items: list[int]) -> Array:
     """Each readable item's group. One that is no DICOM file or series is its own."""
     unreadable = set(range(listing.count)) - set(items)
     subjects = read_subjects(listing.root, listing.files, unreadable) if listing.loose else None
-    found = None if subjects is None else dicom_groups(subjects[items])
-    return found[1] if found else np.array(items)
+    patients = None if subjects is None else dicom_groups(subjects[items])
+    return patients[1] if patients else np.array(items)
 
 
 def _column(name: str, data: str, reading: Reading, listing: Listing) -> Array:

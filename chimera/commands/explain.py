@@ -47,12 +47,12 @@ def explain(
     task, votes = predictor.bundle.task, predictor.bundle.votes
     volumes = task.volumes or task.dims == 3
     for listing in list_inputs(inputs, replace(reading, dims=task.dims), volumes):
-        for item, found in enumerate(_decoded(predictor, listing)):
+        for item, decoded in enumerate(_decoded(predictor, listing)):
             name = listing.name(item)
-            if isinstance(found, str):
-                problems.append(f"{name}: {printable(found)}")
+            if isinstance(decoded, str):
+                problems.append(f"{name}: {printable(decoded)}")
                 continue
-            (image, rows), stem = found, _free_stem(name, taken)
+            (image, rows), stem = decoded, _free_stem(name, taken)
             combined = votes.combine(predictor.opinions([rows]))
             maps = evidence(predictor, rows, combined[0])
             if task.dims == 3:  # on the model's grid, since a scan may have been turned and cut

@@ -43,9 +43,11 @@ class Stream:
         def rows(content: Any) -> Array:
             return predictor.conformed(listing.decode(content, task.reading_version))
 
-        found = each(rows, listing.contents(), math.prod(task.shape) * (256 if task.volumes else 1))
+        decoded = each(
+            rows, listing.contents(), math.prod(task.shape) * (256 if task.volumes else 1)
+        )
         results = enumerate(
-            with_progress(found, listing.count, "Scoring") if self.scoring else found
+            with_progress(decoded, listing.count, "Scoring") if self.scoring else decoded
         )
 
         def readable(items: list[int]) -> Iterator[Array]:

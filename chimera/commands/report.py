@@ -30,14 +30,14 @@ def write_report(name: str, run_id: str | None, output: Path, options: dict[str,
 
     name = str(load_settings({"name": name}).name)
     client = open_store(create=False)
-    found = [v for v in registry.versions(client, name) if run_id in (None, v.run_id)]
-    if not found:
+    results = [v for v in registry.versions(client, name) if run_id in (None, v.run_id)]
+    if not results:
         raise InputError(
             f"No job named {name}{f' with the run id {run_id}' * bool(run_id)} has a result. "
             "Train one, or finish an interrupted one with `chimera resume`."
         )
     champion = None if run_id else registry.champion(client, name)
-    published = Published.of_version(client, champion or found[-1])
+    published = Published.of_version(client, champion or results[-1])
     contents = report_contents(published)
     curves = {
         member.key: {

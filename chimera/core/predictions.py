@@ -31,5 +31,5 @@ class Predictions:
 
 def shared(predictions: Sequence[Predictions]) -> tuple[Array, Array]:
     """The rows that all have, and their values there as members x rows x outputs."""
-    rows = reduce(np.intersect1d, (found.rows for found in predictions))
-    return rows, np.stack([found.values[found.rows.searchsorted(rows)] for found in predictions])
+    rows = reduce(np.intersect1d, (model.rows for model in predictions))
+    return rows, np.stack([model.values[model.rows.searchsorted(rows)] for model in predictions])

@@ -11,6 +11,3 @@ class Tuning:
     growth: bool = True  # finalists are widened
     probe: bool = True  # harmless augmentations are adopted
     answers: bool = True  # students learn a teacher's answers beside the labels
-
-
-TUNING = Tuning()

@@ -41,15 +41,17 @@ def read_extra(
     listings = _listings(paths, data)
     if source:
         listings = [_of_other_subjects(listing, source, data, group_by) for listing in listings]
-    dtype, found = str(data.images.dtype), dict[int, Array]()
+    dtype, new_images = str(data.images.dtype), dict[int, Array]()
     labelled, copies = set(data.hashes.tolist()), 0
     for rows in _decoded(listings, data.task, skip_bad):
         if np.issubdtype(dtype, np.integer):
             rows = rows.clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
         stored, digest = as_stored(rows, dtype)
         copies += digest in labelled
-        found |= {} if digest in labelled else {digest: stored}
-    images = np.concatenate([data.images[:0], *(found.pop(digest) for digest in sorted(found))])
+        new_images |= {} if digest in labelled else {digest: stored}
+    images = np.concatenate(
+        [data.images[:0], *(new_images.pop(digest) for digest in sorted(new_images))]
+    )
     leaking = _leaking(images, data)
     if copies or leaking.any():
         log.warning(
@@ -106,8 +108,8 @@ def _decoded(listings: Sequence[Listing], task: Task, skip_bad: bool) -> Iterato
 
     problems = list[str]()
     for listing in listings:
-        found = each(partial(rows, listing), listing.contents(), math.prod(task.shape))
-        for item, result in enumerate(with_progress(found, listing.count, "Reading")):
+        decoded = each(partial(rows, listing), listing.contents(), math.prod(task.shape))
+        for item, result in enumerate(with_progress(decoded, listing.count, "Reading")):
             if isinstance(result, str):
                 problems.append(f"{listing.name(item)}: {printable(result)}")
             else:

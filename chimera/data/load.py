@@ -42,12 +42,12 @@ class Source:
     @cached_property
     def identities(self) -> Array:
         """A hash for each readable item. Each further copy of an image has the next number."""
-        found = self.index.identities[self.index.sizes > 0]
-        order = found.argsort(kind="stable")
-        found[order] += (np.arange(len(found)) - found[order].searchsorted(found[order])).astype(
-            "u8"
-        )
-        return found
+        hashes = self.index.identities[self.index.sizes > 0]
+        order = hashes.argsort(kind="stable")
+        hashes[order] += (
+            np.arange(len(hashes)) - hashes[order].searchsorted(hashes[order])
+        ).astype("u8")
+        return hashes
 
     @cached_property
     def twins(self) -> Array | None:

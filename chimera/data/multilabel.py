@@ -182,14 +182,14 @@ def as_flags(listing: Listing) -> tuple[tuple[str, ...], Array]:
 
 def _from_names(cells: tuple[str, ...], positions: Array) -> tuple[tuple[str, ...], Array]:
     sets = [set(filter(None, map(str.strip, cell.split(SEPARATOR)))) for cell in cells]
-    if not (found := set[str]().union(*sets)):
+    if not (labels := set[str]().union(*sets)):
         raise InputError("No image has a label. Fill them in.")
-    if len(found) > _MOST_LABELS:
+    if len(labels) > _MOST_LABELS:
         raise InputError(
-            f"{len(found):,} labels, such as {some(sorted(found), 3)}, are past the limit of "
+            f"{len(labels):,} labels, such as {some(sorted(labels), 3)}, are past the limit of "
             f"{_MOST_LABELS:,}. Separate an image's labels with {SEPARATOR}."
         )
-    names = as_classes(np.array(sorted(found), object), ())[0]
+    names = as_classes(np.array(sorted(labels), object), ())[0]
     return names, np.array([[name in own for name in names] for own in sets], np.float32)[positions]
 
 

@@ -41,8 +41,8 @@ def words(name: str) -> tuple[str, ...]:
 
     Digits are no words.
     """
-    found = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+", name)).lower()
-    return tuple(re.sub(r"\b(train|test|val|dev)(set|data|images)\b", r"\1 \2", found).split())
+    spaced = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+", name)).lower()
+    return tuple(re.sub(r"\b(train|test|val|dev)(set|data|images)\b", r"\1 \2", spaced).split())
 
 
 def split_in(name: str) -> Split | None:

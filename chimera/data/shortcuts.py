@@ -23,7 +23,7 @@ def find_shortcuts(data: Dataset) -> dict[str, dict[str, float]]:
     traits = {"mean brightness": np.array([image.mean() for image in each_row(data.images, rows)])}
     if data.traits is not None:
         traits |= dict(zip(TRAITS, data.traits[data.items[rows]].T, strict=True))
-    guess, found = scores.blind_guess(task, targets), {}
+    guess, shortcuts = scores.blind_guess(task, targets), {}
     blind = scores.blind_losses(task, guess, targets, 1)
     for name, values in traits.items():
         if not np.ptp(values):
@@ -37,13 +37,13 @@ def find_shortcuts(data: Dataset) -> dict[str, dict[str, float]]:
             said /= said.sum(1, keepdims=True)
         losses = scores.row_losses(task, said, targets, 1)
         if paired_difference(blind, losses, groups).beyond(_CLEAR):
-            found[name] = scores.metrics(task, said, targets, 1)
-    return found
+            shortcuts[name] = scores.metrics(task, said, targets, 1)
+    return shortcuts
 
 
 def _neighbours(values: Array, groups: Array) -> list[Array]:
     """For each row, those of other groups with the nearest values; failing that, all rows."""
     reach, order = max(math.isqrt(len(values)) // 2, 3), values.argsort(kind="stable")
     windows = (order[max(at - reach, 0) : at + reach + 1] for at in order.argsort())
-    found = (near[groups[near] != own] for near, own in zip(windows, groups, strict=True))
-    return [near if len(near) else order for near in found]
+    neighbours = (near[groups[near] != own] for near, own in zip(windows, groups, strict=True))
+    return [near if len(near) else order for near in neighbours]

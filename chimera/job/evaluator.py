@@ -120,10 +120,10 @@ class Evaluator:
             yield Order(task, self._parent(task), deadline)
 
     def _weights_of(self, key: str) -> bytes:
-        if (found := self._weights.get(key)) is None:
-            found = read_weights(self.journal.client, self.journal[key].model_id)
-            keep(self._weights, key, found)
-        return found
+        if (weights := self._weights.get(key)) is None:
+            weights = read_weights(self.journal.client, self.journal[key].model_id)
+            keep(self._weights, key, weights)
+        return weights
 
     def _parent(self, task: TrainTask) -> Parent | None:
         if task.parent is None or task.genome.probe:

@@ -33,7 +33,7 @@ def cross_fitted(published: Published, data: Dataset) -> Array:
     batch = min(64, max(len(rows) // 16, 2))
     steps, limit = _EPOCHS * max(len(rows) // batch, 1), settings.limit_seconds
     budget = Budget(steps, batch, limit and _SHARE * limit)
-    found = np.full((len(rows), len(data.task.names)), np.nan)
+    predictions = np.full((len(rows), len(data.task.names)), np.nan)
     for fold in (n for n in range(FOLDS) if np.count_nonzero(folds != n) > 1):
         sample = Sample(np.flatnonzero(folds != fold))
         outcome = worker.run(
@@ -42,5 +42,5 @@ def cross_fitted(published: Published, data: Dataset) -> Array:
         if outcome.trial.failure:
             raise ChimeraError(f"A fold's network failed: {outcome.trial.failure}.")
         said = worker.predict(genome, outcome.weights, "train", math.inf)
-        found[folds == fold] = said[folds == fold]
-    return data.task.target.pool(found, data.owners("train"))
+        predictions[folds == fold] = said[folds == fold]
+    return data.task.target.pool(predictions, data.owners("train"))

@@ -49,13 +49,13 @@ class Journal:
         self._unstored = dict(backbones)
         self.run, self.client, self.truth = run, run.client, truth
         self._rules, self._name = rules, rules.name
-        self._found = {c.key: c for c in read_candidates(run.client, self._name, run.run_id)}
+        self._logged = {c.key: c for c in read_candidates(run.client, self._name, run.run_id)}
         failures = read_failures(run)
-        self._finished = {key: candidate.trial for key, candidate in self._found.items()}
+        self._finished = {key: candidate.trial for key, candidate in self._logged.items()}
         self._finished |= {trial.task.key: trial for trial, _ in failures}
         self._unasked = set(self._finished)
         self._roles: dict[str, Role] = {}  # those that the store has yet to be told
-        times = [candidate.metrics["job_seconds"] for candidate in self._found.values()]
+        times = [candidate.metrics["job_seconds"] for candidate in self._logged.values()]
         self.logged_at = max([0.0, *times, *(seconds for _, seconds in failures)])
         self.trials: dict[str, Trial] = {}  # in the order that they were asked for
         self.accepted: set[str] = set()
@@ -70,7 +70,7 @@ class Journal:
         return key in self._finished
 
     def __getitem__(self, key: str) -> Candidate:
-        return self._found[key]
+        return self._logged[key]
 
     @property
     def replaying(self) -> bool:
@@ -78,13 +78,13 @@ class Journal:
 
     @property
     def has_candidates(self) -> bool:
-        return bool(self._found)
+        return bool(self._logged)
 
     @property
     def candidates(self) -> list[Candidate]:
         """The logged candidates, in an order that does not depend on the workers' speed."""
-        keys = dict.fromkeys([*self.trials, *self._found])
-        return [self._found[key] for key in keys if key in self._found]
+        keys = dict.fromkeys([*self.trials, *self._logged])
+        return [self._logged[key] for key in keys if key in self._logged]
 
     @property
     def failures(self) -> set[str]:
@@ -135,7 +135,7 @@ class Journal:
         self._unasked.clear()  # new work, so the replay is over
         self._finished[trial.task.key] = trial
         if candidate:
-            self._found[candidate.key] = candidate
+            self._logged[candidate.key] = candidate
         return candidate.metrics if candidate else {}
 
     def answer(self, tasks: Iterable[TrainTask]) -> list[Trial]:
@@ -166,14 +166,14 @@ class Journal:
             return
         while self._roles:
             key, role = self._roles.popitem()
-            if self._found[key].role != role:
-                set_role(self.client, self._name, self._found[key], role)
-                self._found[key] = replace(self._found[key], role=role)
-        budget, found = self._rules.disk_budget, self._found.values()
-        if budget is not None and (excess := sum(c.weight_bytes for c in found) - budget) > 0:
-            spare = [candidate for candidate in found if candidate.key in self.trials]
+            if self._logged[key].role != role:
+                set_role(self.client, self._name, self._logged[key], role)
+                self._logged[key] = replace(self._logged[key], role=role)
+        budget, candidates = self._rules.disk_budget, self._logged.values()
+        if budget is not None and (excess := sum(c.weight_bytes for c in candidates) - budget) > 0:
+            spare = [candidate for candidate in candidates if candidate.key in self.trials]
             for candidate in drop_weights(self.client, self._name, spare, excess):
-                self._found[candidate.key] = replace(candidate, weight_bytes=0)
+                self._logged[candidate.key] = replace(candidate, weight_bytes=0)
 
 
 def keep(cache: LRUCache[str, Any], key: str, value: Any) -> None:

@@ -31,7 +31,7 @@ from chimera.training.outcome import Parent
 
 
 @dataclass(frozen=True)
-class Found:
+class ResolvedStart:
     """What one start brings. A resumed job finds it again by its `origin`."""
 
     origin: str
@@ -49,19 +49,19 @@ def examples(data: Dataset) -> Array:
 
 
 def published(
-    name: str, data: Dataset, space: Space, downloads: Downloads, others: list[Found]
-) -> Found:
+    name: str, data: Dataset, space: Space, downloads: Downloads, others: list[ResolvedStart]
+) -> ResolvedStart:
     """A ResNet or VGG is rebuilt, so that the bees can edit it. A bare name of one is only that."""
     if data.task.dims == 3:
         return _for_volumes(name, downloads)
     networks = []
-    again = published_name(name) in {published_name(found.origin) for found in others}
+    again = published_name(name) in {published_name(other.origin) for other in others}
     if source := None if again else load_pretrained(name, downloads):
         genome = adapt(source.genome, data.task, space)
         weights = for_new_data(source.weights, source.genome, genome)
         networks.append(_start(name, genome, weights, source.mean, source.std, data))
     if name.lower() in ARCHITECTURES or (source and not published_name(name).startswith("timm/")):
-        return Found(name, networks)
+        return ResolvedStart(name, networks)
     if not (loaded := load_backbone(name, downloads)):
         raise InputError(
             f"{name!r} is no file, folder, timm model, hub repository or logged model. Give "
@@ -69,10 +69,10 @@ def published(
         )
     backbone = loaded.backbone
     networks = networks if source or again else [_trunk(name, backbone, data, space)]
-    return Found(name, networks, {backbone: loaded.weights}, (backbone,))
+    return ResolvedStart(name, networks, {backbone: loaded.weights}, (backbone,))
 
 
-def _for_volumes(name: str, downloads: Downloads) -> Found:
+def _for_volumes(name: str, downloads: Downloads) -> ResolvedStart:
     """Published networks have two dimensions, so they only get probes."""
     known = published_name(name) if name.lower() in ARCHITECTURES else name
     if known.startswith("torchvision/") or not (loaded := load_backbone(known, downloads)):
@@ -80,10 +80,10 @@ def _for_volumes(name: str, downloads: Downloads) -> Found:
             f"{name!r} is no timm model, and only those can read volumes in 3-D. Give timm/NAME, "
             "a folder in timm's format or scratch, or give --dims 2."
         )
-    return Found(name, [], {loaded.backbone: loaded.weights}, (loaded.backbone,))
+    return ResolvedStart(name, [], {loaded.backbone: loaded.weights}, (loaded.backbone,))
 
 
-def logged(candidate: Candidate, same_data: bool, data: Dataset, space: Space) -> Found:
+def logged(candidate: Candidate, same_data: bool, data: Dataset, space: Space) -> ResolvedStart:
     key, genome = f"models:/{candidate.model_id}", candidate.genome
     shared = {backbone: read_backbone(open_store(), backbone) for backbone in genome.backbones}
     if not genome.probe and genome.dims != data.task.dims:
@@ -93,17 +93,19 @@ def logged(candidate: Candidate, same_data: bool, data: Dataset, space: Space) -
     if gene := genome.probe:
         trunks = [_trunk(one.name, one, data, space) for one in shared if data.task.dims == 2]
         taps = gene.taps if genome.inputs == data.task.shape else ()
-        return Found(key, trunks, shared, tuple(shared), taps)
+        return ResolvedStart(key, trunks, shared, tuple(shared), taps)
     if not candidate.weight_bytes:
         raise InputError(f"{key} cannot be a start. {NO_WEIGHTS}")
     content = read_weights(open_store(), candidate.model_id)
     if same_data:
         genome = genome if space.augment == "auto" else replace(genome, augment=space.augment)
         start = Checkpoint(key, genome, ready=True), Parent(content, candidate.trial.lr_bounds)
-        return Found(key, [start], shared)
+        return ResolvedStart(key, [start], shared)
     adapted = adapt(genome, data.task, space)
     weights = for_new_data(safetensors.torch.load(content), genome, adapted)
-    return Found(key, [(Checkpoint(key, adapted), Parent(safetensors.torch.save(weights)))], shared)
+    return ResolvedStart(
+        key, [(Checkpoint(key, adapted), Parent(safetensors.torch.save(weights)))], shared
+    )
 
 
 def _trunk(key: str, backbone: Backbone, data: Dataset, space: Space) -> tuple[Checkpoint, Parent]:

@@ -22,7 +22,7 @@ from chimera.data.load import Source, read
 from chimera.data.options import Reading, Splitting
 from chimera.data.prepare import prepare
 from chimera.errors import InputError
-from chimera.job.pretrained_starts import Found, examples, logged, published
+from chimera.job.pretrained_starts import ResolvedStart, examples, logged, published
 from chimera.models.network.transfer import allowed_cuts
 from chimera.models.portfolio import PORTFOLIO
 from chimera.models.probe.space import ProbeSources
@@ -62,34 +62,38 @@ class Starts:
     source: Source
     data: Dataset
     settings: Settings
-    found: tuple[Found, ...]
+    resolved: tuple[ResolvedStart, ...]
     download_seconds: float
     follows: list[str]  # the jobs whose splits it keeps
 
     @property
     def origins(self) -> list[str]:
-        return list(dict.fromkeys(one.origin for one in self.found))
+        return list(dict.fromkeys(start.origin for start in self.resolved))
 
     @property
     def checkpoints(self) -> tuple[Checkpoint, ...]:
-        return tuple(dict(network for one in self.found for network in one.networks))
+        return tuple(dict(network for start in self.resolved for network in start.networks))
 
     @property
     def parents(self) -> dict[str, Parent]:
         """The checkpoints' weights, by their keys."""
-        return {start.key: parent for one in self.found for start, parent in one.networks}
+        return {net.key: parent for start in self.resolved for net, parent in start.networks}
 
     @property
     def backbones(self) -> dict[str, bytes]:
         """The backbones' weights, by digest."""
-        return {b.digest: weights for one in self.found for b, weights in one.weights.items()}
+        return {
+            b.digest: weights for start in self.resolved for b, weights in start.weights.items()
+        }
 
     @cached_property
     def probes(self) -> ProbeSources | None:
-        to_read = tuple(dict.fromkeys(backbone for one in self.found for backbone in one.to_read))
+        to_read = tuple(
+            dict.fromkeys(backbone for start in self.resolved for backbone in start.to_read)
+        )
         if not to_read or self.settings.teacher:
             return None
-        taps, data = tuple(one.taps for one in self.found if one.taps), self.data
+        taps, data = tuple(start.taps for start in self.resolved if start.taps), self.data
         train, val, test = (len(data.rows[split]) for split in SPLITS)
         labelled = train + data.searched[0]
         rows, most_side = (train, val, test), self._side_if_shrunk()
@@ -117,35 +121,39 @@ def resolve_starts(
         for name in references
         if name.lower() not in ARCHITECTURES and is_logged(name)
     }
-    candidates = [candidate for found in earlier.values() for candidate in found]
+    candidates = [candidate for resolved in earlier.values() for candidate in resolved]
     if is_new and not draws_anew(settings):
         follows = list(dict.fromkeys([*(candidate.job_run for candidate in candidates), *follows]))
     guessed = source.listing.dims == 3 and not settings.dims and source.listing.files
     if guessed and any(candidate.genome.dims == 2 for candidate in candidates):
         source = read(settings.data, replace(settings.part(Reading), dims=2))  # as that job did
     (data, settings, follows), same = _split(source, settings, candidates, follows)
-    found, space, downloads = list[Found](), settings.part(Space), Downloads()
+    resolved, space, downloads = list[ResolvedStart](), settings.part(Space), Downloads()
     for name in references:
         if name in earlier:
-            found += [logged(c, c.job_run in same, data, space) for c in earlier[name]]
+            resolved += [logged(c, c.job_run in same, data, space) for c in earlier[name]]
         else:
-            found.append(published(name, data, space, downloads, found))
+            resolved.append(published(name, data, space, downloads, resolved))
     if searches and settings.start is None:
-        found = _default(data, settings, downloads)
-        start = ("scratch", *(one.origin for one in found))
+        resolved = _default(data, settings, downloads)
+        start = ("scratch", *(start.origin for start in resolved))
         settings = settings.model_copy(update={"start": start})
-    if searches and (unfit := [one.origin for one in found if not _keeps(one, space)]):
+    if searches and (unfit := [start.origin for start in resolved if not _keeps(start, space)]):
         raise InputError(
             f"No part of {unfit[0]} keeps the bounds. Raise --max-params or "
             "--max-mflops, or loosen the bounds on depth, kernels and channels."
         )
-    networks = any(one.networks for one in found)
-    if found and not networks and (not searches or settings.recipe == "paper" or settings.teacher):
+    networks = any(start.networks for start in resolved)
+    if (
+        resolved
+        and not networks
+        and (not searches or settings.recipe == "paper" or settings.teacher)
+    ):
         raise InputError(
             "Published networks have two dimensions, and only a search of the fast recipe can "
             "read volumes with them. Give --dims 2, or start from scratch."
         )
-    return Starts(source, data, settings, tuple(found), downloads.seconds, follows)
+    return Starts(source, data, settings, tuple(resolved), downloads.seconds, follows)
 
 
 def with_larger(starts: Starts, speed: Speed, limit: float) -> Starts:
@@ -154,15 +162,18 @@ def with_larger(starts: Starts, speed: Speed, limit: float) -> Starts:
     rows = sum(map(len, data.rows.values())) - max(len(data.rows["train"]) - sizes.most_rows, 0)
     most = sizes.larger_share * limit / rows / (speed.per_exact_mac or math.inf)
     names = [name for name, macs in sizes.larger.items() if macs <= most]
-    found = (*starts.found, *_available(names, data, starts.settings.part(Space), downloads, True))
-    return replace(starts, found=found, download_seconds=downloads.seconds)
+    resolved = (
+        *starts.resolved,
+        *_available(names, data, starts.settings.part(Space), downloads, True),
+    )
+    return replace(starts, resolved=resolved, download_seconds=downloads.seconds)
 
 
-def _keeps(found: Found, space: Space) -> bool:
-    return all(allowed_cuts(checkpoint.genome, space) for checkpoint, _ in found.networks)
+def _keeps(start: ResolvedStart, space: Space) -> bool:
+    return all(allowed_cuts(checkpoint.genome, space) for checkpoint, _ in start.networks)
 
 
-def _default(data: Dataset, settings: Settings, downloads: Downloads) -> list[Found]:
+def _default(data: Dataset, settings: Settings, downloads: Downloads) -> list[ResolvedStart]:
     """Those of the portfolio that suit the job, and are here or can be downloaded."""
     if settings.recipe == "paper" or min(data.task.shape[1:]) <= PORTFOLIO.fine_tuned.default_above:
         return []
@@ -175,15 +186,15 @@ def _default(data: Dataset, settings: Settings, downloads: Downloads) -> list[Fo
 
 def _available(
     names: Iterable[str], data: Dataset, space: Space, downloads: Downloads, has_others: bool
-) -> list[Found]:
-    found, missing = list[Found](), list[str]()
+) -> list[ResolvedStart]:
+    loaded, missing = list[ResolvedStart](), list[str]()
     for name in names:
         try:
             if published_name(name) not in missing:
-                found.append(published(name, data, space, downloads, found))
+                loaded.append(published(name, data, space, downloads, loaded))
         except DownloadError as error:
             missing.append(error.name)
-    if missing and (found or has_others):
+    if missing and (loaded or has_others):
         log.warning("The search goes on without %s, for lack of a download.", ", ".join(missing))
     elif missing:
         log.warning(
@@ -191,7 +202,7 @@ def _available(
             "machine is offline, fetch a model elsewhere, and give its folder to --from.",
             ", ".join(missing),
         )
-    return [one for one in found if _keeps(one, space)]
+    return [start for start in loaded if _keeps(start, space)]
 
 
 def _split(

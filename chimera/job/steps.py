@@ -189,15 +189,17 @@ class Job:
 
     def _interrupted(self, journal: Journal, signal: int, record: JobRecord) -> Interrupted:
         """Register the best ensemble so far, unless the last interruption did."""
-        run, settings, found = self.run, self.settings, journal.candidates
+        run, settings, candidates = self.run, self.settings, journal.candidates
         hint = f"To go on, run: {resume_command(record)}"
-        if not found:
+        if not candidates:
             return Interrupted(f"Interrupted before any network had trained. {hint}", signal, None)
         log.info("Interrupted. Registering the best ensemble so far; Ctrl-C again skips that.")
         earlier = registry.results_of(run, str(settings.name))
-        same = (version for version in earlier if version.tags["candidates"] == str(len(found)))
+        same = (
+            version for version in earlier if version.tags["candidates"] == str(len(candidates))
+        )
         version = next(same, None) or self._register(journal, None, interim=True)
-        published = Published.read(run, version, found, self.truth, settings)
+        published = Published.read(run, version, candidates, self.truth, settings)
         result = published.result(*promote(published, settings.promote))
         return Interrupted(f"The job is unfinished. {hint}", signal, result)
 

@@ -114,9 +114,11 @@ class Teaching:
         """A volume's answer stands for each of its slices."""
         members, truth, data = self.teacher.members, self.teacher.truth, self.data
         train = len(truth.trained)
-        found = np.full((len(members.val), train + len(truth.val), members.val.shape[2]), np.nan)
-        found[:, train : train + members.val.shape[1]] = members.val
-        for own, left_out in zip(found, members.left_out, strict=True):
+        predictions = np.full(
+            (len(members.val), train + len(truth.val), members.val.shape[2]), np.nan
+        )
+        predictions[:, train : train + members.val.shape[1]] = members.val
+        for own, left_out in zip(predictions, members.left_out, strict=True):
             if left_out is not None:
                 own[: len(left_out)] = left_out
-        return found[:, np.concatenate([data.owners("train"), train + data.owners("val")])]
+        return predictions[:, np.concatenate([data.owners("train"), train + data.owners("val")])]

@@ -18,15 +18,15 @@ def intervals(task: Task, predictions: Array, targets: Array, groups: Array) -> 
     narrower than the one that independent rows would give.
     """
     counts = _resampled(groups, predictions.size)
-    found: dict[str, float] = {}
+    bounds: dict[str, float] = {}
     for name, metric in task.target.headline.items():
         value = float(metric(predictions, targets, np.ones(len(targets))))
         if not np.isnan(value):
             resampled = np.append(metric(predictions, targets, counts), value)
             ends = [*np.nanquantile(resampled, [0.025, 0.975])]
             ends += _independent(name, value, task.target.row_errors(predictions, targets), targets)
-            found |= {f"{name}_low": float(min(ends)), f"{name}_high": float(max(ends))}
-    return found
+            bounds |= {f"{name}_low": float(min(ends)), f"{name}_high": float(max(ends))}
+    return bounds
 
 
 def share_interval(right: Array, groups: Array) -> tuple[float, float]:

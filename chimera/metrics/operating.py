@@ -88,10 +88,10 @@ def rows_needed(wanted: float, confidence: float) -> int:
 
 def rates(said: Array, present: Array, groups: Array) -> dict[str, float]:
     """Sensitivity, specificity and precision, each with its interval and its count of rows."""
-    found: dict[str, float] = {}
+    figures: dict[str, float] = {}
     for name, rows in zip(RATES, (present, ~present, said), strict=True):
-        found[f"{name}_rows"] = int(rows.sum())
+        figures[f"{name}_rows"] = int(rows.sum())
         if len(right := (said == present)[rows]):
             low, high = share_interval(right, groups[rows])
-            found |= {name: float(right.mean()), f"{name}_low": low, f"{name}_high": high}
-    return found
+            figures |= {name: float(right.mean()), f"{name}_low": low, f"{name}_high": high}
+    return figures

@@ -71,14 +71,14 @@ def fit_temperature(task: Task, probabilities: Array, targets: Array) -> float:
         tempered = target.temper(probabilities, np.exp(log_temperature))
         return target.calibration_loss(tempered, targets)
 
-    found = minimize_scalar(objective, bounds=(-2.5, 2.5), options={"xatol": 0.01})
-    return float(np.exp(found.x))
+    optimum = minimize_scalar(objective, bounds=(-2.5, 2.5), options={"xatol": 0.01})
+    return float(np.exp(optimum.x))
 
 
 def metrics(task: Task, predictions: Array, targets: Array, delta: float) -> dict[str, float]:
     """The figures that people read. Rows of one class have no AUC."""
     target, once = task.target, np.ones(len(targets))
-    found = {name: float(f(predictions, targets, once)) for name, f in target.headline.items()}
-    found["loss"] = loss(task, predictions, targets, delta)
-    found |= target.other_metrics(predictions, targets)
-    return {name: value for name, value in found.items() if not np.isnan(value)}
+    figures = {name: float(f(predictions, targets, once)) for name, f in target.headline.items()}
+    figures["loss"] = loss(task, predictions, targets, delta)
+    figures |= target.other_metrics(predictions, targets)
+    return {name: value for name, value in figures.items() if not np.isnan(value)}

@@ -83,9 +83,9 @@ def by_uncertainty(
     while len(kept) > max(rules.min_members, 2):  # two members are equally far apart
         doubted = max(kept, key=lambda m: worst(np.abs(predictions[m] - combined).mean(1)))
         fewer = [member for member in kept if member != doubted]
-        if (found := ensemble(fewer))[2] > error:
+        if (smaller := ensemble(fewer))[2] > error:
             break
-        kept, (votes, combined, error) = fewer, found
+        kept, (votes, combined, error) = fewer, smaller
     return kept, votes
 
 

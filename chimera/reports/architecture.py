@@ -77,18 +77,18 @@ def blocks(genome: Genome) -> dict[str, Block]:
     stem, head, after = genome.stem, genome.head, shapes(genome)
     tiles = f"{genome.tiles[1] ** 2} tiles" if genome.tiles else ""
     size = "input " + "\xd7".join(map(str, input_size(genome)))
-    found = {"/input": Block("input", _joined(size, tiles))}
+    by_id = {"/input": Block("input", _joined(size, tiles))}
     if genome.augment:
-        found["/augment"] = Block("input", f"augment: {', '.join(genome.augment)}")
+        by_id["/augment"] = Block("input", f"augment: {', '.join(genome.augment)}")
     whitening = f"whiten {stem.kernel}\xd7{stem.kernel}, stride {stem.stride}" * bool(stem.kernel)
     if text := _joined(whitening, "coordinates" * stem.coordinates):
-        found["/stem"] = Block("input", text, after[0])
+        by_id["/stem"] = Block("input", text, after[0])
     for at, layer in enumerate(genome.layers):
         text = _joined(_layer(layer), "frozen" * (at < genome.frozen))
-        found[layer.id] = Block(layer.type, text, after[at + 1])
+        by_id[layer.id] = Block(layer.type, text, after[at + 1])
     grid = f"{head.pool} pool to " + "\xd7".join(map(str, head_input(genome)[1:]))
     dense = (f"dense {width}" for width in (*head.hidden, genome.outputs))
-    return found | {"/head": Block("head", _joined(grid, *dense))}
+    return by_id | {"/head": Block("head", _joined(grid, *dense))}
 
 
 def side_by_side(ancestor: Genome, member: Genome) -> list[Pair]:

@@ -21,35 +21,35 @@ def _say(lines: Iterable[str]) -> None:
         console().print(line, soft_wrap=True)
 
 
-def print_audit(found: dict[str, Any]) -> None:
+def print_audit(audit: dict[str, Any]) -> None:
     table = plain_table("Most doubted", "Split", "Label", "Prediction", "Doubt")
-    for row in found["most_doubted"]:
+    for row in audit["most_doubted"]:
         texts = (row[key] for key in ("input", "split", "label", "prediction"))
         table.add_row(*texts, f"{row['label_doubt']:.3f}")
     console().print(table, "", sep="\n")
     summary = "{output} has {rows:,} images, of which {duplicates:,} repeat another.".format(
-        **found
+        **audit
     )
-    _say([*found["notes"], summary])
+    _say([*audit["notes"], summary])
 
 
-def print_operating_point(found: OperatingPoint) -> None:
+def print_operating_point(point: OperatingPoint) -> None:
     table = plain_table("", "Rows", "Rate", "95% interval", "Out of")
-    for rows, rates in (("that chose it", found.chosen), ("test", found.test)):
+    for rows, rates in (("that chose it", point.chosen), ("test", point.test)):
         for name in (name for name in RATES if name in rates):
             value, low, high = (f"{rates[name + end]:.1%}" for end in ("", "_low", "_high"))
             table.add_row(
                 name.title(), rows, value, f"{low} to {high}", f"{rates[f'{name}_rows']:,}"
             )
     console().print(table, "", sep="\n")
-    status = "is now the champion" if found.champion else "is not the champion (see --promote)"
-    said = f"says {found.label!r} from a probability of {found.threshold:.4g}"
-    _say([*found.notes, f"{found.model_uri} {said}, and {status}."])
+    status = "is now the champion" if point.champion else "is not the champion (see --promote)"
+    said = f"says {point.label!r} from a probability of {point.threshold:.4g}"
+    _say([*point.notes, f"{point.model_uri} {said}, and {status}."])
 
 
-def print_names(found: dict[str, Any]) -> None:
+def print_names(listing: dict[str, Any]) -> None:
     table, notes = plain_table("Name", "Champion", "Metric", "Val", "Test", "Date"), []
-    for one in found["models"]:
+    for one in listing["models"]:
         version = f"v{one['champion'].rpartition('/')[2]}" if one["champion"] else "-"
         scores = (score(one["metrics"], split, one["metric"]) for split in ("val", "test"))
         date = f"{datetime.fromisoformat(one['date']).astimezone():%Y-%m-%d %H:%M}"
@@ -59,22 +59,26 @@ def print_names(found: dict[str, Any]) -> None:
             + ("running." if job["running"] else f"unfinished. To go on, run: {job['resume']}")
             for job in one["unfinished"]
         ]
-    console().print(table if found["models"] else "There are no jobs here yet.")
+    console().print(table if listing["models"] else "There are no jobs here yet.")
     _say(notes)
 
 
-def print_comparison(found: dict[str, Any]) -> None:
-    sides, metric = (found["a"], found["b"]), found["metric"]
-    title = f"On {found['rows']:,} {found['split']} images"
-    table = plain_table(title, *(f"{key.upper()}: {found[key]['model_uri']}" for key in "ab"))
-    for name in (name for name in METRIC_NAMES if name in found["a"]["metrics"]):
+def print_comparison(comparison: dict[str, Any]) -> None:
+    sides, metric = (comparison["a"], comparison["b"]), comparison["metric"]
+    title = f"On {comparison['rows']:,} {comparison['split']} images"
+    table = plain_table(title, *(f"{key.upper()}: {comparison[key]['model_uri']}" for key in "ab"))
+    for name in (name for name in METRIC_NAMES if name in comparison["a"]["metrics"]):
         table.add_row(METRIC_NAMES[name], *(figure(name, s["metrics"].get(name)) for s in sides))
     for key, (label, form) in _COSTS.items():
         table.add_row(label, *(format(side[key], form) for side in sides))
     console().print(table, "", sep="\n")
-    value, low, high = (figure(metric, found[f"difference{end}"]) for end in ("", "_low", "_high"))
+    value, low, high = (
+        figure(metric, comparison[f"difference{end}"]) for end in ("", "_low", "_high")
+    )
     gap = f"{METRIC_NAMES[metric]}, B less A: {value} (95% interval {low} to {high})."
     verdict = (
-        f"{found['better']} is better." if found["better"] else "These rows cannot tell them apart."
+        f"{comparison['better']} is better."
+        if comparison["better"]
+        else "These rows cannot tell them apart."
     )
-    _say([*found["notes"], gap, verdict])
+    _say([*comparison["notes"], gap, verdict])

@@ -59,8 +59,8 @@ def _score_axis(axes: Axes, metric: str, prefix: str = "") -> None:
 
 def score_against_time(axes: Axes, contents: Contents) -> None:
     name = f"val_{contents.metric}"
-    found = {key: c.metrics for key, c in contents.candidates.items() if name in c.metrics}
-    places = {key: (metrics["job_seconds"], metrics[name]) for key, metrics in found.items()}
+    scored = {key: c.metrics for key, c in contents.candidates.items() if name in c.metrics}
+    places = {key: (metrics["job_seconds"], metrics[name]) for key, metrics in scored.items()}
     times, values = np.array(sorted(places.values())).reshape(-1, 2).T
     best = np.minimum if contents.metric in ("mae", "loss") else np.maximum
     axes.step(times, best.accumulate(values), "#555", where="post", lw=1, label="best so far")
@@ -165,7 +165,7 @@ def error_against_cost(axes: Axes, contents: Contents) -> None:
     assert figure
     axes.remove()
     figure.set_size_inches(11, 3.4)
-    panels, found = figure.subplots(1, len(COSTS), sharey=True), points(contents.result)
+    panels, models = figure.subplots(1, len(COSTS), sharey=True), points(contents.result)
     styles = {
         "student": ("archive", "o"),
         "teacher": ("population", "s"),
@@ -173,7 +173,7 @@ def error_against_cost(axes: Axes, contents: Contents) -> None:
     }
     for at, (panel, title) in enumerate(zip(panels, COSTS, strict=True)):
         for kind, (role, marker) in styles.items():
-            own = [(p.costs[at], p.errors.get(split, np.nan)) for p in found if p.kind == kind]
+            own = [(p.costs[at], p.errors.get(split, np.nan)) for p in models if p.kind == kind]
             size = 12 if kind == "result" else 6
             panel.plot(*np.reshape(own, (-1, 2)).T, marker, c=_COLOURS[role], ms=size, label=kind)
         panel.set(xscale="log", xlabel=title)

@@ -16,7 +16,7 @@ _AXES = ("depth", "height", "width")
 def describe(source: Source, data: Dataset) -> dict[str, Any]:
     task = data.task
     leads = {split: data.leads(split) for split in SPLITS}
-    found: dict[str, Any] = {
+    description: dict[str, Any] = {
         "task": task.kind,
         "metric": task.goal,
         task.target.noun: task.names,
@@ -26,21 +26,21 @@ def describe(source: Source, data: Dataset) -> dict[str, Any]:
         "splits": {split: len(rows) for split, rows in leads.items()},
     }
     if task.spacing:
-        found["spacing"] = task.spacing
+        description["spacing"] = task.spacing
     if task.volumes:
-        found["slices"] = {split: len(data.rows[split]) for split in SPLITS}
+        description["slices"] = {split: len(data.rows[split]) for split in SPLITS}
     if data.groups.max() + 1 < len(data.groups):
-        found["groups"] = {s: len(np.unique(data.groups_of(r))) for s, r in leads.items()}
+        description["groups"] = {s: len(np.unique(data.groups_of(r))) for s, r in leads.items()}
     if task.kind != "regression":
         counts = {split: _counts(data, rows) for split, rows in leads.items()}
-        found["counts"] = {
+        description["counts"] = {
             name: {split: int(counts[split][at]) for split in SPLITS}
             for at, name in enumerate(task.names)
         }
     else:
         ends = zip(data.targets.min(0).tolist(), data.targets.max(0).tolist(), strict=True)
-        found["ranges"] = dict(zip(task.names, ends, strict=True))
-    return found | {"skipped": source.skipped, "notes": [data.understood, *data.notes]}
+        description["ranges"] = dict(zip(task.names, ends, strict=True))
+    return description | {"skipped": source.skipped, "notes": [data.understood, *data.notes]}
 
 
 def _counts(data: Dataset, rows: Array) -> Array:
@@ -49,26 +49,30 @@ def _counts(data: Dataset, rows: Array) -> Array:
     return np.nansum(data.targets[rows], 0)
 
 
-def print_description(found: dict[str, Any]) -> None:
-    out, shape = console(), found["shape"]
-    out.print(f"Name: {found['name']}")
-    out.print(f"Task: {found['task']}, selected by {found['metric']}")
+def print_description(description: dict[str, Any]) -> None:
+    out, shape = console(), description["shape"]
+    out.print(f"Name: {description['name']}")
+    out.print(f"Task: {description['task']}, selected by {description['metric']}")
     size = " x ".join(str(shape[axis]) for axis in (*_AXES, "channels") if axis in shape)
-    out.print(f"{'Volumes' if 'depth' in shape else 'Images'}: {size}, {found['dtype']}")
-    if "spacing" in found:
-        out.print("Voxels: {:.3g} x {:.3g} x {:.3g} mm".format(*found["spacing"]))
-    for name, (low, high) in found.get("ranges", {}).items():
+    out.print(f"{'Volumes' if 'depth' in shape else 'Images'}: {size}, {description['dtype']}")
+    if "spacing" in description:
+        out.print("Voxels: {:.3g} x {:.3g} x {:.3g} mm".format(*description["spacing"]))
+    for name, (low, high) in description.get("ranges", {}).items():
         out.print(f"Target {name}: {low:g} to {high:g}")
     table = plain_table("", *SPLITS)
-    totals = {"Volumes" if "slices" in found or "depth" in shape else "Images": found["splits"]}
-    totals |= {key.title(): found[key] for key in ("slices", "groups") if key in found}
-    for part in (totals, found.get("counts", {})):
+    totals = {
+        "Volumes" if "slices" in description or "depth" in shape else "Images": description[
+            "splits"
+        ]
+    }
+    totals |= {key.title(): description[key] for key in ("slices", "groups") if key in description}
+    for part in (totals, description.get("counts", {})):
         for label, counts in part.items():
             table.add_row(label, *(f"{counts[split]:,}" for split in SPLITS))
         table.add_section()
     out.print("", table, sep="\n")
-    skipped = [f"Skipped {problem}" for problem in found["skipped"]]
+    skipped = [f"Skipped {problem}" for problem in description["skipped"]]
     if len(skipped) > MOST_SHOWN:
         skipped = [f"Skipped {len(skipped):,} images that cannot be read. --json names all."]
-    for line in (*skipped, *found["notes"]):
+    for line in (*skipped, *description["notes"]):
         out.print(line, soft_wrap=True)

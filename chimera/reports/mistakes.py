@@ -70,10 +70,10 @@ def residuals(axes: Axes, contents: Contents) -> None:
 
 def label_scores(axes: Axes, contents: Contents) -> None:
     """Draw each label's score, of the worst labels if there are many."""
-    found = contents.result.comparison.entries["result"].labels
-    names = sorted(found, key=lambda name: found[name].get("f1", 1))[:_MOST_CLASSES]
+    by_label = contents.result.comparison.entries["result"].labels
+    names = sorted(by_label, key=lambda name: by_label[name].get("f1", 1))[:_MOST_CLASSES]
     for metric, marker in zip(("average_precision", "auc", "f1"), "osx", strict=True):
-        values = [found[name].get(metric, np.nan) for name in names]
+        values = [by_label[name].get(metric, np.nan) for name in names]
         axes.plot(values, range(len(names)), marker, label=METRIC_NAMES[metric])
     axes.set_yticks(range(len(names)), _wrapped(names))
     axes.set(xlim=(0, 1.02))

@@ -36,15 +36,19 @@ def _print_each(title: str, parts: dict[str, dict[str, float]]) -> None:
 
 
 def print_scorecard(result: Result) -> None:
-    found, out = result.comparison, console()
-    own = found.entries["result"]
+    comparison, out = result.comparison, console()
+    own = comparison.entries["result"]
     guess = "Majority guess" if own.recall else "Blind guess" if own.labels else "Median guess"
     titles = {"result": "Result", "best_member": "Best member", "guess": guess}
-    ends = {k.removeprefix(f"{found.split}_"): v for k, v in result.metrics.items()}
+    ends = {k.removeprefix(f"{comparison.split}_"): v for k, v in result.metrics.items()}
     out.print()
-    _print(f"On the {found.split} split", {titles[k]: e for k, e in found.entries.items()}, ends)
+    _print(
+        f"On the {comparison.split} split",
+        {titles[k]: e for k, e in comparison.entries.items()},
+        ends,
+    )
     out.print()
-    for note in (*repeat_lines(result), *found.notes):
+    for note in (*repeat_lines(result), *comparison.notes):
         out.print(note, soft_wrap=True)
 
 
@@ -62,7 +66,7 @@ def repeat_lines(result: Result) -> Iterator[str]:
         yield f"Pooled over {pooled['rows']:,.0f} test predictions: {value}{interval}"
 
 
-def print_evaluation(found: Evaluation) -> None:
-    own = Entry(found.metrics, found.recall, found.labels)
-    _print(f"On {found.rows:,} inputs", {"Model": own}, found.metrics)
-    _print_each("Group", found.groups)
+def print_evaluation(evaluation: Evaluation) -> None:
+    own = Entry(evaluation.metrics, evaluation.recall, evaluation.labels)
+    _print(f"On {evaluation.rows:,} inputs", {"Model": own}, evaluation.metrics)
+    _print_each("Group", evaluation.groups)

@@ -48,11 +48,11 @@ def points(result: Result) -> list[Point]:
         costs = metrics["mflops"], 4e-6 * metrics["params"], metrics["one_image_ms"]
         return Point(name, kind, errors, costs, on_subset(result, metrics))
 
-    found = [point("teacher", "teacher", result.teacher.metrics)]
+    models = [point("teacher", "teacher", result.teacher.metrics)]
     for row in ranked_rows(result):
         name, kind = row.description, "result" if row.vote else "student"
-        found.append(point(f"v{row.version} {'result' if row.vote else name}", kind, row.metrics))
-    return found
+        models.append(point(f"v{row.version} {'result' if row.vote else name}", kind, row.metrics))
+    return models
 
 
 def legend(result: Result) -> str:

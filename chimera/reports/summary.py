@@ -55,9 +55,9 @@ class Repeats:
 
     @property
     def figures(self) -> dict[str, float]:
-        found = {f"{key}_mean": value for key, value in self.mean.items()}
-        found |= {f"{key}_std": value for key, value in self.std.items()}
-        return found | {f"pooled_{key}": value for key, value in self.pooled.items()}
+        figures = {f"{key}_mean": value for key, value in self.mean.items()}
+        figures |= {f"{key}_std": value for key, value in self.std.items()}
+        return figures | {f"pooled_{key}": value for key, value in self.pooled.items()}
 
 
 @dataclass(frozen=True)

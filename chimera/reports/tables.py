@@ -112,11 +112,14 @@ def verdict(result: Result) -> str:
 
 def print_analysis(analysis: Analysis) -> None:
     table = _table("Combination", analysis.metric, "Candidate versions")
-    rows = [(_PICKS[label], found) for label, found in analysis.picks.items()]
-    rows += [(f"best {len(found.versions)} on validation", found) for found in analysis.by_size]
-    for label, found in rows:
-        versions = ", ".join(map(str, found.versions))
-        figures = (score(found.metrics, split, analysis.metric) for split in ("val", "test"))
+    rows = [(_PICKS[label], combination) for label, combination in analysis.picks.items()]
+    rows += [
+        (f"best {len(combination.versions)} on validation", combination)
+        for combination in analysis.by_size
+    ]
+    for label, combination in rows:
+        versions = ", ".join(map(str, combination.versions))
+        figures = (score(combination.metrics, split, analysis.metric) for split in ("val", "test"))
         table.add_row(label, *figures, versions)
     out = console()
     out.print(table)

@@ -38,11 +38,13 @@ def _quality(contents: Contents) -> str:
     own = f"its {MEANINGS[metric]} is {figure(metric, _value(contents, 'result'))}."
     if contents.result.comparison.split == "test":
         return f"On {rows:,} test images, which nothing was trained or chosen on, {own}"
-    found = f"On {rows:,} validation images, which chose it and so flatter it, {own}"
+    sentence = f"On {rows:,} validation images, which chose it and so flatter it, {own}"
     if not repeats or metric not in repeats.pooled:
-        return found
+        return sentence
     pooled = figure(metric, repeats.pooled[metric])
-    return f"It trained on all rows. The same job had {pooled} on images that it held out. {found}"
+    return (
+        f"It trained on all rows. The same job had {pooled} on images that it held out. {sentence}"
+    )
 
 
 def _certainty(contents: Contents) -> str:

@@ -43,10 +43,10 @@ def _shortcuts(truth: GroundTruth, metric: str, errors: Mapping[str, float]) -> 
     enough = errors["guess"] - _NEARLY * max(errors["guess"] - errors["result"], 0)
     return {
         trait: f"The {trait} alone predicts the label nearly as well as the model does "
-        f"({METRIC_NAMES[metric]}: {figure(metric, found[metric])}). The model may rest on that "
-        "shortcut. Unless it belongs to the label, collect and save all images alike."
-        for trait, found in truth.shortcuts.items()
-        if metric in found and shortfall(metric, found[metric]) <= enough
+        f"({METRIC_NAMES[metric]}: {figure(metric, trait_metrics[metric])}). The model may rest on "
+        "that shortcut. Unless it belongs to the label, collect and save all images alike."
+        for trait, trait_metrics in truth.shortcuts.items()
+        if metric in trait_metrics and shortfall(metric, trait_metrics[metric]) <= enough
     }
 
 

@@ -64,7 +64,7 @@ def jobs_behind(job: StoredJob) -> list[str]:
 
 
 def manifests_of(runs: list[str]) -> list[Manifest]:
-    return [found for run in runs if (found := read_manifest(open_store(), run))]
+    return [manifest for run in runs if (manifest := read_manifest(open_store(), run))]
 
 
 def data_of(job: StoredJob, settings: Settings) -> tuple[Source, Dataset]:

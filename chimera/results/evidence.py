@@ -57,11 +57,11 @@ def _of_network(network: Network, image: Tensor, aim: Tensor) -> Tensor:
     genome, maps = network.genome, network.feature_maps(network.tiles(image).requires_grad_())
     score = (network.head(maps[-1]) @ aim).mean() / network.temperature
     layers = zip(maps, torch.autograd.grad(score, maps), strict=True)
-    found = torch.stack([_spread(*layer, genome.view) for layer in layers]).mean(0)
+    heat = torch.stack([_spread(*layer, genome.view) for layer in layers]).mean(0)
     if not genome.tiles:
-        return found[0]
+        return heat[0]
     whole, side = torch.zeros(image.shape[2:]), genome.tiles[0]
-    for (top, left), tile in zip(network.corners, found, strict=True):
+    for (top, left), tile in zip(network.corners, heat, strict=True):
         whole[top : top + side, left : left + side] += tile
     return whole
 
@@ -86,13 +86,13 @@ def _of_probes(
         plane = [n for at, n in enumerate(size) if not one.slabs or at != one.axis]
         kept, slabs = [kept_side(n, one.crop) for n in plane], one.slabs or 1
         seen = kept[::-1] if one.view & 4 else kept
-        found = torch.stack([_spread(maps, maps.grad, seen) for maps in leaf]).sum(0)
-        found = found.mT if one.view & 4 else found
-        found = found.flip([axis for axis, bit in ((1, 2), (2, 1)) if one.view & bit])
+        heat = torch.stack([_spread(maps, maps.grad, seen) for maps in leaf]).sum(0)
+        heat = heat.mT if one.view & 4 else heat
+        heat = heat.flip([axis for axis, bit in ((1, 2), (2, 1)) if one.view & bit])
         rims = [n - k for n, k in zip(plane, kept, strict=True)][::-1]
-        found = F.pad(found, [n for rim in rims for n in (rim // 2, rim - rim // 2)])
+        heat = F.pad(heat, [n for rim in rims for n in (rim // 2, rim - rim // 2)])
         if one.slabs:
             depth = size[one.axis]
-            yield (found[torch.arange(depth) * slabs // depth] * slabs / depth).movedim(0, one.axis)
+            yield (heat[torch.arange(depth) * slabs // depth] * slabs / depth).movedim(0, one.axis)
         else:
-            yield found[0]
+            yield heat[0]

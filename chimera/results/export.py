@@ -155,10 +155,10 @@ def write_onnx(predictor: Predictor, path: Path) -> None:
     del program
     images = example_images(predictor, 3)
     session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    [found] = session.run(None, {"images": images})
+    [outputs] = session.run(None, {"images": images})
     del session  # Windows cannot move a file that is mapped
     wanted = predictor.bundle.votes.combine(predictor.opinions(np.moveaxis(images, 1, -1)[:, None]))
     wanted = task.target.probabilities(wanted)
-    if not np.allclose(found, wanted, 1e-6, _TOLERANCE * np.array(task.scale or 1)):
-        gap = np.abs(found - wanted).max()
+    if not np.allclose(outputs, wanted, 1e-6, _TOLERANCE * np.array(task.scale or 1)):
+        gap = np.abs(outputs - wanted).max()
         raise ChimeraError(f"ONNX Runtime's outputs differ from the model's by {gap:.2g}.")

@@ -30,10 +30,10 @@ def paired(first: Published, second: Published, split: Split) -> Pair:
     if first.truth.digest == second.truth.digest:
         rows = [np.arange(min(map(len, said)))] * 2
     else:
-        found = [
+        identities = [
             _identities(side, split)[: len(own)] for side, own in zip(sides, said, strict=True)
         ]
-        rows = list(np.intersect1d(found[0], found[1], return_indices=True)[1:])
+        rows = list(np.intersect1d(identities[0], identities[1], return_indices=True)[1:])
     if split == "test":
         counted = np.logical_and(
             *(

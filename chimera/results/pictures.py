@@ -33,8 +33,8 @@ def _chosen(review: Review, among: Array) -> dict[str, Array]:
     originals = review.manifest.originals
 
     def top(allowed: Array, values: Array) -> Array:
-        found = np.flatnonzero(allowed & among & np.isfinite(values))
-        return found[np.argsort(-values[found], kind="stable")[:_SHOWN]]
+        entries = np.flatnonzero(allowed & among & np.isfinite(values))
+        return entries[np.argsort(-values[entries], kind="stable")[:_SHOWN]]
 
     copies = np.flatnonzero((originals != np.arange(len(among))) & among & among[originals])
     copies = copies[np.unique(originals[copies], return_index=True)[1]][: _SHOWN // 2]

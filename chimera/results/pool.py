@@ -65,10 +65,10 @@ class Pool:
 
     def combined(self, votes: Votes) -> dict[str, Array]:
         """The ensemble's `val` and `test` predictions, and `cv` if every member has those."""
-        found = {"val": votes.combine(self.val), "test": votes.combine(self.test)}
+        by_split = {"val": votes.combine(self.val), "test": votes.combine(self.test)}
         if len(own := [v for v in self.left_out if v is not None]) == len(self.candidates):
-            found["cv"] = votes.combine(np.stack([v[: min(map(len, own))] for v in own]))
-        return found
+            by_split["cv"] = votes.combine(np.stack([v[: min(map(len, own))] for v in own]))
+        return by_split
 
     def deciding(self, truth: GroundTruth, rules: SelectionRules) -> tuple[Array, Array, Array]:
         """The predictions, the targets and the groups of the validation rows that select."""
@@ -109,18 +109,18 @@ def covering(candidates: Sequence[Candidate], rows: tuple[int, int]) -> list[Can
 def _folds(candidates: Sequence[Candidate]) -> dict[int, list[int]]:
     """The positions of each finalist's folds, by its own."""
     places = {(c.job_run, c.key): at for at, c in enumerate(candidates)}
-    found: dict[int, list[int]] = {}
+    by_lead: dict[int, list[int]] = {}
     for at, one in enumerate(candidates):
         if isinstance(task := one.trial.task, Fold) and (one.job_run, task.lead) in places:
-            found.setdefault(places[one.job_run, task.lead], []).append(at)
-    return found
+            by_lead.setdefault(places[one.job_run, task.lead], []).append(at)
+    return by_lead
 
 
 def split_metrics(
     truth: GroundTruth, predictions: Mapping[str, Array], delta: float
 ) -> dict[str, float]:
     """Compute `val_accuracy`, `test_mae` and so on, over the rows that were scored."""
-    found: dict[str, float] = {}
+    metrics: dict[str, float] = {}
     parts = {"val": (predictions["val"], truth.val), "test": truth.on_test(predictions["test"])[:2]}
     if (at := truth.searched) < len(predictions["val"]):
         parts["val_searched"] = predictions["val"][:at], truth.val
@@ -133,8 +133,8 @@ def split_metrics(
     for split, (predicted, targets) in parts.items():
         if rows := len(predicted):
             figures = scores.metrics(truth.task, predicted, targets[:rows], delta)
-            found |= {f"{split}_{name}": value for name, value in figures.items()}
-    return found
+            metrics |= {f"{split}_{name}": value for name, value in figures.items()}
+    return metrics
 
 
 def room_for(candidates: Sequence[Candidate]) -> int:

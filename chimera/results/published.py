@@ -116,16 +116,16 @@ def _trained_on(truth: GroundTruth, members: Sequence[Candidate]) -> Array:
 
 def _costs(members: Sequence[Candidate]) -> dict[str, float]:
     """What probes share counts once."""
-    found = {key: sum(member.metrics[key] for member in members) for key in COSTS}
+    costs = {key: sum(member.metrics[key] for member in members) for key in COSTS}
     if all("one_image_ms" in member.metrics for member in members):
-        found["one_image_ms"] = sum(member.metrics["one_image_ms"] for member in members)
+        costs["one_image_ms"] = sum(member.metrics["one_image_ms"] for member in members)
     if readers := [member for member in members if member.genome.probe]:
         spared = shared_savings([member.genome for member in readers])
         own = {key: sum(member.metrics[key] for member in readers) for key in COSTS}
-        found["params"] -= spared.params
-        found["mflops"] -= 2 * spared.macs / 1e6
-        found["latency_ms"] -= own["latency_ms"] * 2 * spared.macs / 1e6 / own["mflops"]
-    return found
+        costs["params"] -= spared.params
+        costs["mflops"] -= 2 * spared.macs / 1e6
+        costs["latency_ms"] -= own["latency_ms"] * 2 * spared.macs / 1e6 / own["mflops"]
+    return costs
 
 
 def _has_untrained(members: Pool) -> bool:
@@ -180,10 +180,10 @@ class Published:
     def of(cls, job: StoredJob) -> "Published":
         """A job's latest result, from the store alone."""
         run, settings = job.run, load_settings(job.record.settings)
-        if not (found := registry.results_of(run, name := str(settings.name))):
+        if not (results := registry.results_of(run, name := str(settings.name))):
             raise InputError(f"The job {run.run_id} has no result: {job.tags.get('failure')}")
         candidates = read_candidates(run.client, name, run.run_id)
-        return cls.read(run, found[-1], candidates, read_truth(run.client, run.run_id), settings)
+        return cls.read(run, results[-1], candidates, read_truth(run.client, run.run_id), settings)
 
     @classmethod
     def of_version(cls, client: Client, version: registry.Version) -> "Published":
@@ -192,7 +192,7 @@ class Published:
         name = version.name.removesuffix("-candidates") if alone else version.name
         own = [from_version(v) for v in ([version] if alone else registry.members(client, version))]
         jobs = dict.fromkeys(member.job_run for member in own)
-        candidates = [found for job in jobs for found in read_candidates(client, name, job)]
+        candidates = [candidate for job in jobs for candidate in read_candidates(client, name, job)]
         settings = load_settings(read_job(client, own[0].job_run).record.settings)
         run, truth = Run.of(client, str(version.run_id)), read_truth(client, own[0].job_run)
         if not alone:

@@ -29,8 +29,8 @@ def summarise(client: Client, results: Sequence[Result]) -> Repeats:
     return Repeats(
         [result.run_id for result in results],
         values,
-        {key: statistics.mean(found) for key, found in values.items()},
-        {key: statistics.stdev(found) for key, found in values.items() if found[1:]},
+        {key: statistics.mean(each) for key, each in values.items()},
+        {key: statistics.stdev(each) for key, each in values.items() if each[1:]},
         _pooled([Published.of(read_job(client, result.run_id)) for result in results]),
     )
 
@@ -42,9 +42,9 @@ def _pooled(repeats: Sequence[Published]) -> dict[str, float]:
     if not len(said):
         return {}
     task = repeats[0].truth.task
-    found = scores.metrics(task, said, targets, repeats[0].settings.huber_delta)
-    found |= intervals(task, said, targets, groups) | {"rows": len(said)}
-    return {name: value for name, value in found.items() if not name.startswith("f1")}
+    figures = scores.metrics(task, said, targets, repeats[0].settings.huber_delta)
+    figures |= intervals(task, said, targets, groups) | {"rows": len(said)}
+    return {name: value for name, value in figures.items() if not name.startswith("f1")}
 
 
 def log_repeats(run: Run, repeats: Repeats) -> None:

@@ -50,8 +50,8 @@ class Review:
             entries = manifest.entries(split)[: opinions.shape[1]]
             review.fill(entries, votes.combine(opinions))
             uncertainty[entries] = target.uncertainty(votes, opinions)
-        if (found := _left_out(published)) is not None:
-            review.fill(np.arange(len(found)), found)
+        if (left_out := _left_out(published)) is not None:
+            review.fill(np.arange(len(left_out)), left_out)
         return review
 
     @property
@@ -80,8 +80,8 @@ class Review:
 
 
 def _left_out(published: Published) -> Array | None:
-    found = zip(published.members.left_out, published.votes.shares, strict=True)
-    if not (readers := [(own, share) for own, share in found if own is not None]):
+    pairs = zip(published.members.left_out, published.votes.shares, strict=True)
+    if not (readers := [(own, share) for own, share in pairs if own is not None]):
         others = [c for c in published.candidates if "cv_loss" in c.metrics]
         best = sorted(others, key=lambda c: c.metrics["cv_loss"])[:_STAND_INS]
         readers = [(read_predictions(published.run.client, c.model_id)["cv"], 1) for c in best]

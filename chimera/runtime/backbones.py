@@ -174,11 +174,11 @@ class Taps:
 
 def deepest(taps: Iterable[Tap]) -> dict[Pass, int]:
     """The passes that these taps need, each with the last stage that is read."""
-    found: dict[Pass, int] = {}
+    last_stages: dict[Pass, int] = {}
     for tap in taps:
         for one in tap.passes:
-            found[one] = max(found.get(one, 0), tap.stage)
-    return found
+            last_stages[one] = max(last_stages.get(one, 0), tap.stage)
+    return last_stages
 
 
 def name_backbones(backbones: Iterable[Backbone]) -> dict[str, str]:

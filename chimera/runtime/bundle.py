@@ -41,8 +41,8 @@ class Bundle:
     @property
     def backbones(self) -> list[Backbone]:
         """A result holds their files. A candidate leaves them to its store."""
-        found = {one.digest: one for genome in self.genomes for one in genome.backbones}
-        return list(found.values())
+        by_digest = {one.digest: one for genome in self.genomes for one in genome.backbones}
+        return list(by_digest.values())
 
     def save(self, folder: Path) -> None:
         stored = {

@@ -142,8 +142,8 @@ class Genome:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Genome":
         fields = _with_tuples(stored)
-        if (found := fields.pop("format")) > FORMAT:
-            raise ValueError(f"this genome has format {found}; upgrade Chimera to read it")
+        if (version := fields.pop("format")) > FORMAT:
+            raise ValueError(f"this genome has format {version}; upgrade Chimera to read it")
         fields["layers"] = tuple(map(_layer, fields["layers"]))
         fields["stem"] = Stem(**fields["stem"])
         fields["head"] = Head(**_with_tuples(fields["head"]))

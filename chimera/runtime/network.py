@@ -223,11 +223,13 @@ class Network(nn.Module):
     def features(self, images: Tensor) -> Tensor:
         """A row for each image: every map's means and spreads, and what the output layer reads."""
         maps = self.feature_maps(self.tiles(images))
-        found = [f for m in maps for f in torch.std_mean(m.flatten(2).float(), 2, correction=0)]
+        statistics = [
+            f for m in maps for f in torch.std_mean(m.flatten(2).float(), 2, correction=0)
+        ]
         last = self.head[:-1](maps[-1]).flatten(1)
         if self.genome.layers and last.shape[1] <= _MOST_FEATURES:  # with none, it holds pixels
-            found.append(last.float())
-        return torch.cat(found, 1).unflatten(0, (len(images), -1)).mean(1)
+            statistics.append(last.float())
+        return torch.cat(statistics, 1).unflatten(0, (len(images), -1)).mean(1)
 
     @property
     def corners(self) -> list[tuple[int, int]]:

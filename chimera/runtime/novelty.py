@@ -68,5 +68,7 @@ def novelty(known: Sequence[Familiar], distances: Array, shares: Array) -> Array
     """The share of the known images that lie nearer, from members x inputs distances."""
     rows = min(len(member.distances) for member in known)
     usual = np.stack([member.distances[:rows].numpy() for member in known])
-    theirs, own = (shares @ np.log(found + TINY) for found in (usual, distances))
+    theirs, own = (
+        shares @ np.log(member_distances + TINY) for member_distances in (usual, distances)
+    )
     return np.sort(theirs).searchsorted(own) / rows

@@ -129,7 +129,7 @@ class Extractor(nn.Module):
         return read_stages(self.model, x, self._indices, self._token)
 
     def pooled(self, stages: list[tuple[Tensor, Tensor | None]]) -> Pooled:
-        found: Pooled = {}
+        by_name: Pooled = {}
         for at, (maps, token) in enumerate(stages):
             mean = maps.mean((2, 3), keepdim=True)
             pools = {
@@ -142,8 +142,8 @@ class Extractor(nn.Module):
                 if self.one.slabs > 1:
                     slabs = values.unflatten(0, (-1, self.one.slabs))
                     values = slabs.amax(1) if pool == "max" else slabs.mean(1)
-                found[pooled_name(at, pool)] = values
-        return found
+                by_name[pooled_name(at, pool)] = values
+        return by_name
 
 
 def centre_and_scale(values: Tensor) -> tuple[Tensor, Tensor]:

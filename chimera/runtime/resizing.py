@@ -58,17 +58,19 @@ def conform(images: Array, shape: tuple[int, ...]) -> Array:
         and np.abs(images).max(initial=0) > _LARGEST
     ):
         raise ValueError(f"it holds values past {_LARGEST:.1e}, the most that float32 can hold")
-    found = images.shape[3]
-    if found != channels and {found, channels} != {1, 3}:
-        raise ValueError(f"the model needs images with {channels} channels, not {found}")
+    given_channels = images.shape[3]
+    if given_channels != channels and {given_channels, channels} != {1, 3}:
+        raise ValueError(f"the model needs images with {channels} channels, not {given_channels}")
     if images.shape[1:3] != (height, width):
-        resized = np.empty((len(images), height, width, found), np.float32)
-        for row, first in itertools.product(range(len(images)), range(0, found, _CHANNELS)):
+        resized = np.empty((len(images), height, width, given_channels), np.float32)
+        for row, first in itertools.product(
+            range(len(images)), range(0, given_channels, _CHANNELS)
+        ):
             part = np.s_[row, :, :, first : first + _CHANNELS]
             resized[part] = _resize(images[part], height, width)
         images = resized
-    if found != channels:
-        images = images.repeat(3, axis=3) if found == 1 else (images @ _LUMA)[..., None]
+    if given_channels != channels:
+        images = images.repeat(3, axis=3) if given_channels == 1 else (images @ _LUMA)[..., None]
     return images
 
 

@@ -157,12 +157,12 @@ def _trace(genome: Genome) -> tuple[tuple[Shape, ...], tuple[Cost, ...]]:
         weights, size = channels * filters * prod(slide.kernel), slide.size
         total += Cost(weights, weights * prod(size), filters * prod(size), 1)
         channels = filters
-    found, totals = [(channels + genome.dims * genome.stem.coordinates, *size)], [total]
+    maps, totals = [(channels + genome.dims * genome.stem.coordinates, *size)], [total]
     for layer in genome.layers:
-        shape, added = layer_output(layer, found[-1])
-        found.append(shape)
+        shape, added = layer_output(layer, maps[-1])
+        maps.append(shape)
         totals.append(totals[-1] + added)
-    return tuple(found), tuple(totals)
+    return tuple(maps), tuple(totals)
 
 
 def shapes(genome: Genome) -> tuple[Shape, ...]:

@@ -61,10 +61,10 @@ def read_stages(
     Gives each one's N x C x H x W map, and with `token` its class token.
     """
     extra = {"return_prefix_tokens": True, "norm": True} if token else {}
-    found = model.forward_intermediates(
+    outputs = model.forward_intermediates(
         images, indices=indices, stop_early=True, intermediates_only=True, **extra
     )
-    return [(stage[0], stage[1][:, 0]) if token else (stage, None) for stage in found]
+    return [(stage[0], stage[1][:, 0]) if token else (stage, None) for stage in outputs]
 
 
 def channel_mix(given: int, wanted: int) -> Tensor:

@@ -27,9 +27,9 @@ def store_backbone(client: MlflowClient, backbone: Backbone, weights: bytes) -> 
 
     An upload that was cut off, or whose file is gone, is made again.
     """
-    found = client.get_experiment_by_name(BACKBONES)
-    if found and found.lifecycle_stage != "active":
-        client.restore_experiment(found.experiment_id)
+    experiment = client.get_experiment_by_name(BACKBONES)
+    if experiment and experiment.lifecycle_stage != "active":
+        client.restore_experiment(experiment.experiment_id)
     if is_stored(client, backbone, len(weights)):
         return
     about = {"name": backbone.name, "licence": backbone.licence}
@@ -45,6 +45,6 @@ def store_backbone(client: MlflowClient, backbone: Backbone, weights: bytes) -> 
 
 
 def read_backbone(client: MlflowClient, backbone: Backbone) -> bytes:
-    if not (found := logged_backbones(client, backbone)):
+    if not (models := logged_backbones(client, backbone)):
         raise lost_files(f"the weights of {backbone.name} are gone from {BACKBONES}.")
-    return read_tensors(client, found[0].model_id, backbone.file)
+    return read_tensors(client, models[0].model_id, backbone.file)

@@ -90,12 +90,12 @@ def log_failure(run: Run, trial: Trial, job_seconds: float) -> None:
 def read_failures(job_run: Run) -> list[tuple[Trial, float]]:
     """A job's failed trials, each with the job's time when it was logged."""
     client, wanted = job_run.client, f"{job_run.children} and attributes.status = 'FAILED'"
-    found = []
+    failures = []
     for child in all_pages(client.search_runs, [job_run.experiment_id], wanted):
         if stored := replace(job_run, run_id=child.info.run_id).read(_FAILED_JOB):
             trial = Trial(read_task(json.loads(stored)), failure=child.data.tags["failure"])
-            found.append((trial, child.data.metrics["job_seconds"]))
-    return found
+            failures.append((trial, child.data.metrics["job_seconds"]))
+    return failures
 
 
 def log_candidate(

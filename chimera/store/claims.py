@@ -69,11 +69,11 @@ def delete_twins(run: Run, tags: Mapping[str, str]) -> None:
     If a server's answer was lost, the request went again, and made two runs with one claim.
     """
     if not database_file():
-        for found in run.client.search_runs(
+        for twin in run.client.search_runs(
             [run.experiment_id], f"tags.`{_LOCK}` = '{tags[_LOCK]}'"
         ):
-            if found.info.run_id != run.run_id:
-                run.client.delete_run(found.info.run_id)
+            if twin.info.run_id != run.run_id:
+                run.client.delete_run(twin.info.run_id)
 
 
 @contextmanager

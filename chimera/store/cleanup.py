@@ -33,9 +33,9 @@ def clear_up(job: Run, name: str) -> None:
 def stale_jobs(client: MlflowClient) -> list[tuple[Run, str]]:
     """The runs that say RUNNING though their process is gone, with their jobs' names."""
     return [
-        (Run(client, found.info.run_id, found.info.experiment_id), found.data.tags["name"])
-        for found in search_jobs(client, "attributes.status = 'RUNNING'")
-        if not claims.is_alive(found.data.tags)
+        (Run(client, entity.info.run_id, entity.info.experiment_id), entity.data.tags["name"])
+        for entity in search_jobs(client, "attributes.status = 'RUNNING'")
+        if not claims.is_alive(entity.data.tags)
     ]
 
 

@@ -112,7 +112,7 @@ def moves(path: Path) -> list[Move]:
 
     By default an experiment's files are in `mlruns/ID`, beside the database.
     """
-    found: list[Move] = []
+    moved: list[Move] = []
     unused: list[tuple[Move, Path]] = []
     roots = set[Path]()
     with _connect(path) as database:
@@ -132,11 +132,11 @@ def moves(path: Path) -> list[Move]:
                 for model in new.glob("models/*")
             )
             if any(runs) or any(models):
-                found.append(Move(str(number), location, new, not old.exists()))
+                moved.append(Move(str(number), location, new, not old.exists()))
                 roots.add(old.parents[1])
             elif not (any_row("logged_models", number) or _misread(path, str(number), location)):
                 unused.append((Move(str(number), location, new, False), old.parents[1]))
-    return found + [move for move, root in unused if root in roots or not root.exists()]
+    return moved + [move for move, root in unused if root in roots or not root.exists()]
 
 
 def relocate(path: Path, moved: list[Move]) -> None:

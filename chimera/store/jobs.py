@@ -63,18 +63,18 @@ class StoredJob:
     started: int  # in milliseconds
 
     @classmethod
-    def of(cls, client: MlflowClient, found: RunEntity) -> "StoredJob":
-        tags = found.data.tags
+    def of(cls, client: MlflowClient, entity: RunEntity) -> "StoredJob":
+        tags = entity.data.tags
         stored = json.loads("".join(tags[key] for key in sorted(tags) if key.startswith(_RECORD)))
         if stored["format"] > FORMAT:
-            raise InputError(f"The run {found.info.run_id} is of a later Chimera. Upgrade it.")
+            raise InputError(f"The run {entity.info.run_id} is of a later Chimera. Upgrade it.")
         stored["settings"] = _UNSTATED | stored["settings"]
         if stored["format"] < 3:  # settings that are gone, or whose entries are
             stored["settings"].pop("reading_version", None)
             stored["settings"].pop("tuning", None)
-        run = Run(client, found.info.run_id, found.info.experiment_id)
-        info, record = found.info, JobRecord(**stored)
-        return cls(run, info.status, tags, found.data.metrics, record, info.start_time)
+        run = Run(client, entity.info.run_id, entity.info.experiment_id)
+        info, record = entity.info, JobRecord(**stored)
+        return cls(run, info.status, tags, entity.data.metrics, record, info.start_time)
 
     @property
     def finished(self) -> bool:
@@ -100,7 +100,7 @@ def search_jobs(client: MlflowClient, condition: str) -> list[RunEntity]:
 def training_jobs(client: MlflowClient, name: str | None = None) -> list[StoredJob]:
     """The latest first. The settings allow no quote in a name."""
     condition = "tags.finished != ''" + f" and tags.name = '{name}'" * bool(name)
-    return [StoredJob.of(client, found) for found in search_jobs(client, condition)]
+    return [StoredJob.of(client, entity) for entity in search_jobs(client, condition)]
 
 
 def alive(job: StoredJob) -> bool:
@@ -222,15 +222,15 @@ def _check_location(experiment_id: str) -> None:
 
 def open_experiment(client: MlflowClient, name: str) -> str:
     """The id of an experiment, which is created if need be."""
-    _check_location(found := _experiment(client, name))
-    return found
+    _check_location(experiment_id := _experiment(client, name))
+    return experiment_id
 
 
 def _experiment(client: MlflowClient, name: str) -> str:
-    if (found := client.get_experiment_by_name(name)) is None:
+    if (experiment := client.get_experiment_by_name(name)) is None:
         with unless_error("RESOURCE_ALREADY_EXISTS"):  # another job was quicker
             return client.create_experiment(name)
         return _experiment(client, name)
-    if found.lifecycle_stage != "active":
+    if experiment.lifecycle_stage != "active":
         raise InputError(f"The experiment {name!r} is deleted. Restore it, or give --experiment.")
-    return found.experiment_id
+    return experiment.experiment_id

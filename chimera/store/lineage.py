@@ -29,8 +29,8 @@ def is_logged(reference: str) -> bool:
 def networks_of(client: MlflowClient, reference: str) -> list[Candidate]:
     """A candidate, or an ensemble's members. A refit gives way to the candidate that it repeats."""
     version = version_named(client, reference)
-    found = members(client, version) if "members" in version.tags else [version]
-    return [_before_refit(client, member) for member in found]
+    versions = members(client, version) if "members" in version.tags else [version]
+    return [_before_refit(client, member) for member in versions]
 
 
 def version_named(client: MlflowClient, reference: str) -> ModelVersion:

@@ -138,10 +138,10 @@ def _read(client: MlflowClient, model_id: str, path: str) -> bytes:
     location = _location(client, model_id)
     with tempfile.TemporaryDirectory() as folder:
         try:
-            found = compat.download(location, path, folder)
+            file = compat.download(location, path, folder)
         except MlflowException:  # MLflow retries a request, but not a transfer that breaks off
-            found = compat.download(location, path, folder)
-        return Path(found).read_bytes()
+            file = compat.download(location, path, folder)
+        return Path(file).read_bytes()
 
 
 def read_bundle(client: MlflowClient, model_id: str) -> Bundle:

@@ -52,8 +52,8 @@ def set_tag(client: MlflowClient, name: str, version: int, key: str, value: str)
 def versions(client: MlflowClient, name: str, condition: str = "") -> list[ModelVersion]:
     """Oldest first. The settings allow no quote in a name."""
     wanted = " and ".join(filter(None, (f"name = '{name}'", condition)))
-    found = all_pages(client.search_model_versions, wanted, max_results=PAGE_SIZE)
-    return sorted(found, key=lambda version: int(version.version))
+    matches = all_pages(client.search_model_versions, wanted, max_results=PAGE_SIZE)
+    return sorted(matches, key=lambda version: int(version.version))
 
 
 def model_id_of(version: ModelVersion) -> str:

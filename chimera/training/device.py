@@ -132,8 +132,8 @@ class LinearsAsConvolutions(TorchFunctionMode):
             return func(*args, **kwargs or {})
         x, weight, *bias = args
         column = x.reshape(1, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)
-        found = F.conv2d(column, weight[..., None, None], *bias)
-        return found.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
+        convolved = F.conv2d(column, weight[..., None, None], *bias)
+        return convolved.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
 
 
 def autocast(device: torch.device) -> torch.autocast:

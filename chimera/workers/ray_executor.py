@@ -62,8 +62,10 @@ class RayExecutor:
                 yield from self._outcomes(some, False)
                 continue
             timings: list[Timing] = []
-            with closing(self._outcomes([self._spread(o, timings) for o in some], True)) as found:
-                for outcome in found:
+            with closing(
+                self._outcomes([self._spread(o, timings) for o in some], True)
+            ) as outcomes:
+                for outcome in outcomes:
                     yield replace(outcome, passes=(*timings, *outcome.passes))
                     timings.clear()
 
@@ -91,15 +93,15 @@ class RayExecutor:
             if (start := time.monotonic()) >= end:
                 break
             calls = (Call("extract", (part,), end) for part in parts[first : first + self.size])
-            done = [found for _, found in self._pool.answers(calls) if found]
+            done = [extracted for _, extracted in self._pool.answers(calls) if extracted]
             list(self._pool.answers(iter([Call("keep", (done,), at_home=True)])))
-            each, taken = [found.timing for found in done], time.monotonic() - start
+            each, taken = [extracted.timing for extracted in done], time.monotonic() - start
             apart = sum(timing.seconds for timing in each)
             timings += [replace(t, seconds=t.seconds * taken / apart) for t in each]
         return order
 
     def _one(self, call: Call) -> Any:
-        found = [answer for _, answer in self._pool.answers(iter([call]))]
-        if not found or found[0] is None:
+        answers = [answer for _, answer in self._pool.answers(iter([call]))]
+        if not answers or answers[0] is None:
             raise ChimeraError("Ray keeps losing its workers. Check the nodes' memory.")
-        return found[0]
+        return answers[0]

@@ -7,7 +7,7 @@ import torch
 
 from chimera.core.speed import Speed
 from chimera.core.tasks import Budget, Sample
-from chimera.core.tuning import TUNING
+from chimera.core.tuning import Tuning
 from chimera.models.network import paper_mutations
 from chimera.models.network.family import TrainingTime
 from chimera.models.network.inherit import build
@@ -76,7 +76,7 @@ def test_chains_of_them_and_the_last_growth_do_too(loader, head):
     kinds = dict.fromkeys(["widen", "deepen", "kernel", "residual"], 1)
     recipe = helpers.space(mutations=kinds, mutation_steps=4)
     genomes = [mutate(parent.genome, 0, recipe, random.Random(seed))[0] for seed in range(15)]
-    grown = Scratch(recipe, TUNING).finalist(
+    grown = Scratch(recipe, Tuning()).finalist(
         parent.genome, TrainingTime(Speed(), 1e6, 10**6, 0, 100)
     )
     assert len(grown.layers) > len(parent.genome.layers)

@@ -21,14 +21,14 @@ def without_repeats(listing: Listing, skip_bad: bool) -> Listing:
     seen = dict(zip(files, labels, strict=True))
     torn = {file for file, label in zip(files, labels, strict=True) if label != seen[file]}
     if torn:
-        found = printable(f"{len(torn):,} files, such as {min(torn)}, are in several rows")
+        problem = printable(f"{len(torn):,} files, such as {min(torn)}, are in several rows")
         if not skip_bad:
             raise InputError(
-                f"{found} with different labels. If each row adds a label to its file, give --task "
-                "multilabel. Otherwise give each file one row, or leave these files out with "
-                "--skip-bad."
+                f"{problem} with different labels. If each row adds a label to its file, give "
+                "--task multilabel. Otherwise give each file one row, or leave these files out "
+                "with --skip-bad."
             )
-        listing = listing.noting(f"{found} with different labels, and are left out.")
+        listing = listing.noting(f"{problem} with different labels, and are left out.")
     firsts: dict[tuple[str, int], int] = {}
     for row, key in enumerate(zip(files, np.asarray(listing.splits).tolist(), strict=True)):
         firsts.setdefault(key, row)

@@ -118,14 +118,14 @@ def _search_cells(outlines: Array, asked: Array, among: Array, count: int) -> Ar
     return others
 
 
-def _best_distinct(fits: Array, found: Array, count: int) -> Array:
+def _best_distinct(fits: Array, indices: Array, count: int) -> Array:
     """One image may have been found in several poses."""
     best = _best(fits, 2 * count)
-    fits, found = np.take_along_axis(fits, best, 1), np.take_along_axis(found, best, 1)
-    order = np.lexsort((-fits, found))
-    fits, found = np.take_along_axis(fits, order, 1), np.take_along_axis(found, order, 1)
-    fits[:, 1:][found[:, 1:] == found[:, :-1]] = _NO_FIT
-    return np.take_along_axis(np.where(fits == _NO_FIT, -1, found), _best(fits, count), 1)
+    fits, indices = np.take_along_axis(fits, best, 1), np.take_along_axis(indices, best, 1)
+    order = np.lexsort((-fits, indices))
+    fits, indices = np.take_along_axis(fits, order, 1), np.take_along_axis(indices, order, 1)
+    fits[:, 1:][indices[:, 1:] == indices[:, :-1]] = _NO_FIT
+    return np.take_along_axis(np.where(fits == _NO_FIT, -1, indices), _best(fits, count), 1)
 
 
 def _correlate(own: Array, theirs: Array, poses: Array) -> Array:

@@ -165,8 +165,10 @@ def read_npz(path: Path, reading: Reading, labelled: bool) -> Listing:
             raise InputError(f"{path} has {images} but no {labels}. Add the labels.")
         if labelled:
             _check(part)
-            found = (arrays[name].whole() if name in arrays else None for name in (labels, groups))
-            part = Part(part.name, split, part.images, *found)
+            columns = (
+                arrays[name].whole() if name in arrays else None for name in (labels, groups)
+            )
+            part = Part(part.name, split, part.images, *columns)
         parts.append(part)
     if not parts:
         raise InputError(

@@ -118,20 +118,20 @@ def _are_classes(folders: Listing) -> bool:
 
 def _candidates(tree: Tree, *suffixes: str) -> list[str]:
     """Where there are very many, most describe one image each, and only the outer ones count."""
-    found = [f for f in tree.ending(*suffixes) if not _NO_LABELS.search(posixpath.basename(f))]
-    if found and (own := set(tree.annotations)):
-        found = [file for file in found if file not in own]
-    crowds = Counter(map(posixpath.dirname, found))
-    found = [
+    tables = [f for f in tree.ending(*suffixes) if not _NO_LABELS.search(posixpath.basename(f))]
+    if tables and (own := set(tree.annotations)):
+        tables = [file for file in tables if file not in own]
+    crowds = Counter(map(posixpath.dirname, tables))
+    tables = [
         file
-        for file in found
+        for file in tables
         if crowds[posixpath.dirname(file)] <= _MOST_TABLES
         or not file.lower().endswith((".txt", ".json"))
     ]
-    while len(found) > _MOST_TABLES:
-        deepest = max(file.count("/") for file in found)
-        found = [file for file in found if file.count("/") < deepest]
-    return found
+    while len(tables) > _MOST_TABLES:
+        deepest = max(file.count("/") for file in tables)
+        tables = [file for file in tables if file.count("/") < deepest]
+    return tables
 
 
 def _folder(tree: Tree, table: str) -> str:
@@ -143,7 +143,7 @@ def _listing_images(
     tree: Tree, finder: Finder, candidates: list[str]
 ) -> tuple[dict[str, str], list[str]]:
     """The tables whose first rows name an image, with their programs, and why others do not."""
-    found, reasons = {}, []
+    readable, reasons = {}, []
     for name in candidates:
         try:
             table = open_table(tree.root / name, tree.reading)
@@ -156,13 +156,13 @@ def _listing_images(
                 for row in rows
                 for cell in filter(None, row[table.path : table.path + 1])
             ):
-                found[name] = table.sheet.program
+                readable[name] = table.sheet.program
             else:
                 column = table.header[table.path]
                 reasons.append(f"{name} names none of the images in its column {column!r}.")
         except (InputError, OSError) as error:
             reasons.append(str(error))
-    return found, reasons
+    return readable, reasons
 
 
 def _read_all(

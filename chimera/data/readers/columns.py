@@ -57,8 +57,8 @@ def find(header: Sequence[str], role: str, given: str | None) -> int | None:
 
 
 def find_path(header: Sequence[str], reading: Reading) -> int | None:
-    found = find(header, "path", reading.path_column)
-    return find(header, "id", reading.path_column) if found is None else found
+    column = find(header, "path", reading.path_column)
+    return find(header, "id", reading.path_column) if column is None else column
 
 
 def header_score(cells: Sequence[str], reading: Reading) -> int:

@@ -119,7 +119,7 @@ def _mask_folders(inside: dict[str, list[str]]) -> set[str]:
         parts = folder.split("/")
         for at, part in enumerate(parts):
             children["/".join(parts[:at])].add(part)
-    found = set()
+    masks = set()
     for parent, names in children.items():
         marked = set(filter(_is_marked, names))
         if not marked:
@@ -133,8 +133,8 @@ def _mask_folders(inside: dict[str, list[str]]) -> set[str]:
             # Among `photos` and `receipts`, `labels` is a class.
             sure = not name.lower().startswith("label") or all(map(holds_pictures, names - marked))
             if (sure or only_splits) and _subject(name) in beside:
-                found.add(f"{parent}/{name}".removeprefix("/"))
-    return found
+                masks.add(f"{parent}/{name}".removeprefix("/"))
+    return masks
 
 
 def _subject(name: str) -> tuple[str, ...]:

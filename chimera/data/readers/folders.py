@@ -88,11 +88,11 @@ def _labelled(tree: Tree) -> list[Parts]:
 
 
 def _by_name(folders: Iterable[Parts], depth: int) -> dict[str, list[Parts]]:
-    found = defaultdict(list)
+    by_name = defaultdict(list)
     for folder in folders:
         if len(folder) > depth:
-            found[folder[depth]].append(folder)
-    return dict(found)
+            by_name[folder[depth]].append(folder)
+    return dict(by_name)
 
 
 def _count(tree: Tree, folders: Iterable[Parts]) -> int:
@@ -201,8 +201,8 @@ def _check_names(tree: Tree, names: set[str]) -> None:
     empty = are_containers(names) and (len(names) == 1 or splits != {None})
     if names and not empty and not (paired and len(splits) > 1):
         return
-    found = f", only in {some([f'{name}/' for name in sorted(names)])}" if names else ""
-    refusal = f"The images in {tree.root} are not in class folders{found}."
+    where = f", only in {some([f'{name}/' for name in sorted(names)])}" if names else ""
+    refusal = f"The images in {tree.root} are not in class folders{where}."
     raise InputError(" ".join((refusal, *tree.notes, without_classes(tree))))
 
 

@@ -35,8 +35,8 @@ def read_idx(folder: Path, reading: Reading, labelled: bool) -> Listing:
             raise InputError(f"{images} has no {prefix}labels file beside it.")
         split: Split = next((s for word, s in _SPLIT_WORDS.items() if word in prefix), "train")
         if split not in parts:  # torchvision keeps each file twice, gzipped and plain
-            found = _array(labels[0]).whole() if labelled else None
-            parts[split] = Part(str(images), split, _array(images), found)
+            classes = _array(labels[0]).whole() if labelled else None
+            parts[split] = Part(str(images), split, _array(images), classes)
     return list_parts(list(parts.values()), idx_files(folder))
 
 

@@ -30,15 +30,15 @@ def _download(name: str) -> Listing:
     for split in (SPLITS[0], SPLITS[2]):
         try:
             with contextlib.redirect_stdout(sys.stderr):
-                found = getattr(datasets, name)(folder, train=split == "train", download=True)
+                dataset = getattr(datasets, name)(folder, train=split == "train", download=True)
         except (OSError, RuntimeError) as error:
             raise InputError(
                 f"{name} could not be downloaded to {folder}; is this machine offline? "
                 "Connect once, or give --data a local copy as Parquet, IDX files or .npz."
             ) from error
-        parts.append(Part(split, split, np.asarray(found.data), np.asarray(found.targets)))
+        parts.append(Part(split, split, np.asarray(dataset.data), np.asarray(dataset.targets)))
     understood = f"Read torchvision's {name}, with its own test split."
-    return replace(list_parts(parts), classes=tuple(found.classes), understood=understood)
+    return replace(list_parts(parts), classes=tuple(dataset.classes), understood=understood)
 
 
 NAMED: dict[str, Callable[[], Listing]] = {

@@ -44,9 +44,9 @@ class Splitter:
         if (
             subjects is not None
             and not splitting.group_by
-            and (found := dicom_groups(subjects[kept]))
+            and (patients := dicom_groups(subjects[kept]))
         ):
-            self._dicom_unit, stated = found  # a column of studies may divide a patient
+            self._dicom_unit, stated = patients  # a column of studies may divide a patient
             self.subjects = stated if self.subjects is None else joined(self.subjects, stated)
         self.groups = self.subjects  # once it has drawn, twins have joined them
 

@@ -48,8 +48,8 @@ def member(
     """One copy of the hand-designed network."""
     settings, parent = context.settings, None
     if context.checkpoints:
-        found = context.checkpoints[0]
-        genome, parent = found.genome if found.ready else native(found.genome), found.key
+        start = context.checkpoints[0]
+        genome, parent = start.genome if start.ready else native(start.genome), start.key
     else:
         genome = named_model(settings.model, context.evidence.task, settings.part(Space))
     return context.evaluator.evaluate([Converge(key, genome, sample, parent, delta=delta)])

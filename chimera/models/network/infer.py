@@ -72,25 +72,25 @@ def one_image_ms(model: Callable[[Tensor], Tensor], loader: Loader) -> float:
 
     It is the best of three.
     """
-    image, found = loader.pixels.whole(loader.rows["train"][:1]), []
+    image, times = loader.pixels.whole(loader.rows["train"][:1]), []
     for _ in range(3):
         start = time.monotonic()
         model(image).cpu()
-        found.append(1000 * (time.monotonic() - start))
-    return min(found)
+        times.append(1000 * (time.monotonic() - start))
+    return min(times)
 
 
 @torch.no_grad()
 def reference_set(network: Network, loader: Loader, deadline: float) -> Familiar:
     """The features of as many known images as the time allows, to tell a novel one by."""
     network.eval()
-    found = []
+    chunks = []
     for chunk in loader.known.split(max(_images_per_pass(network, loader.device), 2)):
         with autocast(loader.device):
-            found.append(network.features(loader.pixels.for_prediction(chunk, network.genome)))
+            chunks.append(network.features(loader.pixels.for_prediction(chunk, network.genome)))
         if time.monotonic() > deadline:
             break
-    return Familiar.of(features := torch.cat(found), loader.known_groups[: len(features)])
+    return Familiar.of(features := torch.cat(chunks), loader.known_groups[: len(features)])
 
 
 def seconds_per_row(network: Network, loader: Loader) -> float:

@@ -61,8 +61,8 @@ def _of_labels(outputs: Array, flags: Array, weights: Array) -> Line:
     count = len(centre)
     start, bounds = np.append(np.ones(count), centre), [(0, None)] * count + [(None, None)] * count
     options = {"ftol": 1e-6, "maxiter": 60}
-    found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-    gain, shift = np.split(found.x, 2)
+    optimum = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    gain, shift = np.split(optimum.x, 2)
     return _to_logits(gain, shift - gain * centre)
 
 

@@ -54,15 +54,15 @@ class ProbeFitter:
             if self.cache.fill(one, last, gene.levels, rows, deadline) < len(rows):
                 return None
         columns = [self._columns(tap, gene.levels, rows) for tap in gene.taps]
-        found, line, left_out = self._solved(columns, sample, gene.penalty)
-        network = ReadOut(replace(genome, layers=(replace(gene, penalty=found.penalty),)))
-        gain = torch.from_numpy(line.gain).to(found.duals)
-        duals = (found.duals * gain / len(columns)).T
+        solution, line, left_out = self._solved(columns, sample, gene.penalty)
+        network = ReadOut(replace(genome, layers=(replace(gene, penalty=solution.penalty),)))
+        gain = torch.from_numpy(line.gain).to(solution.duals)
+        duals = (solution.duals * gain / len(columns)).T
         state = {
             "centre": torch.cat([c.centre for c in columns]),
             "scale": torch.cat([c.scale for c in columns]),
             "output.weight": torch.cat([duals @ c.values for c in columns], 1),
-            "output.bias": (gain * found.intercept).cpu() + torch.from_numpy(line.shift),
+            "output.bias": (gain * solution.intercept).cpu() + torch.from_numpy(line.shift),
             "low": torch.from_numpy(line.low),
             "high": torch.from_numpy(line.high),
         }
@@ -95,10 +95,10 @@ class ProbeFitter:
         values = values if hidden is None else np.where(hidden[:, None], np.nan, values)
         wanted = torch.from_numpy(values).to(loader.device, torch.float)
         kernel = sum((c.kernel for c in columns[1:]), columns[0].kernel) / len(columns)
-        found = solve(kernel, wanted, loader.folds(sample), [penalty] if penalty else PENALTIES)
-        outputs = found.left_out.double().nan_to_num().cpu().numpy()
+        solution = solve(kernel, wanted, loader.folds(sample), [penalty] if penalty else PENALTIES)
+        outputs = solution.left_out.double().nan_to_num().cpu().numpy()
         line = CALIBRATIONS[loader.task.kind](outputs, known, weights)
-        return found, line, target.decode(line(outputs)).astype(np.float32)
+        return solution, line, target.decode(line(outputs)).astype(np.float32)
 
     @torch.no_grad()
     def learning_curve(self, network: ReadOut, sample: Sample, left_out: Array) -> dict[int, float]:
@@ -111,14 +111,14 @@ class ProbeFitter:
         columns = [self._columns(tap, gene.levels, rows) for tap in gene.taps]
         groups = np.unique(loader.folds(sample), return_inverse=True)[1]
         ranks = np.random.default_rng(0).permutation(count := groups.max() + 1)[groups]
-        found = {
+        by_size = {
             int((ranks < kept).sum()): self._solved(columns, sample, gene.penalty, ranks >= kept)[2]
             for kept in (count // 8, count // 4, count // 2)
             if kept >= 2 * len(loader.task.names)
         }
         targets = np.concatenate([loader.train_targets, loader.val_targets])[sample.rows]
-        found[len(rows)] = left_out
-        return {size: scores.error(loader.task, said, targets) for size, said in found.items()}
+        by_size[len(rows)] = left_out
+        return {size: scores.error(loader.task, said, targets) for size, said in by_size.items()}
 
     def reference_set(self, network: ReadOut) -> Familiar:
         """The features of known images, by which a served model tells a novel one."""
@@ -143,14 +143,14 @@ class ProbeFitter:
         return self._loader.task.target.decode(torch.cat(outputs).numpy())
 
     def _columns(self, tap: Tap, levels: Levels, rows: Array) -> _Columns:
-        if (found := self._kept.get(key := (tap, levels, rows.tobytes()))) is None:
+        if (columns := self._kept.get(key := (tap, levels, rows.tobytes()))) is None:
             values = self.cache.values(tap, levels, rows)
             centre, scale = centre_and_scale(values)
             values = unit_rows(values, centre, scale)
-            found = _Columns(centre, scale, values, values @ values.T)
-            if found.size <= _KEPT_BYTES:
-                self._kept[key] = found
-        return found
+            columns = _Columns(centre, scale, values, values @ values.T)
+            if columns.size <= _KEPT_BYTES:
+                self._kept[key] = columns
+        return columns
 
 
 def _gene(genome: Genome) -> Taps:

@@ -75,13 +75,13 @@ def solve(kernel: Tensor, targets: Tensor, groups: Array, penalties: Sequence[fl
         cells, unknown = (rows[:, None], columns), (~known).nonzero()
         part = kernel[rows[:, None], rows] if len(unknown) else kernel
         ridge = Ridge(part, targets[cells], own)
-        for found in tried:
-            found.duals[cells], found.intercept[columns] = duals, intercept = ridge.fit(
-                found.penalty
+        for solution in tried:
+            solution.duals[cells], solution.intercept[columns] = duals, intercept = ridge.fit(
+                solution.penalty
             )
-            found.left_out[cells] = ridge.left_out(found.penalty)
-            found.left_out[unknown, columns] = kernel[unknown, rows] @ duals + intercept
-    errors = (torch.where(targets.isnan(), 0, found.left_out - targets) for found in tried)
+            solution.left_out[cells] = ridge.left_out(solution.penalty)
+            solution.left_out[unknown, columns] = kernel[unknown, rows] @ duals + intercept
+    errors = (torch.where(targets.isnan(), 0, solution.left_out - targets) for solution in tried)
     return tried[int(torch.stack([error.square().sum() for error in errors]).argmin())]
 
 

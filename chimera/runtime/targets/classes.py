@@ -27,11 +27,13 @@ class Classes(Target):
     @property
     def headline(self) -> dict[str, counted.Metric]:
         return {
-            "accuracy": lambda found, *known: counted.accuracy(self._ranked(found), *known),
-            "balanced_accuracy": lambda found, *known: counted.balanced_accuracy(
-                self._ranked(found), *known
+            "accuracy": lambda predictions, *known: counted.accuracy(
+                self._ranked(predictions), *known
             ),
-            "auc": lambda found, *known: counted.auc(self.probabilities(found), *known),
+            "balanced_accuracy": lambda predictions, *known: counted.balanced_accuracy(
+                self._ranked(predictions), *known
+            ),
+            "auc": lambda predictions, *known: counted.auc(self.probabilities(predictions), *known),
         }
 
     def encode(self, targets: Array) -> Array:
@@ -75,9 +77,9 @@ class Classes(Target):
         return {"calibration_error": calibration_error(self.probabilities(predictions), targets)}
 
     def recalls(self, predictions: Array, targets: Array) -> dict[str, float]:
-        found = counted.recalls(self._ranked(predictions), targets, np.ones(len(targets)))
+        shares = counted.recalls(self._ranked(predictions), targets, np.ones(len(targets)))
         names = (self.task.names[label] for label in np.unique(targets))
-        return dict(zip(names, found.tolist(), strict=True))
+        return dict(zip(names, shares.tolist(), strict=True))
 
     def blind_guess(self, targets: Array) -> Array:
         return np.bincount(targets, minlength=len(self.task.names)) / len(targets)

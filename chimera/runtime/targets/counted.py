@@ -119,5 +119,5 @@ def average_precision(scores: Array, present: Array, counts: Array) -> Array:
 def f1(said: Array, present: Array, counts: Array) -> Array:
     """NaN for a label that no row has, as the other metrics give."""
     positives = counts @ present
-    found = _ratio(2 * counts @ (said * present), positives + counts @ said)
-    return np.where(positives > 0, found, np.nan)
+    scores = _ratio(2 * counts @ (said * present), positives + counts @ said)
+    return np.where(positives > 0, scores, np.nan)

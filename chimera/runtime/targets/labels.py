@@ -37,7 +37,9 @@ class Labels(Target):
         return {
             "average_precision": partial(counted.each_label, counted.average_precision),
             "auc": partial(counted.each_label, counted.binary_auc),
-            "f1": lambda found, *known: counted.each_label(counted.f1, self.decide(found), *known),
+            "f1": lambda predictions, *known: counted.each_label(
+                counted.f1, self.decide(predictions), *known
+            ),
         }
 
     def encode(self, targets: Array) -> Array:
@@ -75,11 +77,11 @@ class Labels(Target):
 
     def by_label(self, predictions: Array, targets: Array) -> dict[str, dict[str, float]]:
         once = np.ones(len(targets))
-        found = {name: each(predictions, targets, once) for name, each in self._each.items()}
-        found["positives"] = np.nansum(targets, 0)
-        found["threshold"] = np.array(self.task.thresholds or [0.5] * len(self.task.names))
+        figures = {name: each(predictions, targets, once) for name, each in self._each.items()}
+        figures["positives"] = np.nansum(targets, 0)
+        figures["threshold"] = np.array(self.task.thresholds or [0.5] * len(self.task.names))
         return {
-            label: {name: float(v[at]) for name, v in found.items() if np.isfinite(v[at])}
+            label: {name: float(v[at]) for name, v in figures.items() if np.isfinite(v[at])}
             for at, label in enumerate(self.task.names)
         }
 
