@@ -108,10 +108,8 @@ def profile(device: str, **_: Any) -> Figures:
     np.savez("noise.npz", x=x, y=rng.integers(10, size=len(x)))
     data, steps = prepare(read("noise.npz")), _TIMED_STEPS[chosen.type]
     loader, widths = Loader(data, chosen, 0.1), fixed_network.best_widths(0, chosen)
-    network, sample = (
-        build(fixed_genome(widths), loader),
-        Sample.everything(len(loader.train_targets)),
-    )
+    network = build(fixed_genome(widths), loader)
+    sample = Sample.everything(len(loader.train_targets))
 
     def train() -> None:
         train_one_cycle(network, loader, sample, Budget(steps, batch))

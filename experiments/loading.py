@@ -34,11 +34,9 @@ def measure(folder: str, *arguments: object) -> str:
         "CHIMERA_CACHE": f"{folder}/cache",
         "MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db",
     }
-    command, start, peak = (
-        [sys.executable, "-m", "chimera", *map(str, arguments)],
-        time.monotonic(),
-        0,
-    )
+    command = [sys.executable, "-m", "chimera", *map(str, arguments)]
+    start = time.monotonic()
+    peak = 0
     with psutil.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             memory = process.memory_info()

@@ -42,10 +42,8 @@ class Views:
         source = read(settings.data, settings.part(Reading))
         self._data = prepare(source, settings.part(Splitting))
         assert self._data.digest(*SPLITS) == job.record.digest, "the data has changed"
-        self._worker, self._on_train = (
-            Worker(self._data, settings.part(Training)),
-            dict[int, Array](),
-        )
+        self._worker = Worker(self._data, settings.part(Training))
+        self._on_train = dict[int, Array]()
         self._kept = Pool.read(self._client, eligible(self._job.candidates, "paper"))
 
     def log(self, view: str) -> None:

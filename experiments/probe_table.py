@@ -85,10 +85,8 @@ class Features:
         count = len(self.rows)
         self.sources = ProbeSources((), levels(examples(data)), (count, 0, 0), count)
         weights = {p.backbone.digest: p.weights for p in map(_published, BACKBONES)}
-        backbone_cache, cpu = (
-            BackboneCache(lambda one: safetensors.torch.load(weights[one.digest])),
-            torch.device("cpu"),
-        )
+        backbone_cache = BackboneCache(lambda one: safetensors.torch.load(weights[one.digest]))
+        cpu = torch.device("cpu")
         self._cache = FeatureCache(data.images, Pixels(data.images, cpu), cpu, backbone_cache)
 
     def taps(self, entry: Entry) -> TapSet:
@@ -143,10 +141,8 @@ class Probes:
             )
             for taps, trusted in probes.items()
         ]
-        chosen, held = (
-            selection.select(entries, self.scorer, rules, 16),
-            list(map(self._fit, probes)),
-        )
+        chosen = selection.select(entries, self.scorer, rules, 16)
+        held = list(map(self._fit, probes))
         return chosen.votes.combine(np.stack([held[at][self.held] for at in chosen.members]))
 
     def error(self, metric: str, held: Array) -> float:

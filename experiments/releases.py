@@ -104,10 +104,8 @@ def run(task: str, data: str, seconds: float, seed: int, code: Path, scratch: Pa
         with busy_cores(_BUSY_LOOPS * (task == "busy")):
             job = fresh_job(scratch, [*options, *timed], code=code)
     shutil.rmtree(scratch)
-    metrics, metric = (
-        job["metrics"],
-        "mae" if kind or task == "ct" else _METRICS.get(task, "accuracy"),
-    )
+    metrics = job["metrics"]
+    metric = "mae" if kind or task == "ct" else _METRICS.get(task, "accuracy")
     value = metrics.get(f"test_with_twins_{metric}", metrics[f"test_{metric}"])
     guess = job["comparison"]["entries"]["guess"]["metrics"][metric]
     return job | {"error": value / guess if metric == "mae" else 1 - value}

@@ -140,11 +140,9 @@ class Contest:
 
         mlflow.set_tracking_uri(uri)
         published = Published.of(read_job(mlflow.MlflowClient(), result["run_id"]))
-        model, image, least = (
-            mlflow.pyfunc.load_model(result["model_uri"]),
-            self.data.images[:1],
-            math.inf,
-        )
+        model = mlflow.pyfunc.load_model(result["model_uri"])
+        image = self.data.images[:1]
+        least = math.inf
         for _ in range(3):
             start = time.monotonic()
             model.predict(np.array(image))

@@ -18,10 +18,8 @@ def prune(name: str, runs: Sequence[str], options: dict[str, Any]) -> Result:
     stored = read_jobs(name, runs, options)
     settings, truth = stored.settings, stored.truth
     refuse_idle(options, settings.stored(), "prune")
-    candidates, rules = (
-        eligible(stored.candidates, settings.selection),
-        settings.part(SelectionRules),
-    )
+    candidates = eligible(stored.candidates, settings.selection)
+    rules = settings.part(SelectionRules)
     # As in the job itself, unless that was to give one network.
     most = GAGGLE.most_members(settings) if settings.members > 1 else None
     members, votes = choose(candidates, reader(stored.client), truth, rules, most)

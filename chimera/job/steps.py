@@ -72,10 +72,8 @@ class Job:
 
     def finish(self, started: float) -> Result:
         run, settings, name = self.run, self.settings, str(self.settings.name)
-        stored, journal = (
-            read_job(run.client, run.run_id),
-            Journal(run, self.truth, settings.part(Bookkeeping), self.starts.backbones),
-        )
+        stored = read_job(run.client, run.run_id)
+        journal = Journal(run, self.truth, settings.part(Bookkeeping), self.starts.backbones)
         if len(journal):
             log.info("Resuming after %d candidates and %.0f s.", len(journal), journal.logged_at)
         else:

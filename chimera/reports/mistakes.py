@@ -20,11 +20,9 @@ def _wrapped(names: Iterable[str]) -> list[str]:
 
 def confusion_matrix(axes: Axes, contents: Contents) -> None:
     """Draw the confusion matrix, of the classes with the most mistakes if there are many."""
-    names, said, truth = (
-        contents.task.names,
-        contents.task.target.decide(contents.predictions),
-        contents.targets,
-    )
+    names = contents.task.names
+    said = contents.task.target.decide(contents.predictions)
+    truth = contents.targets
     mistakes = np.bincount(np.stack([truth, said])[:, said != truth].ravel(), minlength=len(names))
     shown = np.sort(np.argsort(-mistakes, kind="stable")[:_MOST_CLASSES])
     counts = (truth == shown[:, None]).astype(float) @ (said[:, None] == shown)

@@ -57,10 +57,8 @@ class Pool:
 
     def take(self, positions: Sequence[int]) -> "Pool":
         picks = list(positions)
-        candidates, left_out = (
-            [self.candidates[n] for n in picks],
-            [self.left_out[n] for n in picks],
-        )
+        candidates = [self.candidates[n] for n in picks]
+        left_out = [self.left_out[n] for n in picks]
         return Pool(candidates, self.val[picks], self.test[picks], left_out)
 
     def combined(self, votes: Votes) -> dict[str, Array]:

@@ -112,10 +112,8 @@ def tolerated(network: Network, loader: Loader, names: tuple[str, ...]) -> tuple
     one pass to see, where a comparison of trained networks would take many epochs.
     """
     task, rows = loader.task, loader.searched[:PROBE_ROWS]
-    targets, images = (
-        loader.val_targets[: len(rows)],
-        loader.pixels.for_training(rows, network.genome),
-    )
+    targets = loader.val_targets[: len(rows)]
+    images = loader.pixels.for_training(rows, network.genome)
     chunks = images.split(chunk_rows(network, loader.device))
 
     def losses(change: Callable[[Tensor], Tensor]) -> Array:

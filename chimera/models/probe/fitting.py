@@ -103,11 +103,9 @@ class ProbeFitter:
     @torch.no_grad()
     def learning_curve(self, network: ReadOut, sample: Sample, left_out: Array) -> dict[int, float]:
         """A probe's error on all rows, if it had been fitted on ever fewer of their groups."""
-        loader, gene, rows = (
-            self._loader,
-            _gene(network.genome),
-            self._loader.sampled(sample).cpu().numpy(),
-        )
+        loader = self._loader
+        gene = _gene(network.genome)
+        rows = self._loader.sampled(sample).cpu().numpy()
         columns = [self._columns(tap, gene.levels, rows) for tap in gene.taps]
         groups = np.unique(loader.folds(sample), return_inverse=True)[1]
         ranks = np.random.default_rng(0).permutation(count := groups.max() + 1)[groups]
