@@ -91,9 +91,9 @@ class FeatureCache:
         step = size * math.ceil(len(rows) / size / workers)
         files = (rows[start : start + _FILE_ROWS] for start in range(0, len(rows), _FILE_ROWS))
         return [
-            replace(wanted, rows=own[start : start + step])
-            for own in files
-            for start in range(0, len(own), step)
+            replace(wanted, rows=paths[start : start + step])
+            for paths in files
+            for start in range(0, len(paths), step)
         ]
 
     def extract(self, part: Part, deadline: float) -> Extracted:
@@ -223,11 +223,11 @@ def _write(folder: Path, extracted: Extracted) -> None:
         draft.write_bytes(extracted.content)
 
 
-def _make_room(own: Path) -> None:
-    clear_unused(own.parent)
+def _make_room(in_use: Path) -> None:
+    clear_unused(in_use.parent)
     with suppress(OSError):  # another job may be clearing up too
         total = 0
-        for folder in sorted(own.parent.iterdir(), key=lambda f: -f.stat().st_mtime):
+        for folder in sorted(in_use.parent.iterdir(), key=lambda f: -f.stat().st_mtime):
             total += sum(file.stat().st_size for file in folder.iterdir())
-            if total > _MOST_BYTES and folder != own:
+            if total > _MOST_BYTES and folder != in_use:
                 shutil.rmtree(folder)

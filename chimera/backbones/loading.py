@@ -56,8 +56,8 @@ def load_backbone(reference: str, downloads: Downloads) -> LoadedBackbone | None
             raise InputError(f"The folder {reference} holds no model. {_FORMAT}")
         return _from_files(folder.resolve().name, _config(folder / _CONFIG, reference), weights)
     name = re.sub("^hf[-_]hub:", "", reference)
-    if ":" not in name and timm.is_model(own := name.lower().removeprefix("timm/")):
-        return _from_timm(own, downloads)
+    if ":" not in name and timm.is_model(bare := name.lower().removeprefix("timm/")):
+        return _from_timm(bare, downloads)
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII) or folder.parent.is_dir():
         return None
     config = _config(_fetched(name, _CONFIG, downloads), name)

@@ -74,8 +74,8 @@ def _is_output(name: str) -> bool:
 def _fold_biases(state: Weights) -> None:
     """A convolution's bias before batch norm is only a shift of that norm's mean."""
     for name in list(state):
-        if found := re.fullmatch(r"features\.(\d+)\.bias", name):
-            mean = f"features.{int(found[1]) + 1}.running_mean"
+        if match := re.fullmatch(r"features\.(\d+)\.bias", name):
+            mean = f"features.{int(match[1]) + 1}.running_mean"
             if mean in state and not state[mean].is_meta:
                 state[mean] = state[mean] - state[name]
             if mean in state:

@@ -83,9 +83,9 @@ def explain(
     maps = explain(model, inputs, output, load_settings(options.given(values)))
     if as_json:
         click.echo(json.dumps({"maps": list(maps)}))
-    for one in maps:
-        where = f" (slice {one['slice']}, from 0)" if "slice" in one else ""
-        click.echo(f"{one['overlay']}: {one['prediction']}{where}")
+    for written in maps:
+        where = f" (slice {written['slice']}, from 0)" if "slice" in written else ""
+        click.echo(f"{written['overlay']}: {written['prediction']}{where}")
 
 
 @click.command("list", cls=options.Command)

@@ -23,26 +23,26 @@ def compare(first: str, second: str) -> dict[str, Any]:
             "There is no image that both models held out. Train them under one name, which keeps "
             "the split, or score each on new images with `chimera evaluate`."
         )
-    said, targets = pair.predictions, pair.targets
+    predicted, targets = pair.predictions, pair.targets
     metrics = [
-        scores.metrics(task, own, targets, side.settings.huber_delta)
-        for task, own, side in zip(pair.tasks, said, sides, strict=True)
+        scores.metrics(task, values, targets, side.settings.huber_delta)
+        for task, values, side in zip(pair.tasks, predicted, sides, strict=True)
     ]
     task = pair.tasks[0]
     usable = [name for name in task.target.headline if name in metrics[0]]
     if not usable:
         raise InputError(f"The {rows} images that both held out have no label to find.")
     metric = task.goal if task.goal in usable else usable[0]
-    measures = [own.target.headline[metric] for own in pair.tasks]
-    low, high = difference(measures, said, targets, pair.groups)
+    measures = [task.target.headline[metric] for task in pair.tasks]
+    low, high = difference(measures, predicted, targets, pair.groups)
     gap, least = metrics[1][metric] - metrics[0][metric], 3 / rows * (metric != "mae")
     low, high = min(low, gap - least), max(high, gap + least)  # rows may agree by chance
     if sides[0].truth.digest != sides[1].truth.digest:
         notes.append("Their data differs. Both are scored by the labels of the later job.")
     models = [
-        {"model_uri": side.uri, "metrics": own, "members": len(side.members.candidates)}
+        {"model_uri": side.uri, "metrics": figures, "members": len(side.members.candidates)}
         | {key: float(side.version.tags[key]) for key in COSTS}
-        for side, own in zip(sides, metrics, strict=True)
+        for side, figures in zip(sides, metrics, strict=True)
     ]
     second_wins = scores.shortfall(metric, low) < scores.shortfall(metric, 0)
     return dict(zip("ab", models, strict=True)) | {

@@ -32,34 +32,38 @@ _MOST_GROUPS = 100  # that get scores of their own
 def evaluate(model: str, settings: Settings, by: str | None = None) -> Evaluation:
     """Score a model on every row of labelled data, whatever its splits."""
     predictor = load_model(model)
-    bundle, own = predictor.bundle, predictor.bundle.task
-    reading = replace(settings.part(Reading), task=own.kind, dims=own.dims)
+    bundle, learnt = predictor.bundle, predictor.bundle.task
+    reading = replace(settings.part(Reading), task=learnt.kind, dims=learnt.dims)
     try:
-        listing = list_data(settings.data, reading, own.names if own.target.exact else ())
+        listing = list_data(settings.data, reading, learnt.names if learnt.target.exact else ())
     except InputError as error:  # the task is the model's, so no option can change it
         raise InputError(
             str(error).replace(MULTI_LABEL, "The model needs one class for each.")
         ) from error
     log.info(listing.understood)
     sites = _column(by, settings.data, reading, listing) if by else None
-    task, targets = _MATCHED[own.kind](own, listing)
+    task, targets = _MATCHED[learnt.kind](learnt, listing)
     groups, stream = listing.groups_by(settings.group_by), Stream(predictor, scoring=True)
     parts = [
         (items, bundle.votes.combine(predictor.opinions(rows)))
         for items, rows in stream.parts(listing)
     ]
     report(stream.problems, settings.skip_bad)
-    if not (items := [item for found, _ in parts for item in found]):
+    if not (items := [item for chunk, _ in parts for item in chunk]):
         raise InputError(f"None of the images in {settings.data} can be read.")
-    predictions, targets = np.concatenate([found for _, found in parts]), targets[items]
-    predictions = np.pad(predictions, ((0, 0), (0, len(task.names) - len(own.names))))
+    predictions, targets = np.concatenate([values for _, values in parts]), targets[items]
+    predictions = np.pad(predictions, ((0, 0), (0, len(task.names) - len(learnt.names))))
     notes = [
         *listing.notes,
-        *_unknown_note(own, task, targets),
+        *_unknown_note(learnt, task, targets),
         *_trained_note(stream, task, predictions, targets, settings),
     ]
     notes += unknown_note(targets)
-    if own.scanner and listing.scanner and own.scanner["geometry"] != listing.scanner["geometry"]:
+    if (
+        learnt.scanner
+        and listing.scanner
+        and learnt.scanner["geometry"] != listing.scanner["geometry"]
+    ):
         notes.append("The data was simulated with another geometry than the model's.")
     for note in notes:
         log.warning(note)
@@ -73,11 +77,11 @@ def evaluate(model: str, settings: Settings, by: str | None = None) -> Evaluatio
     few = stated and len(names) < min(len(groups), _MOST_GROUPS + 1)
     for name in names if by or few else ():
         rows = parted == name
-        found = entry(task, predictions[rows], targets[rows], settings).metrics
+        figures = entry(task, predictions[rows], targets[rows], settings).metrics
         if by:
-            found |= intervals(task, predictions[rows], targets[rows], groups[rows])
-            found["rows"] = int(rows.sum())
-        by_group[printable(str(name))] = found
+            figures |= intervals(task, predictions[rows], targets[rows], groups[rows])
+            figures["rows"] = int(rows.sum())
+        by_group[printable(str(name))] = figures
     return Evaluation(
         len(items), metrics, scored.recall, stream.problems, by_group, notes, scored.labels
     )
@@ -95,18 +99,18 @@ def _column(name: str, data: str, reading: Reading, listing: Listing) -> Array:
     """Each item's cell in a column of its table."""
     problem = f"--by needs a table with the column {name!r}. For paths, give --group-by."
     try:
-        found = list_data(data, replace(reading, group_column=name))
+        grouped = list_data(data, replace(reading, group_column=name))
     except InputError as error:
         raise InputError(f"{problem} {str(error).replace('--group-column', '--by')}") from error
-    if found.groups is None:
+    if grouped.groups is None:
         raise InputError(problem)
-    if found.count != listing.count:
+    if grouped.count != listing.count:
         raise InputError(f"Some rows have no {name}. Fill them in.")
-    if (count := len(np.unique(found.groups))) > _MOST_GROUPS:
+    if (count := len(np.unique(grouped.groups))) > _MOST_GROUPS:
         raise InputError(
             f"{name!r} has {count:,} values, past the limit of {_MOST_GROUPS} for --by."
         )
-    return found.groups
+    return grouped.groups
 
 
 def _classes(task: Task, listing: Listing) -> tuple[Task, Array]:
@@ -166,12 +170,12 @@ def _none_known(task: Task, names: tuple[str, ...]) -> InputError:
     )
 
 
-def _unknown_note(own: Task, task: Task, targets: Array) -> list[str]:
-    if not (unknown := task.names[len(own.names) :]):
+def _unknown_note(learnt: Task, task: Task, targets: Array) -> list[str]:
+    if not (unknown := task.names[len(learnt.names) :]):
         return []
     return [
         f"The model does not know the classes {quoted(unknown, 10)}, so it cannot "
-        f"get {(targets >= len(own.names)).sum():,} of the {len(targets):,} rows right. They "
+        f"get {(targets >= len(learnt.names)).sum():,} of the {len(targets):,} rows right. They "
         "count as mistakes."
     ]
 

@@ -86,9 +86,9 @@ def _decoded(predictor: Predictor, listing: Listing) -> Iterator[tuple[Decoded, 
 
 def _free_stem(name: str, taken: set[str]) -> str:
     """A row of an array gets its index, and a name that comes again a number."""
-    own = Path(name).name
-    row = re.fullmatch(r"(.*?)\.\w+(?::(\w+))?\[(\d+)\]", own)
-    stem = "_".join(filter(None, row.groups())) if row else stem_of(own)
+    base = Path(name).name
+    row = re.fullmatch(r"(.*?)\.\w+(?::(\w+))?\[(\d+)\]", base)
+    stem = "_".join(filter(None, row.groups())) if row else stem_of(base)
     stems = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
     taken.add((stem := next(s for s in stems if s.casefold() not in taken)).casefold())
     return stem

@@ -17,7 +17,7 @@ def list_names() -> list[dict[str, Any]]:
     client, jobs = open_store(create=False), defaultdict[str, list[StoredJob]](list)
     for job in training_jobs(client):
         jobs[job.tags["name"]].append(job)
-    return [_described(client, name, own) for name, own in jobs.items()]
+    return [_described(client, name, of_name) for name, of_name in jobs.items()]
 
 
 def _described(client: Client, name: str, jobs: list[StoredJob]) -> dict[str, Any]:

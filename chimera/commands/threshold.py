@@ -32,11 +32,11 @@ def threshold(
         raise InputError(f"{base.uri} has no class {label!r}, only {known}.")
     at, predictions = task.names.index(label), base.members.combined(base.votes)
 
-    def of_the_class(said: Array, targets: Array, groups: Array) -> tuple[Array, Array, Array]:
-        flags = (targets == at if task.classifies else targets[:, at])[: len(said)]
+    def of_the_class(predicted: Array, targets: Array, groups: Array) -> tuple[Array, Array, Array]:
+        flags = (targets == at if task.classifies else targets[:, at])[: len(predicted)]
         rows = np.flatnonzero(np.isfinite(flags))
         return (
-            task.target.probabilities(said)[rows, at].astype(float),
+            task.target.probabilities(predicted)[rows, at].astype(float),
             flags[rows] == 1,
             groups[rows],
         )

@@ -53,11 +53,11 @@ def run_command(
 
     def finish(job: Settings) -> Result:
         nonlocal started
-        if (own := begun.get(job.repeat)) and own.finished:
-            return Published.of(own).as_it_stands()
-        found = run_job(workflow, source, job, started, own, series, typed)
+        if (earlier_job := begun.get(job.repeat)) and earlier_job.finished:
+            return Published.of(earlier_job).as_it_stands()
+        finished = run_job(workflow, source, job, started, earlier_job, series, typed)
         started = time.monotonic()
-        return found
+        return finished
 
     results, client = list(map(finish, jobs)), open_store()
     result, repeats = results[0], summarise(client, results)

@@ -57,10 +57,10 @@ class Speed:
     per_mac: Mapping[str, float] = field(default_factory=dict)  # of the backbones that have run
     per_exact_mac: float | None = None  # in float32, which backbones keep where training does not
 
-    def pass_seconds(self, one: Pass, last: int) -> float:
+    def pass_seconds(self, source: Pass, last: int) -> float:
         """The time of a backbone's pass over one image, up to the `last` stage."""
-        counted = pass_cost(one, last)
-        if rate := self.per_mac.get(one.backbone.digest):
+        counted = pass_cost(source, last)
+        if rate := self.per_mac.get(source.backbone.digest):
             return rate * counted.macs
         if self.per_exact_mac:
             return self.per_exact_mac * (counted.macs + _PER_ACTIVATION * counted.activations)

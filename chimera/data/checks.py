@@ -63,13 +63,13 @@ def _one_class_a_row(data: Classes) -> Iterator[str]:
 
 
 def _no_class_in_common(data: Classes) -> Iterator[str]:
-    found = {
+    by_split = {
         s: [data.names[at] for at in np.unique(data.targets[i])] for s, i in data.given.items()
     }
-    for split, names in found.items():
-        if set(names).isdisjoint(found["train"]):
+    for split, names in by_split.items():
+        if set(names).isdisjoint(by_split["train"]):
             raise InputError(
-                f"The train and {split} splits have no class in common: {some(found['train'])} "
+                f"The train and {split} splits have no class in common: {some(by_split['train'])} "
                 f"against {some(names)}. Name the classes alike, or leave that split out with "
                 "--exclude GLOB."
             )
@@ -83,7 +83,7 @@ def _spelt_twice(data: Classes) -> Iterator[str]:
         number = _NUMBER.fullmatch(name) and not re.match(r"[+-]?0\d", name)
         word = name.casefold() if len(name) > 1 else name  # letters may be the classes
         spellings[float(name.replace(",", ".")) if number else word].append(repr(name))
-    if twice := [" and ".join(own) for own in spellings.values() if own[1:]]:
+    if twice := [" and ".join(alike) for alike in spellings.values() if alike[1:]]:
         doubt = f"These labels look like one: {some(twice)}. Spell each one way."
         yield from _unless_chosen(data, doubt)
 

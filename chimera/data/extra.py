@@ -123,6 +123,8 @@ def _leaking(images: Array, data: Dataset) -> Array:
         return np.zeros(len(images), bool)
     held = np.concatenate([data.rows["val"], data.rows["test"]])
     rows = np.union1d(held, data.rows["train"][:_BACKGROUND])
-    labelled, unlabelled = (without_padding(own, data.traits) for own in (data.images, images))
+    labelled, unlabelled = (
+        without_padding(pixels, data.traits) for pixels in (data.images, images)
+    )
     known, groups = twins_among(labelled, rows, unlabelled)
     return np.isin(groups, known[np.isin(rows, held)])

@@ -105,7 +105,7 @@ def spelt_alike(groups: Array) -> Array:
 def captured(pattern: str, texts: Iterable[str]) -> list[str | None]:
     """Find in each text what the pattern's parentheses capture, or else its first match."""
     matches = map(re.compile(pattern).search, texts)
-    return [found and ("/".join(found.groups("")) or found[0]) for found in matches]
+    return [match and ("/".join(match.groups("")) or match[0]) for match in matches]
 
 
 def check_count(count: int, source: object) -> None:

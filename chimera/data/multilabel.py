@@ -70,7 +70,11 @@ def _parts(cell: str, mark: str) -> list[str]:
 def joining(cells: Collection[str], mark: str) -> list[str]:
     """The cells that are other cells with this mark between them."""
     parts = {cell: _parts(cell, mark) for cell in cells}
-    return sorted(c for c, own in parts.items() if own[1:] and all(part in parts for part in own))
+    return sorted(
+        c
+        for c, split_up in parts.items()
+        if split_up[1:] and all(part in parts for part in split_up)
+    )
 
 
 def all_flags(columns: Sequence[Column]) -> bool:
@@ -128,8 +132,10 @@ def with_bars(listing: Listing) -> Listing:
         parts = {cell: _parts(cell, mark) for cell in cells}
         if mark == " ":
             parts = _with_phrases(parts)
-        uses = Counter(part for own in parts.values() for part in set(own))
-        recur = max(uses.values(), default=0) > 1 and any(own[1:] for own in parts.values())
+        uses = Counter(part for cell_parts in parts.values() for part in set(cell_parts))
+        recur = max(uses.values(), default=0) > 1 and any(
+            cell_parts[1:] for cell_parts in parts.values()
+        )
         if recur and (mark != " " or joining(cells, mark) or len(uses) < len(cells)):
             barred = [[SEPARATOR.join(parts.get(cell, ()))] for cell in labels.ravel()]
             understood = f"{listing.understood[:-1]}, with {marks} between an image's labels."
@@ -140,13 +146,13 @@ def with_bars(listing: Listing) -> Listing:
 def _with_phrases(words: dict[str, list[str]]) -> dict[str, list[str]]:
     """Words that never come apart, such as `leaf spot`, are one label."""
     after, before = defaultdict(set), defaultdict(set)
-    for own in words.values():
-        for first, second in itertools.pairwise(["", *own, ""]):
+    for cell_words in words.values():
+        for first, second in itertools.pairwise(["", *cell_words, ""]):
             after[first].add(second)
             before[second].add(first)
-    phrases: dict[str, list[str]] = {cell: own[:1] for cell, own in words.items()}
-    for cell, own in words.items():
-        for first, second in itertools.pairwise(own):
+    phrases: dict[str, list[str]] = {cell: cell_words[:1] for cell, cell_words in words.items()}
+    for cell, cell_words in words.items():
+        for first, second in itertools.pairwise(cell_words):
             if after[first] == {second} and before[second] == {first}:
                 phrases[cell][-1] += f" {second}"
             else:

@@ -71,7 +71,7 @@ def holds_pictures(name: str) -> bool:
 def awaits_labels(name: str) -> bool:
     """A folder such as `test`, `seg_pred` or `unlabelled`."""
     return split_of(name) == "test" or bool(
-        (own := set(words(name)) - _FILLERS) and own <= _UNLABELLED
+        (telling := set(words(name)) - _FILLERS) and telling <= _UNLABELLED
     )
 
 
@@ -92,8 +92,8 @@ def are_containers(names: set[str]) -> bool:
 def are_numbered(names: set[str]) -> bool:
     """Whether names count subjects, as `study1` and `study2` do, but not `1` or `grade1`."""
     spelt = set(map(words, names))
-    own = {word for name in spelt for word in name}
-    return len(names) > len(spelt) == 1 and bool(own) and not own & CLASS_WORDS
+    known_words = {word for name in spelt for word in name}
+    return len(names) > len(spelt) == 1 and bool(known_words) and not known_words & CLASS_WORDS
 
 
 def are_subjects(names: set[str]) -> bool:
@@ -104,7 +104,7 @@ def printable(text: str) -> str:
     """The bytes of a file name that are not UTF-8 become escapes, such as `\\xe9`."""
     if text.isascii():
         return text
-    text = re.sub("[\udc80-\udcff]", lambda found: f"\\x{ord(found[0]) - 0xDC00:02x}", text)
+    text = re.sub("[\udc80-\udcff]", lambda match: f"\\x{ord(match[0]) - 0xDC00:02x}", text)
     return text.encode(errors="backslashreplace").decode()
 
 

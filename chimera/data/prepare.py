@@ -60,8 +60,8 @@ def prepare(
         task = Task(kind, shape, names, metric="average_precision")
     elif kind == "regression":
         task = Task(kind, shape, names, *centre_and_scale(train), "mae")
-        own = listing.scanner["protocol"]["tolerance"] if listing.scanner else None
-        task = replace(task, tolerance=splitting.tolerance or own, scanner=listing.scanner)
+        protocol = listing.scanner["protocol"]["tolerance"] if listing.scanner else None
+        task = replace(task, tolerance=splitting.tolerance or protocol, scanner=listing.scanner)
     else:
         anonymous += _absent_from_validation(names, train, val)
     task, anonymous = with_metric(task, splitting.metric), splitter.notes + anonymous

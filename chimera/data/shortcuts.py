@@ -28,16 +28,16 @@ def find_shortcuts(data: Dataset) -> dict[str, dict[str, float]]:
     for name, values in traits.items():
         if not np.ptp(values):
             continue
-        said = np.array(
+        predicted = np.array(
             [scores.blind_guess(task, targets[near]) for near in _neighbours(values, groups)]
         )
-        said = 0.95 * said + 0.05 * guess
+        predicted = 0.95 * predicted + 0.05 * guess
         if task.balanced:
-            said /= guess.clip(1e-9)
-            said /= said.sum(1, keepdims=True)
-        losses = scores.row_losses(task, said, targets, 1)
+            predicted /= guess.clip(1e-9)
+            predicted /= predicted.sum(1, keepdims=True)
+        losses = scores.row_losses(task, predicted, targets, 1)
         if paired_difference(blind, losses, groups).beyond(_CLEAR):
-            shortcuts[name] = scores.metrics(task, said, targets, 1)
+            shortcuts[name] = scores.metrics(task, predicted, targets, 1)
     return shortcuts
 
 
@@ -45,5 +45,5 @@ def _neighbours(values: Array, groups: Array) -> list[Array]:
     """For each row, those of other groups with the nearest values; failing that, all rows."""
     reach, order = max(math.isqrt(len(values)) // 2, 3), values.argsort(kind="stable")
     windows = (order[max(at - reach, 0) : at + reach + 1] for at in order.argsort())
-    neighbours = (near[groups[near] != own] for near, own in zip(windows, groups, strict=True))
+    neighbours = (near[groups[near] != group] for near, group in zip(windows, groups, strict=True))
     return [near if len(near) else order for near in neighbours]

@@ -30,8 +30,8 @@ def fitted_to(settings: Settings, data: Dataset) -> Settings:
         "dims": data.task.dims,
     }
     if data.task.scanner and settings.recipe == "paper":  # its protocol for this task
-        own = {"head": (4096, 4096), "huber_delta": 0.1 / data.task.scale[0], "min_members": 2}
-        settings = with_defaults(settings, own)
+        protocol = {"head": (4096, 4096), "huber_delta": 0.1 / data.task.scale[0], "min_members": 2}
+        settings = with_defaults(settings, protocol)
     return settings.model_copy(update=resolved | {"time_limit": limit})
 
 

@@ -24,9 +24,9 @@ _SHARE = 1 / 8  # of the job's time limit, for one fold
 def cross_fitted(published: Published, data: Dataset) -> Array:
     """The job's best network from scratch trains anew on all folds but one, in turn."""
     settings, rows = published.settings, data.rows["train"]
-    own = [c for c in published.candidates if c.genome.layers and not c.genome.pretrained]
-    own = [c for c in own if c.genome.inputs == data.task.shape]
-    best = min(own, key=lambda c: (-c.scored_rows[0], c.trial.val_loss), default=None)
+    usable = [c for c in published.candidates if c.genome.layers and not c.genome.pretrained]
+    usable = [c for c in usable if c.genome.inputs == data.task.shape]
+    best = min(usable, key=lambda c: (-c.scored_rows[0], c.trial.val_loss), default=None)
     genome = best.genome if best else reference(data.task, Space())
     worker = Worker(data, replace(settings.part(Training), device="auto"))
     folds = folds_of(data.groups_of(rows), FOLDS)
@@ -41,6 +41,6 @@ def cross_fitted(published: Published, data: Dataset) -> Array:
         )
         if outcome.trial.failure:
             raise ChimeraError(f"A fold's network failed: {outcome.trial.failure}.")
-        said = worker.predict(genome, outcome.weights, "train", math.inf)
-        predictions[folds == fold] = said[folds == fold]
+        on_train = worker.predict(genome, outcome.weights, "train", math.inf)
+        predictions[folds == fold] = on_train[folds == fold]
     return data.task.target.pool(predictions, data.owners("train"))

@@ -72,8 +72,8 @@ def refuse_idle(
     if command == "gaggle" and settings["recipe"] == "paper":
         idle["members"] = "the paper recipe's --batches and --population decide that"
     if listing and listing.splits is not None:
-        own = [split for split in SPLITS[1:] if SPLITS.index(split) in listing.splits]
-        idle |= {f"{split}_share": f"the data has its own {split} split" for split in own}
+        given = [split for split in SPLITS[1:] if SPLITS.index(split) in listing.splits]
+        idle |= {f"{split}_share": f"the data has its own {split} split" for split in given}
     for name in typed:
         if name in idle:
             option = "method" if name == "selection" else name.replace("_", "-")

@@ -114,9 +114,9 @@ def _allowed(job: Fingerprint, entries: Sequence[TapSet]) -> bool:
 
 def _sides(job: Fingerprint, most: float) -> list[int]:
     """Those that suit the images, from the largest."""
-    own = math.prod(job.task.shape[1:]) ** (1 / job.task.dims)
+    image_side = math.prod(job.task.shape[1:]) ** (1 / job.task.dims)
     assert job.probes
-    most = max(min(most, job.probes.most_side, _SIZES.most_enlarged * own), _SIZES.sides[0])
+    most = max(min(most, job.probes.most_side, _SIZES.most_enlarged * image_side), _SIZES.sides[0])
     return sorted((side for side in _SIZES.sides if side <= most), reverse=True)
 
 

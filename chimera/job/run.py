@@ -24,14 +24,7 @@ from chimera.results.published import Published
 from chimera.store.cleanup import clear_up
 from chimera.store.failures import store_errors
 from chimera.store.ground_truth import GroundTruth
-from chimera.store.jobs import (
-    JobRecord,
-    StoredJob,
-    job_run,
-    read_job,
-    reopened,
-    resume_command,
-)
+from chimera.store.jobs import JobRecord, StoredJob, job_run, read_job, reopened, resume_command
 from chimera.store.store import open_store
 from chimera.training.options import Training
 from chimera.workers.engines import Resources, open_executor

@@ -104,8 +104,8 @@ class Starts:
         traits, stored = self.data.traits, math.prod(self.data.task.shape[-2:])
         if traits is None or self.settings.image_size:
             return math.inf
-        own = np.median(image_sizes(traits[:, TRAITS.index("image size")]).prod(1))
-        return math.sqrt(stored) if own > stored else math.inf
+        original = np.median(image_sizes(traits[:, TRAITS.index("image size")]).prod(1))
+        return math.sqrt(stored) if original > stored else math.inf
 
 
 def resolve_starts(

@@ -35,14 +35,7 @@ from chimera.search.rules import SelectionRules
 from chimera.store import registry
 from chimera.store.cleanup import clear_up
 from chimera.store.ground_truth import GroundTruth, log_input, log_truth
-from chimera.store.jobs import (
-    CLOCK,
-    JobRecord,
-    StoredJob,
-    mark_finished,
-    read_job,
-    resume_command,
-)
+from chimera.store.jobs import CLOCK, JobRecord, StoredJob, mark_finished, read_job, resume_command
 from chimera.store.manifests import log_manifest
 from chimera.store.runs import Run
 from chimera.store.store import database_file

@@ -34,21 +34,21 @@ _OWN_CHOICE = {"skip_bad", "image_root"}
 
 def student_settings(teacher: Published, given: Settings) -> Settings:
     """The user's, with the teacher's data, its reading and its split, and a budget."""
-    own = given.model_dump(mode="json", by_alias=True, include=given.model_fields_set)
-    if fixed := sorted(own.keys() & _INHERITED - _OWN_CHOICE):
+    chosen = given.model_dump(mode="json", by_alias=True, include=given.model_fields_set)
+    if fixed := sorted(chosen.keys() & _INHERITED - _OWN_CHOICE):
         raise InputError(f"A student has its teacher's data and split, so leave out {fixed[0]}.")
     if given.recipe != "fast":
         raise InputError("Only the fast recipe distils. Leave out `recipe`.")
     theirs = settings_of(read_job(teacher.job.client, teacher.job.run_id), {})
     name = teacher.version.name.removesuffix("-candidates")[:94]
-    if own.get("name") == name:
+    if chosen.get("name") == name:
         raise InputError(f"A student named {name} would replace its teacher. Give another --name.")
     usual = theirs.model_dump(mode="json", include={"data", "huber_delta", *_INHERITED})
     usual |= {"name": f"{name}-small"}
-    if mflops := given.max_mflops or _SIZES.mflops * ("max_params" not in own):
-        own["max_mflops"] = mflops
+    if mflops := given.max_mflops or _SIZES.mflops * ("max_params" not in chosen):
+        chosen["max_mflops"] = mflops
         usual["max_params"] = math.ceil(_SIZES.weights_per_mflop * mflops)
-    return load_settings(usual | own | {"teacher": teacher.uri})
+    return load_settings(usual | chosen | {"teacher": teacher.uri})
 
 
 @dataclass(frozen=True)
@@ -82,8 +82,12 @@ class Teaching:
 
     def backbones(self) -> dict[str, bytes]:
         """The teacher's, by digest."""
-        used = {one for c in self.teacher.members.candidates for one in c.genome.backbones}
-        return {one.digest: read_backbone(self.teacher.run.client, one) for one in used}
+        used = {
+            backbone for c in self.teacher.members.candidates for backbone in c.genome.backbones
+        }
+        return {
+            backbone.digest: read_backbone(self.teacher.run.client, backbone) for backbone in used
+        }
 
     def as_teacher(self) -> Teacher:
         client, members = self.teacher.run.client, self.teacher.members.candidates
@@ -118,7 +122,7 @@ class Teaching:
             (len(members.val), train + len(truth.val), members.val.shape[2]), np.nan
         )
         predictions[:, train : train + members.val.shape[1]] = members.val
-        for own, left_out in zip(predictions, members.left_out, strict=True):
+        for row, left_out in zip(predictions, members.left_out, strict=True):
             if left_out is not None:
-                own[: len(left_out)] = left_out
+                row[: len(left_out)] = left_out
         return predictions[:, np.concatenate([data.owners("train"), train + data.owners("val")])]

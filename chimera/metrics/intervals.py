@@ -43,7 +43,9 @@ def difference(
 ) -> tuple[float, float]:
     """The interval of the second side's metric less the first's, on the same resampled groups."""
     counts = _resampled(groups, predictions[0].size)
-    first, second = (f(own, targets, counts) for f, own in zip(metrics, predictions, strict=True))
+    first, second = (
+        f(values, targets, counts) for f, values in zip(metrics, predictions, strict=True)
+    )
     low, high = np.nanquantile(second - first, [0.025, 0.975])
     return float(low), float(high)
 

@@ -32,16 +32,16 @@ def threshold_for(
     if rate == "precision":
         return _for_precision(wanted, confidence, scores, present, groups)
     sign, counted = (1, present) if rate == "sensitivity" else (-1, ~present)
-    if not len(own := np.sort(sign * scores[counted])):
+    if not len(ordered := np.sort(sign * scores[counted])):
         return None
     worth = _worth(scores[counted], groups[counted])
-    misses = np.arange(len(own))
-    allowed = np.flatnonzero(_chance(wanted, len(own) - misses, misses, worth) >= confidence)
-    last = own[allowed[-1]] if len(allowed) else own[0]
+    misses = np.arange(len(ordered))
+    allowed = np.flatnonzero(_chance(wanted, len(ordered) - misses, misses, worth) >= confidence)
+    last = ordered[allowed[-1]] if len(allowed) else ordered[0]
     # Halfway to the next row of the other side costs nothing here, and widens the margin.
     beyond = [score for score in sign * scores[~counted] if score < last]
     cut = (last + max(beyond, default=last - _MARGIN)) / 2
-    if not len(allowed) and len(own) > 1:
+    if not len(allowed) and len(ordered) > 1:
         logits = sign * logit(scores[counted].clip(_SURE, 1 - _SURE))
         limit = _tolerance_limit(logits, worth, wanted, confidence)
         cut = min(cut, sign * expit(sign * limit))
@@ -52,10 +52,12 @@ def _for_precision(
     wanted: float, confidence: float, scores: Array, present: Array, groups: Array
 ) -> Cut | None:
     """Where no threshold shows the precision, the one that comes nearest."""
-    values, hits, said = sweep(scores, present)
-    if not (reached := hits >= wanted * said).any():
+    values, hits, flagged = sweep(scores, present)
+    if not (reached := hits >= wanted * flagged).any():
         return None
-    chances = reached * _chance(wanted, hits, said - hits, _worth(scores[present], groups[present]))
+    chances = reached * _chance(
+        wanted, hits, flagged - hits, _worth(scores[present], groups[present])
+    )
     enough = np.flatnonzero(chances >= confidence)
     at = enough[-1] if len(enough) else chances.argmax()
     return Cut(float(values[at:][:2].mean()), bool(len(enough)))
@@ -86,12 +88,12 @@ def rows_needed(wanted: float, confidence: float) -> int:
     return math.ceil(math.log(1 - confidence) / math.log(wanted))
 
 
-def rates(said: Array, present: Array, groups: Array) -> dict[str, float]:
+def rates(flagged: Array, present: Array, groups: Array) -> dict[str, float]:
     """Sensitivity, specificity and precision, each with its interval and its count of rows."""
     figures: dict[str, float] = {}
-    for name, rows in zip(RATES, (present, ~present, said), strict=True):
+    for name, rows in zip(RATES, (present, ~present, flagged), strict=True):
         figures[f"{name}_rows"] = int(rows.sum())
-        if len(right := (said == present)[rows]):
+        if len(right := (flagged == present)[rows]):
             low, high = share_interval(right, groups[rows])
             figures |= {name: float(right.mean()), f"{name}_low": low, f"{name}_high": high}
     return figures

@@ -43,21 +43,23 @@ def print_operating_point(point: OperatingPoint) -> None:
             )
     console().print(table, "", sep="\n")
     status = "is now the champion" if point.champion else "is not the champion (see --promote)"
-    said = f"says {point.label!r} from a probability of {point.threshold:.4g}"
-    _say([*point.notes, f"{point.model_uri} {said}, and {status}."])
+    decision = f"says {point.label!r} from a probability of {point.threshold:.4g}"
+    _say([*point.notes, f"{point.model_uri} {decision}, and {status}."])
 
 
 def print_names(listing: dict[str, Any]) -> None:
     table, notes = plain_table("Name", "Champion", "Metric", "Val", "Test", "Date"), []
-    for one in listing["models"]:
-        version = f"v{one['champion'].rpartition('/')[2]}" if one["champion"] else "-"
-        scores = (score(one["metrics"], split, one["metric"]) for split in ("val", "test"))
-        date = f"{datetime.fromisoformat(one['date']).astimezone():%Y-%m-%d %H:%M}"
-        table.add_row(one["name"], f"{version} of {one['versions']}", one["metric"], *scores, date)
+    for model in listing["models"]:
+        version = f"v{model['champion'].rpartition('/')[2]}" if model["champion"] else "-"
+        scores = (score(model["metrics"], split, model["metric"]) for split in ("val", "test"))
+        date = f"{datetime.fromisoformat(model['date']).astimezone():%Y-%m-%d %H:%M}"
+        table.add_row(
+            model["name"], f"{version} of {model['versions']}", model["metric"], *scores, date
+        )
         notes += [
-            f"A job of {one['name']} is "
+            f"A job of {model['name']} is "
             + ("running." if job["running"] else f"unfinished. To go on, run: {job['resume']}")
-            for job in one["unfinished"]
+            for job in model["unfinished"]
         ]
     console().print(table if listing["models"] else "There are no jobs here yet.")
     _say(notes)

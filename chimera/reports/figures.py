@@ -200,10 +200,7 @@ def draw(contents: Contents, kind: str) -> dict[str, bytes]:
         error_against_cost: bool(contents.result.teacher),
     }
     ranks = kind == "svg" and contents.task.target.calibrates  # a job has no time for these
-    wanted |= {
-        mistakes.roc: ranks,
-        mistakes.precision_recall: ranks,
-    }
+    wanted |= {mistakes.roc: ranks, mistakes.precision_recall: ranks}
     files = {}
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")

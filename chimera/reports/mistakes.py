@@ -21,11 +21,13 @@ def _wrapped(names: Iterable[str]) -> list[str]:
 def confusion_matrix(axes: Axes, contents: Contents) -> None:
     """Draw the confusion matrix, of the classes with the most mistakes if there are many."""
     names = contents.task.names
-    said = contents.task.target.decide(contents.predictions)
+    decided = contents.task.target.decide(contents.predictions)
     truth = contents.targets
-    mistakes = np.bincount(np.stack([truth, said])[:, said != truth].ravel(), minlength=len(names))
+    mistakes = np.bincount(
+        np.stack([truth, decided])[:, decided != truth].ravel(), minlength=len(names)
+    )
     shown = np.sort(np.argsort(-mistakes, kind="stable")[:_MOST_CLASSES])
-    counts = (truth == shown[:, None]).astype(float) @ (said[:, None] == shown)
+    counts = (truth == shown[:, None]).astype(float) @ (decided[:, None] == shown)
     shares = counts / np.maximum(np.bincount(truth, minlength=len(names))[shown, None], 1)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     for row, column in zip(*counts.nonzero(), strict=True):
@@ -86,8 +88,8 @@ def _sweeps(contents: Contents) -> Iterator[tuple[str, Array, Array]]:
         flags = targets == at if contents.task.classifies else targets[:, at]
         known = np.isfinite(flags)
         if 0 < flags[known].sum() < known.sum():
-            _, right, said = sweep(probabilities[known, at], flags[known])
-            yield _wrapped([names[at]])[0], right, said - right
+            _, right, flagged = sweep(probabilities[known, at], flags[known])
+            yield _wrapped([names[at]])[0], right, flagged - right
 
 
 def _with_legend(axes: Axes, names: list[str], x: str, y: str) -> None:

@@ -37,8 +37,8 @@ def _print_each(title: str, parts: dict[str, dict[str, float]]) -> None:
 
 def print_scorecard(result: Result) -> None:
     comparison, out = result.comparison, console()
-    own = comparison.entries["result"]
-    guess = "Majority guess" if own.recall else "Blind guess" if own.labels else "Median guess"
+    ours = comparison.entries["result"]
+    guess = "Majority guess" if ours.recall else "Blind guess" if ours.labels else "Median guess"
     titles = {"result": "Result", "best_member": "Best member", "guess": guess}
     ends = {k.removeprefix(f"{comparison.split}_"): v for k, v in result.metrics.items()}
     out.print()
@@ -67,6 +67,6 @@ def repeat_lines(result: Result) -> Iterator[str]:
 
 
 def print_evaluation(evaluation: Evaluation) -> None:
-    own = Entry(evaluation.metrics, evaluation.recall, evaluation.labels)
-    _print(f"On {evaluation.rows:,} inputs", {"Model": own}, evaluation.metrics)
+    ours = Entry(evaluation.metrics, evaluation.recall, evaluation.labels)
+    _print(f"On {evaluation.rows:,} inputs", {"Model": ours}, evaluation.metrics)
     _print_each("Group", evaluation.groups)

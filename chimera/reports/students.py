@@ -77,9 +77,9 @@ def _side_by_side(result: Result) -> tuple[Point, Point, str]:
 def against_teacher(result: Result) -> str:
     teacher, student, split = _side_by_side(result)
     cost = student.costs[0]
-    own, theirs = (figure(result.comparison.metric, p.errors[split]) for p in (student, teacher))
+    ours, theirs = (figure(result.comparison.metric, p.errors[split]) for p in (student, teacher))
     return (
-        f"Its {'test' if split == 'test' else 'validation'} error is {own} at {cost:,.1f} MFLOPs, "
+        f"Its {'test' if split == 'test' else 'validation'} error is {ours} at {cost:,.1f} MFLOPs, "
         f"where its teacher has {theirs} at {teacher.costs[0]:,.1f}."
     )
 

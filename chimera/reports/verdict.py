@@ -35,10 +35,10 @@ def _value(contents: Contents, entry: str) -> float:
 
 def _quality(contents: Contents) -> str:
     metric, repeats, rows = contents.metric, contents.result.repeats, len(contents.targets)
-    own = f"its {MEANINGS[metric]} is {figure(metric, _value(contents, 'result'))}."
+    score_text = f"its {MEANINGS[metric]} is {figure(metric, _value(contents, 'result'))}."
     if contents.result.comparison.split == "test":
-        return f"On {rows:,} test images, which nothing was trained or chosen on, {own}"
-    sentence = f"On {rows:,} validation images, which chose it and so flatter it, {own}"
+        return f"On {rows:,} test images, which nothing was trained or chosen on, {score_text}"
+    sentence = f"On {rows:,} validation images, which chose it and so flatter it, {score_text}"
     if not repeats or metric not in repeats.pooled:
         return sentence
     pooled = figure(metric, repeats.pooled[metric])

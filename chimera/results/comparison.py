@@ -64,17 +64,17 @@ def compare(
     targets, count = (truth.test if split == "test" else truth.val)[rows], len(rows)
     rivals = {"result": result[split][rows]}
     rivals |= {"best_member": member[split][rows]} if member else {}
-    entries = {name: entry(task, found, targets, settings) for name, found in rivals.items()}
+    entries = {name: entry(task, values, targets, settings) for name, values in rivals.items()}
     blind = np.tile(truth.guess, (count, 1))
     entries["guess"] = entry(replace(task, thresholds=(), priors=()), blind, targets, settings)
     metric = next(m for m in (task.goal, "accuracy", "loss") if m in entries["result"].metrics)
-    errors = {name: shortfall(metric, found.metrics[metric]) for name, found in entries.items()}
+    errors = {name: shortfall(metric, values.metrics[metric]) for name, values in entries.items()}
     ends = [
         metrics[key] for end in ("low", "high") if (key := f"{split}_{metric}_{end}") in metrics
     ]
     if split == "val":  # these are stored only for the test rows
-        found = intervals(task, result[split], targets, truth.val_groups[:count])
-        ends = [found[key] for end in ("low", "high") if (key := f"{metric}_{end}") in found]
+        values = intervals(task, result[split], targets, truth.val_groups[:count])
+        ends = [values[key] for end in ("low", "high") if (key := f"{metric}_{end}") in values]
     guess = task.target.guess_name
     notes = []
     if errors["result"] >= errors["guess"]:

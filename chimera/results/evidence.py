@@ -73,26 +73,28 @@ def _of_probes(
     """No gradient goes through a backbone. A class token has no place, and so adds nothing."""
     with torch.no_grad():
         stages = [run.stages(image) for run in extractors]
-    leaves = [[maps.clone().requires_grad_() for maps, _ in own] for own in stages]
+    leaves = [[maps.clone().requires_grad_() for maps, _ in outputs] for outputs in stages]
     pooled = {
-        run.one: run.pooled([(maps, token) for maps, (_, token) in zip(leaf, own, strict=True)])
-        for run, leaf, own in zip(extractors, leaves, stages, strict=True)
+        run.one: run.pooled([(maps, token) for maps, (_, token) in zip(leaf, outputs, strict=True)])
+        for run, leaf, outputs in zip(extractors, leaves, stages, strict=True)
     }
     score = torch.stack([probe.linear(pooled)[0] @ aim for probe, aim in probes]).sum()
     if score.requires_grad:
         score.backward()
     for run, leaf in zip(extractors, leaves, strict=True):
-        one, size = run.one, image.shape[2:]
-        plane = [n for at, n in enumerate(size) if not one.slabs or at != one.axis]
-        kept, slabs = [kept_side(n, one.crop) for n in plane], one.slabs or 1
-        seen = kept[::-1] if one.view & 4 else kept
+        source, size = run.one, image.shape[2:]
+        plane = [n for at, n in enumerate(size) if not source.slabs or at != source.axis]
+        kept, slabs = [kept_side(n, source.crop) for n in plane], source.slabs or 1
+        seen = kept[::-1] if source.view & 4 else kept
         heat = torch.stack([_spread(maps, maps.grad, seen) for maps in leaf]).sum(0)
-        heat = heat.mT if one.view & 4 else heat
-        heat = heat.flip([axis for axis, bit in ((1, 2), (2, 1)) if one.view & bit])
+        heat = heat.mT if source.view & 4 else heat
+        heat = heat.flip([axis for axis, bit in ((1, 2), (2, 1)) if source.view & bit])
         rims = [n - k for n, k in zip(plane, kept, strict=True)][::-1]
         heat = F.pad(heat, [n for rim in rims for n in (rim // 2, rim - rim // 2)])
-        if one.slabs:
-            depth = size[one.axis]
-            yield (heat[torch.arange(depth) * slabs // depth] * slabs / depth).movedim(0, one.axis)
+        if source.slabs:
+            depth = size[source.axis]
+            yield (heat[torch.arange(depth) * slabs // depth] * slabs / depth).movedim(
+                0, source.axis
+            )
         else:
             yield heat[0]

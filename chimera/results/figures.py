@@ -70,6 +70,6 @@ def _stages(published: Published, metric: str) -> Iterator[Stage]:
             error = scores.error(task, combined, targets[: len(total)])
             yield scores.shortfall(metric, error)
 
-    said, targets, _ = truth.on_test(pool.test)
-    on_test = curve(said, targets) if len(targets) else itertools.repeat(None)
+    on_test_rows, targets, _ = truth.on_test(pool.test)
+    on_test = curve(on_test_rows, targets) if len(targets) else itertools.repeat(None)
     return map(Stage, map(len, steps), curve(pool.val, truth.val), on_test)

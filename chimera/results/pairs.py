@@ -26,29 +26,33 @@ class Pair:
 
 def paired(first: Published, second: Published, split: Split) -> Pair:
     sides = (first, second)
-    said = [side.members.combined(side.votes)[split] for side in sides]
+    predicted = [side.members.combined(side.votes)[split] for side in sides]
     if first.truth.digest == second.truth.digest:
-        rows = [np.arange(min(map(len, said)))] * 2
+        rows = [np.arange(min(map(len, predicted)))] * 2
     else:
         identities = [
-            _identities(side, split)[: len(own)] for side, own in zip(sides, said, strict=True)
+            _identities(side, split)[: len(values)]
+            for side, values in zip(sides, predicted, strict=True)
         ]
         rows = list(np.intersect1d(identities[0], identities[1], return_indices=True)[1:])
     if split == "test":
         counted = np.logical_and(
             *(
-                np.isin(r, s.truth.tested(len(own)))
-                for s, own, r in zip(sides, said, rows, strict=True)
+                np.isin(r, s.truth.tested(len(values)))
+                for s, values, r in zip(sides, predicted, rows, strict=True)
             )
         )
-        rows = [own[counted] for own in rows]
+        rows = [values[counted] for values in rows]
     later = int(np.argmax([s.job.client.get_run(s.job.run_id).info.start_time for s in sides]))
     truth, at = sides[later].truth, rows[later]
     targets, groups = (
         (truth.test, truth.test_groups) if split == "test" else (truth.val, truth.val_groups)
     )
     tasks, predictions = zip(
-        *(as_of(truth.task, s, own[r]) for s, own, r in zip(sides, said, rows, strict=True)),
+        *(
+            as_of(truth.task, s, values[r])
+            for s, values, r in zip(sides, predicted, rows, strict=True)
+        ),
         strict=True,
     )
     return Pair(tasks, predictions, targets[at], groups[at])
@@ -68,10 +72,14 @@ def as_of(task: Task, side: Published, predictions: Array) -> tuple[Task, Array]
 
     A class that the side lacks has no probability there.
     """
-    own = side.truth.task
-    if own.kind == task.kind and own.names == task.names:
-        return replace(task, thresholds=own.thresholds, priors=own.priors), predictions
-    if not (own.classifies and task.classifies) or set(own.names).isdisjoint(task.names):
-        raise InputError(f"The models predict different things: {own.names[:5]}, {task.names[:5]}.")
-    places = [own.names.index(name) if name in own.names else -1 for name in task.names]
+    side_task = side.truth.task
+    if side_task.kind == task.kind and side_task.names == task.names:
+        return replace(task, thresholds=side_task.thresholds, priors=side_task.priors), predictions
+    if not (side_task.classifies and task.classifies) or set(side_task.names).isdisjoint(
+        task.names
+    ):
+        raise InputError(
+            f"The models predict different things: {side_task.names[:5]}, {task.names[:5]}."
+        )
+    places = [side_task.names.index(name) if name in side_task.names else -1 for name in task.names]
     return replace(task, thresholds=(), priors=()), np.pad(predictions, ((0, 0), (0, 1)))[:, places]

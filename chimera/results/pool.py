@@ -64,8 +64,10 @@ class Pool:
     def combined(self, votes: Votes) -> dict[str, Array]:
         """The ensemble's `val` and `test` predictions, and `cv` if every member has those."""
         by_split = {"val": votes.combine(self.val), "test": votes.combine(self.test)}
-        if len(own := [v for v in self.left_out if v is not None]) == len(self.candidates):
-            by_split["cv"] = votes.combine(np.stack([v[: min(map(len, own))] for v in own]))
+        if len(complete := [v for v in self.left_out if v is not None]) == len(self.candidates):
+            by_split["cv"] = votes.combine(
+                np.stack([v[: min(map(len, complete))] for v in complete])
+            )
         return by_split
 
     def deciding(self, truth: GroundTruth, rules: SelectionRules) -> tuple[Array, Array, Array]:
@@ -108,9 +110,12 @@ def _folds(candidates: Sequence[Candidate]) -> dict[int, list[int]]:
     """The positions of each finalist's folds, by its own."""
     places = {(c.job_run, c.key): at for at, c in enumerate(candidates)}
     by_lead: dict[int, list[int]] = {}
-    for at, one in enumerate(candidates):
-        if isinstance(task := one.trial.task, Fold) and (one.job_run, task.lead) in places:
-            by_lead.setdefault(places[one.job_run, task.lead], []).append(at)
+    for at, candidate in enumerate(candidates):
+        if (
+            isinstance(task := candidate.trial.task, Fold)
+            and (candidate.job_run, task.lead) in places
+        ):
+            by_lead.setdefault(places[candidate.job_run, task.lead], []).append(at)
     return by_lead
 
 
@@ -191,7 +196,7 @@ def _select(
 ) -> tuple[Pool, Votes]:
     """A finalist stands for its folds. They share its weight, unless they would be too many."""
     folds = _folds(pool.candidates)
-    others = {at for own in folds.values() for at in own}
+    others = {at for positions in folds.values() for at in positions}
     rivals = [at for at in range(len(pool.candidates)) if at not in others]
     kept, votes = _weigh(pool.take(rivals), truth, rules, most)
     with_folds = not rules.max_mflops and most != 1

@@ -34,7 +34,7 @@ def promote(published: Published, asked: bool | None) -> tuple[bool, str]:
     elif OPERATING_POINT in holder.tags:
         verdict = False, f"the champion has an operating point, which this lacks; {_OVERRIDE}"
     elif holder.tags.get("val_data") == version.tags["val_data"]:
-        new, old = (_rank(one.tags, published.truth.task.goal) for one in (version, holder))
+        new, old = (_rank(side.tags, published.truth.task.goal) for side in (version, holder))
         verdict = _verdict(new, old, "the validation data")
     else:
         verdict = _on_shared_rows(published, holder)
@@ -79,7 +79,7 @@ def _on_shared_rows(published: Published, holder: registry.Version) -> tuple[boo
         return unknown
     sides = (task, _out_of_sample(published)[entries]), (old_task, old_said)
     targets, groups, delta = targets[entries], groups[entries], published.settings.huber_delta
-    held = [np.isfinite(said).all(1) for _, said in sides]
+    held = [np.isfinite(predicted).all(1) for _, predicted in sides]
     both = held[0] & held[1]
     together = 2 * both.sum() > len(old.truth.val)
     if together:
@@ -87,9 +87,9 @@ def _on_shared_rows(published: Published, holder: registry.Version) -> tuple[boo
     elif min(rows.sum() for rows in held) < 2:
         return unknown
     errors, losses = [], []
-    for (own, said), rows in zip(sides, held, strict=True):
-        errors.append(scores.error(own, said[rows], targets[rows]))
-        each = scores.row_losses(own, said[rows], targets[rows], delta)
+    for (side_task, predicted), rows in zip(sides, held, strict=True):
+        errors.append(scores.error(side_task, predicted[rows], targets[rows]))
+        each = scores.row_losses(side_task, predicted[rows], targets[rows], delta)
         losses.append(paired_difference(each, np.zeros_like(each), groups[rows]))
     if together:
         new, before = ((error, loss.mean) for error, loss in zip(errors, losses, strict=True))
@@ -103,12 +103,12 @@ def _on_shared_rows(published: Published, holder: registry.Version) -> tuple[boo
 def _out_of_sample(side: Published) -> Array:
     """A prediction for each entry of its manifest, or NaN where it has none out of sample."""
     assert side.manifest
-    said = side.members.combined(side.votes)
+    by_split = side.members.combined(side.votes)
     table = np.full((len(side.manifest.splits), len(side.truth.task.names)), np.nan)
-    if "cv" in said:
-        table[: len(said["cv"])] = said["cv"]
+    if "cv" in by_split:
+        table[: len(by_split["cv"])] = by_split["cv"]
     for split in ("val", "test"):
-        entries = side.manifest.entries(split)[: len(said[split])]
+        entries = side.manifest.entries(split)[: len(by_split[split])]
         lacking = np.isnan(table[entries, 0])
-        table[entries[lacking]] = said[split][lacking]
+        table[entries[lacking]] = by_split[split][lacking]
     return table

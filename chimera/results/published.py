@@ -87,7 +87,7 @@ def register(
         description = f"{short_of_time_note(needed)}\n\n{description}"
     counts = {"members": len(chosen), "candidates": candidates}
     run.log(metrics | counts, tags={"mlflow.note.content": description}, model_id=model_id)
-    own = {
+    basics = {
         "format": FORMAT,
         "members": [f"models:/{registry_name(name)}/{member.version}" for member in chosen],
         "votes": votes.weights[:, 0].tolist(),
@@ -95,9 +95,13 @@ def register(
         "candidates": candidates,
         "interrupted": interim,
         "metrics": list(metrics),
-    } | ({"backbone_files": [one.file for one in bundle.backbones]} if bundle.backbones else {})
+    } | (
+        {"backbone_files": [backbone.file for backbone in bundle.backbones]}
+        if bundle.backbones
+        else {}
+    )
     return registry.register(
-        run, name, model_id, {**own, **(tags or {}), **named, **metrics}, description
+        run, name, model_id, {**basics, **(tags or {}), **named, **metrics}, description
     )
 
 
@@ -121,10 +125,10 @@ def _costs(members: Sequence[Candidate]) -> dict[str, float]:
         costs["one_image_ms"] = sum(member.metrics["one_image_ms"] for member in members)
     if readers := [member for member in members if member.genome.probe]:
         spared = shared_savings([member.genome for member in readers])
-        own = {key: sum(member.metrics[key] for member in readers) for key in COSTS}
+        apart = {key: sum(member.metrics[key] for member in readers) for key in COSTS}
         costs["params"] -= spared.params
         costs["mflops"] -= 2 * spared.macs / 1e6
-        costs["latency_ms"] -= own["latency_ms"] * 2 * spared.macs / 1e6 / own["mflops"]
+        costs["latency_ms"] -= apart["latency_ms"] * 2 * spared.macs / 1e6 / apart["mflops"]
     return costs
 
 
@@ -190,14 +194,17 @@ class Published:
         """Read any result, a pruned one too, or a candidate as an ensemble of one."""
         alone = "members" not in version.tags
         name = version.name.removesuffix("-candidates") if alone else version.name
-        own = [from_version(v) for v in ([version] if alone else registry.members(client, version))]
-        jobs = dict.fromkeys(member.job_run for member in own)
+        chosen = [
+            from_version(v) for v in ([version] if alone else registry.members(client, version))
+        ]
+        jobs = dict.fromkeys(member.job_run for member in chosen)
         candidates = [candidate for job in jobs for candidate in read_candidates(client, name, job)]
-        settings = load_settings(read_job(client, own[0].job_run).record.settings)
-        run, truth = Run.of(client, str(version.run_id)), read_truth(client, own[0].job_run)
+        settings = load_settings(read_job(client, chosen[0].job_run).record.settings)
+        run, truth = Run.of(client, str(version.run_id)), read_truth(client, chosen[0].job_run)
         if not alone:
             return cls.read(run, version, candidates, truth, settings)
-        task, members = read_bundle(client, own[0].model_id).task, Pool.of(own, reader(client))
+        task = read_bundle(client, chosen[0].model_id).task
+        members = Pool.of(chosen, reader(client))
         votes, truth = equal_votes(1, len(task.names)), replace(truth, task=task)
         return cls(run, version, members, votes, candidates, truth, settings)
 
@@ -247,8 +254,8 @@ class Published:
         if not self.settings.teacher:
             return None
         logged = read_job(self.job.client, self.job.run_id).metrics
-        own = {k.removeprefix(TEACHER): v for k, v in logged.items() if k.startswith(TEACHER)}
-        return TeacherRow(self.settings.teacher, own)
+        figures = {k.removeprefix(TEACHER): v for k, v in logged.items() if k.startswith(TEACHER)}
+        return TeacherRow(self.settings.teacher, figures)
 
     def as_it_stands(self) -> Result:
         holder = registry.champion(self.run.client, self.version.name)

@@ -37,13 +37,13 @@ def summarise(client: Client, results: Sequence[Result]) -> Repeats:
 
 def _pooled(repeats: Sequence[Published]) -> dict[str, float]:
     """One score of all test predictions. F1 is left out, since each repeat has its thresholds."""
-    parts = [one.truth.on_test(one.votes.combine(one.members.test)) for one in repeats]
-    said, targets, groups = map(np.concatenate, zip(*parts, strict=True))
-    if not len(said):
+    parts = [repeat.truth.on_test(repeat.votes.combine(repeat.members.test)) for repeat in repeats]
+    predicted, targets, groups = map(np.concatenate, zip(*parts, strict=True))
+    if not len(predicted):
         return {}
     task = repeats[0].truth.task
-    figures = scores.metrics(task, said, targets, repeats[0].settings.huber_delta)
-    figures |= intervals(task, said, targets, groups) | {"rows": len(said)}
+    figures = scores.metrics(task, predicted, targets, repeats[0].settings.huber_delta)
+    figures |= intervals(task, predicted, targets, groups) | {"rows": len(predicted)}
     return {name: value for name, value in figures.items() if not name.startswith("f1")}
 
 

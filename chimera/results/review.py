@@ -62,11 +62,11 @@ class Review:
         """Record these predictions, for the entries that have none yet."""
         new = ~self.known[entries] & np.isfinite(predictions[:, 0])
         if new.any():
-            entries, said, target = entries[new], predictions[new], self.target
-            errors = target.row_errors(said, self.targets[entries])
+            entries, predicted, target = entries[new], predictions[new], self.target
+            errors = target.row_errors(predicted, self.targets[entries])
             self.wrong[entries] = target.failed(errors, target.task.tolerance)
-            self.decided[entries] = target.decide(said)
-            self.doubts[entries] = target.doubt(said, self.targets[entries])
+            self.decided[entries] = target.decide(predicted)
+            self.doubts[entries] = target.doubt(predicted, self.targets[entries])
 
     def said(self, entry: int) -> str | None:
         return None if np.isnan(self.doubts[entry]) else self.target.text(self.decided[entry])
@@ -81,11 +81,11 @@ class Review:
 
 def _left_out(published: Published) -> Array | None:
     pairs = zip(published.members.left_out, published.votes.shares, strict=True)
-    if not (readers := [(own, share) for own, share in pairs if own is not None]):
+    if not (readers := [(values, share) for values, share in pairs if values is not None]):
         others = [c for c in published.candidates if "cv_loss" in c.metrics]
         best = sorted(others, key=lambda c: c.metrics["cv_loss"])[:_STAND_INS]
         readers = [(read_predictions(published.run.client, c.model_id)["cv"], 1) for c in best]
     if not readers:
         return None
-    rows = min(len(own) for own, _ in readers)
-    return np.average([own[:rows] for own, _ in readers], 0, [share for _, share in readers])
+    rows = min(len(values) for values, _ in readers)
+    return np.average([values[:rows] for values, _ in readers], 0, [share for _, share in readers])

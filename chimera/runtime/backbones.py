@@ -176,8 +176,8 @@ def deepest(taps: Iterable[Tap]) -> dict[Pass, int]:
     """The passes that these taps need, each with the last stage that is read."""
     last_stages: dict[Pass, int] = {}
     for tap in taps:
-        for one in tap.passes:
-            last_stages[one] = max(last_stages.get(one, 0), tap.stage)
+        for source in tap.passes:
+            last_stages[source] = max(last_stages.get(source, 0), tap.stage)
     return last_stages
 
 

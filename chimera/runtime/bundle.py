@@ -41,7 +41,9 @@ class Bundle:
     @property
     def backbones(self) -> list[Backbone]:
         """A result holds their files. A candidate leaves them to its store."""
-        by_digest = {one.digest: one for genome in self.genomes for one in genome.backbones}
+        by_digest = {
+            backbone.digest: backbone for genome in self.genomes for backbone in genome.backbones
+        }
         return list(by_digest.values())
 
     def save(self, folder: Path) -> None:

@@ -37,7 +37,9 @@ def read_dicom(sources: Sequence[Path | IO[bytes]]) -> Decoded:
         placement = dicom_placement([headers[at] for at in order[:, 0]])
     white = None if None in whites else max(whites)
     if white:
-        frames = tuple(frame * (white / own) for frame, own in zip(frames, whites, strict=True))
+        frames = tuple(
+            frame * (white / frame_white) for frame, frame_white in zip(frames, whites, strict=True)
+        )
     pixels = np.stack([np.concatenate([frames[at] for at in same], 2) for same in order])
     return Decoded(pixels, white, placement)
 
@@ -60,14 +62,14 @@ def frame_count(file: Any) -> int:
 def frame_headers(file: Any) -> list[Any]:
     """Each frame's tags: the file's, and over those the ones of its functional groups."""
     shared = file.get("SharedFunctionalGroupsSequence") or []
-    own = file.get("PerFrameFunctionalGroupsSequence") or []
-    if not shared and not own:
+    per_frame = file.get("PerFrameFunctionalGroupsSequence") or []
+    if not shared and not per_frame:
         return [file] * frame_count(file)
     headers = []
     for at in range(frame_count(file)):
         header = file[:_AFTER_IMAGE_TAGS]
         header.file_meta = file.file_meta
-        for group in (*shared, *own[at : at + 1]):
+        for group in (*shared, *per_frame[at : at + 1]):
             for name in filter(group.get, _GROUPS):
                 header.update(group.get(name)[0])
         headers.append(header)

@@ -32,9 +32,9 @@ def decode(encoded: bytes, version: int) -> Decoded:
     if is_heic(encoded):
         return Decoded(read_picture(encoded).pixels)
     is_tiff = version > 1 and encoded.startswith(tiff.TIFF_MARKS)
-    if not is_tiff or (found := tiff.read_samples(encoded, _is_rendered)) is None:
+    if not is_tiff or (samples := tiff.read_samples(encoded, _is_rendered)) is None:
         return Decoded(render(encoded))
-    pixels, page = found
+    pixels, page = samples
     if tiff.has_alpha(page):
         pixels = np.delete(pixels, np.s_[page.samplesperpixel - 1 :: page.samplesperpixel], 3)
     return Decoded(pixels)

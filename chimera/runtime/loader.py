@@ -40,18 +40,18 @@ def logged_backbones(client: MlflowClient, backbone: Backbone) -> list[LoggedMod
     """The finished ones first. Two jobs may have stored it at the same moment."""
     if (experiment := client.get_experiment_by_name(BACKBONES)) is None:
         return []
-    found = client.search_logged_models([experiment.experiment_id], f"name = '{backbone.digest}'")
-    return sorted(found, key=lambda model: (model.status != "READY", model.creation_timestamp))
+    matches = client.search_logged_models([experiment.experiment_id], f"name = '{backbone.digest}'")
+    return sorted(matches, key=lambda model: (model.status != "READY", model.creation_timestamp))
 
 
 def _from_the_store(backbone: Backbone) -> bytes:
-    if not (found := logged_backbones(MlflowClient(), backbone)):
+    if not (matches := logged_backbones(MlflowClient(), backbone)):
         raise FileNotFoundError(
             f"This candidate shares the weights of {backbone.name}, which its store keeps in "
             f"{BACKBONES}. Set MLFLOW_TRACKING_URI to that store, or use `chimera export` there."
         )
     with tempfile.TemporaryDirectory() as folder:
-        uri = f"{found[0].artifact_location}/{backbone.file}"
+        uri = f"{matches[0].artifact_location}/{backbone.file}"
         return Path(mlflow.artifacts.download_artifacts(uri, dst_path=folder)).read_bytes()
 
 

@@ -33,8 +33,8 @@ class Members(nn.Module):
         genes = [genome.probe for genome in genomes if genome.probe]
         self._passes = deepest(tap for gene in genes for tap in gene.taps)
         self.extractors = nn.ModuleList(  # members share their training data, and so its levels
-            Extractor(one, last, genomes[0].inputs, genes[0].levels, backbone_cache)
-            for one, last in self._passes.items()
+            Extractor(source, last, genomes[0].inputs, genes[0].levels, backbone_cache)
+            for source, last in self._passes.items()
         )
         self.eval()
 
@@ -51,7 +51,9 @@ class Members(nn.Module):
         return self._outputs(images, pooled), torch.stack(distances)
 
     def _pooled(self, images: Tensor) -> dict[Pass, Pooled]:
-        return {one: run(images) for one, run in zip(self._passes, self.extractors, strict=True)}
+        return {
+            source: run(images) for source, run in zip(self._passes, self.extractors, strict=True)
+        }
 
     def _outputs(self, images: Tensor, pooled: dict[Pass, Pooled]) -> Tensor:
         return torch.stack(

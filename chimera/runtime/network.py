@@ -186,10 +186,6 @@ class Network(nn.Module):
         """Scale and resize raw images."""
         return self.resize((images.float() - self.mean) / self.std)
 
-    def earlier(self, images: Tensor) -> Tensor:
-        """Run all that does not train: the scaling, the stem and the frozen layers."""
-        return self.layers[: self.genome.frozen](self._stem(images))
-
     def _stem(self, images: Tensor) -> Tensor:
         x = channels_last(self.prepare(images))
         if self.stem is not None:
@@ -198,12 +194,12 @@ class Network(nn.Module):
             x = torch.cat([x, self.coordinates.expand(x.shape[0], -1, *x.shape[2:]).to(x.dtype)], 1)
         return channels_last(x)
 
-    def later(self, x: Tensor) -> Tensor:
-        """Run the layers that train, from the output of `earlier` to the input of the head."""
-        return self.layers[self.genome.frozen :](channels_last(x))
+    def body(self, images: Tensor) -> Tensor:
+        """Run everything but the head."""
+        return self.layers(self._stem(images))
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.later(self.earlier(images))).float()
+        return self.head(self.body(images)).float()
 
     def predict(self, images: Tensor) -> Tensor:
         """Calibrated outputs, averaged over tiles, and with the mirror if training had flips."""

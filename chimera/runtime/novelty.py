@@ -30,17 +30,16 @@ class Familiar:
         features = features.float().nan_to_num().cpu()
         centre, scale = centre_and_scale(features)
         sketches = _sketched((features - centre) / scale).half()
-        own = torch.from_numpy(groups[:, None] == groups)
-        own = (
-            own if (~own).sum(1).min() >= _NEIGHBOURS else torch.eye(len(groups), dtype=torch.bool)
-        )
-        apart = torch.cdist(sketches.float(), sketches.float()).masked_fill(own, torch.inf)
+        same_group = torch.from_numpy(groups[:, None] == groups)
+        if (~same_group).sum(1).min() < _NEIGHBOURS:
+            same_group = torch.eye(len(groups), dtype=torch.bool)
+        apart = torch.cdist(sketches.float(), sketches.float()).masked_fill(same_group, torch.inf)
         return cls(centre, scale, sketches, _to_the_nearest(apart))
 
     @classmethod
     def among(cls, weights: Mapping[str, Tensor]) -> "Familiar | None":
-        own = {k.removeprefix(PREFIX): v for k, v in weights.items() if k.startswith(PREFIX)}
-        return cls(**own) if own else None
+        stored = {k.removeprefix(PREFIX): v for k, v in weights.items() if k.startswith(PREFIX)}
+        return cls(**stored) if stored else None
 
     @property
     def weights(self) -> dict[str, Tensor]:
@@ -68,7 +67,7 @@ def novelty(known: Sequence[Familiar], distances: Array, shares: Array) -> Array
     """The share of the known images that lie nearer, from members x inputs distances."""
     rows = min(len(member.distances) for member in known)
     usual = np.stack([member.distances[:rows].numpy() for member in known])
-    theirs, own = (
+    theirs, queries = (
         shares @ np.log(member_distances + TINY) for member_distances in (usual, distances)
     )
-    return np.sort(theirs).searchsorted(own) / rows
+    return np.sort(theirs).searchsorted(queries) / rows

@@ -94,9 +94,9 @@ def _pages(encoded: bytes, most: int, flags: int) -> list[Array]:
 def _png_chunk(encoded: bytes, name: bytes) -> bytes:
     """The content of a chunk that comes before the pixels, or nothing."""
     at = 8
-    while (found := encoded[at + 4 : at + 8]) not in (b"IDAT", b""):
+    while (chunk := encoded[at + 4 : at + 8]) not in (b"IDAT", b""):
         end = at + 8 + int.from_bytes(encoded[at : at + 4])
-        if found == name:
+        if chunk == name:
             return encoded[at + 8 : end]
         at = end + 4
     return b""

@@ -80,17 +80,17 @@ class Predictor:
         distances = [np.empty((len(self.members.familiar), 0))]
 
         def rows() -> Iterator[Array]:
-            for own in inputs:
-                sizes.append(len(own))
-                yield from own
+            for item in inputs:
+                sizes.append(len(item))
+                yield from item
 
         waiting = rows()
         while images := list(itertools.islice(waiting, step)):
             batch = torch.from_numpy(np.array(images, np.float32)).movedim(-1, 1)
             with torch.inference_mode():
-                found = self.members.with_distances(batch) if novel else [self.members(batch)]
-            outputs.append(found[0].numpy())
-            distances += [part.numpy() for part in found[1:]]
+                parts = self.members.with_distances(batch) if novel else [self.members(batch)]
+            outputs.append(parts[0].numpy())
+            distances += [part.numpy() for part in parts[1:]]
         owners, apart = np.repeat(np.arange(len(sizes)), sizes), np.concatenate(distances, 1)
         opinions = task.target.pool(task.target.decode(np.concatenate(outputs, 1)), owners)
         return opinions, task.target.pool(apart[..., None], owners)[..., 0] if novel else apart

@@ -117,15 +117,17 @@ class Extractor(nn.Module):
         Gives each stage's maps and class token, with a row for each image, or each slab of a
         volume.
         """
-        one, x = self.one, images
-        if one.slabs:
-            x, flatten = x.float(), torch.amax if one.brightest else torch.mean
-            slabs = [flatten(part, one.axis + 2) for part in _parts(x, one.axis + 2, one.slabs)]
+        source, x = self.one, images
+        if source.slabs:
+            x, flatten = x.float(), torch.amax if source.brightest else torch.mean
+            slabs = [
+                flatten(part, source.axis + 2) for part in _parts(x, source.axis + 2, source.slabs)
+            ]
             x = torch.stack(slabs, 1).flatten(0, 1)
         bands = [self.rows[written, read] @ x[:, :, read].float() for written, read in self._bands]
         x = torch.cat(bands, 2) @ self.columns
         x = torch.einsum("oc,nchw->nohw", self.mix, x) + self.offset
-        x = (x.transpose(2, 3) if one.view & 4 else x).to(memory_format=torch.channels_last)
+        x = (x.transpose(2, 3) if source.view & 4 else x).to(memory_format=torch.channels_last)
         return read_stages(self.model, x, self._indices, self._token)
 
     def pooled(self, stages: list[tuple[Tensor, Tensor | None]]) -> Pooled:
@@ -203,6 +205,6 @@ class ReadOut(nn.Module):
 
 def _values(taps: Sequence[Tap], pooled: Mapping[Pass, Pooled]) -> list[Tensor]:
     return [
-        tapped(tap, [pooled[one][pooled_name(tap.stage, tap.pool)] for one in tap.passes])
+        tapped(tap, [pooled[source][pooled_name(tap.stage, tap.pool)] for source in tap.passes])
         for tap in taps
     ]

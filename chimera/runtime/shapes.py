@@ -81,18 +81,18 @@ def backbone_cost(backbone: Backbone, last: int, size: Size) -> Cost:
     return Cost(stage.params, macs, values, stage.modules)
 
 
-def pass_cost(one: Pass, last: int) -> Cost:
+def pass_cost(source: Pass, last: int) -> Cost:
     """A volume's slabs each run through the backbone."""
-    each, count = backbone_cost(one.backbone, last, one.size), one.slabs or 1
+    each, count = backbone_cost(source.backbone, last, source.size), source.slabs or 1
     return replace(each, macs=count * each.macs, activations=count * each.activations)
 
 
 def taps_cost(taps: Sequence[Tap]) -> Cost:
     """The cost of a probe's features. Each pass and each backbone's weights count once."""
     total, params = Cost(), dict[str, int]()
-    for one, last in deepest(taps).items():
-        total += (added := pass_cost(one, last))
-        params[one.backbone.digest] = max(params.get(one.backbone.digest, 0), added.params)
+    for source, last in deepest(taps).items():
+        total += (added := pass_cost(source, last))
+        params[source.backbone.digest] = max(params.get(source.backbone.digest, 0), added.params)
     return replace(total, params=sum(params.values()))
 
 
@@ -214,4 +214,4 @@ def at_once(genome: Genome) -> int:
     if not genome.probe:
         return cost(genome).activations * genome.passes
     passes = deepest(genome.probe.taps)
-    return max(pass_cost(one, 0).activations for one in passes)
+    return max(pass_cost(source, 0).activations for source in passes)

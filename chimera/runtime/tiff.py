@@ -20,10 +20,10 @@ _GREY, _RGB, _JPEG, _UNNAMED, _PREMULTIPLIED = 1, 2, (6, 7), 0, 1  # values of t
 
 def read_tiff(encoded: bytes) -> Decoded:
     """Writers call a fourth band alpha by default, so its values decide whether it is."""
-    if (found := read_samples(encoded, is_coded)) is None:
+    if (samples := read_samples(encoded, is_coded)) is None:
         rendered = render(encoded)
         return Decoded(rendered, WHITES.get(rendered.dtype))
-    pixels, page = without_nan(found[0]), found[1]
+    pixels, page = without_nan(samples[0]), samples[1]
     white = WHITES.get(pixels.dtype)
     if has_alpha(page) and pixels.shape[3] == page.samplesperpixel and is_transparency(pixels):
         if pixels[..., -1].min() == pixels[..., -1].max():
@@ -83,8 +83,8 @@ def is_coded(series: Any) -> bool:
 
 def _axes(series: Any) -> str:
     """A writer may name the axes freely. The last ones are always those of a page."""
-    own = series.keyframe.axes
-    return series.axes if {"Y", "X"} <= set(series.axes) else own.rjust(len(series.shape), "Q")
+    stated = series.keyframe.axes
+    return series.axes if {"Y", "X"} <= set(series.axes) else stated.rjust(len(series.shape), "Q")
 
 
 def _plane(series: Any) -> tuple[int, int, int]:

@@ -28,11 +28,11 @@ def one_volume(voxels: Array) -> Array:
 
 def checked_volume(image: Decoded, channels: int) -> Decoded:
     """Give a volume the channels of a model of three dimensions, or refuse it."""
-    slices, height, width, own = image.pixels.shape
+    slices, height, width, present = image.pixels.shape
     if slices == 1:
         raise ValueError("it has one slice, and a model of three dimensions needs a volume")
-    if own not in (1, channels):
-        raise ValueError(f"it has {own} channels or frames, and the model {channels}")
+    if present not in (1, channels):
+        raise ValueError(f"it has {present} channels or frames, and the model {channels}")
     return replace(image, pixels=conform(image.pixels, (channels, height, width)))
 
 
@@ -65,11 +65,11 @@ def turned(image: Decoded, codes: str | None, for_slicing: bool = False) -> Deco
 
     `for_slicing` leaves a single slice, or thick slices, of another plane as they are.
     """
-    own = axis_codes(image) if codes else None
-    if own is None or own == codes:
+    stated = axis_codes(image) if codes else None
+    if stated is None or stated == codes:
         return image
     orientations = import_medical("nibabel.orientations")
-    change = orientations.ornt_transform(*map(orientations.axcodes2ornt, (own, codes)))
+    change = orientations.ornt_transform(*map(orientations.axcodes2ornt, (stated, codes)))
     if for_slicing and change[2, 0] != 2 and (len(image.pixels) == 1 or has_thick_slices(image)):
         return image
     # nibabel has the columns first.

@@ -34,8 +34,8 @@ class Scorer:
         rows, values = shared([model, rival])
         if not len(rows):
             return False
-        own, other = self.row_losses(rows, values)
-        return paired_difference(own, other, self.groups[rows]).beyond(_CLEAR) > 0
+        losses, other = self.row_losses(rows, values)
+        return paired_difference(losses, other, self.groups[rows]).beyond(_CLEAR) > 0
 
     def relative_loss(self, model: Predictions) -> float:
         """A model's loss over that of a blind guess."""

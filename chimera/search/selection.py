@@ -75,10 +75,10 @@ def select(
             kinds[len(entry.predictions.rows)].append(at)
     most = most or len(entries)
     weights, sides = np.zeros((len(kinds), len(entries))), []
-    for own, positions in zip(weights, kinds.values(), strict=True):
+    for row, positions in zip(weights, kinds.values(), strict=True):
         kind = [entries[at] for at in positions]
-        own[positions] = _weights_within(kind, scorer, alone=most == 1)
-        sides.append(_mean([entry.predictions for entry in kind], own[positions]))
+        row[positions] = _weights_within(kind, scorer, alone=most == 1)
+        sides.append(_mean([entry.predictions for entry in kind], row[positions]))
     total = _weights_between(sides, scorer) @ weights
     order = [at for positions in kinds.values() for at in _by_loss(entries, positions, scorer)]
     members = _heaviest(entries, sorted(order, key=lambda at: -total[at]), total, rules)[:most]
@@ -169,7 +169,7 @@ def _objective(
 
     def losses(sums: Array) -> Array:
         ties = scores.row_losses(task, sums, targets[rows], 0).mean(1) * 1e-3
-        return np.array([scores.error(task, one, targets[rows]) for one in sums]) + ties
+        return np.array([scores.error(task, total, targets[rows]) for total in sums]) + ties
 
     return predictions[:, rows], losses
 

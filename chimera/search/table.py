@@ -46,10 +46,10 @@ class Table:
 
     def fitness(self, trial: Trial) -> float:
         """The ensemble's loss if this trial joined it. Lower is fitter."""
-        own = self.predictions(trial)
+        predicted = self.predictions(trial)
         if not self._selection or not self.by_contribution or self.most_members == 1:
-            return float(self.scorer.losses([own])[0])
-        rows, (ensemble, values) = shared([self._selection.predictions, own])
+            return float(self.scorer.losses([predicted])[0])
+        rows, (ensemble, values) = shared([self._selection.predictions, predicted])
         mixed = (1 - _TRIAL_WEIGHT) * ensemble + _TRIAL_WEIGHT * values
         return float(self.scorer.row_losses(rows, mixed).mean())
 

@@ -44,7 +44,7 @@ def _lost(client: MlflowClient, version: Version) -> Iterator[str]:
     yield from (path for path, least in _needs(version) if sizes.get(path, 0) < least)
     if "genome" in version.tags:
         backbones = Genome.from_dict(json.loads(version.tags["genome"])).backbones
-        yield from (one.file for one in backbones if not is_stored(client, one))
+        yield from (backbone.file for backbone in backbones if not is_stored(client, backbone))
     # Nothing records the predictions' size, so a local file is looked at.
     if local and PREDICTIONS in sizes and not zipfile.is_zipfile(local / PREDICTIONS):
         yield PREDICTIONS

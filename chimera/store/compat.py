@@ -30,12 +30,12 @@ def private(key: str) -> Any:
     """One of MLflow's private objects, or None if this release lacks it."""
     module, _, path = PRIVATE[key].partition(":")
     try:
-        found = importlib.import_module(module)
+        target = importlib.import_module(module)
         for name in path.split("."):
-            found = getattr(found, name)
+            target = getattr(target, name)
     except (ImportError, AttributeError):
         return None
-    return found
+    return target
 
 
 def retry_broken_answers() -> None:

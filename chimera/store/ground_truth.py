@@ -83,8 +83,8 @@ class GroundTruth:
 
     def out_of_sample(self, predictions: Mapping[str, Array]) -> tuple[Array, Array]:
         """A model's predictions for the most labelled rows that it has, and their targets."""
-        own, targets = ("cv", self.labelled[0]) if "cv" in predictions else ("val", self.val)
-        return predictions[own], targets[: len(predictions[own])]
+        split, targets = ("cv", self.labelled[0]) if "cv" in predictions else ("val", self.val)
+        return predictions[split], targets[: len(predictions[split])]
 
     def tested(self, scored: int) -> Array:
         """The test entries that count, of the first `scored`: those with no twin in training."""
@@ -99,9 +99,9 @@ class GroundTruth:
         """Fit a model's priors and thresholds into the task, unless it already has thresholds."""
         if self.task.thresholds:
             return self
-        target, (said, targets) = self.task.target, self.out_of_sample(predictions)
-        priors = target.fit_priors(said, targets, self.guess)
-        thresholds = target.fit_thresholds(said, targets)
+        target, (predicted, targets) = self.task.target, self.out_of_sample(predictions)
+        priors = target.fit_priors(predicted, targets, self.guess)
+        thresholds = target.fit_thresholds(predicted, targets)
         return replace(self, task=replace(self.task, priors=priors, thresholds=thresholds))
 
     def deciding(self, select_on: str | None, scored: int | None = None) -> slice:

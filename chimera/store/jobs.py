@@ -83,8 +83,8 @@ class StoredJob:
     @property
     def readings(self) -> dict[str, dict[str, Any]]:
         """What its clock said, by key."""
-        own = {key: text for key, text in self.tags.items() if key.startswith(CLOCK)}
-        return {key.removeprefix(CLOCK): json.loads(text) for key, text in own.items()}
+        readings = {key: text for key, text in self.tags.items() if key.startswith(CLOCK)}
+        return {key.removeprefix(CLOCK): json.loads(text) for key, text in readings.items()}
 
 
 def read_job(client: MlflowClient, run_id: str) -> StoredJob:
@@ -166,10 +166,10 @@ def is_remote(name: str, experiment: str | None) -> bool:
     client, given = open_store(), os.environ.get("MLFLOW_RUN_ID")
     launched = client.get_run(given).info.experiment_id if given else None
     usual = None if experiment else _usual_experiment(client, name, launched)
-    own = (
+    target = (
         client.get_experiment(usual) if usual else client.get_experiment_by_name(experiment or name)
     )
-    homes = filter(None, (own, client.get_experiment_by_name(BACKBONES)))
+    homes = filter(None, (target, client.get_experiment_by_name(BACKBONES)))
     return any(local_path(home.artifact_location) is None for home in homes)
 
 

@@ -42,5 +42,5 @@ def read_soft_targets(run: Run, images: Array) -> SoftTargets | None:
             f"{gone:,} of the job's unlabelled images are gone or have changed, so it cannot go "
             "on. Restore them, give their new place with --unlabelled, or start a new job."
         )
-    own = images[[places[digest] for digest in stored["images"].tolist()]]
-    return SoftTargets(stored["answers"], own, float(stored["one_image_ms"]))
+    answered = images[[places[digest] for digest in stored["images"].tolist()]]
+    return SoftTargets(stored["answers"], answered, float(stored["one_image_ms"]))

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -94,17 +94,11 @@ class Loader:
         pooled = pooled[: len(self._val_truth)]
         return scores.loss(self.task, pooled, self._val_truth[: len(pooled)], self.delta)
 
-    def batches(
-        self,
-        sample: Sample,
-        size: int,
-        genome: Genome,
-        inputs: Callable[[Tensor, Tensor], Tensor] | None = None,
-    ) -> Iterator[Batch]:
+    def batches(self, sample: Sample, size: int, genome: Genome) -> Iterator[Batch]:
         """Endless shuffled epochs of labelled images."""
         rows, targets = self.sampled(sample), self.targets[sample.rows]
         weights = torch.from_numpy(self.weights(sample)).to(self.device, torch.float)
-        for picks, x in draws(self.pixels, rows, size, genome, inputs):
+        for picks, x in draws(self.pixels, rows, size, genome):
             yield x, targets[picks], weights[picks]
 
     def loss(self, outputs: Tensor, batch: Batch, smoothing: float = 0.0) -> Tensor:
@@ -114,26 +108,16 @@ class Loader:
 
 
 def draws(
-    pixels: Pixels,
-    rows: Tensor,
-    size: int,
-    genome: Genome,
-    inputs: Callable[[Tensor, Tensor], Tensor] | None = None,
+    pixels: Pixels, rows: Tensor, size: int, genome: Genome
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Places in `rows` and their augmented images. Batches are full: batch norm fails on one row.
-
-    `inputs` stands in for the images, given their places and turns.
-    """
+    """Places in `rows` and their augmented images. Batches are full: batch norm fails on a row."""
     turns = torch.randint(2 ** len(MIRRORS), (len(rows),), device=pixels.device)
     for epoch in itertools.count():
         order = torch.randperm(len(rows), device=rows.device)
         pairs = zip(sent(order, pixels.device).split(size), rows[order].split(size), strict=True)
         for picks, picked in itertools.islice(pairs, max(1, len(rows) // size)):
-            turn = turns[picks] + epoch
-            if inputs:
-                yield picks, inputs(picks, turn)
-            else:
-                yield picks, augment(pixels.for_training(picked, genome), genome.augment, turn)
+            images = pixels.for_training(picked, genome)
+            yield picks, augment(images, genome.augment, turns[picks] + epoch)
 
 
 def steps_per_epoch(sample: Sample, batch: int) -> int:

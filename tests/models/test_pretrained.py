@@ -134,7 +134,7 @@ def test_grey_images_in_any_unit_get_the_weights_own_normalisation(resnet18, sca
     expected = theirs.forward_features(
         torchvision.transforms.Normalize(resnet18.mean, resnet18.std)(colour)
     )
-    found = ours.later(ours.earlier(torch.from_numpy(scaled[:4, None])))
+    found = ours.body(torch.from_numpy(scaled[:4, None]))
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
 
 
@@ -163,10 +163,7 @@ def test_the_papers_mutations_work_on_imported_genomes(name, kind):
         inside += [x.id for x in child.layers] == [x.id for x in genome.layers]
         with torch.device("meta"):
             network = Network(child).eval()
-            assert (
-                network.later(network.earlier(torch.zeros(1, 3, 16, 16))).shape[1:]
-                == shapes(child)[-1]
-            )
+            assert network.body(torch.zeros(1, 3, 16, 16)).shape[1:] == shapes(child)[-1]
     assert bool(inside) == ("resnet" in name)
 
 
@@ -193,15 +190,13 @@ def test_the_fitted_output_layer_classifies(resnet18):
     )
 
 
-@pytest.mark.parametrize(("augment", "passes"), [((), 16), (("hflip",), 32), (("shift",), 128)])
-def test_frozen_layers_stay_and_are_computed_once_where_that_pays(resnet18, augment, passes):
+def test_frozen_layers_stay(resnet18):
     loader = helpers.loader(*helpers.bands(size=32))
     genome, weights = on_new_data(resnet18, loader)
-    network, seen = build(replace(cut(genome, 4), frozen=3, augment=augment), loader, weights), []
-    network.layers.conv1.register_forward_hook(lambda _, x, y: seen.append(len(y)))
+    network = build(replace(cut(genome, 4), frozen=3), loader, weights)
     train_one_cycle(network, loader, Sample.everything(16), Budget(16, 8))
     state = network.state_dict()
     changed = {
         k.split(".")[1] for k in weights if k in state and not torch.equal(state[k], weights[k])
     }
-    assert changed == {"layer1_1"} and sum(seen) == passes
+    assert changed == {"layer1_1"}

@@ -119,8 +119,8 @@ def _canvas(sizes: Array) -> Array:
     """For mixed shapes: room for most of them, when each has the median's longest side."""
     longest = sizes.max(1, keepdims=True)
     scaled = sizes * np.quantile(longest, 0.5, method="higher") / longest
-    wanted, own = (np.quantile(s, _COVERED, axis=0, method="higher") for s in (scaled, sizes))
-    return np.minimum(wanted, own).round().clip(1)
+    wanted, original = (np.quantile(s, _COVERED, axis=0, method="higher") for s in (scaled, sizes))
+    return np.minimum(wanted, original).round().clip(1)
 
 
 def _with_room_for_detail(canvas: Array, sizes: Array) -> Array:

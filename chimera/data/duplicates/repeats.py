@@ -49,9 +49,9 @@ def _united(listing: Listing) -> Listing:
     labels, rows = np.array(listing.labels), defaultdict[str, list[int]](list)
     for row, file in enumerate(listing.files):
         rows[file].append(row)
-    for own in rows.values():
+    for same_file in rows.values():
         if labels.dtype.kind == "O":
-            labels[own] = SEPARATOR.join(dict.fromkeys(labels[own, 0]))
+            labels[same_file] = SEPARATOR.join(dict.fromkeys(labels[same_file, 0]))
         else:
-            labels[own] = np.fmax.reduce(labels[own])
+            labels[same_file] = np.fmax.reduce(labels[same_file])
     return replace(listing, labels=labels)

@@ -68,9 +68,9 @@ def nearest(sketches: Array, asked: Array, among: Array, count: int) -> tuple[Ar
     others = search(outlines, asked, among, count)
     correlations = np.empty(others.shape, np.float32)
     for block in _blocks(len(asked), count * side**2):
-        own, theirs = asked[block], others[block]
-        fits = _posed(outlines[own]) @ _unit(outlines[theirs]).swapaxes(1, 2)
-        correlations[block] = _correlate(sketches[own], sketches[theirs], fits.argmax(1))
+        queries, theirs = asked[block], others[block]
+        fits = _posed(outlines[queries]) @ _unit(outlines[theirs]).swapaxes(1, 2)
+        correlations[block] = _correlate(sketches[queries], sketches[theirs], fits.argmax(1))
     return others, np.where(others < 0, 0, correlations)
 
 
@@ -89,7 +89,7 @@ def _search_cells(outlines: Array, asked: Array, among: Array, count: int) -> Ar
 
     def closest(rows: Array, wanted: int) -> tuple[Array, Array]:
         blocks = (rows[block] for block in _blocks(len(rows), _POSES * len(centres)))
-        fits = (_fits(outlines[own], centres).reshape(len(own), -1) for own in blocks)
+        fits = (_fits(outlines[queries], centres).reshape(len(queries), -1) for queries in blocks)
         found = np.concatenate([_best(fit, wanted).astype(np.int32) for fit in fits])
         return found // len(centres), found % len(centres)
 
@@ -98,8 +98,8 @@ def _search_cells(outlines: Array, asked: Array, among: Array, count: int) -> Ar
     others = np.empty((len(asked), count), np.int32)
     each = count // 2  # from one cell
     for block in _blocks(len(asked), _PROBES * each // 8):
-        own = asked[block]
-        poses, cells = (found.ravel() for found in closest(own, _PROBES))
+        queries = asked[block]
+        poses, cells = (found.ravel() for found in closest(queries, _PROBES))
         fits = np.full((len(cells), each), _NO_FIT, np.float32)
         found = np.full(fits.shape, -1, np.int32)
         for (rows, turns), probes in zip(kept, _members(cells, len(centres)), strict=True):
@@ -108,12 +108,12 @@ def _search_cells(outlines: Array, asked: Array, among: Array, count: int) -> Ar
             theirs = _in_poses(outlines[rows], turns)
             for part in _blocks(len(probes), len(rows)):
                 at = probes[part]
-                fit = _in_poses(outlines[own[at // _PROBES]], poses[at]) @ theirs.T
+                fit = _in_poses(outlines[queries[at // _PROBES]], poses[at]) @ theirs.T
                 best = _best(fit, min(each, len(rows)))
                 fits[at, : best.shape[1]] = np.take_along_axis(fit, best, 1)
                 found[at, : best.shape[1]] = rows[best]
-        fits, found = fits.reshape(len(own), -1), found.reshape(len(own), -1)
-        fits[found == own[:, None]] = _NO_FIT
+        fits, found = fits.reshape(len(queries), -1), found.reshape(len(queries), -1)
+        fits[found == queries[:, None]] = _NO_FIT
         others[block] = _best_distinct(fits, found, count)
     return others
 
@@ -128,15 +128,15 @@ def _best_distinct(fits: Array, indices: Array, count: int) -> Array:
     return np.take_along_axis(np.where(fits == _NO_FIT, -1, indices), _best(fits, count), 1)
 
 
-def _correlate(own: Array, theirs: Array, poses: Array) -> Array:
+def _correlate(queries: Array, theirs: Array, poses: Array) -> Array:
     """N sketches, each in the given poses, against N x K others."""
-    side = own.shape[1]
+    side = queries.shape[1]
     for pose in range(1, _POSES):  # the others take the opposite pose
         flipped = theirs[poses == pose][:, :: -1 if pose & 2 else 1, :: -1 if pose & 1 else 1]
         theirs[poses == pose] = flipped.swapaxes(1, 2) if pose & 4 else flipped
     reach = max(1, round(_SHIFT * side))
-    padded = np.pad(own.astype(np.float32), ((0, 0), (reach, reach), (reach, reach)))
-    shifted = sliding_window_view(padded, (side, side), (1, 2)).reshape(len(own), -1, side**2)
+    padded = np.pad(queries.astype(np.float32), ((0, 0), (reach, reach), (reach, reach)))
+    shifted = sliding_window_view(padded, (side, side), (1, 2)).reshape(len(queries), -1, side**2)
     flat = theirs.reshape(*poses.shape, -1).astype(np.float32)
     products = shifted @ flat.swapaxes(1, 2) / _lengths(shifted)[..., None]
     return products.max(1) / _lengths(flat)

@@ -119,8 +119,8 @@ def _are_classes(folders: Listing) -> bool:
 def _candidates(tree: Tree, *suffixes: str) -> list[str]:
     """Where there are very many, most describe one image each, and only the outer ones count."""
     tables = [f for f in tree.ending(*suffixes) if not _NO_LABELS.search(posixpath.basename(f))]
-    if tables and (own := set(tree.annotations)):
-        tables = [file for file in tables if file not in own]
+    if tables and (annotated := set(tree.annotations)):
+        tables = [file for file in tables if file not in annotated]
     crowds = Counter(map(posixpath.dirname, tables))
     tables = [
         file
@@ -192,7 +192,7 @@ def _read_all(
         with suppress(InputError):
             return _read_all(tree, finder, tables, replace(reading, task="regression"), share)
     if not parts or ("train" in dict(lacking) and all(splits[n] in ("val", "test") for n in parts)):
-        raise min(lacking, key=lambda found: found[0] != "train")[1]
+        raise min(lacking, key=lambda failure: failure[0] != "train")[1]
     listing = replace(_joined(tree, parts), tables=tuple(parts))
     assert listing.labels is not None and listing.splits is not None
     if not listing.splits.any() or (len(parts) == 1 and listing.splits.all()):

@@ -52,8 +52,8 @@ def walk(root: Path, whole_series: bool = False, others: list[str] | None = None
         if (real := os.path.realpath(folder)) in above:  # a link that leads in a circle
             return
         with os.scandir(folder) as entries:
-            found = sorted((e.name, _is_folder(e)) for e in entries if not is_litter(e.name))
-        names = [name for name, is_folder in found if not is_folder]
+            children = sorted((e.name, _is_folder(e)) for e in entries if not is_litter(e.name))
+        names = [name for name, is_folder in children if not is_folder]
         if whole_series and volumes.is_series(Path(folder), names):
             yield prefix
             return
@@ -64,7 +64,7 @@ def walk(root: Path, whole_series: bool = False, others: list[str] | None = None
                 yield prefix + name
             elif others is not None:
                 others.append(prefix + name)
-        for name in (name for name, is_folder in found if is_folder):
+        for name in (name for name, is_folder in children if is_folder):
             yield from visit(f"{folder}/{name}", f"{prefix}{name}/", (*above, real))
 
     return visit(str(root), "", ())

@@ -63,9 +63,9 @@ def copies_among(files: Sequence[str]) -> set[str]:
     copies: set[str] = set()
     for top, names in inner.items():
         if len(names) > 1 and names <= inner.keys() and top not in names and not split_in(top):
-            own = [file for file in files if file.startswith(f"{above}{top}/")]
-            if {above + file[len(above + top) + 1 :] for file in own} <= set(files):
-                copies.update(own)
+            below = [file for file in files if file.startswith(f"{above}{top}/")]
+            if {above + file[len(above + top) + 1 :] for file in below} <= set(files):
+                copies.update(below)
     return copies
 
 
@@ -78,14 +78,14 @@ def masks_among(files: Sequence[str]) -> set[str]:
         inside[file.rpartition("/")[0]].append(file)
     folders = _mask_folders(inside)
     masks: set[str] = set()
-    for folder, own in inside.items():
+    for folder, contents in inside.items():
         parts = folder.split("/")
         if any("/".join(parts[: at + 1]) in folders for at in range(len(parts))) or _mirrors(
             parts, inside
         ):
-            masks.update(own)
-        elif _HINT.search("\n".join(file[len(folder) :] for file in own).lower()):
-            stems = {file: _stem(file) for file in own}
+            masks.update(contents)
+        elif _HINT.search("\n".join(file[len(folder) :] for file in contents).lower()):
+            stems = {file: _stem(file) for file in contents}
             plain = {stem for stem in stems.values() if not _MARK.search(stem)}
             plain |= {_PICTURE_MARK.sub("", stem) for stem in plain}
             masks.update(

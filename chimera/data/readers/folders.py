@@ -140,9 +140,9 @@ def _split_then_class(tree: Tree, tops: dict[str, list[Parts]], depth: int) -> P
         _check_train_is_a_split(tree, tops, trains, depth)
     placed = {} if trains else _classes(tree, {top: tops[top] for top in plain})
     for top in (top for top in named if top in trains or top in alike or split_of(top)):
-        if top not in trains and not classes & (own := set(inside[top])) and _is_heap(own):
+        if top not in trains and not classes & (held := set(inside[top])) and _is_heap(held):
             continue
-        placed |= {f: (named[top], name) for name, found in inside[top].items() for f in found}
+        placed |= {f: (named[top], name) for name, members in inside[top].items() for f in members}
     return placed
 
 
@@ -169,11 +169,11 @@ def _check_train_is_a_split(
 
 
 def _class_then_split(tree: Tree, tops: dict[str, list[Parts]], depth: int) -> Placed:
-    folders = [folder for found in tops.values() for folder in found]
+    folders = [folder for contents in tops.values() for folder in contents]
     splits = [split_of(folder[depth + 1]) if folder[depth + 1 :] else None for folder in folders]
     if None in splits or "train" not in splits or len(set(splits)) < 2:
         return {}
-    inner = [set(_by_name(found, depth + 2)) for found in tops.values()]
+    inner = [set(_by_name(contents, depth + 2)) for contents in tops.values()]
     if len(tops) > 1 and set.intersection(*inner) and min(map(len, inner)) > 1:
         raise InputError(
             f"{tree.root} holds several data sets, each with splits and classes of its own: "

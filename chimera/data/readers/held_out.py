@@ -38,9 +38,9 @@ def with_held_out(folders: Listing, finder: Finder, tables: list[str]) -> Listin
         split, labels = split_along(name), _labels(finder, name, classes)
         if any(by_folder.get(file, label) != label for file, label in labels):
             return folders  # the same names stand for other classes there
-        own = [(file, label, split) for file, label in labels if file in rest]
-        if own and split in lacking and not _GUESSES.search(posixpath.basename(name)):
-            rows += own
+        listed = [(file, label, split) for file, label in labels if file in rest]
+        if listed and split in lacking and not _GUESSES.search(posixpath.basename(name)):
+            rows += listed
             used.append(name)
     if not rows:
         return folders
@@ -67,7 +67,7 @@ def _labels(finder: Finder, name: str, classes: dict[str, str]) -> list[tuple[st
     with suppress(InputError, OSError):
         rows = read_rows(tree.root / name, reading, finder, find_columns, folder, split, 1, classes)
         assert rows.labels is not None
-        found = set(labels := rows.labels.ravel())
-        if len(found) > 1 and found <= classes.keys() and all(map(finder.is_image, rows.files)):
+        names = set(labels := rows.labels.ravel())
+        if len(names) > 1 and names <= classes.keys() and all(map(finder.is_image, rows.files)):
             return [(file, classes[label]) for file, label in zip(rows.files, labels, strict=True)]
     return []

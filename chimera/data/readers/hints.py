@@ -31,8 +31,9 @@ def _suggestion(files: Sequence[str]) -> str | None:
     """A pattern that finds a few classes in most of these names."""
     sample = files[:: max(1, len(files) // 500)]
     for pattern in _USUAL:
-        found = list(filter(None, captured(pattern, sample)))
-        if len(sample) / 2 <= len(found) >= 2 * len(names := set(found)) and _may_be_classes(names):
+        captures = list(filter(None, captured(pattern, sample)))
+        names = set(captures)
+        if len(sample) / 2 <= len(captures) >= 2 * len(names) and _may_be_classes(names):
             return f"'{pattern}', which finds {some(sorted(names))}"
     return None
 
@@ -43,8 +44,10 @@ def without_classes(tree: Tree) -> str:
         "put each class's images in a folder of their own, or give --data a table of paths and "
         "labels."
     )
-    if found := _suggestion(tree.images):
-        return f"If the files' names hold the classes, give --label-by {found}. Otherwise {advice}"
+    if pattern := _suggestion(tree.images):
+        return (
+            f"If the files' names hold the classes, give --label-by {pattern}. Otherwise {advice}"
+        )
     if tree.annotations or tree.masks:
         task = "detection" if tree.annotations else "segmentation"
         return (

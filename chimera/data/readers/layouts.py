@@ -37,8 +37,8 @@ def _read_parquet_file(path: Path, reading: Reading, labelled: bool) -> Listing:
 
 
 def _simulated(tree: Tree) -> Listing | None:
-    found = is_simulated(tree.root)
-    return read_simulated(tree.root, tree.reading, tree.labelled) if found else None
+    simulated = is_simulated(tree.root)
+    return read_simulated(tree.root, tree.reading, tree.labelled) if simulated else None
 
 
 def _idx(tree: Tree) -> Listing | None:
@@ -48,12 +48,12 @@ def _idx(tree: Tree) -> Listing | None:
 def _wrapped(tree: Tree) -> Listing | None:
     """Data of any other form, inside folders that hold nothing else of use."""
     folders = [tree.root / name for name in dict.fromkeys(map(posixpath.dirname, tree.others))]
-    found = list(filter(is_simulated, folders))
+    matches = list(filter(is_simulated, folders))
     if not tree.every_image:
-        found += [*filter(idx_files, folders), *(tree.root / f for f in tree.ending(".npz"))]
-    if len(found) != 1:
+        matches += [*filter(idx_files, folders), *(tree.root / f for f in tree.ending(".npz"))]
+    if len(matches) != 1:
         return None
-    listing = list_path(found[0], tree.reading, tree.labelled)
+    listing = list_path(matches[0], tree.reading, tree.labelled)
     return listing.applying("exclude") if "exclude" in tree.filters else listing
 
 
@@ -73,13 +73,7 @@ READERS: dict[str, Reader] = dict.fromkeys(cells.SUFFIXES, read_table) | {
     ".parquet": _read_parquet_file,
 }
 # The first layout that fits is taken.
-LAYOUTS: list[Layout] = [
-    _simulated,
-    read_parquet_folder,
-    _idx,
-    _wrapped,
-    _image_files,
-]
+LAYOUTS: list[Layout] = [_simulated, read_parquet_folder, _idx, _wrapped, _image_files]
 
 
 def is_data_set(path: Path) -> bool:

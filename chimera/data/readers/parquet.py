@@ -159,9 +159,9 @@ def _cells(file: Path, header: list[str], columns: Columns, classes: list[str]) 
     with opened(file) as content:
         values = content.read(list(names.values())).to_pydict()
         blank, schema = [None] * content.metadata.num_rows, content.schema_arrow
-    if classes and (own := _class_names(schema, label := header[columns.labels[0]])):
+    if classes and (stored_names := _class_names(schema, label := header[columns.labels[0]])):
         # Two classes may share a name, as ImageNet's cranes do, and then they are one.
-        places = dict(enumerate(map(classes.index, own)))
+        places = dict(enumerate(map(classes.index, stored_names)))
         values[label] = [_renumbered(value, places, file) for value in values.get(label, blank)]
     texts = {at: [cell_text(v).strip() for v in values.get(n, blank)] for at, n in names.items()}
     return pd.DataFrame(texts, index=range(len(blank)), dtype=object)

@@ -133,7 +133,7 @@ class Finder:
             for file in self.matches(cells[row])
             if file != files[row]
         }
-        found = []
+        matches = []
         for row in (row for row, is_there in enumerate(present) if not is_there):
             options = self.matches(cells[row]) or self.linked(cells[row])
             if not options and not there:
@@ -148,8 +148,8 @@ class Finder:
                 )
             if options:
                 files[row] = options[0]
-                found.append(row)
-        return files, found
+                matches.append(row)
+        return files, matches
 
     @cached_property
     def _splits(self) -> dict[str, Split | None]:

@@ -20,10 +20,10 @@ def read_by_pattern(tree: Tree) -> Listing | None:
     """Read labels with --label-by. A folder in which nothing matches is unlabelled."""
     if not (pattern := tree.reading.label_by) or not tree.images:
         return None
-    found = captured(pattern, tree.images)
-    if not any(found):  # the pattern may start with ^ at the file's name
-        found = captured(pattern, (file.rpartition("/")[2] for file in tree.images))
-    labels = {file: label for file, label in zip(tree.images, found, strict=True) if label}
+    captures = captured(pattern, tree.images)
+    if not any(captures):  # the pattern may start with ^ at the file's name
+        captures = captured(pattern, (file.rpartition("/")[2] for file in tree.images))
+    labels = {file: label for file, label in zip(tree.images, captures, strict=True) if label}
     for folder, files in tree.folders.items():
         missed = [file for file in files if file not in labels]
         if missed and not (labels and missed == files and any(map(awaits_labels, folder))):
@@ -33,9 +33,9 @@ def read_by_pattern(tree: Tree) -> Listing | None:
             )
     names = np.array([printable(unicodedata.normalize("NFC", n)) for n in labels.values()], object)
     splits, notes = splits_by_folder(list(labels), names), tree.notes
-    if len(labels) < len(found):
+    if len(labels) < len(captures):
         notes.append(
-            f"{len(found) - len(labels):,} images, such as "
+            f"{len(captures) - len(labels):,} images, such as "
             f"{next(file for file in tree.images if file not in labels)}, do not match "
             "--label-by, and are left out as unlabelled."
         )

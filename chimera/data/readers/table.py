@@ -57,9 +57,9 @@ def image_root(folder: Path, reading: Reading) -> Path:
     if not reading.image_root:
         return folder
     given = expanded(reading.image_root)
-    if not (found := next(filter(Path.is_dir, (given, folder / given)), None)):
+    if not (existing := next(filter(Path.is_dir, (given, folder / given)), None)):
         raise InputError(f"--image-root {given} is no folder, here or in {folder}.")
-    return found
+    return existing
 
 
 def filtered(listing: Listing, reading: Reading) -> Listing:
@@ -147,9 +147,9 @@ def _other_images(rows: Rows) -> list[str]:
     ]
 
 
-def _check_drives(paths: list[str], found: set[int], place: Callable[[int], str]) -> None:
+def _check_drives(paths: list[str], located: set[int], place: Callable[[int], str]) -> None:
     for row, cell in enumerate(paths):
-        may = (cell[1:2] == ":" or cell[0] == "\\") and row not in found
+        may = (cell[1:2] == ":" or cell[0] == "\\") and row not in located
         if may and PureWindowsPath(cell).drive != Path(cell).drive:
             raise InputError(
                 f"{place(row)}: {cell} is on a Windows drive. Write paths relative to the table."

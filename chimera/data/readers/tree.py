@@ -32,9 +32,9 @@ class Tree:
     def every_image(self) -> list[str]:
         """All image files. For `--dims 3`, a folder of DICOM files is one."""
         files = walk(self.root, self.reading.dims == 3, self._others)
-        found = [file.rstrip("/") for file in itertools.islice(files, MOST_ROWS + 1)]
-        check_count(len(found), self.root)
-        return found
+        listed = [file.rstrip("/") for file in itertools.islice(files, MOST_ROWS + 1)]
+        check_count(len(listed), self.root)
+        return listed
 
     @cached_property
     def masks(self) -> set[str]:
@@ -47,8 +47,8 @@ class Tree:
     def asked_for(self, files: set[str]) -> set[str]:
         """The files that an --include singles out, by matching nothing else."""
         patterns = (self.reading.include or ()) if files else ()
-        found = (set(filter(matcher([pattern]), self._wanted)) for pattern in patterns)
-        return {file for matched in found if matched <= files for file in matched}
+        matches = (set(filter(matcher([pattern]), self._wanted)) for pattern in patterns)
+        return {file for matched in matches if matched <= files for file in matched}
 
     @cached_property
     def _spare(self) -> dict[str, set[str]]:
@@ -81,12 +81,12 @@ class Tree:
     @cached_property
     def annotations(self) -> list[str]:
         """The files that are named after one image each, if most images have one."""
-        found = self.ending(".txt", ".xml", ".json")
-        if 2 * len(found) < len(self.images):
+        beside = self.ending(".txt", ".xml", ".json")
+        if 2 * len(beside) < len(self.images):
             return []
         stems = {stem_of(file.rpartition("/")[2]) for file in self.images}
-        found = [file for file in found if file.rpartition("/")[2].rpartition(".")[0] in stems]
-        return found if 2 * len(found) >= len(self.images) else []
+        beside = [file for file in beside if file.rpartition("/")[2].rpartition(".")[0] in stems]
+        return beside if 2 * len(beside) >= len(self.images) else []
 
     @property
     def filters(self) -> list[str]:

@@ -108,8 +108,8 @@ def take_evenly(
     homes = strata[pool][by_rarity][np.unique(members[by_rarity], return_index=True)[1]]
     depth = np.empty(len(names))
     for stratum in np.unique(homes):
-        own = sizes[homes == stratum]
-        depth[homes == stratum] = (own.cumsum() - own + 0.5) / own.sum()
+        inside = sizes[homes == stratum]
+        depth[homes == stratum] = (inside.cumsum() - inside + 0.5) / inside.sum()
         depth[np.argmax(homes == stratum)] -= covering
     last = np.full(len(totals), -1)
     np.maximum.at(last, strata[pool], members)

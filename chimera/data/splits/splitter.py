@@ -99,20 +99,20 @@ class Splitter:
     def _by_twins(self, strata: Array, twins: Array, plain: Items) -> Items:
         sizes = np.bincount(twins)
         count = int((sizes > 1).sum())
-        found = (
+        finding = (
             f"{sizes[sizes > 1].sum():,} images look like twins (copies or near copies), in "
             f"{count:,} group{'s' * (count > 1)}"
         )
         drawn = twins_together(self._given, strata, self.subjects, twins, self._splitting, plain)
         if drawn is None and self.subjects is None:
             self.notes.append(
-                f"{found}. There are too few different objects to test on new ones, so the scores "
-                "are for new shots of these same objects."
+                f"{finding}. There are too few different objects to test on new ones, so the "
+                "scores are for new shots of these same objects."
             )
         if drawn is None:
             return plain
         items, self.groups = drawn
         if self.subjects is None or not np.array_equal(self.groups, self.subjects):
             kept = ", which stay together in the drawn splits" * (len(self._given) < len(SPLITS))
-            self.notes.append(f"{found}{kept}. To treat them as unrelated, give --no-twins.")
+            self.notes.append(f"{finding}{kept}. To treat them as unrelated, give --no-twins.")
         return items

@@ -94,19 +94,23 @@ def member(
     context: Context, sample: Sample, key: str, to_come: int, delta: float | None
 ) -> list[Trial]:
     """One copy of the hand-designed network, in its share of the time left."""
-    own, speed, parent = _search_context(context, sample), context.clock(key), None
+    searching, speed, parent = _search_context(context, sample), context.clock(key), None
     if context.checkpoints:
         start = context.checkpoints[0]
         genome, parent = start.genome, start.key
         if not start.ready:
-            seconds = budgets.round_seconds(own, genome, speed, to_come)
-            time = budgets.training_time(own, speed, seconds)
+            seconds = budgets.round_seconds(searching, genome, speed, to_come)
+            time = budgets.training_time(searching, speed, seconds)
             if speed.left is not None:
-                time = budgets.training_time(own, speed, speed.left / to_come, scored=True)
-            genome = FineTuned(own.space, own.tuning).sized(genome, time)
+                time = budgets.training_time(searching, speed, speed.left / to_come, scored=True)
+            genome = FineTuned(searching.space, searching.tuning).sized(genome, time)
     else:
-        genome = named_model(context.settings.model, context.evidence.task, own.space)
-    genome = budgets.family(own, genome).trainable(genome)
-    budget = budgets.budget(own, genome, speed, budgets.round_seconds(own, genome, speed, to_come))
-    task = replace(budgets.long_fit(own, key, genome, parent, budget), delta=delta)
-    return own.evaluate([budgets.to_the_deadline(own, task, speed) if to_come == 1 else task])
+        genome = named_model(context.settings.model, context.evidence.task, searching.space)
+    genome = budgets.family(searching, genome).trainable(genome)
+    budget = budgets.budget(
+        searching, genome, speed, budgets.round_seconds(searching, genome, speed, to_come)
+    )
+    task = replace(budgets.long_fit(searching, key, genome, parent, budget), delta=delta)
+    return searching.evaluate(
+        [budgets.to_the_deadline(searching, task, speed) if to_come == 1 else task]
+    )

@@ -1,18 +1,16 @@
-"""What fine-tuning adds to the one-cycle trainer: its optimiser, and work on frozen layers."""
+"""What fine-tuning adds to the one-cycle trainer: its optimiser, and a first output layer."""
 
 import math
 import time
-from collections.abc import Callable
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from chimera.core.tasks import Budget, Sample
+from chimera.core.tasks import Sample
 from chimera.models.network.infer import chunk_rows
 from chimera.runtime.network import Dense, Network
-from chimera.runtime.shapes import head_input, shapes
-from chimera.training.augment import MIRRORS, augment
+from chimera.runtime.shapes import head_input
 from chimera.training.device import autocast
 from chimera.training.loader import Loader
 
@@ -21,7 +19,6 @@ _VECTOR_SIZE = 0.3  # stands for the typical weight of a bias or of batch norm
 _UNNORMALISED_SHARE = 1 / 4
 _DECAY = 0.05
 _MOST_FEATURES = 2**25
-_CACHE_VALUES = 2**28
 
 
 class RelativeAdam:
@@ -64,7 +61,7 @@ def fit_output(
     for chunk in rows.split(max(2, chunk_rows(network, loader.device))):
         images = loader.pixels.for_training(chunk, network.genome)
         with autocast(loader.device):
-            features = network.head[:-1](network.later(network.earlier(images)))
+            features = network.head[:-1](network.body(images))
         chunks.append(features.flatten(1).float().cpu())
         if time.monotonic() > deadline:
             break
@@ -80,35 +77,3 @@ def fit_output(
     output.weight.copy_((torch.from_numpy(ridge.coef_) / spread).view(output.weight.shape))
     output.bias.copy_(torch.as_tensor(ridge.intercept_))
     return len(x)
-
-
-@torch.no_grad()
-def frozen_outputs(
-    network: Network, loader: Loader, sample: Sample, budget: Budget
-) -> Callable[[Tensor, Tensor], Tensor] | None:
-    """The frozen layers' outputs by place in the sample and turn, if keeping them pays.
-
-    It does when every view of an image is a mirrored one, each is needed again, and all fit.
-    """
-    genome, count = network.genome, len(sample.rows)
-    views = 2 ** len(genome.augment)
-    if (
-        not genome.frozen
-        or genome.tiles
-        or not set(genome.augment) <= set(MIRRORS)
-        or budget.steps * budget.batch < 3 * views * count
-        or views * count * math.prod(shapes(genome)[genome.frozen]) > _CACHE_VALUES
-    ):
-        return None
-    rows = loader.sampled(sample)
-    shape = (views, count, *shapes(genome)[genome.frozen])
-    kept = torch.empty(shape, dtype=torch.bfloat16, device=loader.device)
-    step = chunk_rows(network, loader.device)
-    for view in range(views):
-        for start in range(0, count, step):
-            images = loader.pixels.for_training(rows[start : start + step], genome)
-            turns = torch.full((len(images),), view, device=loader.device)
-            images = augment(images, genome.augment, turns)
-            with autocast(loader.device):
-                kept[view, start : start + step] = network.earlier(images)
-    return lambda picks, turns: kept[turns % views, picks].float()

@@ -70,17 +70,11 @@ class _Optimiser:
         self.plain.step(rate * UNNORMALISED_SHARE)
 
 
-def _losses(
-    loader: Loader,
-    cached: Callable[[Tensor, Tensor], Tensor] | None,
-    network: Network,
-    sample: Sample,
-    budget: Budget,
-) -> Iterator[Tensor]:
-    """One for each batch. `cached` gives the frozen layers' outputs."""
-    for batch in loader.batches(sample, budget.batch, network.genome, cached):
+def _losses(loader: Loader, network: Network, sample: Sample, budget: Budget) -> Iterator[Tensor]:
+    """The loss of each batch, without end."""
+    for batch in loader.batches(sample, budget.batch, network.genome):
         with autocast(loader.device):
-            outputs = network.head(network.later(batch[0])).float() if cached else network(batch[0])
+            outputs = network(batch[0])
         yield loader.loss(outputs, batch, SMOOTHING)
 
 
@@ -108,9 +102,8 @@ def train_one_cycle(
         if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d):
             module.momentum = min(0.4, max(budget.batch / 640, 5 / budget.steps))
     network.train()
-    supply = distillation or partial(_losses, loader, None)
-    cached = None if distillation else finetune.frozen_outputs(network, loader, sample, budget)
-    losses = (partial(_losses, loader, cached) if cached else supply)(network, sample, budget)
+    supply = distillation or partial(_losses, loader)
+    losses = supply(network, sample, budget)
     epoch = steps_per_epoch(sample, budget.batch)
     warm_up = PORTFOLIO.students.warm_up if distillation else WARM_UP
     totals: list[Tensor] = []

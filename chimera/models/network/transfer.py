@@ -10,13 +10,7 @@ from chimera.models.network.edits import splice, within_bounds
 from chimera.models.portfolio import PORTFOLIO
 from chimera.runtime.backbones import Backbone, Trunk
 from chimera.runtime.genome import Genome, Head
-from chimera.runtime.shapes import (
-    ShapeError,
-    cost,
-    input_channels,
-    input_size,
-    shapes,
-)
+from chimera.runtime.shapes import ShapeError, cost, input_channels, input_size, shapes
 from chimera.runtime.task import Task
 
 SIDES = PORTFOLIO.fine_tuned.sides
@@ -74,7 +68,7 @@ def at_side(genome: Genome, length: float) -> Genome:
             genome, tiles=(_readable(genome, length, length)[0], genome.tiles[1]), resolution=None
         )
     scale = length / math.prod(size := genome.inputs[1:]) ** (1 / genome.dims)
-    return replace(genome, resolution=_readable(genome, *(own * scale for own in size)))
+    return replace(genome, resolution=_readable(genome, *(old * scale for old in size)))
 
 
 def stage_starts(genome: Genome) -> list[int]:
@@ -93,7 +87,7 @@ def shorter(genome: Genome) -> list[Genome]:
     if not (trunk := genome.trunk):
         return [cut(genome, at) for at in reversed(stage_starts(genome))]
     trunks = (replace(trunk, stage=n, frozen=min(trunk.frozen, n)) for n in range(trunk.stage))
-    return [replace(cut(genome, 1), layers=(one,)) for one in trunks][::-1]
+    return [replace(cut(genome, 1), layers=(shortened,)) for shortened in trunks][::-1]
 
 
 def smaller(genome: Genome) -> Iterator[Genome]:

@@ -49,9 +49,9 @@ class ProbeFitter:
     def fit(self, genome: Genome, sample: Sample, deadline: float) -> tuple[ReadOut, Array] | None:
         """The probe, and each row's prediction from a fit without its group. None if too late."""
         loader, gene, rows = self._loader, _gene(genome), self._loader.sampled(sample).cpu().numpy()
-        for one in deepest(gene.taps):  # to the last stage, since children may read any
-            last = len(one.backbone.stages) - 1
-            if self.cache.fill(one, last, gene.levels, rows, deadline) < len(rows):
+        for source in deepest(gene.taps):  # to the last stage, since children may read any
+            last = len(source.backbone.stages) - 1
+            if self.cache.fill(source, last, gene.levels, rows, deadline) < len(rows):
                 return None
         columns = [self._columns(tap, gene.levels, rows) for tap in gene.taps]
         solution, line, left_out = self._solved(columns, sample, gene.penalty)
@@ -76,9 +76,9 @@ class ProbeFitter:
         others = others[~np.isin(others, fitted)]
         return [
             part
-            for one, last in deepest(gene.taps).items()
-            for depth, rows in ((len(one.backbone.stages) - 1, fitted), (last, others))
-            for part in self.cache.lacking(Part(one, depth, gene.levels, rows), workers)
+            for source, last in deepest(gene.taps).items()
+            for depth, rows in ((len(source.backbone.stages) - 1, fitted), (last, others))
+            for part in self.cache.lacking(Part(source, depth, gene.levels, rows), workers)
         ]
 
     def _solved(
@@ -116,7 +116,9 @@ class ProbeFitter:
         }
         targets = np.concatenate([loader.train_targets, loader.val_targets])[sample.rows]
         by_size[len(rows)] = left_out
-        return {size: scores.error(loader.task, said, targets) for size, said in by_size.items()}
+        return {
+            size: scores.error(loader.task, values, targets) for size, values in by_size.items()
+        }
 
     def reference_set(self, network: ReadOut) -> Familiar:
         """The features of known images, by which a served model tells a novel one."""
@@ -131,8 +133,8 @@ class ProbeFitter:
         outputs = [torch.empty(0, network.genome.outputs)]
         for start in range(0, len(wanted), _STEP_ROWS):
             done = chunk = wanted[start : start + _STEP_ROWS]
-            for one, last in deepest(gene.taps).items():
-                done = done[: self.cache.fill(one, last, gene.levels, done, deadline)]
+            for source, last in deepest(gene.taps).items():
+                done = done[: self.cache.fill(source, last, gene.levels, done, deadline)]
             if len(done):
                 values = [self.cache.values(tap, gene.levels, done) for tap in gene.taps]
                 outputs.append(network.of_taps(values).cpu())

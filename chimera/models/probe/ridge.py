@@ -47,8 +47,8 @@ class Ridge:
         duals = self._solved(penalty, self._targets)
         halves, residuals = self._vectors / (self._values + penalty).sqrt(), torch.empty_like(duals)
         for rows in self._blocks:
-            own = halves[rows]
-            residuals[rows] = torch.linalg.solve_ex(own @ own.mT, duals[rows])[0]
+            block = halves[rows]
+            residuals[rows] = torch.linalg.solve_ex(block @ block.mT, duals[rows])[0]
         pull = 1 / len(duals) - self._solved(penalty, self._mean_row[:, None])
         return self._targets - (1 - pull) * residuals
 
@@ -70,15 +70,14 @@ def solve(kernel: Tensor, targets: Tensor, groups: Array, penalties: Sequence[fl
     patterns, kinds = targets.isfinite().unique(dim=1, return_inverse=True)
     for kind, known in enumerate(patterns.T):
         rows, columns = known.nonzero()[:, 0], (kinds == kind).nonzero()[:, 0]
-        if len(np.unique(own := groups[rows.cpu().numpy()])) < 2:
+        if len(np.unique(known_groups := groups[rows.cpu().numpy()])) < 2:
             continue
         cells, unknown = (rows[:, None], columns), (~known).nonzero()
         part = kernel[rows[:, None], rows] if len(unknown) else kernel
-        ridge = Ridge(part, targets[cells], own)
+        ridge = Ridge(part, targets[cells], known_groups)
         for solution in tried:
-            solution.duals[cells], solution.intercept[columns] = duals, intercept = ridge.fit(
-                solution.penalty
-            )
+            duals, intercept = ridge.fit(solution.penalty)
+            solution.duals[cells], solution.intercept[columns] = duals, intercept
             solution.left_out[cells] = ridge.left_out(solution.penalty)
             solution.left_out[unknown, columns] = kernel[unknown, rows] @ duals + intercept
     errors = (torch.where(targets.isnan(), 0, solution.left_out - targets) for solution in tried)

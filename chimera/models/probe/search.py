@@ -77,11 +77,10 @@ class ProbeSearch:
     def colony(self, seconds: float) -> Iterator[Colony]:
         """Evolve the fittest probes of the portfolio, for at most so many seconds."""
         context, table, key = self._context, self._context.table, f"{self._key}/colony"
-        self._reserve = (
-            max(context.left(context.clock(key)) - seconds, 0) if seconds < math.inf else 0
-        )
+        left = context.left(context.clock(key))
+        self._reserve = left - seconds if seconds < left else 0
         starts = sorted(self.portfolio, key=table.fitness)[: context.bees.population or _SLOTS]
-        if starts and context.bees.iterations != 0:
+        if starts and context.bees.iterations != 0 and left > 0:
             log.info("The bees now try other features for the probes.")
             for colony in evolve(self, starts, context.bees, key):
                 table.add(self._unselected, trusted=False)

@@ -26,9 +26,7 @@ class ProbeSources:
     backbones: tuple[Backbone, ...]
     levels: tuple[tuple[float, float], ...]  # each channel's values that count as 0 and as 1
     split_rows: tuple[int, int, int]  # training, validation and test
-    labelled: (
-        int  # the rows that a fit may use: those of training, and the searched validation rows
-    )
+    labelled: int  # the rows that a fit may use: training, and the searched validation rows
     logged: tuple[tuple[Tap, ...], ...] = ()  # the taps of earlier probes
     most_side: float = math.inf  # images that were shrunk to be stored are not enlarged again
 

@@ -96,8 +96,8 @@ class Classes(Target):
         Otherwise a validation set with no mistakes would drive the temperature to zero.
         """
         doubt, logs = 1 / (len(targets) + 2), np.log(predictions + TINY)
-        own = logs[np.arange(len(targets)), targets] * self.row_weights(targets)
-        return -float((1 - doubt) * own.mean() + doubt * logs.mean())
+        of_truth = logs[np.arange(len(targets)), targets] * self.row_weights(targets)
+        return -float((1 - doubt) * of_truth.mean() + doubt * logs.mean())
 
     def probabilities(self, predictions: Array) -> Array:
         if not self.task.priors:
@@ -139,18 +139,18 @@ class Classes(Target):
 
     def uncertainty(self, votes: Votes, predictions: Array) -> Array:
         """The vote that the predicted class did not get."""
-        said = self.decide(votes.combine(predictions))
+        decided = self.decide(votes.combine(predictions))
         mean = self.probabilities(votes.average(votes.opinions(predictions)))
-        return 1 - mean[np.arange(len(said)), said]
+        return 1 - mean[np.arange(len(decided)), decided]
 
     def doubt(self, predictions: Array, targets: Array) -> Array:
         return 1 - predictions[np.arange(len(targets)), targets]
 
     def supporting(self, combined: Array) -> Array:
         """The predicted class, against the others by their probabilities."""
-        said = np.arange(len(combined)) == self.decide(combined)
-        rivals = np.where(said, 0, combined + TINY)
-        return said - rivals / rivals.sum()
+        decided = np.arange(len(combined)) == self.decide(combined)
+        rivals = np.where(decided, 0, combined + TINY)
+        return decided - rivals / rivals.sum()
 
     def decide(self, combined: Array) -> Array:
         return self._ranked(combined).argmax(-1)

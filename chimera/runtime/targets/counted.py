@@ -52,19 +52,19 @@ def auc(probabilities: Array, targets: Array, counts: Array) -> Array:
     """The area under the ROC curve: each class that is present against the rest, averaged."""
     labels, homes, sizes = np.unique(targets, return_inverse=True, return_counts=True)
     rivals = np.ascontiguousarray(probabilities.T[labels])
-    own = rivals[homes, np.arange(len(homes))]
+    of_truth = rivals[homes, np.arange(len(homes))]
     rivals[homes, np.arange(len(homes))] = np.inf  # a row is no rival of its own class
     beaten = np.empty_like(counts)  # by each row; a win counts twice, and a tie once
     few = np.flatnonzero(sizes[homes] <= _SMALL_CLASS)
     for start in range(0, len(few), step := max(_PAIRS // len(homes), 1)):
         rows = few[start : start + step]
-        others, values = rivals[homes[rows]], own[rows, None]
+        others, values = rivals[homes[rows]], of_truth[rows, None]
         wins = (others < values).view(np.uint8) + (others <= values)
         beaten[..., rows] = counts.astype(np.float32, copy=False) @ wins.astype(np.float32).T
     for home in np.flatnonzero(sizes > _SMALL_CLASS):
         order, rows = rivals[home].argsort(), np.flatnonzero(homes == home)
         passed = np.insert(counts[..., order].cumsum(-1), 0, 0, axis=-1)
-        below, up_to = (rivals[home, order].searchsorted(own[rows], side) for side in _SIDES)
+        below, up_to = (rivals[home, order].searchsorted(of_truth[rows], side) for side in _SIDES)
         beaten[..., rows] = passed[..., below] + passed[..., up_to]
     members = _by_class(counts, targets)
     pairs = members * (counts.sum(-1) - members)
@@ -82,10 +82,10 @@ def each_label(metric: Metric, scores: Array, flags: Array, counts: Array) -> Ar
     """
     return np.array(
         [
-            metric(own[rows], truth[rows] == 1, counts[..., rows])
+            metric(column[rows], truth[rows] == 1, counts[..., rows])
             if (truth == 0).any()
             else np.full(counts.shape[:-1], np.nan)
-            for own, truth, rows in zip(scores.T, flags.T, np.isfinite(flags.T), strict=True)
+            for column, truth, rows in zip(scores.T, flags.T, np.isfinite(flags.T), strict=True)
         ]
     )
 
@@ -116,8 +116,8 @@ def average_precision(scores: Array, present: Array, counts: Array) -> Array:
     return _ratio((hits * precisions).sum(0), hits.sum(0))
 
 
-def f1(said: Array, present: Array, counts: Array) -> Array:
+def f1(flagged: Array, present: Array, counts: Array) -> Array:
     """NaN for a label that no row has, as the other metrics give."""
     positives = counts @ present
-    scores = _ratio(2 * counts @ (said * present), positives + counts @ said)
+    scores = _ratio(2 * counts @ (flagged * present), positives + counts @ flagged)
     return np.where(positives > 0, scores, np.nan)

@@ -95,8 +95,10 @@ class Labels(Target):
     def calibration_loss(self, predictions: Array, targets: Array) -> float:
         """Binary cross-entropy, with the targets softened as for classes."""
         doubt = 1 / (len(targets) + 2)
-        own, other = (self.row_losses(predictions, t, 0).mean() for t in (targets, 1 - targets))
-        return float((1 - doubt) * own + doubt * other)
+        as_given, other = (
+            self.row_losses(predictions, t, 0).mean() for t in (targets, 1 - targets)
+        )
+        return float((1 - doubt) * as_given + doubt * other)
 
     def fit_thresholds(self, predictions: Array, targets: Array) -> tuple[float | None, ...]:
         return tuple(map(_best_f1, predictions.T, targets.T))
@@ -110,8 +112,8 @@ class Labels(Target):
     def additive_loss(
         self, predictions: Array, targets: Array, rows: Array
     ) -> tuple[Array, Callable[[Array], Array]]:
-        own = _of_the_truth(predictions[:, rows], targets[rows])
-        return own, lambda sums: -np.log(sums).mean((1, 2))
+        of_truth = _of_the_truth(predictions[:, rows], targets[rows])
+        return of_truth, lambda sums: -np.log(sums).mean((1, 2))
 
     def uncertainty(self, votes: Votes, predictions: Array) -> Array:
         """The chance that its least certain label is decided wrongly."""
@@ -124,7 +126,9 @@ class Labels(Target):
     def supporting(self, combined: Array) -> Array:
         """The labels that it gives, or with none the likeliest."""
         return (
-            said if (said := self.decide(combined)).any() else np.eye(len(said))[combined.argmax()]
+            decided
+            if (decided := self.decide(combined)).any()
+            else np.eye(len(decided))[combined.argmax()]
         )
 
     def decide(self, combined: Array) -> Array:
@@ -153,8 +157,8 @@ class Labels(Target):
 
 def _of_the_truth(predictions: Array, targets: Array) -> Array:
     """The probability of each label's true state. An unknown one has 1, and so costs nothing."""
-    own = np.where(targets == 1, predictions, 1 - predictions)
-    return np.where(np.isnan(targets), 1, own).clip(_SURE)
+    of_truth = np.where(targets == 1, predictions, 1 - predictions)
+    return np.where(np.isnan(targets), 1, of_truth).clip(_SURE)
 
 
 def _best_f1(scores: Array, flags: Array) -> float:
@@ -162,6 +166,6 @@ def _best_f1(scores: Array, flags: Array) -> float:
     known = np.isfinite(flags)
     if not (positives := flags[known].sum()):
         return 0.5
-    values, found, said = counted.sweep(scores[known], flags[known])
-    best = int((found / (said + positives)).argmax())
+    values, hits, flagged = counted.sweep(scores[known], flags[known])
+    best = int((hits / (flagged + positives)).argmax())
     return float(np.append(values, 0)[best : best + 2].mean())
