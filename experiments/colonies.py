@@ -73,6 +73,7 @@ def search(probes: Probes, entries: Sequence[Entry], arm: str, seed: int) -> dic
     run = ProbeSearch(context, features.sources, "probe")
     for entry in entries:
         run.fit_entry(features.taps(entry), str(entry), math.inf)
+        run.fit_parts()
     run.fit_joined()
     deque(run.colony(math.inf), 0)
     return tried

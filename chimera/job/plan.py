@@ -80,6 +80,8 @@ def make_plan(job: Fingerprint, speed: Speed, seconds: float) -> Plan:
         missing = _seconds(job, usual, speed) / (1 - _COLONY_SHARE) - seconds
     else:
         missing = _missing_for_networks(job, speed, seconds)
+        if len(portfolio) < len(usual):  # networks use spare time better than one large pass
+            portfolio = _largest_portfolio(job, speed, passes, _SIZES.least_side)
     if not portfolio:
         return Plan(missing_seconds=missing)
     views = (volume_views(ordered(entry)[0].source, job.task) for entry in portfolio)

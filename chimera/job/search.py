@@ -27,6 +27,7 @@ class Search:
         self._screening: Screening | None = None
         self._networks: MemberSearch | None = None
         self._linear: list[Trial] = []
+        self._scratch_leads = False
         self._accepted = frozenset[str]()
 
     def __iter__(self) -> Iterator[Colony]:
@@ -54,8 +55,10 @@ class Search:
             yield from self._train_finalists(context)
             yield from self._networks.colony(context) if self._networks else ()
             return
+        probes.fit_parts()
         for number in range(1, len(plan.portfolio) + len(plan.extras)):
             yield from self._fit_entry(probes, number)
+            probes.fit_parts()
         probes.fit_joined()
         yield None
         # Networks must have at least as much time as the colony, or it gets theirs too.
@@ -84,11 +87,12 @@ class Search:
             yield None
 
     def _training_is_better(self) -> bool:
-        """Whether a few seconds from scratch clearly beat the probes on the first backbone."""
+        """Whether a few seconds from scratch clearly beat the probe on the first backbone."""
         trial = quick_trial(self._context, self._job.networks, f"{self._key}/quick")
-        if better := bool(trial and self._context.table.beats_ensemble(trial)):
-            log.info("A network from scratch clearly beats the probes, so networks get the time.")
-        return better
+        self._scratch_leads = bool(trial and self._context.table.beats_ensemble(trial))
+        if self._scratch_leads:
+            log.info("A network from scratch clearly beats the probe, so networks get the time.")
+        return self._scratch_leads
 
     def _train_finalists(self, context: SearchContext) -> Iterator[None]:
         if not (sources := self._network_sources()):
@@ -100,10 +104,15 @@ class Search:
             yield from self._networks.train_finalists()
 
     def _network_sources(self) -> Sources:
-        """Of the portfolio's backbones, only the one with the best probe may be fine-tuned."""
+        """Of the portfolio's backbones, only the one with the best probe may be fine-tuned.
+
+        None is where a few seconds from scratch have beaten a probe.
+        """
         sources, probes, sizes = self._job.networks, self._job.probes, PORTFOLIO.probes
         if not probes or not {b.name for b in probes.backbones} >= set(sizes.backbones):
             return sources
+        if self._scratch_leads:
+            return replace(sources, checkpoints=[c for c in sources.checkpoints if c.ready])
         fitted = self._probes.portfolio if self._probes else []
         alone = [trial for trial in fitted if len(trial.task.genome.backbones) == 1]
         leader = self._context.table.ranked(alone)[0].task.genome.backbones if alone else []

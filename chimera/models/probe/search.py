@@ -37,6 +37,7 @@ class ProbeSearch:
     def __init__(self, context: SearchContext, sources: ProbeSources, key: str) -> None:
         self._context, self._sources, self._key = context, sources, key
         self._extracted: list[TapSet] = []  # the portfolio's entries whose features are cached
+        self._parts: list[Solve | None] = []  # of the latest entry, yet to be fitted
         self._tried: set[TapSet] = set()
         self._fit_seconds: list[float] = []
         self._unselected: list[Trial] = []  # the children of the phase under way
@@ -50,29 +51,37 @@ class ProbeSearch:
         return self._sources.images * math.fsum(speed.pass_seconds(*item) for item in new)
 
     def fit_entry(self, entry: TapSet, name: str, seconds: float) -> None:
-        """Run an entry's passes. Fit probes on all its taps, on each stage and on each pooling."""
+        """Run an entry's passes, and fit a probe on all its taps. `fit_parts` does the rest."""
         about = f", about {math.ceil(seconds)} s" if math.isfinite(seconds) else ""
         log.info(
             "Running %s on %s images%s.", describe_passes(entry), f"{self._sources.images:,}", about
         )
-        if self._fit_with_parts(entry, name, [*by_stage(entry), *by_pooling(entry)]):
+        if self._fit_whole(entry, name, [*by_stage(entry), *by_pooling(entry)]):
             self._extracted.append(entry)
+
+    def fit_parts(self) -> None:
+        """Fit probes on each stage and on each pooling of the latest entry."""
+        parts, self._parts = self._parts, []
+        self._add_to_portfolio(parts)
 
     def fit_joined(self) -> None:
         """Fit probes on everything that has been extracted."""
         everything = joined(self._extracted)
-        self._fit_with_parts(everything, "joined", by_pooling(everything))
+        self._fit_whole(everything, "joined", by_pooling(everything))
+        self.fit_parts()
 
-    def _fit_with_parts(self, taps: TapSet, name: str, parts: Sequence[TapSet]) -> bool:
-        """Add these probes to the portfolio. The first runs the passes, and may lack the time."""
-        [whole] = self._evaluate([self._task(key := f"{self._key}/{name}", taps)])
-        if not whole or not whole.ok:
-            return False
-        tasks = [self._task(f"{key}/part{n}", part, key) for n, part in enumerate(parts, 1)]
-        fitted = [trial for trial in (whole, *self._evaluate(tasks)) if trial and trial.ok]
+    def _fit_whole(self, taps: TapSet, name: str, parts: Sequence[TapSet]) -> bool:
+        """Fit the probe that runs the passes, which may lack the time, and queue its parts."""
+        if fitted := self._add_to_portfolio([self._task(key := f"{self._key}/{name}", taps)]):
+            self._parts = [self._task(f"{key}/part{n}", p, key) for n, p in enumerate(parts, 1)]
+        return fitted
+
+    def _add_to_portfolio(self, tasks: Sequence[Solve | None]) -> bool:
+        """Fit these, and say whether any succeeded."""
+        fitted = [trial for trial in self._evaluate(tasks) if trial and trial.ok]
         self.portfolio += fitted
         self._context.table.add(fitted, trusted=True)
-        return True
+        return bool(fitted)
 
     def colony(self, seconds: float) -> Iterator[Colony]:
         """Evolve the fittest probes of the portfolio, for at most so many seconds."""
