@@ -96,6 +96,8 @@ def run(task: str, data: str, seconds: float, seed: int, code: Path, scratch: Pa
     shutil.rmtree(scratch, ignore_errors=True)
     timed: list[object] = ["--seed", seed, "--time-limit", seconds]
     options = ["--data", data, *(("--task", kind) if (kind := stated_task(data)) else ())]
+    if task == "ct":  # commit 023ec75 crashes as it draws this job's figures
+        options.append("--no-figures")
     if task.endswith("-student"):
         teacher = [*options, "--name", "teacher", *timed[:-1], _TEACHER_SHARE * seconds]
         fresh_job(scratch, teacher, code=code)

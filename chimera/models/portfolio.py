@@ -30,7 +30,7 @@ class ScratchSizes:
     growth: tuple[float, ...]
     deepen_from: int
     weights_per_row: float
-    late_mirrors_from: float
+    late_changes_from: float
     designs: tuple[Design, ...]
 
 

@@ -35,7 +35,7 @@ def test_the_bare_main_job_and_what_follows_it(tmp_path):
     kinds = [{tag["key"]: tag["value"] for tag in run["data"]["tags"]}["kind"] for run in runs]
     assert kinds.count("job") == 1 and kinds.count("candidate") >= 8
     metrics = {m["key"]: m["value"] for m in runs[kinds.index("job")]["data"]["metrics"]}
-    assert metrics["test_accuracy"] >= 0.97  # a timed job varies; docs/benchmarks.md has the figure
+    assert metrics["test_accuracy"] >= 0.97  # a timed job varies
 
 
 def test_entry_points_take_parameters_and_jobs_of_a_name_share_an_experiment(client, tmp_path):

@@ -145,6 +145,16 @@ def test_probes_make_way_where_training_is_clearly_better():
     device = Frozen(180, curve=lambda genome: learning(0.02, 100), margin=lambda tap: 0.3)
     assert not device.voters(device.search())
     assert {one.backbone for one in device.passed} == {CHEAP}
+    assert sum(bool(trial.task.genome.probe) for trial in device.trials.values()) == 1
+
+
+def test_where_networks_have_a_share_a_lone_backbone_stays_small():
+    probes = ProbeSources((CHEAP, DEAR), ((0, 255),) * 3, rows := (3000, 600, 2000), 2000)
+    job = Fingerprint(Sources(PHOTOS, True, ()), probes, rows, Space())
+    plans = [make_plan(job, Speed(1, per_exact_mac=1e-11), seconds) for seconds in range(10, 200)]
+    passes = [deepest(joined(plan.portfolio)) for plan in plans]
+    assert 0 < max(source.size[0] for run in passes if len(run) == 1 for source in run) <= 84
+    assert max(source.size[0] for run in passes if len(run) == 2 for source in run) > 84
 
 
 @pytest.mark.parametrize("rows", [(850, 150, 400), AMPLE])

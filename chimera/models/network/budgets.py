@@ -74,18 +74,18 @@ def long_fit(
     planned: Budget,
     poor: bool = False,
 ) -> Fit:
-    """The task for a long training. If its parent is `poor`, mirrors are offered only midway.
+    """The task for a long training. If its parent is `poor`, all but shifts are offered midway.
 
-    A network that has learnt only part of a label tolerates the mirror that erases the rest.
+    A network that has learnt only part of a label tolerates the change that erases the rest.
     A training of few epochs has no time to wait for that.
     """
     worth, late = worth_adopting(context, genome, planned), tuple[str, ...]()
     epochs = planned.steps * planned.batch / context.rows
-    can_wait = epochs >= PORTFOLIO.scratch.late_mirrors_from
+    can_wait = epochs >= PORTFOLIO.scratch.late_changes_from
     if parent is None:
         late = worth
     elif poor and can_wait and family(context, genome).slow_starter:
-        late = tuple(name for name in worth if name in MIRRORS)
+        late = tuple(name for name in worth if name != "shift")
     adopt = tuple(name for name in worth if name not in late)
     return Fit(key, genome, context.sample, parent, budget=planned, adopt=adopt, adopt_later=late)
 

@@ -15,7 +15,7 @@ from chimera.training.options import Training
 from chimera.training.record import Record
 
 _NEW_FEATURES = {"truncate", "delete", "head"}  # after these, the output layer is fitted anew
-_LATE_PROBE = 0.4  # how far into its training a poor network is tried on mirrors
+_LATE_PROBE = 0.4  # how far into its training a poor network is offered augmentations
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from chimera.core.seeds import rng_for
-from chimera.core.space import MIRRORS
 from chimera.core.speed import Speed
 from chimera.core.tasks import ALL_ROWS, Budget, Fit, Score, Scored, Solve, TrainTask
 from chimera.core.trials import Trial
@@ -186,11 +185,11 @@ class Screening:
         return Solve(*basics, scored=self._scored, budget=Budget(min(round(rows), context.rows), 1))
 
     def _adopting(self, task: Fit | Solve) -> Fit | Solve:
-        """Offer augmentations. Mirrors wait, as they can erase a label that is yet to be learnt."""
+        """Offer shifts. Other changes wait, as they can erase a label that is yet to be learnt."""
         if not isinstance(task, Fit):
             return task
         worth = budgets.worth_adopting(self._context, task.genome, task.budget)
-        return replace(task, adopt=tuple(name for name in worth if name not in MIRRORS))
+        return replace(task, adopt=tuple(name for name in worth if name == "shift"))
 
 
 def _share_of(seconds: float, trials: int, speed: Speed) -> float:
