@@ -1,6 +1,6 @@
 """Run default jobs of this checkout and of an earlier commit, one after the other.
 
-FOLDER holds `cifar10`, `medmnist`, `small` and `mouse-ct`. Each job has an empty store and cache.
+FOLDER holds `cifar10`, `medmnist`, `small` and `mouse-ct`. Each job has an empty cache.
 """
 
 import compileall
@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -91,21 +92,24 @@ def busy_cores(loops: int) -> Iterator[None]:
             process.wait()
 
 
-def run(task: str, data: str, seconds: float, seed: int, code: Path, scratch: Path) -> dict:
-    """One job's test error: 1 less its metric, or its MAE over that of guessing the median."""
-    shutil.rmtree(scratch, ignore_errors=True)
+def run(task: str, data: str, seconds: float, seed: int, code: Path, earlier: Path) -> dict:
+    """One job's test error: 1 less its metric, or its MAE over that of guessing the median.
+
+    Students of both sides learn from one teacher, which the `earlier` checkout trains.
+    """
     timed: list[object] = ["--seed", seed, "--time-limit", seconds]
     options = ["--data", data, *(("--task", kind) if (kind := stated_task(data)) else ())]
     if task == "ct":  # commit 023ec75 crashes as it draws this job's figures
         options.append("--no-figures")
     if task.endswith("-student"):
-        teacher = [*options, "--name", "teacher", *timed[:-1], _TEACHER_SHARE * seconds]
-        fresh_job(scratch, teacher, code=code)
-        job = fresh_job(scratch, ["teacher", *timed], "distil", code)
+        if not (folder := earlier.with_name(f"{task}-{seconds:g}-{seed}")).exists():
+            teacher = [*options, "--name", "teacher", *timed[:-1], _TEACHER_SHARE * seconds]
+            fresh_job(folder, teacher, code=earlier)
+        shutil.rmtree(folder / "cache", ignore_errors=True)
+        job = fresh_job(folder, ["teacher", *timed, "--name", f"by-{code.name}"], "distil", code)
     else:
-        with busy_cores(_BUSY_LOOPS * (task == "busy")):
-            job = fresh_job(scratch, [*options, *timed], code=code)
-    shutil.rmtree(scratch)
+        with tempfile.TemporaryDirectory() as scratch, busy_cores(_BUSY_LOOPS * (task == "busy")):
+            job = fresh_job(Path(scratch), [*options, *timed], code=code)
     metrics = job["metrics"]
     metric = "mae" if kind or task == "ct" else _METRICS.get(task, "accuracy")
     value = metrics.get(f"test_with_twins_{metric}", metrics[f"test_{metric}"])
@@ -116,17 +120,18 @@ def run(task: str, data: str, seconds: float, seed: int, code: Path, scratch: Pa
 def table(rows: pd.DataFrame) -> str:
     """A line for each suite: both sides' mean errors in per cent, and their ratio."""
     errors, lines = rows.pivot_table("error", ["task", "seconds"], "side").dropna(), []
+    runs = rows[rows.side == "current"].value_counts(["task", "seconds"])
     for suite, tasks in SUITES.items():
         own = errors[errors.index.get_level_values("task").isin(list(tasks))]
         if len(own):
             ratio = np.exp(np.log((own.current + CUSHION) / (own.earlier + CUSHION)).mean())
             cells = (
-                f"`{task.removesuffix('-student')}` ({seconds:g} s): "
+                f"`{task.removesuffix('-student')}` ({runs[task, seconds]} of {seconds:g} s): "
                 f"{100 * both.current:.2f} / {100 * both.earlier:.2f}"
                 for (task, seconds), both in own.iterrows()
             )
             lines.append([suite, "; ".join(cells), f"{ratio:.2f}"])
-    return markdown(["Suite", "Test errors (%), now / earlier", "Ratio"], lines)
+    return markdown(["Suite", "Task (runs): mean test error in %, now / earlier", "Ratio"], lines)
 
 
 @click.command(help=__doc__)
@@ -153,7 +158,7 @@ def main(
     codes = {"earlier": (checkout(earlier, output), earlier), "current": (ROOT, commit())}
     for task, side in itertools.product(tasks, sides):
         (code, revision), seconds = codes[side], time_scale * LIMITS[task]
-        job = run(task, data_of(task, folder, output), seconds, seed, code, output / "job")
+        job = run(task, data_of(task, folder, output), seconds, seed, code, codes["earlier"][0])
         row = dict(zip(_COLUMNS, (task, seconds, seed, side, revision, machine), strict=False))
         add_row(record, job | row, _COLUMNS)
     click.echo(table(pd.read_csv(record)))

@@ -10,7 +10,6 @@ import pytest
 
 from chimera.core.predictions import Predictions
 from chimera.core.schedule import CLOSING_SECONDS
-from chimera.core.space import MIRRORS
 from chimera.core.speed import Speed
 from chimera.core.tasks import Budget, Fit, Fold, Refit, Score, Solve
 from chimera.core.trials import Trial
@@ -103,13 +102,14 @@ def test_a_default_that_never_learns_costs_only_part_of_the_time():
     assert not any(is_deep(trial.task.genome) for trial in device.table.members)
 
 
-def test_mirrors_wait_until_a_poor_network_has_trained_for_long():
+def test_all_but_shifts_wait_until_a_poor_network_has_trained_for_long():
     poor, good = Device(180, lambda g: learning(0.6)), Device(180, lambda g: learning(0.01, 500))
     for device, late in ((poor, True), (good, False)):
         device.search(mutations={"head": 1})
         first = device.trials["b/final1"].task
-        assert not set(MIRRORS) & set(device.trials[first.parent].task.genome.augment)
-        assert ("hflip" in first.adopt_later, "hflip" in first.adopt) == (late, not late)
+        assert device.trials[first.parent].task.genome.augment == ("shift",)
+        offered = first.adopt_later if late else first.adopt
+        assert {"hflip", "warp"} <= set(offered) == {*first.adopt, *first.adopt_later}
 
 
 def test_trainings_of_a_few_steps_do_not_slow_the_clock():
