@@ -13,6 +13,13 @@ import click
 from chimera.cli.main import main
 
 ROOT = Path(__file__).parent.parent
+# A child's peak memory starts at its parent's, so a small process stands in between.
+_WITH_PEAK_MEMORY = """
+import resource, subprocess, sys
+code = subprocess.call(sys.argv[1:])
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(code)
+"""
 
 
 def overridden(arguments: Sequence[object]) -> list[str]:
@@ -43,14 +50,18 @@ def fresh_job(
     variables = variables_of(folder) | {"PYTHONPATH": str(code)}
     command = [sys.executable, "-m", "chimera", *overridden([name, *options]), "--json"]
     # MLflow keeps its files in the working folder.
-    job = subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | variables, cwd=store)
-    assert job.stdout
-    printed, (_, status, usage) = job.stdout.read(), os.wait4(job.pid, 0)
-    if status:
+    job = subprocess.run(
+        [sys.executable, "-c", _WITH_PEAK_MEMORY, *command],
+        stdout=subprocess.PIPE,
+        env=os.environ | variables,
+        cwd=store,
+    )
+    if job.returncode:
         raise click.ClickException(f"This failed: {' '.join(command)}")
+    printed, peak_kb = job.stdout.rsplit(maxsplit=1)
     result = json.loads(printed)
     return result | {
         "used_seconds": result["seconds"],
-        "peak_gb": usage.ru_maxrss / 2**20,
+        "peak_gb": int(peak_kb) / 2**20,
         "store_mb": sum(file.stat().st_size for file in store.rglob("*") if file.is_file()) / 1e6,
     }

@@ -39,6 +39,7 @@ def costs(rows: pd.DataFrame) -> str:
         "store_mb": ("Store (MB)", 0),
         "answer_seconds": ("Seconds for one image", 2),
     }
+    columns = {name: column for name, column in columns.items() if rows[name].notna().any()}
     lines = [
         [
             images or "all",

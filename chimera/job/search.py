@@ -48,6 +48,8 @@ class Search:
         context, plan, probes = self._context, self._plan, self._probes
         if probes and plan.portfolio:
             yield from self._fit_entry(probes, 0)
+            if not plan.network_seconds:  # on few images, luck could let a network beat one probe
+                probes.fit_parts()
         if not context.table.members:
             self._linear = fit_linear(context, self._job.networks, f"{self._key}/linear")
             yield None
@@ -87,11 +89,11 @@ class Search:
             yield None
 
     def _training_is_better(self) -> bool:
-        """Whether a few seconds from scratch clearly beat the probe on the first backbone."""
+        """Whether a few seconds from scratch clearly beat the probes so far."""
         trial = quick_trial(self._context, self._job.networks, f"{self._key}/quick")
         self._scratch_leads = bool(trial and self._context.table.beats_ensemble(trial))
         if self._scratch_leads:
-            log.info("A network from scratch clearly beats the probe, so networks get the time.")
+            log.info("A network from scratch clearly beats the probes, so networks get the time.")
         return self._scratch_leads
 
     def _train_finalists(self, context: SearchContext) -> Iterator[None]:
@@ -106,7 +108,7 @@ class Search:
     def _network_sources(self) -> Sources:
         """Of the portfolio's backbones, only the one with the best probe may be fine-tuned.
 
-        None is where a few seconds from scratch have beaten a probe.
+        None is where a few seconds from scratch have beaten the probes.
         """
         sources, probes, sizes = self._job.networks, self._job.probes, PORTFOLIO.probes
         if not probes or not {b.name for b in probes.backbones} >= set(sizes.backbones):

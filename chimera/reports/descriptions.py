@@ -16,8 +16,10 @@ def _kind(genome: Genome) -> str:
     if probe := genome.probe:
         if len(backbones := probe.backbones) > 1:
             return f"probe on {len(backbones)} backbones"
-        stages = {tap.stage for tap in probe.taps}
-        return f"probe on {_name(backbones[0])}" + f", stage {min(stages) + 1}" * (len(stages) == 1)
+        stages, pools = {tap.stage for tap in probe.taps}, sorted({tap.pool for tap in probe.taps})
+        if len(stages) == 1:
+            return f"probe on {_name(backbones[0])}, stage {min(stages) + 1}"
+        return f"probe on {_name(backbones[0])}" + f", {' and '.join(pools)}" * (len(pools) <= 2)
     if trunk := genome.trunk:
         return f"{'frozen' if genome.all_frozen else 'fine-tuned'} {_name(trunk.backbone)}"
     if not genome.layers:

@@ -38,7 +38,7 @@ class Frozen(Device):
     passed: dict = field(default_factory=dict)  # the rows that each pass has run on
 
     def probes(self):
-        return ProbeSources((CHEAP, DEAR), ((0, 255),) * 3, self.rows, sum(self.rows[:2]))
+        return ProbeSources((CHEAP, DEAR), ((0, 255),) * 3, self.rows, min(sum(self.rows[:2]), 2000))
 
     def _run(self, task, deadline):
         if not task.genome.probe:
@@ -141,11 +141,14 @@ def test_spare_time_goes_to_training_and_the_vote_stays():
     assert 0 < len(device.voters(colony)) < len(colony.population) and device.now > 0.92 * 600
 
 
-def test_probes_make_way_where_training_is_clearly_better():
-    device = Frozen(180, curve=lambda genome: learning(0.02, 100), margin=lambda tap: 0.3)
+@pytest.mark.parametrize("rows", [(700, 150, 400), (3000, 600, 400)])
+def test_probes_make_way_where_training_is_clearly_better(rows):
+    """On few images, it must beat more than one of them."""
+    device = Frozen(180, lambda genome: learning(0.02, 100), rows, margin=lambda tap: 0.3)
     assert not device.voters(device.search())
     assert {one.backbone for one in device.passed} == {CHEAP}
-    assert sum(bool(trial.task.genome.probe) for trial in device.trials.values()) == 1
+    fitted = sum(bool(trial.task.genome.probe) for trial in device.trials.values())
+    assert (fitted > 1) == (rows[0] < 2000)
 
 
 def test_where_networks_have_a_share_a_lone_backbone_stays_small():
