@@ -38,7 +38,7 @@ class Frozen(Device):
     passed: dict = field(default_factory=dict)  # the rows that each pass has run on
 
     def probes(self):
-        return ProbeSources((CHEAP, DEAR), ((0, 255),) * 3, self.rows, min(sum(self.rows[:2]), 2000))
+        return ProbeSources((CHEAP, DEAR), ((0, 255),) * 3, self.rows, sum(self.rows[:2]))
 
     def _run(self, task, deadline):
         if not task.genome.probe:
