@@ -14,7 +14,6 @@ from typing import Any
 
 import click
 import numpy as np
-import pandas as pd
 
 from chimera.config import load_settings
 from chimera.core.folds import folds_of
@@ -33,23 +32,11 @@ from chimera.training.options import Training
 from chimera.workers.worker import Worker
 from experiments.jobs import variables_of
 from experiments.rows import commit
-from experiments.standings import CUSHION, markdown
 
 ARMS: dict[str, dict[str, Any]] = {
     "default": {},
     "labels-only": {"answers": False},
 }
-
-
-def table(rows: pd.DataFrame) -> str:
-    """Each arm's errors, and the geometric means of its figures over the default's."""
-    errors, losses = (rows.pivot_table(k, "arm", "task", sort=False) for k in ("error", "loss"))
-    ratios = [np.exp(np.log(v / v.loc["default"]).mean(axis=1)) for v in (errors + CUSHION, losses)]
-    lines = [
-        [f"`{arm}`", *(f"{error:.3f}" for error in own), *(f"{r[arm]:.2f}" for r in ratios)]
-        for arm, own in errors.iterrows()
-    ]
-    return markdown(["Arm", *(f"`{task}`" for task in errors), "Error ratio", "Loss ratio"], lines)
 
 
 def measure(arms: tuple[str, ...], images: int, steps: int) -> list[list[object]]:

@@ -10,31 +10,14 @@ import sys
 import time
 
 import click
-import pandas as pd
 
 from chimera.commands.evaluate import evaluate
 from chimera.commands.train import run_command
 from chimera.config import load_settings
 from chimera.data.load import read
 from experiments.rows import commit
-from experiments.standings import markdown
 
 _METRIC = "balanced_accuracy"
-
-
-def table(rows: pd.DataFrame) -> str:
-    """Means over the split seeds, in per cent."""
-    rows = rows.assign(gap=(rows.printed - rows.new).abs())
-    lines = [
-        [
-            "Kept together" if twins else "`--no-twins`",
-            len(own),
-            *(f"{100 * own[column].mean():.1f}" for column in ("printed", "new", "gap")),
-            ", ".join(own.commit.astype(str).unique()),
-        ]
-        for twins, own in rows.groupby("twins", sort=False)
-    ]
-    return markdown(["Twins", "Seeds", "Printed", "On new objects", "Mean gap", "Commit"], lines)
 
 
 @click.command(help=__doc__)

@@ -129,6 +129,8 @@ def main(
         row = dict(zip(_RUN, (task, images, method, limit, machine), strict=True))
         row = run(contest, whole, method, limit, output / place) | row | {"commit": commit()}
         add_row(record, row, _COLUMNS)
+    if "student" in methods:
+        click.echo(table(pd.read_csv(record)))
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ def test_ratios_are_cushioned_and_floored(tmp_path):
 
 def test_the_benchmarks_page_has_the_tables_of_the_committed_rows():
     page = tables.PAGE.read_text(encoding="utf-8")
-    assert tables.rebuilt(page) == page and tables.rebuilt(page.replace("| 600 |", "| 1 |")) == page
+    assert tables.rebuilt(page) == page and tables.rebuilt(page.replace("| 180 |", "| 1 |")) == page
 
 
 def test_the_benchmark_writes_its_table_and_plot_and_resumes(tmp_path):

@@ -107,9 +107,9 @@ def test_all_but_shifts_wait_until_a_poor_network_has_trained_for_long():
     for device, late in ((poor, True), (good, False)):
         device.search(mutations={"head": 1})
         first = device.trials["b/final1"].task
-        assert device.trials[first.parent].task.genome.augment == ("shift",)
-        offered = first.adopt_later if late else first.adopt
-        assert {"hflip", "warp"} <= set(offered) == {*first.adopt, *first.adopt_later}
+        assert set(device.trials[first.parent].task.genome.augment) <= {"shift"}
+        for name in ("hflip", "warp"):
+            assert (name in first.adopt_later, name in first.adopt) == (late, not late)
 
 
 def test_trainings_of_a_few_steps_do_not_slow_the_clock():

@@ -152,7 +152,7 @@ def test_probes_make_way_where_training_is_clearly_better(rows):
 
 
 def test_where_networks_have_a_share_a_lone_backbone_stays_small():
-    probes = ProbeSources((CHEAP, DEAR), ((0, 255),) * 3, rows := (3000, 600, 2000), 2000)
+    probes = ProbeSources((CHEAP, DEAR), ((0, 255),) * 3, rows := (3000, 600, 2000), 3600)
     job = Fingerprint(Sources(PHOTOS, True, ()), probes, rows, Space())
     plans = [make_plan(job, Speed(1, per_exact_mac=1e-11), seconds) for seconds in range(10, 200)]
     passes = [deepest(joined(plan.portfolio)) for plan in plans]
