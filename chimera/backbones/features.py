@@ -91,9 +91,9 @@ class FeatureCache:
         step = size * math.ceil(len(rows) / size / workers)
         files = (rows[start : start + _FILE_ROWS] for start in range(0, len(rows), _FILE_ROWS))
         return [
-            replace(wanted, rows=paths[start : start + step])
-            for paths in files
-            for start in range(0, len(paths), step)
+            replace(wanted, rows=file_rows[start : start + step])
+            for file_rows in files
+            for start in range(0, len(file_rows), step)
         ]
 
     def extract(self, part: Part, deadline: float) -> Extracted:

@@ -67,14 +67,8 @@ def best(name: str, runs: Sequence[str], options: dict[str, Any]) -> Analysis:
             run.run_id, name, metric, len(everyone.candidates), len(pool.candidates), picks, by_size
         )
         run.log(
-            {
-                f"{label}_{k}": v
-                for label, subset_error in picks.items()
-                for k, v in subset_error.metrics.items()
-            },
-            tags={
-                f"{label}_versions": subset_error.versions for label, subset_error in picks.items()
-            },
+            {f"{label}_{k}": v for label, best in picks.items() for k, v in best.metrics.items()},
+            tags={f"{label}_versions": best.versions for label, best in picks.items()},
         )
         run.log_settings(settings.model_dump(include={"vote", "min_members"}))
         return analysis

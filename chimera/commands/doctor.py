@@ -27,12 +27,12 @@ class Finding:
 def doctor(fix: bool, free_space: bool) -> list[Finding]:
     require_store()
     with store_errors("Nothing more was checked."):
-        problems = list(_check_file(path, fix)) if (path := database_file()) else []
-        if any(finding.kind == "problem" for finding in problems):
-            return problems
+        findings = list(_check_file(path, fix)) if (path := database_file()) else []
+        if any(finding.kind == "problem" for finding in findings):
+            return findings
         client = open_store()
-        problems += [*_check_artifacts(client), *_check_jobs(client, fix)]
-        return [*problems, _free_space(client)] if free_space else problems
+        findings += [*_check_artifacts(client), *_check_jobs(client, fix)]
+        return [*findings, _free_space(client)] if free_space else findings
 
 
 def _mendable(text: str, fix: bool) -> Finding:

@@ -108,7 +108,7 @@ class Search:
     def _network_sources(self) -> Sources:
         """Of the portfolio's backbones, only the one with the best probe may be fine-tuned.
 
-        None is where a few seconds from scratch have beaten the probes.
+        No backbone is fine-tuned if a few seconds from scratch have beaten the probes.
         """
         sources, probes, sizes = self._job.networks, self._job.probes, PORTFOLIO.probes
         if not probes or not {b.name for b in probes.backbones} >= set(sizes.backbones):

@@ -121,7 +121,7 @@ def resolve_starts(
         for name in references
         if name.lower() not in ARCHITECTURES and is_logged(name)
     }
-    candidates = [candidate for resolved in earlier.values() for candidate in resolved]
+    candidates = [candidate for members in earlier.values() for candidate in members]
     if is_new and not draws_anew(settings):
         follows = list(dict.fromkeys([*(candidate.job_run for candidate in candidates), *follows]))
     guessed = source.listing.dims == 3 and not settings.dims and source.listing.files
@@ -136,7 +136,7 @@ def resolve_starts(
             resolved.append(published(name, data, space, downloads, resolved))
     if searches and settings.start is None:
         resolved = _default(data, settings, downloads)
-        start = ("scratch", *(start.origin for start in resolved))
+        start = ("scratch", *(default.origin for default in resolved))
         settings = settings.model_copy(update={"start": start})
     if searches and (unfit := [start.origin for start in resolved if not _keeps(start, space)]):
         raise InputError(

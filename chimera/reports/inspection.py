@@ -60,11 +60,8 @@ def print_description(description: dict[str, Any]) -> None:
     for name, (low, high) in description.get("ranges", {}).items():
         out.print(f"Target {name}: {low:g} to {high:g}")
     table = plain_table("", *SPLITS)
-    totals = {
-        "Volumes" if "slices" in description or "depth" in shape else "Images": description[
-            "splits"
-        ]
-    }
+    unit = "Volumes" if "slices" in description or "depth" in shape else "Images"
+    totals = {unit: description["splits"]}
     totals |= {key.title(): description[key] for key in ("slices", "groups") if key in description}
     for part in (totals, description.get("counts", {})):
         for label, counts in part.items():

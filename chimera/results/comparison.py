@@ -68,13 +68,13 @@ def compare(
     blind = np.tile(truth.guess, (count, 1))
     entries["guess"] = entry(replace(task, thresholds=(), priors=()), blind, targets, settings)
     metric = next(m for m in (task.goal, "accuracy", "loss") if m in entries["result"].metrics)
-    errors = {name: shortfall(metric, values.metrics[metric]) for name, values in entries.items()}
+    errors = {name: shortfall(metric, rival.metrics[metric]) for name, rival in entries.items()}
     ends = [
         metrics[key] for end in ("low", "high") if (key := f"{split}_{metric}_{end}") in metrics
     ]
     if split == "val":  # these are stored only for the test rows
-        values = intervals(task, result[split], targets, truth.val_groups[:count])
-        ends = [values[key] for end in ("low", "high") if (key := f"{metric}_{end}") in values]
+        bounds = intervals(task, result[split], targets, truth.val_groups[:count])
+        ends = [bounds[key] for end in ("low", "high") if (key := f"{metric}_{end}") in bounds]
     guess = task.target.guess_name
     notes = []
     if errors["result"] >= errors["guess"]:

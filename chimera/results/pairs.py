@@ -42,7 +42,7 @@ def paired(first: Published, second: Published, split: Split) -> Pair:
                 for s, values, r in zip(sides, predicted, rows, strict=True)
             )
         )
-        rows = [values[counted] for values in rows]
+        rows = [side_rows[counted] for side_rows in rows]
     later = int(np.argmax([s.job.client.get_run(s.job.run_id).info.start_time for s in sides]))
     truth, at = sides[later].truth, rows[later]
     targets, groups = (
