@@ -74,7 +74,7 @@ def _moment(kind: str, folder: Path, seconds: float, rng: random.Random) -> Call
         "creation": ("mlflow.db.draft/*.db", 1, rng.uniform(0, 0.5)),
         "upload": ("mlruns/*/models/m-*", rng.randint(1, 4), 0),
         "training": ("mlruns/*/models/m-*", rng.randint(1, 12), rng.uniform(0, 0.6)),
-        "closing": ("mlruns/*/*/artifacts/figures", 1, rng.uniform(0, 0.3)),
+        "closing": ("mlruns/*/*/artifacts/figures", 1, 0),
         "any": ("*", 0, rng.uniform(0, seconds)),
     }[kind]
     wanted, seen = count(pattern) + more, list[float]()
