@@ -74,6 +74,7 @@ class Contest:
     data: Dataset
     metric: str
     output: Path
+    options: tuple[str, ...] = ()  # of Chimera's jobs
 
     @property
     def test(self) -> Array:
@@ -127,7 +128,8 @@ class Contest:
         return found[data.rows["test"].argsort()]
 
     def chimera(self, seconds: float, seed: int, folder: Path) -> tuple[Array, dict[str, Any]]:
-        result = fresh_job(folder, ["--data", self.path, "--time-limit", seconds, "--seed", seed])
+        options = ["--data", self.path, "--time-limit", seconds, "--seed", seed, *self.options]
+        result = fresh_job(folder, options)
         predictions, result["answer_seconds"] = self.stored(store_in(folder), result)
         return predictions, result
 
