@@ -213,3 +213,14 @@ def crash_after(owner, method, calls):
 
     with mock.patch.object(owner, method, counted), pytest.raises(Crash):
         yield
+
+
+def specks(count=120, seed=0, size=64, most=1):
+    """Noisy images with up to `most` small bright squares. Gives their counts and first places."""
+    rng = np.random.default_rng(seed)
+    counts, images = rng.permutation(count) % (most + 1), rng.normal(80, 12, (count, size, size))
+    places = rng.integers(8, size - 12, (count, most, 2))
+    for image, own, number in zip(images, places, counts, strict=True):
+        for top, left in own[:number]:
+            image[top : top + 4, left : left + 4] = 255
+    return images.clip(0, 255).astype(np.uint8), counts, places[:, 0] + 2

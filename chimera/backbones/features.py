@@ -5,7 +5,7 @@ import math
 import shutil
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,7 +21,7 @@ from chimera.data.decoding.cache import cache_folder, clear_unused
 from chimera.data.mapped import each_row
 from chimera.errors import ChimeraError
 from chimera.outputs import whole
-from chimera.runtime.backbones import Pass, Tap, deepest
+from chimera.runtime.backbones import Pass, Tap
 from chimera.runtime.genome import Genome
 from chimera.runtime.images import Array
 from chimera.runtime.readout import Extractor, Pooled, pooled_name, tapped
@@ -31,6 +31,7 @@ from chimera.training.device import LinearsAsConvolutions
 from chimera.training.pixels import Pixels
 
 Levels = tuple[tuple[float, float], ...]
+Listener = Callable[[Pass, Levels, Array, list[Tensor]], None]  # gets some rows' feature maps
 _VERSION = 1  # of the extractor's preprocessing and pooling
 _MOST_BYTES = 2**33  # past this, the passes that have been unused for longest go
 _FILE_ROWS, _TIMED_ROWS = 512, 8
@@ -69,25 +70,26 @@ class FeatureCache:
         self._shape = (images.shape[-1], *images.shape[1:-1])
         self._hashes: dict[int, int] = {}
         self.timings: list[Timing] = []
+        self.listener: Listener | None = None
         self._rates: dict[str, float] = {}  # by backbone, the seconds of a multiply-add
 
     def fill(self, source: Pass, last: int, levels: Levels, rows: Array, deadline: float) -> int:
         """Run the pass on the rows that lack it. Returns how many of the first rows now have it."""
-        with self._locked(source, levels) as folder:
+        with self.locked(source, levels) as folder:
             for number, part in enumerate(self.lacking(Part(source, last, levels, rows))):
                 if not number:
-                    _make_room(folder)
+                    make_room(folder)
                 if not number or time.monotonic() < deadline:
                     _write(folder, self.extract(part, deadline))
-            return int(np.append(self._held(folder, last, self._hashed(rows)), False).argmin())
+            return int(np.append(self._held(folder, last, self.hashed(rows)), False).argmin())
 
     def lacking(self, wanted: Part, workers: int = 1) -> list[Part]:
         """Split the rows that lack a pass into parts for so many workers.
 
         Parts are whole batches, since a batch's size may change the rounding.
         """
-        folder, size = self._folder(wanted.source, wanted.levels), self._batch(wanted)
-        rows = wanted.rows[~self._held(folder, wanted.last, self._hashed(wanted.rows))]
+        folder, size = self.folder(wanted.source, wanted.levels), self.batch_size(wanted)
+        rows = wanted.rows[~self._held(folder, wanted.last, self.hashed(wanted.rows))]
         step = size * math.ceil(len(rows) / size / workers)
         files = (rows[start : start + _FILE_ROWS] for start in range(0, len(rows), _FILE_ROWS))
         return [
@@ -98,72 +100,78 @@ class FeatureCache:
 
     def extract(self, part: Part, deadline: float) -> Extracted:
         """Run a pass on these rows, or past the deadline only on their first batch."""
-        return self._extract(self._extractor(part), part, deadline)
+        return self._extract(self.extractor(part), part, deadline)
 
-    def _extractor(self, part: Part) -> Extractor:
+    def extractor(self, part: Part) -> Extractor:
         run = Extractor(part.source, part.last, self._shape, part.levels, self._backbone_cache)
         return run.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @torch.no_grad()
     def _extract(self, run: Extractor, part: Part, deadline: float) -> Extracted:
-        source, chunks, size = part.source, list[Pooled](), self._batch(part)
+        source, chunks, size = part.source, list[Pooled](), self.batch_size(part)
         began = time.monotonic()
         for chunk in torch.tensor(part.rows).split(size):
             if not chunks or time.monotonic() < deadline:
                 with LinearsAsConvolutions():
-                    chunks.append(run(self.pixels.whole(chunk.to(self.pixels.home))))
+                    stages = run.stages(self.pixels.whole(chunk.to(self.pixels.home)))
+                chunks.append(run.pooled(stages))
+                if self.listener:
+                    self.listener(source, part.levels, chunk.numpy(), [maps for maps, _ in stages])
         pooled = {key: torch.cat([c[key] for c in chunks]).cpu().contiguous() for key in chunks[0]}
         done = part.rows[: size * len(chunks)]
-        work = len(done) * _work(source, part.last)
-        self.timings.append(
-            timing := Timing(source.backbone.digest, work, time.monotonic() - began)
-        )
-        self._rates[source.backbone.digest] = timing.seconds / work
-        pooled["hashes"] = torch.from_numpy(self._hashed(done))
+        timing = self.timed(replace(part, rows=done), time.monotonic() - began)
+        pooled["hashes"] = torch.from_numpy(self.hashed(done))
         return Extracted(part, safetensors.torch.save(pooled), timing)
+
+    def timed(self, part: Part, seconds: float) -> Timing:
+        """Note how long a part took."""
+        digest, work = part.source.backbone.digest, len(part.rows) * _work(part.source, part.last)
+        self.timings.append(timing := Timing(digest, work, seconds))
+        self._rates[digest] = seconds / work
+        return timing
 
     def time_batch(self, source: Pass, levels: Levels) -> Timing:
         """Time a whole pass on one batch. The first run pays for set-up, so the best counts."""
         part = Part(source, len(source.backbone.stages) - 1, levels, np.arange(len(self._images)))
-        part, timings = replace(part, rows=part.rows[: self._batch(part)]), list[Timing]()
-        run = self._extractor(part)
+        part, timings = replace(part, rows=part.rows[: self.batch_size(part)]), list[Timing]()
+        run = self.extractor(part)
         while len(timings) < 2 or (len(timings) < 4 and sum(t.seconds for t in timings) < 0.3):
             timings.append(self._extract(run, part, math.inf).timing)
         return min(timings, key=lambda timing: timing.seconds)
 
     def keep(self, extracted: Extracted) -> None:
-        with self._locked(extracted.part.source, extracted.part.levels) as folder:
-            _make_room(folder)
+        with self.locked(extracted.part.source, extracted.part.levels) as folder:
+            make_room(folder)
             _write(folder, extracted)
 
     def values(self, tap: Tap, levels: Levels, rows: Array) -> Tensor:
         """Rows x `tap.width`, of rows that `fill` has done."""
-        views = [self._read(self._folder(source, levels), tap, rows) for source in tap.passes]
+        views = [self._read(self.folder(source, levels), tap, rows) for source in tap.passes]
         return tapped(tap, views).nan_to_num().to(self._device)
 
     def seconds_per_row(self, genome: Genome) -> float:
-        """The time that a probe's passes take for one image.
+        """The time that a probe's or a head's passes take for one image.
 
         A backbone that has only been read from disk is timed now.
         """
-        assert genome.probe
+        assert genome.reader
         total = 0.0
-        for source, last in deepest(genome.probe.taps).items():
+        for source, last in genome.reader.passes.items():
             if source.backbone.digest not in self._rates:
                 rows = np.arange(min(len(self._images), _TIMED_ROWS))
-                self.extract(Part(source, last, genome.probe.levels, rows), math.inf)
+                self.extract(Part(source, last, genome.reader.levels, rows), 0)
             total += self._rates[source.backbone.digest] * _work(source, last)
         return total
 
-    def _batch(self, part: Part) -> int:
+    def batch_size(self, part: Part) -> int:
         """Batches suit a CPU's cache, or fill a GPU."""
         room = 2**30 if self._device.type == "cuda" else 2**25
         values = max(pass_cost(part.source, part.last).activations, math.prod(self._shape))
         return max(int(room // values), 1)
 
     @contextmanager
-    def _locked(self, source: Pass, levels: Levels) -> Iterator[Path]:
-        folder = self._folder(source, levels)
+    def locked(self, source: Pass, levels: Levels) -> Iterator[Path]:
+        folder = self.folder(source, levels)
         try:
             folder.mkdir(parents=True, exist_ok=True)
             with FileLock(folder / "lock"):
@@ -175,15 +183,16 @@ class FeatureCache:
                 "Set CHIMERA_CACHE to a folder with more room."
             ) from error
 
-    def _folder(self, source: Pass, levels: Levels) -> Path:
+    def folder(self, source: Pass, levels: Levels) -> Path:
         inputs = (self._shape, self._images.dtype.str, levels, self._device.type)
         backbone = source.backbone
         weights = (backbone.digest, backbone.mean, backbone.std)
         key = repr((_VERSION, inputs, weights, source.size, float(source.crop), source.view))
         key += repr((source.slabs, source.brightest, source.axis)) if source.slabs else ""
+        key += f"tiles of {source.tile}" if source.tile else ""
         return cache_folder() / "features" / hashlib.sha256(key.encode()).hexdigest()[:24]
 
-    def _hashed(self, rows: Array) -> Array:
+    def hashed(self, rows: Array) -> Array:
         new = set(rows.tolist()) - self._hashes.keys()
         for row, image in zip(new, each_row(self._images, new), strict=True):
             digest = hashlib.sha256(image.tobytes()).digest()
@@ -194,7 +203,7 @@ class FeatureCache:
         return np.isin(wanted, np.concatenate([wanted[:0], *(h for _, h in _files(folder, stage))]))
 
     def _read(self, folder: Path, tap: Tap, rows: Array) -> Tensor:
-        wanted, parts, hashes = self._hashed(rows), [], []
+        wanted, parts, hashes = self.hashed(rows), [], []
         for file, held in _files(folder, tap.stage):
             if (used := np.isin(held, wanted)).any():
                 with safetensors.safe_open(file, "pt") as stored:
@@ -223,7 +232,8 @@ def _write(folder: Path, extracted: Extracted) -> None:
         draft.write_bytes(extracted.content)
 
 
-def _make_room(in_use: Path) -> None:
+def make_room(in_use: Path) -> None:
+    """Delete the passes that have long been unused, or that exceed the cache's size."""
     clear_unused(in_use.parent)
     with suppress(OSError):  # another job may be clearing up too
         total = 0

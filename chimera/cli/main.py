@@ -163,16 +163,22 @@ def inspect(config: Path | None, as_json: bool, **values: Any) -> None:
 @click.argument("inputs", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--output", type=click.Path(dir_okay=False, path_type=Path), help="The CSV file.")
 @click.option("--novelty", is_flag=True, help="Add how unlike the known images each one is.")
+@click.option("--interval", is_flag=True, help="For numbers, add the ends of a 90% interval.")
 @options.reading
 def predict(
-    model: str, inputs: tuple[Path, ...], output: Path | None, novelty: bool, **values: Any
+    model: str,
+    inputs: tuple[Path, ...],
+    output: Path | None,
+    novelty: bool,
+    interval: bool,
+    **values: Any,
 ) -> None:
     """Predict images, volumes, folders, tables or arrays, as CSV."""
     from chimera.commands.predict import predict
     from chimera.config import load_settings
     from chimera.reports.spreadsheet import save_csv, write_csv
 
-    tables = predict(model, inputs, load_settings(options.given(values)), novelty)
+    tables = predict(model, inputs, load_settings(options.given(values)), novelty, interval)
     if output is None:
         write_csv(tables, sys.stdout)
     elif not output.parent.is_dir():

@@ -67,25 +67,34 @@ class Stream:
 
 
 def predict(
-    model: str, inputs: Sequence[Path], settings: Settings, novelty: bool = False
+    model: str,
+    inputs: Sequence[Path],
+    settings: Settings,
+    novelty: bool = False,
+    interval: bool = False,
 ) -> Iterator[pd.DataFrame]:
     """Tables whose first column, `input`, names each image. They keep the inputs' order."""
     reading = settings.part(Reading)
     for path in inputs:
         needs_reader(path, reading)  # an empty folder is refused before any output
     predictor = load_model(model)
-    try:
-        if novelty:
-            predictor.check_novelty()
-    except ValueError as error:
-        raise InputError(f"{model} gives no novelty: {error}.") from error
+    extras = (
+        ("novelty", novelty, predictor.check_novelty),
+        ("interval", interval, predictor.check_interval),
+    )
+    for name, wanted, check in extras:
+        try:
+            if wanted:
+                check()
+        except ValueError as error:
+            raise InputError(f"{model} gives no {name}: {error}.") from error
     stream, task = Stream(predictor, scoring=False), predictor.bundle.task
     reading = replace(reading, dims=task.dims)
     for listing in list_inputs(inputs, reading, task.volumes or task.dims == 3):
         for note in listing.notes:
             log.warning(note)
         for items, rows in stream.parts(listing):
-            table = predictor.table(rows, novelty)
+            table = predictor.table(rows, novelty, interval)
             if settings.skip_bad or not stream.problems:
                 table.insert(0, "input", [listing.name(item) for item in items])
                 yield table

@@ -104,6 +104,7 @@ class Solve(TrainTask):
     """Fit the output layer alone, in closed form, on `steps` times `batch` rows."""
 
     budget: Budget
+    keeps_maps: bool = field(default=False, compare=False)  # heads will read its pass
 
 
 @dataclass(frozen=True)

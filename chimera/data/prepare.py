@@ -60,6 +60,7 @@ def prepare(
         task = Task(kind, shape, names, metric="average_precision")
     elif kind == "regression":
         task = Task(kind, shape, names, *centre_and_scale(train), "mae")
+        task = replace(task, counts=tuple(((train >= 0) & (train % 1 == 0)).all(0).tolist()))
         protocol = listing.scanner["protocol"]["tolerance"] if listing.scanner else None
         task = replace(task, tolerance=splitting.tolerance or protocol, scanner=listing.scanner)
     else:

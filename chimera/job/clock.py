@@ -99,6 +99,8 @@ class JobClock:
     def observe(self, trial: Trial, steps: int, training: float, logging: float) -> None:
         """A finished trial, with the seconds of its steps and of its logging."""
         task = trial.task
+        if task.genome.map_head:  # its steps say nothing of a whole network's
+            return
         if isinstance(task, Fit) and steps and self._measure.cache_info().currsize:
             expected = steps * self._measure().step_seconds(task.genome, task.budget.batch)
             if steps >= _STEADY_STEPS or not self._trainings:

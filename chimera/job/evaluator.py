@@ -73,7 +73,7 @@ class Evaluator:
         return self._on_train[key]
 
     def out_of_sample(self, trial: Trial) -> tuple[Array, Array | None]:
-        """A trial's validation predictions, and for a probe those for the rows of its fit."""
+        """A trial's validation predictions, and a probe's or head's for its labelled rows."""
         stored = self.journal.predictions(self.journal[trial.task.key])
         return stored["val"], stored.get("cv")
 

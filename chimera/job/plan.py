@@ -6,10 +6,11 @@ It is plain data, made once. Nothing here trains or reads an image.
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from chimera.core.space import Space
 from chimera.core.speed import Speed
+from chimera.models.head.space import keeps_budget, passes_for
 from chimera.models.network.designs import reference
 from chimera.models.network.edits import within_bounds
 from chimera.models.network.family import Sources
@@ -24,7 +25,7 @@ from chimera.models.probe.space import (
     volume_views,
     whole,
 )
-from chimera.runtime.backbones import Backbone, deepest
+from chimera.runtime.backbones import Backbone, Pass, deepest
 from chimera.runtime.task import Task
 
 _SIZES = PORTFOLIO.probes
@@ -60,6 +61,8 @@ class Plan:
     network_seconds: float = 0  # kept for networks, whatever the probes show
     colony_seconds: float = 0  # kept for the colony of probes
     missing_seconds: float = 0  # the time limit is so much too short for a usual job
+    head_pass: Pass | None = None  # whose maps the trial of heads reads
+    head_seconds: float = math.inf  # for each design in that trial
 
 
 def make_plan(job: Fingerprint, speed: Speed, seconds: float) -> Plan:
@@ -69,7 +72,7 @@ def make_plan(job: Fingerprint, speed: Speed, seconds: float) -> Plan:
     logged = tuple(map(frozenset, probes.logged))
     usual = _largest_portfolio(job, speed, math.inf, _SIZES.usual_side)
     if seconds == math.inf:
-        return Plan(usual, logged)
+        return Plan(usual, logged, head_pass=_head_pass(job, usual))
     share = _probes_share(job)
     colony = min(_COLONY_SHARE * share * seconds, _COLONY_SECONDS)
     passes = share * seconds - colony
@@ -86,7 +89,29 @@ def make_plan(job: Fingerprint, speed: Speed, seconds: float) -> Plan:
         return Plan(missing_seconds=missing)
     views = (volume_views(ordered(entry)[0].source, job.task) for entry in portfolio)
     extras = filter(None, itertools.chain(*itertools.zip_longest(*views)))
-    return Plan(portfolio, (*logged, *extras), (1 - share) * seconds, colony, max(missing, 0))
+    plan = Plan(portfolio, (*logged, *extras), (1 - share) * seconds, colony, max(missing, 0))
+    trial = PORTFOLIO.heads.trial_share * share * seconds
+    return replace(plan, head_pass=_head_pass(job, portfolio), head_seconds=trial)
+
+
+def _head_pass(job: Fingerprint, portfolio: Sequence[TapSet]) -> Pass | None:
+    """The first entry's own, or a smaller one if its maps would exceed their budget."""
+    if job.task.dims == 3 or not portfolio:
+        return None
+    assert job.probes
+    source = ordered(portfolio[0])[0].source
+    if keeps_budget(source, job.probes):
+        return source
+    return next(passes_for(source.backbone, job.task, job.probes), None)
+
+
+def with_less_for_probes(plan: Plan, job: Fingerprint, speed: Speed, seconds: float) -> Plan:
+    """Fit the portfolio's later entries into these seconds, at a smaller size or not at all."""
+    assert job.probes
+    later = tuple(ordered(entry)[0].source.backbone for entry in plan.portfolio[1:])
+    job = replace(job, probes=replace(job.probes, backbones=later))
+    portfolio = (plan.portfolio[0], *_largest_portfolio(job, speed, seconds, math.inf))
+    return replace(plan, portfolio=portfolio)
 
 
 def _probes_share(job: Fingerprint) -> float:
@@ -163,6 +188,11 @@ def describe(plan: Plan, job: Fingerprint, device: str) -> Iterator[str]:
     if plan.portfolio:
         passes = "; ".join(map(describe_passes, plan.portfolio))
         steps.append(f"Fit linear probes on frozen backbones: {passes}.")
+    if plan.head_pass:
+        steps.append(
+            "Try heads, which learn from each part of an image. If they beat the first probes, "
+            "give them the time, and a higher resolution."
+        )
     if job.networks:
         kinds = ["from scratch"] * job.networks.scratch
         kinds += ["from trained weights"] * bool(job.networks.checkpoints)

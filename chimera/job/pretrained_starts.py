@@ -86,13 +86,13 @@ def _for_volumes(name: str, downloads: Downloads) -> ResolvedStart:
 def logged(candidate: Candidate, same_data: bool, data: Dataset, space: Space) -> ResolvedStart:
     key, genome = f"models:/{candidate.model_id}", candidate.genome
     shared = {backbone: read_backbone(open_store(), backbone) for backbone in genome.backbones}
-    if not genome.probe and genome.dims != data.task.dims:
+    if not genome.reader and genome.dims != data.task.dims:
         raise InputError(
             f"{key} is a network of {genome.dims} dimensions. Give --dims {genome.dims}."
         )
-    if gene := genome.probe:
+    if genome.reader:
         trunks = [_trunk(one.name, one, data, space) for one in shared if data.task.dims == 2]
-        taps = gene.taps if genome.inputs == data.task.shape else ()
+        taps = genome.probe.taps if genome.probe and genome.inputs == data.task.shape else ()
         return ResolvedStart(key, trunks, shared, tuple(shared), taps)
     if not candidate.weight_bytes:
         raise InputError(f"{key} cannot be a start. {NO_WEIGHTS}")

@@ -1,4 +1,4 @@
-"""The default search: the plan's portfolio, networks where they pay, and then the bees."""
+"""The default search: probes, then heads and networks where they pay, and then the bees."""
 
 import logging
 import math
@@ -6,16 +6,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from chimera.core.trials import Trial
-from chimera.job.plan import Fingerprint, Plan
+from chimera.job.plan import Fingerprint, Plan, with_less_for_probes
+from chimera.models.head.search import HeadSearch
 from chimera.models.network.family import Sources
 from chimera.models.network.members import MemberSearch
 from chimera.models.network.screening import Screening, fit_linear, quick_trial
 from chimera.models.portfolio import PORTFOLIO
 from chimera.models.probe.search import ProbeSearch
+from chimera.models.probe.space import ordered
 from chimera.search.colony import Colony
 from chimera.search.context import SearchContext
 
 log = logging.getLogger(__name__)
+_COARSE = 0.25  # of the images' pixels
 
 
 class Search:
@@ -24,6 +27,7 @@ class Search:
     def __init__(self, context: SearchContext, job: Fingerprint, plan: Plan, key: str) -> None:
         self._context, self._job, self._plan, self._key = context, job, plan, key
         self._probes = job.probes and ProbeSearch(context, job.probes, f"{key}/probe")
+        self._heads = job.probes and HeadSearch(context, job.probes, f"{key}/head")
         self._screening: Screening | None = None
         self._networks: MemberSearch | None = None
         self._linear: list[Trial] = []
@@ -31,49 +35,89 @@ class Search:
         self._accepted = frozenset[str]()
 
     def __iter__(self) -> Iterator[Colony]:
-        """Yield the state after each step. Voting probes and long trainings are the population."""
+        """Yield the state after each step. Voters and long trainings are the population."""
         for colony in self._steps():
             self._accepted |= colony.accepted if colony else frozenset()
-            voters = [trial for trial in self._context.table.members if trial.task.genome.probe]
+            voters = [trial for trial in self._context.table.members if trial.task.genome.reader]
             population = (*voters, *(self._networks.members if self._networks else ()))
             others = (
                 *self._linear,
                 *(self._probes.portfolio if self._probes else ()),
+                *(self._heads.starts if self._heads else ()),
+                *(t for t in (colony.population if colony else ()) if t.task.genome.map_head),
                 *(self._screening.field if self._screening else ()),
             )
-            archive = tuple(trial for trial in others if trial not in population)
+            archive = tuple(trial for trial in dict.fromkeys(others) if trial not in population)
             yield Colony(population, archive, self._accepted)
 
     def _steps(self) -> Iterator[Colony | None]:
-        context, plan, probes = self._context, self._plan, self._probes
-        if probes and plan.portfolio:
+        context, probes, heads = self._context, self._probes, self._heads
+        if probes and heads and self._plan.portfolio:
             yield from self._fit_entry(probes, 0)
-            if not plan.network_seconds:  # on few images, luck could let a network beat one probe
+            # On few images, luck could let another kind beat one probe.
+            if not self._plan.network_seconds:
                 probes.fit_parts()
+            if self._plan.head_pass and context.table.members:
+                heads.try_designs(self._plan.head_pass, self._plan.head_seconds)
+                yield None
         if not context.table.members:
             self._linear = fit_linear(context, self._job.networks, f"{self._key}/linear")
             yield None
-        if not probes or not context.table.members or self._training_is_better():
+        if not (probes and heads and context.table.members) or self._training_is_better():
             yield from self._train_finalists(context)
             yield from self._networks.colony(context) if self._networks else ()
             return
         probes.fit_parts()
-        for number in range(1, len(plan.portfolio) + len(plan.extras)):
+        share = self._share_time(heads, probes)
+        for number in range(1, len(self._plan.portfolio) + len(self._plan.extras)):
             yield from self._fit_entry(probes, number)
             probes.fit_parts()
         probes.fit_joined()
         yield None
+        plan, left = self._plan, context.left(context.clock(f"{self._key}/spare"))
+        if share:
+            heads.read_finer(left - plan.network_seconds)
+            yield None
         # Networks must have at least as much time as the colony, or it gets theirs too.
-        if context.left(context.clock(f"{self._key}/spare")) >= 2 * plan.colony_seconds:
+        spare = left >= 2 * plan.colony_seconds and (not share or left == math.inf)
+        if spare or (share and plan.network_seconds):
             yield from self._train_finalists(self._leaving(plan.colony_seconds))
+        yield from self._colonies(probes, heads)
+
+    def _share_time(self, heads: HeadSearch, probes: ProbeSearch) -> float:
+        """Give heads all the probes' time, half of it or none, by their trial. Returns that share.
+
+        Where the first pass saw few of the pixels and learnt little, detail is yet to be tried.
+        """
+        context, plan, table = self._context, self._plan, self._context.table
+        if not heads.starts or not plan.head_pass:
+            return 0
+        head, probe = table.ranked(heads.starts)[0], table.ranked(probes.portfolio)[0]
+        coarse = math.prod(plan.head_pass.size) < _COARSE * math.prod(context.task.shape[1:])
+        if table.clearly_behind(probe, head):
+            share = 1.0
+        elif table.share("head") > 0.5 or (coarse and table.is_poor(probe)):
+            share = 0.5
+        else:
+            return 0
+        log.info("Heads get %s of the probes' time.", "all" if share == 1 else "half")
+        if (speed := context.clock(f"{self._key}/share")).left is not None:
+            seconds = (1 - share) * (context.left(speed) - plan.network_seconds)
+            self._plan = with_less_for_probes(plan, self._job, speed, seconds)
+        return share
+
+    def _colonies(self, probes: ProbeSearch, heads: HeadSearch) -> Iterator[Colony]:
+        """The kind of model that has most of the ensemble's weight is edited first."""
+        context, table = self._context, self._context.table
+        readers = heads if table.share("head") > table.share("probe") else probes
         if not self._networks:
-            yield from probes.colony(math.inf)
-        elif context.table.probes_lead:
-            yield from probes.colony(plan.colony_seconds or math.inf)
+            yield from readers.colony(math.inf)
+        elif table.share("network") < 0.5:
+            yield from readers.colony(self._plan.colony_seconds or math.inf)
             yield from self._networks.colony(context)
         else:
             yield from self._networks.colony(context)
-            yield from probes.colony(plan.colony_seconds or math.inf)
+            yield from readers.colony(self._plan.colony_seconds or math.inf)
 
     def _leaving(self, seconds: float) -> SearchContext:
         return replace(self._context, reserve=self._context.reserve + seconds)
@@ -85,7 +129,7 @@ class Search:
         kept = plan.network_seconds + plan.colony_seconds * (number >= len(plan.portfolio))
         seconds = math.inf if speed.left is None else probes.seconds_for(entry, speed)
         if not number or seconds <= self._context.left(speed) - kept:
-            probes.fit_entry(entry, name, seconds)
+            probes.fit_entry(entry, name, seconds, ordered(entry)[0].source == plan.head_pass)
             yield None
 
     def _training_is_better(self) -> bool:

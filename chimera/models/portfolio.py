@@ -6,6 +6,7 @@ from importlib.resources import files
 
 from pydantic import TypeAdapter
 
+from chimera.runtime.backbones import HeadPool
 from chimera.runtime.genome import Head, Stem
 
 
@@ -68,6 +69,31 @@ class ProbeSizes:
 
 
 @dataclass(frozen=True)
+class HeadDesign:
+    suits: str
+    stages: tuple[int, ...]
+    grid: int
+    width: int
+    kernels: tuple[int, ...]
+    pool: HeadPool
+
+
+@dataclass(frozen=True)
+class HeadSizes:
+    copies: int
+    epochs: int
+    widths: tuple[int, ...]
+    dropouts: tuple[float, ...]
+    trial_share: float
+    pass_share: float
+    rounds: int
+    least_images: int
+    tile: int
+    attention_tile: int
+    designs: tuple[HeadDesign, ...]
+
+
+@dataclass(frozen=True)
 class StudentSizes:
     starts: tuple[str, ...]
     mflops: float
@@ -87,6 +113,7 @@ class Portfolio:
     scratch: ScratchSizes
     fine_tuned: FineTunedSizes
     probes: ProbeSizes
+    heads: HeadSizes
     students: StudentSizes
 
 

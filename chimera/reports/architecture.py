@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Literal
 
-from chimera.runtime.backbones import Tap, Taps, Trunk
+from chimera.runtime.backbones import MapHead, Tap, Taps, Trunk
 from chimera.runtime.genome import Conv, Genome, Layer, Pool
-from chimera.runtime.shapes import head_input, input_size, shapes
+from chimera.runtime.shapes import head_input, input_size, map_shape, shapes
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,21 @@ def _tap(tap: Tap) -> str:
     )
 
 
+def _of_head(gene: MapHead) -> dict[str, Block]:
+    source, shape = gene.source, (gene.width, *map_shape(gene.source, gene.grid)[1:])
+    backbone = "{} at {}\xd7{}".format(source.backbone.name, *source.size)
+    by_id = {"/input": Block("input", _joined(backbone, "frozen"))}
+    for stage in gene.stages:
+        by_id[f"/stage{stage}"] = Block("input", f"stage {stage + 1}", map_shape(source, stage))
+    for at, kernel in enumerate((1, *gene.kernels)):
+        text = _joined(f"conv {kernel}\xd7{kernel}", gene.width)
+        by_id[f"/conv{at}"] = Block("residual" if at else "conv", text, shape)
+    return by_id | {"/head": Block("head", _layer(gene))}
+
+
 def _layer(layer: Layer) -> str:
+    if isinstance(layer, MapHead):
+        return f"{layer.pool} pooling, dropout {layer.dropout:g}, {layer.copies} copies"
     if isinstance(layer, Taps):
         return f"ridge regression, penalty {layer.penalty}"
     if isinstance(layer, Trunk):
@@ -74,6 +88,8 @@ def blocks(genome: Genome) -> dict[str, Block]:
     if gene := genome.probe:
         taps = {_tap(tap): Block("conv", _tap(tap), (tap.width,)) for tap in gene.taps}
         return taps | {"/head": Block("head", _layer(gene))}
+    if genome.map_head:
+        return _of_head(genome.map_head)
     stem, head, after = genome.stem, genome.head, shapes(genome)
     tiles = f"{genome.tiles[1] ** 2} tiles" if genome.tiles else ""
     size = "input " + "\xd7".join(map(str, input_size(genome)))

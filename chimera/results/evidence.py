@@ -1,10 +1,12 @@
 """Where in an image a model finds the evidence for its prediction.
 
-A feature map's evidence is its gradient times its departure from its own mean, after HiResCAM
-(Draelos and Carin, 2020). The maps of all depths and members add up, by their votes.
+A feature map's evidence is its gradient times its departure from the map of a blank image, after
+HiResCAM (Draelos and Carin, 2020). Padding makes every map stand out at its rim, and the blank
+image's does so too. The maps of all depths and members add up, by their votes.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,51 +14,83 @@ from scipy.ndimage import gaussian_filter
 from torch import Tensor
 from torch.nn import functional as F
 
+from chimera.runtime.backbones import Pass
+from chimera.runtime.heads import HeadNetwork
 from chimera.runtime.network import Network
 from chimera.runtime.pyfunc import Predictor
 from chimera.runtime.readout import Extractor, ReadOut, kept_side
 from chimera.runtime.votes import Array
 
-_BLUR = 1 / 30  # of the side
+_BLUR = 1 / 30  # of the side. A model that pools first knows places only roughly
+Stages = Mapping[Pass, Sequence[tuple[Tensor, Tensor | None]]]  # as `Extractor.stages` gives them
 
 
 def evidence(predictor: Predictor, rows: Array, combined: Array) -> Array:
     """A map for each conformed row of one input, whose prediction is `combined`."""
     towards = torch.from_numpy(predictor.bundle.task.target.supporting(combined)).float()
-    voters = [
-        (network, share * towards)
-        for network, share in zip(predictor.networks, predictor.bundle.votes.shares, strict=True)
-    ]
-    probes = [(network, aim) for network, aim in voters if isinstance(network, ReadOut)]
+    voters: dict[type, list[tuple[Any, Tensor]]] = {Network: [], ReadOut: [], HeadNetwork: []}
+    for network, share in zip(predictor.networks, predictor.bundle.votes.shares, strict=True):
+        voters[type(network)].append((network, share * towards))
     extractors = [run for run in predictor.members.extractors if isinstance(run, Extractor)]
     maps = []
-    for image in torch.from_numpy(np.array(rows, np.float32)).movedim(-1, 1):
-        parts = [_of_network(n, image[None], aim) for n, aim in voters if isinstance(n, Network)]
-        parts += _of_probes(probes, extractors, image[None]) if probes else []
-        total = torch.stack(parts).sum(0).numpy()
-        maps.append(gaussian_filter(total, _BLUR * np.array(total.shape)))
+    for image in torch.from_numpy(np.array(rows, np.float32)).movedim(-1, 1).split(1):
+        blank, size = _blank(image), image.shape[2:]
+        with torch.no_grad():
+            stages, blanks = ({r.one: r.stages(x) for r in extractors} for x in (image, blank))
+        rough = [_of_network(network, image, blank, aim) for network, aim in voters[Network]]
+        rough += _of_probes(voters[ReadOut], extractors, stages, blanks, size)
+        total = sum(rough, torch.zeros(size)).numpy()
+        total = gaussian_filter(total, _BLUR * np.array(size), mode="constant") if rough else total
+        fine = (_of_head(head, stages, blanks, aim, size) for head, aim in voters[HeadNetwork])
+        maps.append(sum(fine, total))
     return np.array(maps, np.float32)
 
 
 def resized(maps: Tensor, size: Sequence[int]) -> Tensor:
     """Resize N maps of two or three axes."""
-    return F.interpolate(maps[:, None], size, mode="bilinear" if len(size) == 2 else "trilinear")[
-        :, 0
-    ]
+    mode = "bilinear" if len(size) == 2 else "trilinear"
+    return F.interpolate(maps[:, None], size, mode=mode)[:, 0]
 
 
-def _spread(maps: Tensor, slopes: Tensor | None, size: Sequence[int]) -> Tensor:
-    """N maps of this size, each of which keeps its cells' total."""
-    departure = (maps - maps.mean(tuple(range(2, maps.ndim)), keepdim=True)).detach()
-    cells = (departure * (0 if slopes is None else slopes.nan_to_num())).sum(1)
+def _blank(image: Tensor) -> Tensor:
+    """An image of this one's median colour."""
+    return _median(image).expand_as(image).contiguous()
+
+
+def _median(maps: Tensor) -> Tensor:
+    return maps.flatten(2).median(2).values.view(*maps.shape[:2], *[1] * (maps.ndim - 2))
+
+
+def _spread(maps: Tensor, blank: Tensor, slopes: Tensor | None, size: Sequence[int]) -> Tensor:
+    """N maps of this size, each of which keeps its cells' total. A typical cell counts for 0."""
+    departure = (maps - blank).detach()
+    cells = ((departure - _median(departure)) * (0 if slopes is None else slopes.nan_to_num())).sum(
+        1
+    )
     return resized(cells, size) * cells[0].numel() / int(np.prod(size))
 
 
 @torch.enable_grad()
-def _of_network(network: Network, image: Tensor, aim: Tensor) -> Tensor:
+def _of_head(
+    head: HeadNetwork, stages: Stages, blanks: Stages, aim: Tensor, size: Sequence[int]
+) -> Array:
+    """Its scores, traced back through its convolutions to the cells that they rest on."""
+    gene = head.gene
+    maps, blank = ([own[gene.source][at][0] for at in gene.stages] for own in (stages, blanks))
+    leaves = [stage.clone().requires_grad_() for stage in maps]
+    score = head.unbounded(head.hidden(head.standardised(leaves)))[0] @ aim
+    layers = zip(maps, blank, torch.autograd.grad(score, leaves), strict=True)
+    heat = torch.stack([_spread(*layer, size)[0] for layer in layers]).sum(0).numpy()
+    return gaussian_filter(heat, np.divide(size, maps[-1].shape[2:]) / 2, mode="constant")
+
+
+@torch.enable_grad()
+def _of_network(network: Network, image: Tensor, blank: Tensor, aim: Tensor) -> Tensor:
     genome, maps = network.genome, network.feature_maps(network.tiles(image).requires_grad_())
     score = (network.head(maps[-1]) @ aim).mean() / network.temperature
-    layers = zip(maps, torch.autograd.grad(score, maps), strict=True)
+    with torch.no_grad():
+        blanks = network.feature_maps(network.tiles(blank)[:1])
+    layers = zip(maps, blanks, torch.autograd.grad(score, maps), strict=True)
     heat = torch.stack([_spread(*layer, genome.view) for layer in layers]).mean(0)
     if not genome.tiles:
         return heat[0]
@@ -68,33 +102,36 @@ def _of_network(network: Network, image: Tensor, aim: Tensor) -> Tensor:
 
 @torch.enable_grad()
 def _of_probes(
-    probes: Sequence[tuple[ReadOut, Tensor]], extractors: Sequence[Extractor], image: Tensor
+    probes: Sequence[tuple[ReadOut, Tensor]],
+    extractors: Sequence[Extractor],
+    stages: Stages,
+    blanks: Stages,
+    size: Sequence[int],
 ) -> Iterator[Tensor]:
     """No gradient goes through a backbone. A class token has no place, and so adds nothing."""
-    with torch.no_grad():
-        stages = [run.stages(image) for run in extractors]
-    leaves = [[maps.clone().requires_grad_() for maps, _ in outputs] for outputs in stages]
-    pooled = {
-        run.one: run.pooled([(maps, token) for maps, (_, token) in zip(leaf, outputs, strict=True)])
-        for run, leaf, outputs in zip(extractors, leaves, stages, strict=True)
+    if not probes:
+        return
+    leaves = {
+        source: [(maps.clone().requires_grad_(), token) for maps, token in outputs]
+        for source, outputs in stages.items()
     }
+    pooled = {run.one: run.pooled(leaves[run.one]) for run in extractors}
     score = torch.stack([probe.linear(pooled)[0] @ aim for probe, aim in probes]).sum()
     if score.requires_grad:
         score.backward()
-    for run, leaf in zip(extractors, leaves, strict=True):
-        source, size = run.one, image.shape[2:]
+    for source, outputs in leaves.items():
         plane = [n for at, n in enumerate(size) if not source.slabs or at != source.axis]
         kept, slabs = [kept_side(n, source.crop) for n in plane], source.slabs or 1
         seen = kept[::-1] if source.view & 4 else kept
-        heat = torch.stack([_spread(maps, maps.grad, seen) for maps in leaf]).sum(0)
+        pairs = zip(outputs, blanks[source], strict=True)
+        heat = torch.stack([_spread(x, blank, x.grad, seen) for (x, _), (blank, _) in pairs]).sum(0)
         heat = heat.mT if source.view & 4 else heat
         heat = heat.flip([axis for axis, bit in ((1, 2), (2, 1)) if source.view & bit])
         rims = [n - k for n, k in zip(plane, kept, strict=True)][::-1]
         heat = F.pad(heat, [n for rim in rims for n in (rim // 2, rim - rim // 2)])
         if source.slabs:
             depth = size[source.axis]
-            yield (heat[torch.arange(depth) * slabs // depth] * slabs / depth).movedim(
-                0, source.axis
-            )
+            along = heat[torch.arange(depth) * slabs // depth] * slabs / depth
+            yield along.movedim(0, source.axis)
         else:
             yield heat[0]

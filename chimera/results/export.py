@@ -112,7 +112,7 @@ def example_images(predictor: Predictor, count: int) -> Array:
     network, shape = predictor.networks[0], predictor.bundle.task.shape
     noise = np.random.default_rng(count).standard_normal((count, *shape), np.float32)
     if not isinstance(network, Network):
-        gene = predictor.bundle.genomes[0].probe
+        gene = predictor.bundle.genomes[0].reader
         assert gene
         low, high = np.array(gene.levels, np.float32).T.reshape(2, -1, *[1] * (len(shape) - 1))
         return (low + high) / 2 + noise * (high - low) / 4

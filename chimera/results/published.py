@@ -106,9 +106,9 @@ def register(
 
 
 def _fitted_val(truth: GroundTruth, members: Sequence[Candidate]) -> int:
-    """Refits and probes have fitted so many of the first validation entries too."""
+    """Refits, probes and heads have fitted so many of the first validation entries too."""
     return max(
-        len(truth.val) if m.refitted else truth.searched * bool(m.genome.probe) for m in members
+        len(truth.val) if m.refitted else truth.searched * bool(m.genome.reader) for m in members
     )
 
 
@@ -119,11 +119,11 @@ def _trained_on(truth: GroundTruth, members: Sequence[Candidate]) -> Array:
 
 
 def _costs(members: Sequence[Candidate]) -> dict[str, float]:
-    """What probes share counts once."""
+    """What probes and heads share counts once."""
     costs = {key: sum(member.metrics[key] for member in members) for key in COSTS}
     if all("one_image_ms" in member.metrics for member in members):
         costs["one_image_ms"] = sum(member.metrics["one_image_ms"] for member in members)
-    if readers := [member for member in members if member.genome.probe]:
+    if readers := [member for member in members if member.genome.reader]:
         spared = shared_savings([member.genome for member in readers])
         apart = {key: sum(member.metrics[key] for member in readers) for key in COSTS}
         costs["params"] -= spared.params

@@ -1,9 +1,13 @@
-"""Published networks as plain data, and the two genes that use them: `Trunk` and `Taps`."""
+"""Published networks as plain data, and the genes that use them: `Trunk`, `Taps` and `MapHead`."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
+from .tiling import Tiling
+
+HeadPool = Literal["channels", "peak", "sum"]
 GRID = 3
 # The values that each kind of pooling gives for a channel. The last three are cut from `grid`.
 POOLS = {
@@ -51,6 +55,11 @@ class Backbone:
     def file(self) -> str:
         return f"backbone-{self.digest}.safetensors"
 
+    @property
+    def unit(self) -> int:
+        """Sides that are multiples of this give whole cells at every stage."""
+        return math.lcm(self.step or 1, self.stages[-1].stride)
+
     def nearest(self, height: float, width: float) -> tuple[int, int]:
         """The size that it reads in place of this one."""
         if not self.step:
@@ -92,6 +101,12 @@ class Pass:
     slabs: int = 0
     brightest: bool = False
     axis: int = 0
+    tile: int = 0  # a longer side is read in overlapping tiles of at most this length
+
+    @property
+    def tilings(self) -> tuple[Tiling, Tiling]:
+        rows, columns = (Tiling.of(side, self.tile, self.backbone.unit) for side in self.size)
+        return rows, columns
 
 
 @dataclass(frozen=True)
@@ -128,6 +143,10 @@ class Taps:
     @property
     def backbones(self) -> list[Backbone]:
         return list(dict.fromkeys(tap.source.backbone for tap in self.taps))
+
+    @property
+    def passes(self) -> dict[Pass, int]:
+        return deepest(self.taps)
 
     def to_dict(self) -> dict[str, Any]:
         """The stored form. Each backbone stands once, and the taps give its position."""
@@ -170,6 +189,49 @@ class Taps:
         )
         levels = tuple(map(tuple, stored["levels"]))
         return cls(stored["id"], tuple(taps), levels, stored["penalty"])
+
+
+@dataclass(frozen=True)
+class MapHead:
+    """A head's only layer: a small network on some stages' feature maps, which pools last."""
+
+    id: str
+    source: Pass
+    levels: tuple[tuple[float, float], ...]
+    stages: tuple[int, ...]
+    grid: int  # the one of these stages on whose cells they are joined
+    width: int
+    kernels: tuple[int, ...]  # of its residual convolutions
+    pool: HeadPool
+    dropout: float  # the share of the input channels that training hides
+    copies: int  # one for each fold
+    type: Literal["map_head"] = "map_head"
+
+    @property
+    def backbones(self) -> list[Backbone]:
+        return [self.source.backbone]
+
+    @property
+    def passes(self) -> dict[Pass, int]:
+        return {self.source: max(self.stages)}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "MapHead":
+        source = stored["source"]
+        backbone, size = Backbone.from_dict(source["backbone"]), tuple(source["size"])
+        parts: dict[str, Any] = {key: tuple(stored[key]) for key in ("stages", "kernels")}
+        parts["source"] = Pass(**source | {"backbone": backbone, "size": size})
+        parts["levels"] = tuple(map(tuple, stored["levels"]))
+        return cls(**stored | parts)
+
+
+def shared_passes(genes: Iterable[Taps | MapHead]) -> dict[Pass, int]:
+    """The passes that these genes need together, each with the last stage that is read."""
+    last_stages: dict[Pass, int] = {}
+    for gene in genes:
+        for source, last in gene.passes.items():
+            last_stages[source] = max(last_stages.get(source, 0), last)
+    return last_stages
 
 
 def deepest(taps: Iterable[Tap]) -> dict[Pass, int]:

@@ -4,9 +4,9 @@ from dataclasses import asdict, dataclass, field, replace
 from math import prod
 from typing import Any, Literal
 
-from .backbones import Backbone, Taps, Trunk
+from .backbones import Backbone, MapHead, Taps, Trunk
 
-FORMAT = 2  # the last in which genomes changed
+FORMAT = 3  # the last in which genomes changed
 PoolMode = Literal["max", "avg"]
 
 
@@ -50,7 +50,7 @@ class Residual:
     type: Literal["residual"] = "residual"
 
 
-Layer = Conv | Pool | Residual | Trunk | Taps
+Layer = Conv | Pool | Residual | Trunk | Taps | MapHead
 
 
 @dataclass(frozen=True)
@@ -103,14 +103,28 @@ class Genome:
         return next((layer for layer in self.layers[:1] if isinstance(layer, Taps)), None)
 
     @property
+    def map_head(self) -> MapHead | None:
+        """A head has this one layer."""
+        return next((layer for layer in self.layers[:1] if isinstance(layer, MapHead)), None)
+
+    @property
+    def reader(self) -> Taps | MapHead | None:
+        """The layer of a probe or a head. Both read frozen features, and are cross-validated."""
+        return self.probe or self.map_head
+
+    @property
+    def kind(self) -> Literal["probe", "head", "network"]:
+        return "probe" if self.probe else "head" if self.map_head else "network"
+
+    @property
     def trunk(self) -> Trunk | None:
         return next((layer for layer in self.layers[:1] if isinstance(layer, Trunk)), None)
 
     @property
     def backbones(self) -> list[Backbone]:
         """The published weights that it needs beside its own."""
-        if self.probe:
-            return self.probe.backbones
+        if self.reader:
+            return self.reader.backbones
         return [self.trunk.backbone] if self.trunk else []
 
     @property
@@ -157,6 +171,8 @@ def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
 def _layer(stored: dict[str, Any]) -> Layer:
     if stored["type"] == "taps":
         return Taps.from_dict(stored)
+    if stored["type"] == "map_head":
+        return MapHead.from_dict(stored)
     if stored["type"] == "trunk":
         return Trunk(
             stored["id"], Backbone.from_dict(stored["backbone"]), stored["stage"], stored["frozen"]

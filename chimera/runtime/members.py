@@ -1,4 +1,4 @@
-"""An ensemble's networks as one module. Probes that share a backbone pass run it once."""
+"""An ensemble's networks as one module. Probes and heads that share a backbone pass run it once."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -6,11 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .backbones import Pass, deepest
+from .backbones import Pass, shared_passes
 from .genome import Genome
+from .heads import HeadNetwork
 from .network import Network
 from .novelty import PREFIX, Familiar
-from .readout import Extractor, Pooled, ReadOut
+from .readout import Extractor, Pooled, ReadOut, map_name
 from .trunks import BackboneCache, Weights
 
 
@@ -21,17 +22,15 @@ class Members(nn.Module):
         self, genomes: Sequence[Genome], weights: Iterable[Weights], backbone_cache: BackboneCache
     ) -> None:
         super().__init__()
-        self.networks = nn.ModuleList(
-            ReadOut(genome) if genome.probe else Network(genome, backbone_cache)
-            for genome in genomes
-        )
+        self.networks = nn.ModuleList(_built(genome, backbone_cache) for genome in genomes)
         self.familiar: dict[int, Familiar] = {}  # by member
         for at, (network, own) in enumerate(zip(self.networks, weights, strict=True)):
             state = {name: value for name, value in own.items() if not name.startswith(PREFIX)}
             network.load_state_dict(_borrowed(network) | state)
             self.familiar |= {at: known} if (known := Familiar.among(own)) else {}
-        genes = [genome.probe for genome in genomes if genome.probe]
-        self._passes = deepest(tap for gene in genes for tap in gene.taps)
+        genes = [genome.reader for genome in genomes if genome.reader]
+        self._passes = shared_passes(genes)
+        self._probed = shared_passes(genome.probe for genome in genomes if genome.probe)
         self.extractors = nn.ModuleList(  # members share their training data, and so its levels
             Extractor(source, last, genomes[0].inputs, genes[0].levels, backbone_cache)
             for source, last in self._passes.items()
@@ -51,14 +50,24 @@ class Members(nn.Module):
         return self._outputs(images, pooled), torch.stack(distances)
 
     def _pooled(self, images: Tensor) -> dict[Pass, Pooled]:
-        return {
-            source: run(images) for source, run in zip(self._passes, self.extractors, strict=True)
-        }
+        outputs: dict[Pass, Pooled] = {}
+        run: Any
+        for source, run in zip(self._passes, self.extractors, strict=True):
+            stages = run.stages(images)
+            outputs[source] = {map_name(at): maps for at, (maps, _) in enumerate(stages)}
+            outputs[source] |= run.pooled(stages) if source in self._probed else {}
+        return outputs
 
     def _outputs(self, images: Tensor, pooled: dict[Pass, Pooled]) -> Tensor:
         return torch.stack(
             [n.predict(images) if isinstance(n, Network) else n(pooled) for n in self.networks]
         )
+
+
+def _built(genome: Genome, backbone_cache: BackboneCache) -> nn.Module:
+    if genome.reader:
+        return ReadOut(genome) if genome.probe else HeadNetwork(genome)
+    return Network(genome, backbone_cache)
 
 
 def _borrowed(network: nn.Module) -> Weights:

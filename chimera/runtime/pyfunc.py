@@ -15,7 +15,7 @@ import torch
 from safetensors.torch import load, load_file
 
 from .backbones import Backbone
-from .bundle import NO_WEIGHTS, Bundle, lost_its_weights, weights_file
+from .bundle import NO_WEIGHTS, PARAMETERS, Bundle, lost_its_weights, weights_file
 from .images import as_batch, decode
 from .limits import Array, Decoded
 from .members import Members
@@ -50,7 +50,8 @@ class Predictor:
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """Takes an array of images, or a DataFrame whose `image` column holds encoded files."""
-        return self.table(self._inputs(model_input), bool((params or {}).get("novelty")))
+        novel, interval = (bool((params or {}).get(name)) for name in PARAMETERS)
+        return self.table(self._inputs(model_input), novel, interval)
 
     def conformed(self, image: Decoded | Array) -> Array:
         """A decoded file, or a slices x H x W x C array, as rows in the model's layout.
@@ -69,6 +70,10 @@ class Predictor:
                 "this model remembers no images to compare with, since it is of an earlier "
                 "release or was only screened; train it again"
             )
+
+    def check_interval(self) -> None:
+        task = self.bundle.task
+        task.target.interval(np.empty((0, len(task.names))))
 
     def _judged(self, inputs: Iterable[Array], novel: bool) -> tuple[Array, Array]:
         """The opinions, and if asked for, members x inputs distances from the known images."""
@@ -118,12 +123,18 @@ class Predictor:
             except ValueError as error:
                 raise ValueError(f"row {row} cannot be used: {error}") from error
 
-    def table(self, inputs: Iterable[Array], novel: bool = False) -> pd.DataFrame:
+    def table(
+        self, inputs: Iterable[Array], novel: bool = False, interval: bool = False
+    ) -> pd.DataFrame:
+        if interval:
+            self.check_interval()
         if novel:
             self.check_novelty()
         target, votes, known = self.bundle.task.target, self.bundle.votes, self.members.familiar
         opinions, distances = self._judged(inputs, novel)
-        columns = target.columns(votes.combine(opinions), target.uncertainty(votes, opinions))
+        combined = votes.combine(opinions)
+        columns = target.columns(combined, target.uncertainty(votes, opinions))
+        columns |= target.interval(combined) if interval else {}
         if novel:
             shares = np.array(votes.shares)[list(known)]
             columns["novelty"] = novelty(list(known.values()), distances, shares)

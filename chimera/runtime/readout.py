@@ -11,7 +11,7 @@ from .backbones import GRID, Pass, Tap
 from .genome import Genome
 from .trunks import BackboneCache, channel_mix, read_stages
 
-Pooled = dict[str, Tensor]  # by `pooled_name`
+Pooled = dict[str, Tensor]  # by `pooled_name`, and for heads by `map_name`
 _FLOOR = 0.1  # of the mean spread: a nearly dead feature must not be magnified
 _BAND_ROWS = 128  # of an image, which fit a CPU's cache as floats
 _FROM_GRID = {
@@ -25,6 +25,10 @@ _FROM_GRID = {
 def pooled_name(stage: int, pool: str) -> str:
     """The output of a pass that this pooling is, or is cut from."""
     return f"{stage}/{'grid' if pool in _FROM_GRID else pool}"
+
+
+def map_name(stage: int) -> str:
+    return f"{stage}/map"
 
 
 def tapped(tap: Tap, views: list[Tensor]) -> Tensor:
@@ -94,7 +98,7 @@ class Extractor(nn.Module):
         self._indices = [stage.index for stage in backbone.stages[: last + 1]]
         self.one = one
         height, width = (n for at, n in enumerate(shape[1:]) if not one.slabs or at != one.axis)
-        self.model = backbone_cache.model(backbone, one.size)
+        self.model = backbone_cache.model(backbone, tuple(tiling.side for tiling in one.tilings))
         low, high = torch.tensor(levels, dtype=torch.double).T
         mean, std = (torch.tensor(v, dtype=torch.double) for v in (backbone.mean, backbone.std))
         mix = channel_mix(shape[0], len(mean)) / (high - low) / std[:, None]
@@ -106,7 +110,7 @@ class Extractor(nn.Module):
         }
         for name, value in constants.items():
             self.register_buffer(name, value.float().contiguous(), persistent=False)
-        self._bands = _bands(self.rows)
+        self._bands = _bands(self.rows), _bands(self.columns.T)
 
     def forward(self, images: Tensor) -> Pooled:
         return self.pooled(self.stages(images))
@@ -124,11 +128,32 @@ class Extractor(nn.Module):
                 flatten(part, source.axis + 2) for part in _parts(x, source.axis + 2, source.slabs)
             ]
             x = torch.stack(slabs, 1).flatten(0, 1)
-        bands = [self.rows[written, read] @ x[:, :, read].float() for written, read in self._bands]
-        x = torch.cat(bands, 2) @ self.columns
+        rows, columns = self._bands
+        x = torch.cat([self.rows[out, read] @ x[:, :, read].float() for out, read in rows], 2)
+        x = torch.cat([x[..., read] @ self.columns[read, out] for out, read in columns], 3)
         x = torch.einsum("oc,nchw->nohw", self.mix, x) + self.offset
         x = (x.transpose(2, 3) if source.view & 4 else x).to(memory_format=torch.channels_last)
+        if source.tile:
+            return [(maps, None) for maps in self._in_tiles(x)]
         return read_stages(self.model, x, self._indices, self._token)
+
+    def _in_tiles(self, x: Tensor) -> list[Tensor]:
+        """Run one tile at a time, and give each stage's maps whole."""
+        rows, columns = self.one.tilings
+
+        def run(top: int, left: int) -> list[tuple[Tensor, Tensor | None]]:
+            tile = x[:, :, top : top + rows.side, left : left + columns.side]
+            return read_stages(self.model, tile, self._indices, self._token)
+
+        tiles, whole = [[run(top, left) for left in columns.starts] for top in rows.starts], []
+        for at, stage in enumerate(self.one.backbone.stages[: len(self._indices)]):
+            heights, widths = rows.kept(stage.stride), columns.kept(stage.stride)
+            bands = [
+                torch.cat([t[at][0][:, :, h, w] for t, w in zip(band, widths, strict=True)], 3)
+                for band, h in zip(tiles, heights, strict=True)
+            ]
+            whole.append(torch.cat(bands, 2))
+        return whole
 
     def pooled(self, stages: list[tuple[Tensor, Tensor | None]]) -> Pooled:
         by_name: Pooled = {}

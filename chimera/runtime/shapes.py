@@ -1,11 +1,11 @@
 """A genome's shapes and costs, by arithmetic. The network is built from these same figures."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
 
-from .backbones import Backbone, Pass, Tap, Taps, Trunk, deepest
+from .backbones import Backbone, MapHead, Pass, Taps, Trunk, shared_passes
 from .genome import Conv, Genome, Layer, Pool, Residual
 
 Size = tuple[int, ...]  # height and width, after a volume's depth
@@ -82,25 +82,47 @@ def backbone_cost(backbone: Backbone, last: int, size: Size) -> Cost:
 
 
 def pass_cost(source: Pass, last: int) -> Cost:
-    """A volume's slabs each run through the backbone."""
-    each, count = backbone_cost(source.backbone, last, source.size), source.slabs or 1
+    """Tiles, and a volume's slabs, each run through the backbone."""
+    rows, columns = source.tilings
+    each = backbone_cost(source.backbone, last, (rows.side, columns.side))
+    count = (source.slabs or 1) * len(rows.starts) * len(columns.starts)
     return replace(each, macs=count * each.macs, activations=count * each.activations)
 
 
-def taps_cost(taps: Sequence[Tap]) -> Cost:
-    """The cost of a probe's features. Each pass and each backbone's weights count once."""
+def passes_cost(passes: Mapping[Pass, int]) -> Cost:
+    """The cost of passes up to these stages. Each backbone's weights count once."""
     total, params = Cost(), dict[str, int]()
-    for source, last in deepest(taps).items():
+    for source, last in passes.items():
         total += (added := pass_cost(source, last))
         params[source.backbone.digest] = max(params.get(source.backbone.digest, 0), added.params)
     return replace(total, params=sum(params.values()))
+
+
+def map_shape(source: Pass, stage: int) -> Shape:
+    """A stage's channels, height and width. Some backbones round a side down instead."""
+    own = source.backbone.stages[stage]
+    return own.channels, *(-(-side // own.stride) for side in source.size)
+
+
+def map_head_cost(gene: MapHead) -> Cost:
+    """The cost of all its copies' convolutions, without the backbone's pass."""
+    width, total = gene.copies * gene.width, Cost()
+    for channels, *size in (map_shape(gene.source, stage) for stage in gene.stages):
+        total += Cost(channels * width, channels * width * prod(size), width * prod(size), 1)
+    cells = prod(map_shape(gene.source, gene.grid)[1:])
+    for weights in (width * gene.width * kernel**2 for kernel in gene.kernels):
+        total += Cost(weights + 2 * width, weights * cells, width * cells, 1)
+    return total
 
 
 def layer_output(layer: Layer, shape: Shape) -> tuple[Shape, Cost]:
     """The shape after one layer, and that layer's cost."""
     channels, size = shape[0], shape[1:]
     if isinstance(layer, Taps):
-        return (sum(tap.width for tap in layer.taps), *(1 for _ in size)), taps_cost(layer.taps)
+        width = sum(tap.width for tap in layer.taps)
+        return (width, *(1 for _ in size)), passes_cost(layer.passes)
+    if isinstance(layer, MapHead):
+        return (layer.copies * layer.width, 1, 1), passes_cost(layer.passes) + map_head_cost(layer)
     if isinstance(layer, Trunk):
         if layer.backbone.nearest(*size) != size:
             raise ShapeError(f"{layer.backbone.name} does not read images of {size}")
@@ -187,6 +209,8 @@ def cost(genome: Genome) -> Cost:
 
 def frozen_cost(genome: Genome) -> Cost:
     """The part of that cost which needs no backward pass."""
+    if genome.map_head:
+        return passes_cost(genome.map_head.passes)
     if (trunk := genome.trunk) and trunk.frozen and not genome.frozen:
         return backbone_cost(trunk.backbone, trunk.frozen - 1, input_size(genome))
     return _trace(genome)[1][genome.frozen] if genome.frozen else Cost()
@@ -198,10 +222,10 @@ def mflops(genome: Genome) -> float:
 
 
 def shared_savings(genomes: Sequence[Genome]) -> Cost:
-    """What an ensemble of these spares, since probes share passes and backbones."""
-    each = [genome.probe.taps for genome in genomes if genome.probe]
-    apart = sum(map(taps_cost, each), Cost())
-    together = taps_cost([tap for taps in each for tap in taps])
+    """What an ensemble of these spares, since probes and heads share passes and backbones."""
+    genes = [genome.reader for genome in genomes if genome.reader]
+    apart = sum((passes_cost(gene.passes) for gene in genes), Cost())
+    together = passes_cost(shared_passes(genes))
     return Cost(apart.params - together.params, apart.macs - together.macs)
 
 
@@ -211,7 +235,6 @@ def ensemble_mflops(genomes: Sequence[Genome]) -> float:
 
 def at_once(genome: Genome) -> int:
     """About how many values one image needs in memory. A backbone frees each block's."""
-    if not genome.probe:
+    if not genome.reader:
         return cost(genome).activations * genome.passes
-    passes = deepest(genome.probe.taps)
-    return max(pass_cost(source, 0).activations for source in passes)
+    return max(pass_cost(source, 0).activations for source in genome.reader.passes)

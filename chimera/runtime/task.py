@@ -39,6 +39,9 @@ class Task:
     # Images are padded to the proportions of this size before they are resized. None stretches.
     proportions: tuple[int, ...] | None = None
     orientation: str | None = None  # axis codes, such as RAS, that a volume is turned to and sliced
+    counts: tuple[bool, ...] = ()  # whether each number is a count, and so never below zero
+    # Half of each number's 90% interval: a line's intercept and slope, and its least value.
+    margins: tuple[tuple[float, ...], ...] = ()
 
     @property
     def dims(self) -> int:
@@ -63,4 +66,5 @@ class Task:
             key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()
         }
         fields.setdefault("reading_version", 1)
+        fields["margins"] = tuple(map(tuple, fields.get("margins", ())))
         return cls(**fields)

@@ -34,7 +34,7 @@ class Entry:
 
     genome: Genome
     predictions: Predictions
-    # It was not picked from many by these rows: an unedited probe, or a fully trained network.
+    # It was not picked from many by these rows: an unedited probe, or a fully trained model.
     trusted: bool = False
 
 
@@ -64,15 +64,15 @@ def select(
 ) -> Selection:
     """An ensemble of at most `most` members.
 
-    Probes have predictions for every labelled row, and trained networks for the validation rows
+    Probes and heads have predictions for every labelled row, and networks for the validation rows
     alone. So each kind is weighed on its own rows, and then the kinds on those that they share.
     """
     costs = [mflops(entry.genome) for entry in entries] if rules.max_mflops else [0.0]
     check_affordable(costs, rules)
-    kinds = defaultdict[int, list[int]](list)
+    kinds = defaultdict[tuple[str, int], list[int]](list)
     for at, entry in enumerate(entries):
         if not rules.max_mflops or costs[at] <= rules.max_mflops:
-            kinds[len(entry.predictions.rows)].append(at)
+            kinds[entry.genome.kind, len(entry.predictions.rows)].append(at)
     most = most or len(entries)
     weights, sides = np.zeros((len(kinds), len(entries))), []
     for row, positions in zip(weights, kinds.values(), strict=True):
@@ -101,7 +101,7 @@ def _weights_within(entries: Sequence[Entry], scorer: Scorer, alone: bool) -> Ar
     """Weigh candidates that have the same rows. With `alone`, one gets all the weight."""
     rows, values = shared([entry.predictions for entry in entries])
     task, targets, groups = scorer.task, scorer.targets[rows], scorer.groups[rows]
-    if entries[0].genome.probe:  # among so many, a metric of ranks would favour the lucky
+    if entries[0].genome.reader:  # among so many, a metric of ranks would favour the lucky
         task = replace(task, metric="loss" if task.classifies else None)
     anchors, weights = _anchors(entries, scorer), np.zeros(len(entries))
     if alone:
@@ -177,7 +177,7 @@ def _objective(
 def _heaviest(
     entries: Sequence[Entry], order: Sequence[int], weights: Array, rules: SelectionRules
 ) -> list[int]:
-    """Those that are worth their cost, within the limit. A pass that probes share counts once."""
+    """Those that are worth their cost, within the limit. A pass that is shared counts once."""
     kept: list[int] = []
     for at in order:
         if weights[at] < _LEAST_WEIGHT and len(kept) >= rules.min_members:

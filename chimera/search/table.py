@@ -36,13 +36,11 @@ class Table:
         self._selection, self.members = selection, [known[at][0] for at in selection.members]
         self._entries = [(t, e) for t, e in known if e.trusted or t in self.members]
 
-    @property
-    def probes_lead(self) -> bool:
-        """Whether they have most of the ensemble's weight."""
+    def share(self, kind: str) -> float:
+        """The part of the ensemble's weight that one kind of model has."""
         shares = self._selection.votes.shares if self._selection else ()
-        return (
-            sum(s for t, s in zip(self.members, shares, strict=True) if t.task.genome.probe) > 0.5
-        )
+        pairs = zip(self.members, shares, strict=True)
+        return sum(share for trial, share in pairs if trial.task.genome.kind == kind)
 
     def fitness(self, trial: Trial) -> float:
         """The ensemble's loss if this trial joined it. Lower is fitter."""

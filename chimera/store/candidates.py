@@ -61,8 +61,10 @@ class Candidate:
 
     @property
     def trusted(self) -> bool:
-        """Whether it is an unedited probe, or a network that trained in full."""
-        return not self.trial.task.mutations if self.genome.probe else self.role == "population"
+        """Whether it is an unedited probe, a head, or a network that trained in full."""
+        if self.genome.probe:
+            return not self.trial.task.mutations
+        return bool(self.genome.map_head) or self.role == "population"
 
     @property
     def scored_rows(self) -> tuple[int, int]:

@@ -96,13 +96,15 @@ class GroundTruth:
         return predictions[..., rows, :], self.test[rows], self.test_groups[rows]
 
     def with_decision_rule(self, predictions: Mapping[str, Array]) -> "GroundTruth":
-        """Fit a model's priors and thresholds into the task, unless it already has thresholds."""
+        """Fit a model's priors, thresholds and margins into its task, unless it has thresholds."""
         if self.task.thresholds:
             return self
         target, (predicted, targets) = self.task.target, self.out_of_sample(predictions)
         priors = target.fit_priors(predicted, targets, self.guess)
         thresholds = target.fit_thresholds(predicted, targets)
-        return replace(self, task=replace(self.task, priors=priors, thresholds=thresholds))
+        margins = target.fit_margins(predicted, targets)
+        task = replace(self.task, priors=priors, thresholds=thresholds, margins=margins)
+        return replace(self, task=task)
 
     def deciding(self, select_on: str | None, scored: int | None = None) -> slice:
         """The validation entries that choose the ensemble, among the first `scored`.

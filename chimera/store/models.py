@@ -23,7 +23,7 @@ from mlflow.types import ParamSchema, ParamSpec
 
 from chimera import runtime
 from chimera.runtime.backbones import Backbone
-from chimera.runtime.bundle import PREDICTIONS, Bundle, weights_file
+from chimera.runtime.bundle import PARAMETERS, PREDICTIONS, Bundle, weights_file
 from chimera.runtime.votes import Array
 from chimera.store import compat
 from chimera.store.failures import intact
@@ -103,7 +103,9 @@ def log_model(
     with tempfile.TemporaryDirectory() as scratch:
         folder = shutil.copytree(template, Path(scratch, "model"))
         flavors = read_mlmodel(template).flavors
-        signature = ModelSignature(params=ParamSchema([ParamSpec("novelty", "boolean", False)]))
+        signature = ModelSignature(
+            params=ParamSchema([ParamSpec(name, "boolean", False) for name in PARAMETERS])
+        )
         model = Model(
             run_id=run.run_id, model_id=logged.model_id, flavors=flavors, signature=signature
         )

@@ -54,12 +54,12 @@ class RayExecutor:
         return self._one(Call("measure_speed"))
 
     def predict(self, genome: Genome, weights: bytes, split: Split, deadline: float) -> Array:
-        return self._one(Call("predict", (genome, weights, split), deadline, bool(genome.probe)))
+        return self._one(Call("predict", (genome, weights, split), deadline, bool(genome.reader)))
 
     def run(self, orders: Iterator[Order]) -> Generator[Outcome, None, None]:
-        for reads, some in itertools.groupby(orders, lambda o: bool(o.task.genome.probe)):
-            if not reads:
-                yield from self._outcomes(some, False)
+        for kind, some in itertools.groupby(orders, lambda order: order.task.genome.kind):
+            if kind != "probe":
+                yield from self._outcomes(some, at_home=kind == "head")
                 continue
             timings: list[Timing] = []
             with closing(

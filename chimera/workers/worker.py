@@ -11,12 +11,14 @@ import safetensors.torch
 import torch
 
 from chimera.backbones.features import Extracted, FeatureCache, Levels, Part
+from chimera.backbones.maps import MapCache
 from chimera.core.schedule import grace_seconds
 from chimera.core.seeds import seed_for
 from chimera.core.speed import Speed, Timing
 from chimera.core.tasks import Converge, Fit, Solve, TrainTask
 from chimera.core.trials import Trial
 from chimera.data.dataset import Dataset, Split
+from chimera.models.head.runner import HeadRunner
 from chimera.models.network.fitting import TRAINERS
 from chimera.models.network.runner import NetworkRunner
 from chimera.models.probe.runner import ProbeRunner
@@ -54,10 +56,14 @@ class Worker:
         self._features = FeatureCache(data.images, loader.pixels, loader.device, self._backbones)
         grace, trainers = grace_seconds(options.limit_seconds), TRAINERS | {Converge: converge}
         self._probes = ProbeRunner(loader, self._features, grace)
+        self._maps = MapCache(self._features)
+        self._heads = HeadRunner(loader, self._maps, grace)
         self._networks = NetworkRunner(loader, self._backbones, options, trainers, grace)
 
-    def _runner(self, genome: Genome) -> ProbeRunner | NetworkRunner:
-        return self._probes if genome.probe else self._networks
+    def _runner(self, genome: Genome) -> ProbeRunner | HeadRunner | NetworkRunner:
+        if genome.reader:
+            return self._probes if genome.probe else self._heads
+        return self._networks
 
     def run(
         self, task: TrainTask, parent: Parent | None, seconds_left: float = math.inf
@@ -69,8 +75,9 @@ class Worker:
         if reason := memory.too_big(task.genome, batch, self._room):
             return Outcome(Trial(task, failure=reason))
         torch.manual_seed(seed_for(options.seed, task.key))
+        keeps_maps = isinstance(task, Solve) and task.keeps_maps
         try:
-            with self._on_free_cores():
+            with self._on_free_cores(), self._maps.collecting() if keeps_maps else nullcontext():
                 outcome = self._runner(task.genome).run(task, parent, start + seconds_left)
         except (torch.linalg.LinAlgError, np.linalg.LinAlgError, ArithmeticError) as error:
             reason = str(error).partition("\n")[0][:200]

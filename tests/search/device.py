@@ -56,6 +56,7 @@ class Device:
     misreading: float = 1.0
     workers: int = 1
     fails: object = lambda task: False
+    task: object = PHOTOS
     hard_rows: float = 0.0  # rows past the first 200 are this much harder
     now: float = _START_UP
     trials: dict = field(default_factory=dict)
@@ -75,13 +76,13 @@ class Device:
 
     def replay(self, evaluate, clock, checkpoints=()):
         given, (train, val, test) = self.settings, self.rows
-        scorer = Scorer(PHOTOS, np.zeros(train + val, int), np.arange(train + val), EVEN, 0.1)
+        scorer = Scorer(self.task, np.zeros(train + val, int), np.arange(train + val), EVEN, 0.1)
         rules, bees = given.part(SelectionRules), given.part(Bees)
         self.table = Table(scorer, lambda t: self.predictions[t.task.key], rules, given.members)
         rows = Sample.everything(train), np.arange(train) // 2, (val, test)
         parts = given.part(Space), given.part(Limits), bees, given.tuning
         context = SearchContext(evaluate, clock, self.table, *rows, *parts)
-        sources = Sources(PHOTOS, given.from_scratch, checkpoints)
+        sources = Sources(self.task, given.from_scratch, checkpoints)
         job, speed = Fingerprint(sources, self.probes(), self.rows, context.space), clock("plan")
         self.plan, colony = make_plan(job, speed, context.left(speed)), Colony(())
         with suppress(Stop):

@@ -1,7 +1,7 @@
-"""The plan and the search among probes, on the simulated device."""
+"""The plan and the search among probes and heads, on the simulated device."""
 
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pytest
@@ -35,23 +35,28 @@ class Frozen(Device):
 
     rows: tuple = (700, 150, 400)
     margin: object = lambda tap: 2.0
+    head_margin: object = lambda gene: -0.5
     passed: dict = field(default_factory=dict)  # the rows that each pass has run on
 
     def probes(self):
         return ProbeSources((CHEAP, DEAR), ((0, 255),) * 3, self.rows, sum(self.rows[:2]))
 
     def _run(self, task, deadline):
-        if not task.genome.probe:
+        if not (gene := task.genome.reader):
             return super()._run(task, deadline)
-        start, taps, fitted = self.now, task.genome.probe.taps, len(task.sample.rows)
-        val, test = self.rows[1:]
-        if not self._pass(taps, fitted, deadline):
+        start, fitted, (val, test) = self.now, len(task.sample.rows), self.rows[1:]
+        if not self._pass(gene.passes, fitted, deadline):
             self.trials[task.key] = Trial(task, failure="too long")
             return None
-        test *= self._pass(taps, min(fitted, self.rows[0]) + val + test, deadline + 4)
+        test *= self._pass(gene.passes, min(fitted, self.rows[0]) + val + test, deadline + 4)
         self.now += 0.15 * self._slowness()
         rows = sum(self.rows[:2])
-        logits = np.mean([self._logits(tap, rows) for tap in taps], 0)
+        if task.genome.probe:
+            logits = np.mean([self._logits(tap, rows) for tap in gene.taps], 0)
+        else:
+            self.now += max(min(task.budget.seconds, deadline - self.now), 0)
+            noise = np.random.default_rng(seed_for(0, task.key)).normal(0, 1.5, rows)
+            logits = self.head_margin(gene) + noise
         own = 1 / (1 + 2 * np.exp(-logits))[:, None]
         values = np.hstack([own, *[(1 - own) / 2] * 2])
         self.scored[task.key], train = (val, test), self.rows[0]
@@ -61,8 +66,8 @@ class Frozen(Device):
         self.now += LOGGING
         return None
 
-    def _pass(self, taps, rows, end):
-        for one in deepest(taps):
+    def _pass(self, passes, rows, end):
+        for one in passes:
             macs = backbone_cost(one.backbone, 3, one.size).macs
             new = max(rows - self.passed.get(one, 0), 0)
             for _ in range(10 * bool(new)):
@@ -82,7 +87,7 @@ class Frozen(Device):
         return self.margin(tap) + shared + own
 
     def voters(self, colony):
-        return [trial for trial in colony.population if trial.task.genome.probe]
+        return [trial for trial in colony.population if trial.task.genome.reader]
 
 
 WEAK = {"curve": lambda genome: learning(0.9 * BLIND)}
@@ -105,6 +110,7 @@ def test_each_backbone_runs_once_at_one_size_and_each_probe_is_fitted_once():
     [size] = {source.size for source in device.passed}
     assert {source.backbone for source in device.passed} == {CHEAP, DEAR} and size[0] > 112
     genomes = [trial.task.genome for trial in device.trials.values()]
+    assert sum(bool(genome.map_head) for genome in genomes) == 3  # their trial
     assert len(set(genomes)) == len(genomes) > 40 and not device.plan.missing_seconds
 
 
@@ -133,6 +139,38 @@ def test_a_plan_fits_its_time_or_says_which_limit_would_do(seed):
     assert bool(plan.missing_seconds) == (len(sides) < 2 or sides[0] < 112)
     assert not make_plan(job, speed, 1.001 * (seconds + plan.missing_seconds)).missing_seconds
     assert f"{sides[0]} x {sides[0]} pixels" in "".join(describe(plan, job, "the CPU"))
+
+
+LARGE = replace(PHOTOS, shape=(3, 768, 768))
+
+
+def with_pixels(gene):
+    return 1 + gene.source.size[0] / 60
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_heads_that_lead_get_a_finer_pass_and_the_bees_in_time(seed):
+    rng = random.Random(seed)
+    limit, slowness = rng.choice([180, 600]), 10 ** rng.uniform(-1, 0)
+    device = Frozen(limit, slowness=slowness, task=LARGE, head_margin=with_pixels, **WEAK)
+    voters = device.voters(colony := device.search(seed=seed))
+    first, finer = device.passed
+    assert first.backbone == finer.backbone == CHEAP and finer.size[0] > 1.2 * first.size[0]
+    assert all(voter.task.genome.map_head and voter in device.complete for voter in voters)
+    assert colony.accepted and 0.9 * limit < device.now <= limit
+
+    def answer(tasks):
+        return [device.trials[task.key] for task in tasks]
+
+    assert device.replay(answer, device.readings.__getitem__) == colony
+
+
+def test_where_nothing_is_learnt_from_few_of_the_pixels_heads_get_half_the_time():
+    """They see the label only at a size that no probe is planned for."""
+    margins = {"margin": lambda tap: 0.5, "head_margin": lambda g: 5 * (g.source.size[0] > 200) - 1}
+    device = Frozen(180, slowness=0.6, task=LARGE, curve=lambda _: learning(2 * BLIND), **margins)
+    voters = device.voters(device.search())
+    assert voters[0].task.genome.map_head and DEAR in {one.backbone for one in device.passed}
 
 
 def test_spare_time_goes_to_training_and_the_vote_stays():

@@ -96,7 +96,7 @@ def choose_layout(listing: Listing, size: tuple[int, ...] | None, sampled: bool 
 
 
 def _outlines(listing: Listing, sampled: bool) -> list[Decoded]:
-    """ProbeSources items with their shapes and types, whose pixels take no memory."""
+    """Sampled items with their shapes and types, whose pixels take no memory."""
 
     def outline(content: Any) -> Decoded:
         image = as_decoded(listing.decode(content, READING_VERSION))

@@ -50,13 +50,13 @@ class ProbeSearch:
         new = [item for item in deepest(entry).items() if item[0] not in done]
         return self._sources.images * math.fsum(speed.pass_seconds(*item) for item in new)
 
-    def fit_entry(self, entry: TapSet, name: str, seconds: float) -> None:
+    def fit_entry(self, entry: TapSet, name: str, seconds: float, keeps_maps: bool = False) -> None:
         """Run an entry's passes, and fit a probe on all its taps. `fit_parts` does the rest."""
         about = f", about {math.ceil(seconds)} s" if math.isfinite(seconds) else ""
         log.info(
             "Running %s on %s images%s.", describe_passes(entry), f"{self._sources.images:,}", about
         )
-        if self._fit_whole(entry, name, [*by_stage(entry), *by_pooling(entry)]):
+        if self._fit_whole(entry, name, [*by_stage(entry), *by_pooling(entry)], keeps_maps):
             self._extracted.append(entry)
 
     def fit_parts(self) -> None:
@@ -70,9 +70,12 @@ class ProbeSearch:
         self._fit_whole(everything, "joined", by_pooling(everything))
         self.fit_parts()
 
-    def _fit_whole(self, taps: TapSet, name: str, parts: Sequence[TapSet]) -> bool:
+    def _fit_whole(
+        self, taps: TapSet, name: str, parts: Sequence[TapSet], keeps_maps: bool = False
+    ) -> bool:
         """Fit the probe that runs the passes, which may lack the time, and queue its parts."""
-        if fitted := self._add_to_portfolio([self._task(key := f"{self._key}/{name}", taps)]):
+        task = self._task(key := f"{self._key}/{name}", taps)
+        if fitted := self._add_to_portfolio([task and replace(task, keeps_maps=keeps_maps)]):
             self._parts = [self._task(f"{key}/part{n}", p, key) for n, p in enumerate(parts, 1)]
         return fitted
 

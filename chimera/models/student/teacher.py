@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 
 from chimera.backbones.features import FeatureCache
+from chimera.backbones.maps import MapCache
 from chimera.core.tasks import Sample
+from chimera.models.head import runner as heads
 from chimera.models.network import infer
 from chimera.models.student.soft_targets import SoftTargets, Teacher
 from chimera.runtime.backbones import deepest
@@ -82,6 +84,8 @@ def _answers(members: Members, loader: Loader, cache: FeatureCache, rows: Tensor
         if gene := model.genome.probe:
             outputs = model.of_taps([cache.values(tap, gene.levels, numbers) for tap in gene.taps])
             answers.append(loader.task.target.decode(outputs.cpu().numpy()))
+        elif model.genome.map_head:
+            answers.append(heads.predict(model, MapCache(cache), loader.task, numbers, math.inf))
         else:
             answers.append(infer.predict(model, loader, rows, pixels=cache.pixels))
     return np.stack(answers)

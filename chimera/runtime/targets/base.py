@@ -139,6 +139,10 @@ class Target(ABC):
         """What `decide` needs, from out-of-sample predictions."""
         return ()
 
+    def fit_margins(self, predictions: Array, targets: Array) -> tuple[tuple[float, ...], ...]:
+        """What `interval` needs, from out-of-sample predictions."""
+        return ()
+
     # Ensembles
 
     @abstractmethod
@@ -180,6 +184,10 @@ class Target(ABC):
     @abstractmethod
     def columns(self, combined: Array, uncertainty: Array) -> dict[str, Array]:
         """The table that a model returns."""
+
+    def interval(self, combined: Array) -> dict[str, Array]:
+        """The columns that bound each prediction."""
+        raise ValueError("only a model of numbers has intervals; this one gives probabilities")
 
     @abstractmethod
     def constants(self, votes: Votes) -> dict[str, Array]:

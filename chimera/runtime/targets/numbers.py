@@ -1,5 +1,6 @@
 """One or several numbers for each image. Networks learn `(target - centre) / scale`."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 _FAR = 20  # times the reach of the other values, or standard deviations
 _MOST_OUTLIERS = 0.1  # of the rows
+_COVERED = 0.9
+_LEAST_MARGIN = 0.25  # of the mean error, however small a prediction is
 
 
 def outliers(targets: Array) -> Array:
@@ -51,7 +54,11 @@ class Numbers(Target):
         return (targets - self.task.centre) / np.array(self.task.scale)
 
     def decode(self, outputs: Array) -> Array:
-        return outputs * np.array(self.task.scale) + self.task.centre
+        return np.maximum(outputs * np.array(self.task.scale) + self.task.centre, self._least)
+
+    @property
+    def _least(self) -> Array:
+        return np.where(self.task.counts or False, 0.0, np.finfo(np.float32).min)
 
     def middle(self, slices: Array) -> Array:
         return np.median(slices, axis=-2)
@@ -92,6 +99,9 @@ class Numbers(Target):
     def blind_guess(self, targets: Array) -> Array:
         return np.median(targets, axis=0)
 
+    def fit_margins(self, predictions: Array, targets: Array) -> tuple[tuple[float, ...], ...]:
+        return tuple(map(_margin, predictions.T.astype(float), targets.T, ~outliers(targets).T))
+
     def failed(self, errors: Array, tolerance: float | None) -> Array:
         """Whether each error is above the tolerance, which by default is the median."""
         return errors > (np.median(errors) if tolerance is None else tolerance)
@@ -123,13 +133,43 @@ class Numbers(Target):
         return ", ".join(f"{value:.7g}" for value in target)
 
     def columns(self, combined: Array, uncertainty: Array) -> dict[str, Array]:
+        return dict(zip(self._titles, combined.T, strict=True)) | {"uncertainty": uncertainty}
+
+    @property
+    def _titles(self) -> list[str]:
         names = self.task.names
-        titles = [f"prediction_{name}" for name in names] if names[1:] else ["prediction"]
-        return dict(zip(titles, combined.T, strict=True)) | {"uncertainty": uncertainty}
+        return [f"prediction_{name}" for name in names] if names[1:] else ["prediction"]
+
+    def interval(self, combined: Array) -> dict[str, Array]:
+        if not self.task.margins:
+            raise ValueError("it is of an earlier release; `chimera prune` gives it intervals")
+        intercept, slope, least = np.array(self.task.margins).T
+        margin = np.maximum(intercept + slope * combined, least)
+        ends = {"low": np.maximum(combined - margin, self._least), "high": combined + margin}
+        return {
+            f"{title}_{end}": values[:, at]
+            for at, title in enumerate(self._titles)
+            for end, values in ends.items()
+        }
 
     def constants(self, votes: Votes) -> dict[str, Array]:
         centre, scale = np.array(self.task.centre), np.array(self.task.scale)
-        return {"weights": votes.fractions, "centre": centre, "scale": scale}
+        return {"weights": votes.fractions, "centre": centre, "scale": scale, "least": self._least}
 
     def graph(self, outputs: "Tensor", votes: Votes, constants: Mapping[str, "Tensor"]) -> "Tensor":
-        return (outputs * constants["weights"]).sum(0) * constants["scale"] + constants["centre"]
+        values = (outputs * constants["scale"] + constants["centre"]).maximum(constants["least"])
+        return (values * constants["weights"]).sum(0)
+
+
+def _margin(predictions: Array, targets: Array, usual: Array) -> tuple[float, ...]:
+    """Normalised conformal prediction (Papadopoulos et al., 2002).
+
+    A line gives the usual error at each prediction, and is scaled until it covers enough rows.
+    """
+    errors = np.abs(predictions - targets)
+    mean, offsets = errors[usual].mean() + TINY, predictions - predictions[usual].mean()
+    slope = offsets[usual] @ errors[usual] / (offsets[usual] @ offsets[usual] + TINY)
+    ratios = np.sort(errors / np.maximum(mean + slope * offsets, _LEAST_MARGIN * mean))
+    factor = ratios[min(math.ceil(_COVERED * (len(ratios) + 1)), len(ratios)) - 1]
+    line = mean - slope * predictions[usual].mean(), slope, _LEAST_MARGIN * mean
+    return tuple(float(factor * value) for value in line)

@@ -1,0 +1,1 @@
+"""Heads: small networks on the feature maps of a frozen backbone."""
