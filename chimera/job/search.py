@@ -82,7 +82,7 @@ class Search:
         spare = left >= 2 * plan.colony_seconds and (not share or left == math.inf)
         if spare or (share and plan.network_seconds):
             yield from self._train_finalists(self._leaving(plan.colony_seconds))
-        yield from self._colonies(probes, heads)
+        yield from self._colonies(heads if share else probes)
 
     def _share_time(self, heads: HeadSearch, probes: ProbeSearch) -> float:
         """Give heads all the probes' time, half of it or none, by their trial. Returns that share.
@@ -106,10 +106,9 @@ class Search:
             self._plan = with_less_for_probes(plan, self._job, speed, seconds)
         return share
 
-    def _colonies(self, probes: ProbeSearch, heads: HeadSearch) -> Iterator[Colony]:
-        """The kind of model that has most of the ensemble's weight is edited first."""
+    def _colonies(self, readers: ProbeSearch | HeadSearch) -> Iterator[Colony]:
+        """Networks are edited first if they have most of the ensemble's weight, and else last."""
         context, table = self._context, self._context.table
-        readers = heads if table.share("head") > table.share("probe") else probes
         if not self._networks:
             yield from readers.colony(math.inf)
         elif table.share("network") < 0.5:

@@ -83,7 +83,6 @@ class HeadSizes:
     copies: int
     epochs: int
     widths: tuple[int, ...]
-    dropouts: tuple[float, ...]
     trial_share: float
     pass_share: float
     rounds: int

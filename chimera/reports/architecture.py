@@ -71,7 +71,7 @@ def _of_head(gene: MapHead) -> dict[str, Block]:
 
 def _layer(layer: Layer) -> str:
     if isinstance(layer, MapHead):
-        return f"{layer.pool} pooling, dropout {layer.dropout:g}, {layer.copies} copies"
+        return f"{layer.pool} pooling, {layer.copies} copies"
     if isinstance(layer, Taps):
         return f"ridge regression, penalty {layer.penalty}"
     if isinstance(layer, Trunk):

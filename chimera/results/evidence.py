@@ -2,7 +2,8 @@
 
 A feature map's evidence is its gradient times its departure from the map of a blank image, after
 HiResCAM (Draelos and Carin, 2020). Padding makes every map stand out at its rim, and the blank
-image's does so too. The maps of all depths and members add up, by their votes.
+image's does so too. A head has a map of scores of its own. All depths and members add up, by their
+votes.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -36,12 +37,12 @@ def evidence(predictor: Predictor, rows: Array, combined: Array) -> Array:
     for image in torch.from_numpy(np.array(rows, np.float32)).movedim(-1, 1).split(1):
         blank, size = _blank(image), image.shape[2:]
         with torch.no_grad():
-            stages, blanks = ({r.one: r.stages(x) for r in extractors} for x in (image, blank))
+            stages = {run.one: run.stages(image) for run in extractors}
         rough = [_of_network(network, image, blank, aim) for network, aim in voters[Network]]
-        rough += _of_probes(voters[ReadOut], extractors, stages, blanks, size)
+        rough += _of_probes(voters[ReadOut], extractors, stages, blank)
         total = sum(rough, torch.zeros(size)).numpy()
         total = gaussian_filter(total, _BLUR * np.array(size), mode="constant") if rough else total
-        fine = (_of_head(head, stages, blanks, aim, size) for head, aim in voters[HeadNetwork])
+        fine = (_of_head(head, stages, aim, size) for head, aim in voters[HeadNetwork])
         maps.append(sum(fine, total))
     return np.array(maps, np.float32)
 
@@ -61,27 +62,21 @@ def _median(maps: Tensor) -> Tensor:
     return maps.flatten(2).median(2).values.view(*maps.shape[:2], *[1] * (maps.ndim - 2))
 
 
-def _spread(maps: Tensor, blank: Tensor, slopes: Tensor | None, size: Sequence[int]) -> Tensor:
+def _spread(maps: Tensor, slopes: Tensor | None, size: Sequence[int]) -> Tensor:
     """N maps of this size, each of which keeps its cells' total. A typical cell counts for 0."""
-    departure = (maps - blank).detach()
-    cells = ((departure - _median(departure)) * (0 if slopes is None else slopes.nan_to_num())).sum(
-        1
-    )
+    departure = (maps - _median(maps)).detach()
+    cells = (departure * (0 if slopes is None else slopes.nan_to_num())).sum(1)
     return resized(cells, size) * cells[0].numel() / int(np.prod(size))
 
 
 @torch.enable_grad()
-def _of_head(
-    head: HeadNetwork, stages: Stages, blanks: Stages, aim: Tensor, size: Sequence[int]
-) -> Array:
-    """Its scores, traced back through its convolutions to the cells that they rest on."""
-    gene = head.gene
-    maps, blank = ([own[gene.source][at][0] for at in gene.stages] for own in (stages, blanks))
-    leaves = [stage.clone().requires_grad_() for stage in maps]
-    score = head.unbounded(head.hidden(head.standardised(leaves)))[0] @ aim
-    layers = zip(maps, blank, torch.autograd.grad(score, leaves), strict=True)
-    heat = torch.stack([_spread(*layer, size)[0] for layer in layers]).sum(0).numpy()
-    return gaussian_filter(heat, np.divide(size, maps[-1].shape[2:]) / 2, mode="constant")
+def _of_head(head: HeadNetwork, stages: Stages, aim: Tensor, size: Sequence[int]) -> Array:
+    """Each cell's own score, as far as the head's pooling counts it."""
+    maps = [stages[head.gene.source][at][0] for at in head.gene.stages]
+    hidden = head.hidden(head.standardised(maps))
+    [slopes] = torch.autograd.grad(head.unbounded(hidden)[0] @ aim, hidden)
+    heat = _spread(hidden, slopes, size)[0].numpy()
+    return gaussian_filter(heat, np.divide(size, hidden.shape[2:]) / 2, mode="constant")
 
 
 @torch.enable_grad()
@@ -91,7 +86,9 @@ def _of_network(network: Network, image: Tensor, blank: Tensor, aim: Tensor) -> 
     with torch.no_grad():
         blanks = network.feature_maps(network.tiles(blank)[:1])
     layers = zip(maps, blanks, torch.autograd.grad(score, maps), strict=True)
-    heat = torch.stack([_spread(*layer, genome.view) for layer in layers]).mean(0)
+    heat = torch.stack([_spread(x - empty, slope, genome.view) for x, empty, slope in layers]).mean(
+        0
+    )
     if not genome.tiles:
         return heat[0]
     whole, side = torch.zeros(image.shape[2:]), genome.tiles[0]
@@ -105,8 +102,7 @@ def _of_probes(
     probes: Sequence[tuple[ReadOut, Tensor]],
     extractors: Sequence[Extractor],
     stages: Stages,
-    blanks: Stages,
-    size: Sequence[int],
+    blank: Tensor,
 ) -> Iterator[Tensor]:
     """No gradient goes through a backbone. A class token has no place, and so adds nothing."""
     if not probes:
@@ -119,12 +115,15 @@ def _of_probes(
     score = torch.stack([probe.linear(pooled)[0] @ aim for probe, aim in probes]).sum()
     if score.requires_grad:
         score.backward()
-    for source, outputs in leaves.items():
+    for run in extractors:
+        source, outputs, size = run.one, leaves[run.one], blank.shape[2:]
         plane = [n for at, n in enumerate(size) if not source.slabs or at != source.axis]
         kept, slabs = [kept_side(n, source.crop) for n in plane], source.slabs or 1
         seen = kept[::-1] if source.view & 4 else kept
-        pairs = zip(outputs, blanks[source], strict=True)
-        heat = torch.stack([_spread(x, blank, x.grad, seen) for (x, _), (blank, _) in pairs]).sum(0)
+        pairs = zip(outputs, run.stages(blank), strict=True)
+        heat = torch.stack([_spread(x - empty, x.grad, seen) for (x, _), (empty, _) in pairs]).sum(
+            0
+        )
         heat = heat.mT if source.view & 4 else heat
         heat = heat.flip([axis for axis, bit in ((1, 2), (2, 1)) if source.view & bit])
         rims = [n - k for n, k in zip(plane, kept, strict=True)][::-1]

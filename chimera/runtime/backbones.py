@@ -203,7 +203,6 @@ class MapHead:
     width: int
     kernels: tuple[int, ...]  # of its residual convolutions
     pool: HeadPool
-    dropout: float  # the share of the input channels that training hides
     copies: int  # one for each fold
     type: Literal["map_head"] = "map_head"
 

@@ -9,7 +9,6 @@ from chimera.search.rules import SelectionRules
 from chimera.search.scorer import Scorer
 from chimera.search.selection import Entry, Selection, select
 
-_TRIAL_WEIGHT = 0.25  # a child is judged with this weight in the ensemble
 _POOR = 0.2  # above this share of a blind guess's loss, something may be left to learn
 
 
@@ -42,13 +41,13 @@ class Table:
         pairs = zip(self.members, shares, strict=True)
         return sum(share for trial, share in pairs if trial.task.genome.kind == kind)
 
-    def fitness(self, trial: Trial) -> float:
-        """The ensemble's loss if this trial joined it. Lower is fitter."""
+    def fitness(self, trial: Trial, weight: float = 0.25) -> float:
+        """The ensemble's loss if this trial joined it with this weight. Lower is fitter."""
         predicted = self.predictions(trial)
         if not self._selection or not self.by_contribution or self.most_members == 1:
             return float(self.scorer.losses([predicted])[0])
         rows, (ensemble, values) = shared([self._selection.predictions, predicted])
-        mixed = (1 - _TRIAL_WEIGHT) * ensemble + _TRIAL_WEIGHT * values
+        mixed = (1 - weight) * ensemble + weight * values
         return float(self.scorer.row_losses(rows, mixed).mean())
 
     def beats_ensemble(self, trial: Trial) -> bool:

@@ -144,9 +144,9 @@ def test_a_head_finds_a_speck_and_is_served_as_it_was_scored(net):
 def test_no_copy_learns_its_own_fold_even_from_a_parent(net):
     rng = np.random.default_rng(0)
     data = helpers.dataset(rng.integers(256, size=(100, 64, 64), dtype="u1"), np.arange(100) % 2)
-    worker, task = worker_for(net, data), head_task(net, data, 0, 80, dropout=0)
+    worker, task = worker_for(net, data), head_task(net, data, 0, 80)
     parent = Parent(worker.run(task, None).weights)
-    wider = head_task(net, data, 0, 80, dropout=0, width=64)
+    wider = head_task(net, data, 0, 80, width=64)
     outcome, labels = worker.run(replace(wider, key="b"), parent), data.targets_of("train")
     learnt = worker.predict(wider.genome, outcome.weights, "train", math.inf)
     assert (outcome.predictions["cv"][: len(labels)].argmax(1) == labels).mean() < 0.7

@@ -21,6 +21,7 @@ from chimera.training.record import Record
 
 _RATE, _DECAY, _WARM_UP, _START = 0.008, 0.05, 0.15, 0.04
 _HUBER_DELTA = 0.5  # a batch is small, and the steps of a sharper loss would not settle
+_DROPOUT = 0.15  # of each image's input channels
 _STATISTICS_ROWS = 32
 
 
@@ -70,7 +71,7 @@ class HeadFitter:
                 break
             rising, falling = _START + done / _WARM_UP, (1 - done) / (1 - _WARM_UP)
             optimiser.param_groups[0]["lr"] = _RATE * max(min(rising, falling), 0)
-            outputs = network.each_copy(self._pooled(rows, network.gene.dropout)).flatten(0, 1)
+            outputs = network.each_copy(self._pooled(rows, _DROPOUT)).flatten(0, 1)
             wanted = targets[rows].repeat_interleave(copies, 0)
             losses = loader.task.target.training_losses(outputs, wanted, _HUBER_DELTA, 0)
             optimiser.zero_grad()

@@ -24,6 +24,7 @@ from chimera.search.context import SearchContext
 log = logging.getLogger(__name__)
 _SIZES = PORTFOLIO.heads
 _SLOTS = 2
+_WEIGHT = 0.5  # of a child in the ensemble; with less, a weaker one could end a good line
 _DRAWS = 20  # for a child that differs from its parent
 _LEAST_BATCH, _MOST_BATCH, _BATCH_VALUES = 4, 16, 2**25
 _FINER = 1.5  # times the pixels; a smaller step is not worth a pass
@@ -49,7 +50,7 @@ class HeadSearch:
         self._start([self._task(f"{self._key}/trial{n}", gene, seconds) for n, gene in genes])
 
     def read_finer(self, seconds: float) -> None:
-        """Spend part of the heads' seconds on a finer pass, and train the designs on there."""
+        """Spend part of the heads' seconds on a finer pass, and train the better designs on there."""
         speed, tried = (
             self._context.clock(f"{self._key}/finer"),
             self._context.table.ranked(self.starts),
@@ -61,7 +62,7 @@ class HeadSearch:
             self._passes.append(source)
             log.info("Reading the images at %d x %d pixels, for the heads.", *source.size)
         tasks = []
-        for number, trial in enumerate(tried, 1):
+        for number, trial in enumerate(tried[:_SLOTS], 1):
             gene = replace(_gene(trial), source=self._passes[-1])
             task = self._task(f"{self._key}/finer{number}", gene, self._seconds, trial.task.key)
             tasks.append(task and replace(task, mutations=("resolution",) * bool(source)))
@@ -108,7 +109,7 @@ class HeadSearch:
         return self._fly(visits, mutated=False)
 
     def fitness(self, trial: Trial) -> float:
-        return self._context.table.fitness(trial)
+        return self._context.table.fitness(trial, _WEIGHT)
 
     def _fly(self, visits: Sequence[Visit], mutated: bool) -> list[Trial | None]:
         """Train as many of these bees' heads as there is time for, and use that time up."""

@@ -48,7 +48,6 @@ def designs(source: Pass, sources: ProbeSources) -> list[MapHead]:
             width=design.width,
             kernels=design.kernels,
             pool=design.pool,
-            dropout=_SIZES.dropouts[0],
             copies=_SIZES.copies,
         )
         for design in _SIZES.designs
@@ -88,10 +87,6 @@ def _pooling(gene: MapHead, passes: Sequence[Pass], rng: random.Random) -> MapHe
     return replace(gene, pool=rng.choice(get_args(HeadPool)))
 
 
-def _dropout(gene: MapHead, passes: Sequence[Pass], rng: random.Random) -> MapHead:
-    return replace(gene, dropout=rng.choice(_SIZES.dropouts))
-
-
 def _resolution(gene: MapHead, passes: Sequence[Pass], rng: random.Random) -> MapHead:
     """Read another of the passes that have run."""
     return replace(gene, source=rng.choice(passes))
@@ -105,7 +100,6 @@ MUTATIONS: dict[str, Callable[[MapHead, Sequence[Pass], random.Random], MapHead]
     "width": _width,
     "kernel": _kernel,
     "pooling": _pooling,
-    "dropout": _dropout,
     "resolution": _resolution,
 }
 
@@ -122,5 +116,4 @@ def random_head(like: MapHead, passes: Sequence[Pass], rng: random.Random) -> Ma
         width=rng.choice(_SIZES.widths),
         kernels=tuple(rng.choices(_KERNELS, k=rng.randrange(_MOST_BLOCKS))),
         pool=rng.choice(get_args(HeadPool)),
-        dropout=rng.choice(_SIZES.dropouts),
     )
