@@ -90,24 +90,13 @@ def peaks(contest: Contest, uri: str, predictions: Array) -> dict[str, int]:
     return {"maps": len(near), "maps_near": sum(near)}
 
 
-def coverage(contest: Contest, uri: str, predictions: Array) -> dict[str, float]:
-    """For numbers, the share of the test images whose interval holds the truth."""
-    from chimera.store.folders import load_model
-
-    if not (task := load_model(uri).bundle.task).margins:
-        return {}
-    (low, high), truth = task.target.interval(predictions).values(), contest.data.targets
-    return {"covered": ((low <= truth[contest.test, 0]) & (truth[contest.test, 0] <= high)).mean()}
-
-
 def run(contest: Contest, method: str, seconds: int, seed: int, keep: bool) -> dict[str, Any]:
     theirs, about = rival(contest)
     if method == RIVAL:
         return about | contest.figures(theirs, theirs)
     folder = Path(tempfile.mkdtemp(prefix=f"{Path(contest.path).name}-", dir=contest.output))
     predictions, about = contest.chimera(seconds, seed, folder)
-    for measure in (peaks, coverage):
-        about |= measure(contest, about["model_uri"], predictions)
+    about |= peaks(contest, about["model_uri"], predictions)
     if not keep:
         shutil.rmtree(folder)
     return about | contest.figures(predictions, theirs)

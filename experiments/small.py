@@ -38,7 +38,7 @@ TASKS = SUITE | {"pcb_multilabel": "average_precision"}
 METHODS = ("vote-equal-time", "chimera", "fine-tuning")
 _RUN = ["task", "images", "method", "seconds", "seed", "machine"]
 _FIGURES = ["error", "behind_low", "behind_high", "side", "used_seconds", "candidates", "members"]
-_COLUMNS = [*_RUN, "commit", *_FIGURES, "peak_gb", "store_mb", "answer_seconds"]
+_COLUMNS = [*_RUN, "commit", *_FIGURES, "peak_gb", "store_mb", "answer_seconds", "covered"]
 
 
 def suite_file(task: str, folder: Path, output: Path) -> str:
@@ -130,11 +130,11 @@ class Contest:
     def chimera(self, seconds: float, seed: int, folder: Path) -> tuple[Array, dict[str, Any]]:
         options = ["--data", self.path, "--time-limit", seconds, "--seed", seed, *self.options]
         result = fresh_job(folder, options)
-        predictions, result["answer_seconds"] = self.stored(store_in(folder), result)
-        return predictions, result
+        predictions, figures = self.stored(store_in(folder), result)
+        return predictions, result | figures
 
-    def stored(self, uri: str, result: dict[str, Any]) -> tuple[Array, float]:
-        """The result's test predictions, and the seconds in which it answers one image."""
+    def stored(self, uri: str, result: dict[str, Any]) -> tuple[Array, dict[str, float]]:
+        """The result's test predictions, its seconds for one image, and its intervals' coverage."""
         import mlflow
 
         from chimera.results.published import Published
@@ -150,7 +150,14 @@ class Contest:
             model.predict(np.array(image))
             least = min(least, time.monotonic() - start)
         predictions = published.members.combined(published.votes)["test"]
-        return predictions[self.data.rows["test"].argsort()], least
+        predictions, task = predictions[self.data.rows["test"].argsort()], published.truth.task
+        figures = {"answer_seconds": least}
+        if task.margins:
+            (low, high), truth = task.target.interval(predictions).values(), self.data.targets
+            figures["covered"] = np.mean(
+                (low <= truth[self.test, 0]) & (truth[self.test, 0] <= high)
+            )
+        return predictions, figures
 
     def run(self, method: str, seconds: float, seed: int, keep: bool) -> dict[str, Any]:
         (vote, side), about = self.vote(seconds), dict[str, Any]()

@@ -2,6 +2,7 @@
 
 import math
 import time
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -91,7 +92,7 @@ class MapCache:
         }
         for at, file in enumerate(self._files(source, levels, rows)):
             content = safetensors.torch.save({k: v[at].contiguous() for k, v in kept.items()})
-            (draft := file.with_suffix(".draft")).write_bytes(content)
+            (draft := file.with_name(uuid.uuid4().hex)).write_bytes(content)
             draft.replace(file)
 
     def _files(self, source: Pass, levels: Levels, rows: Array) -> list[Path]:

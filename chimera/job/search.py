@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from chimera.core.trials import Trial
 from chimera.job.plan import Fingerprint, Plan, with_less_for_probes
-from chimera.models.head.search import HeadSearch
+from chimera.models.head.search import FINER, HeadSearch
 from chimera.models.network.family import Sources
 from chimera.models.network.members import MemberSearch
 from chimera.models.network.screening import Screening, fit_linear, quick_trial
@@ -18,7 +18,7 @@ from chimera.search.colony import Colony
 from chimera.search.context import SearchContext
 
 log = logging.getLogger(__name__)
-_COARSE = 0.25  # of the images' pixels
+_COARSE = 4  # a pass that merges more pixels than this into one may hide what the label rests on
 
 
 class Search:
@@ -87,21 +87,23 @@ class Search:
     def _share_time(self, heads: HeadSearch, probes: ProbeSearch) -> float:
         """Give heads all the probes' time, half of it or none, by their trial. Returns that share.
 
-        Where the first pass saw few of the pixels and learnt little, detail is yet to be tried.
+        Where the images hold more detail than the trial saw, the networks' time is shared alike.
         """
         context, plan, table = self._context, self._plan, self._context.table
         if not heads.starts or not plan.head_pass:
             return 0
         head, probe = table.ranked(heads.starts)[0], table.ranked(probes.portfolio)[0]
-        coarse = math.prod(plan.head_pass.size) < _COARSE * math.prod(context.task.shape[1:])
-        if table.clearly_behind(probe, head):
+        unseen = math.prod(context.task.shape[1:]) / math.prod(plan.head_pass.size)
+        if table.clearly_behind(probe, head) and unseen >= FINER:
             share = 1.0
-        elif table.share("head") > 0.5 or (coarse and table.is_poor(probe)):
+        elif table.share("head") > 0.5 or (unseen > _COARSE and table.is_poor(probe)):
             share = 0.5
         else:
             return 0
-        log.info("Heads get %s of the probes' time.", "all" if share == 1 else "half")
+        log.info("Heads get %s the time.", "all" if share == 1 else "half")
         if (speed := context.clock(f"{self._key}/share")).left is not None:
+            if unseen >= FINER:
+                plan = replace(plan, network_seconds=(1 - share) * plan.network_seconds)
             seconds = (1 - share) * (context.left(speed) - plan.network_seconds)
             self._plan = with_less_for_probes(plan, self._job, speed, seconds)
         return share

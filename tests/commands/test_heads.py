@@ -15,7 +15,7 @@ from chimera.store.lineage import networks_of
 from tests.backbones import write_backbone
 from tests.helpers import FAST, invoke, run_json, specks
 
-BRIEF = [*FAST, "--max-epochs", 8, "--members", 4, "--max-params", 200_000]
+BRIEF = [*FAST, "--max-epochs", 8, "--members", 4, "--time-limit", "10h"]  # only counts end it
 
 
 def heads(client, name):
@@ -57,7 +57,7 @@ def test_heads_count_specks_and_work_wherever_probes_do(client):
     assert (np.abs(peaks - places[counts == 1][:10]).max(1) <= 10).sum() >= 9
 
     assert run_json("prune", "few")["metrics"] == pytest.approx(result["metrics"])
-    assert run_json("best", "few")["members"] and run_json("audit", "few")["rows"] == 260
+    assert run_json("best", "few")["candidates"] and run_json("audit", "few")["rows"] == 260
     assert invoke("report", "few").exit_code == 0
     assert "pooling, 4 copies" in Path("report.html").read_text(encoding="utf-8")
     np.save("more.npy", specks(20, 2, most=3)[0])

@@ -92,7 +92,8 @@ def test_every_pass_keeps_the_budget_and_the_images_proportions(net, rows):
         MEMORY_BYTES / own.fitted_rows, DISK_BYTES / own.images
     )
     assert (passes[0].size == (512, 4096)) == (rows[0] == 100)
-    assert passes[0].size[1] / passes[0].size[0] == pytest.approx(8, rel=0.2) and passes[0].tile
+    assert passes[0].size[1] / passes[0].size[0] == pytest.approx(8, rel=0.2)
+    assert max(one.tilings[1].side for one in passes) <= 1280
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -27,7 +27,7 @@ _SLOTS = 2
 _WEIGHT = 0.5  # of a child in the ensemble; with less, a weaker one could end a good line
 _DRAWS = 20  # for a child that differs from its parent
 _LEAST_BATCH, _MOST_BATCH, _BATCH_VALUES = 4, 16, 2**25
-_FINER = 1.5  # times the pixels; a smaller step is not worth a pass
+FINER = 1.5  # times the pixels; a smaller step is not worth a pass
 
 
 class HeadSearch:
@@ -50,7 +50,7 @@ class HeadSearch:
         self._start([self._task(f"{self._key}/trial{n}", gene, seconds) for n, gene in genes])
 
     def read_finer(self, seconds: float) -> None:
-        """Spend part of the heads' seconds on a finer pass, and train the better designs on there."""
+        """Spend part of these seconds on a finer pass, and train the better designs on there."""
         speed, tried = (
             self._context.clock(f"{self._key}/finer"),
             self._context.table.ranked(self.starts),
@@ -72,7 +72,7 @@ class HeadSearch:
         """The largest pass that fits the time and the user's bounds, if it is clearly finer."""
         like, images = _gene(self.starts[0]), max(self._sources.images, _SIZES.least_images)
         for source in passes_for(like.source.backbone, self._context.task, self._sources):
-            if math.prod(source.size) < _FINER * math.prod(like.source.size):
+            if math.prod(source.size) < FINER * math.prod(like.source.size):
                 break
             affordable = self._pass_seconds(source, speed, images) <= seconds
             if affordable and self._genome(replace(like, source=source)):
