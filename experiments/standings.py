@@ -25,6 +25,13 @@ def with_ratios(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(ratio=rows.error / rows.rival, cushioned=cushioned)
 
 
+def errors(rows: pd.DataFrame) -> str:
+    """A line for each method, with its mean test error on each task in per cent."""
+    means = rows.pivot_table("error", "method", "task")
+    lines = ([f"`{method}`", *(f"{100 * e:.2f}" for e in own)] for method, own in means.iterrows())
+    return markdown(["Test error (%)", *(f"`{task}`" for task in means)], lines)
+
+
 def _mean(values: pd.Series, digits: int) -> str:
     return f"{values.mean():.{digits}f}" if np.isfinite(values).all() else ""
 

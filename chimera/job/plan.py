@@ -191,7 +191,7 @@ def describe(plan: Plan, job: Fingerprint, device: str) -> Iterator[str]:
     if plan.head_pass:
         steps.append(
             "Try heads, which learn from each part of an image. If they beat the first probes, "
-            "give them the time, and a higher resolution."
+            "give them more time, and as high a resolution as that allows."
         )
     if job.networks:
         kinds = ["from scratch"] * job.networks.scratch

@@ -68,45 +68,59 @@ class Search:
             yield from self._networks.colony(context) if self._networks else ()
             return
         probes.fit_parts()
-        share = self._share_time(heads, probes)
+        promising, detailed = self._heads_promise(heads, probes), self._unseen >= FINER
+        if promising and detailed:  # heads that read more pixels also take time from networks
+            kept = 0 if self._heads_lead(heads, probes) else self._plan.network_seconds / 2
+            self._plan = replace(self._plan, network_seconds=kept)
+            heads.train_on(self._shared_seconds("finer"), finer=True)
+            yield None
+        alone = promising and detailed and self._heads_lead(heads, probes)
+        if promising:
+            self._shrink_probes(0 if alone else 0.5)
         for number in range(1, len(self._plan.portfolio) + len(self._plan.extras)):
             yield from self._fit_entry(probes, number)
             probes.fit_parts()
         probes.fit_joined()
         yield None
-        plan, left = self._plan, context.left(context.clock(f"{self._key}/spare"))
-        if share:
-            heads.read_finer(left - plan.network_seconds)
+        if promising and not detailed:
+            heads.train_on(self._shared_seconds("heads"), finer=False)
             yield None
+        plan, left = self._plan, context.left(context.clock(f"{self._key}/spare"))
         # Networks must have at least as much time as the colony, or it gets theirs too.
-        spare = left >= 2 * plan.colony_seconds and (not share or left == math.inf)
-        if spare or (share and plan.network_seconds):
+        if left >= 2 * plan.colony_seconds and (not alone or plan.network_seconds):
             yield from self._train_finalists(self._leaving(plan.colony_seconds))
-        yield from self._colonies(heads if share else probes)
+        yield from self._colonies(heads if promising else probes)
 
-    def _share_time(self, heads: HeadSearch, probes: ProbeSearch) -> float:
-        """Give heads all the probes' time, half of it or none, by their trial. Returns that share.
+    @property
+    def _unseen(self) -> float:
+        """How many of the images' pixels went into one pixel of the heads' trial."""
+        source = self._plan.head_pass
+        return math.prod(self._context.task.shape[1:]) / math.prod(source.size) if source else 0
 
-        Where the images hold more detail than the trial saw, the networks' time is shared alike.
-        """
-        context, plan, table = self._context, self._plan, self._context.table
-        if not heads.starts or not plan.head_pass:
-            return 0
-        head, probe = table.ranked(heads.starts)[0], table.ranked(probes.portfolio)[0]
-        unseen = math.prod(context.task.shape[1:]) / math.prod(plan.head_pass.size)
-        if table.clearly_behind(probe, head) and unseen >= FINER:
-            share = 1.0
-        elif table.share("head") > 0.5 or (unseen > _COARSE and table.is_poor(probe)):
-            share = 0.5
-        else:
-            return 0
-        log.info("Heads get %s the time.", "all" if share == 1 else "half")
-        if (speed := context.clock(f"{self._key}/share")).left is not None:
-            if unseen >= FINER:
-                plan = replace(plan, network_seconds=(1 - share) * plan.network_seconds)
-            seconds = (1 - share) * (context.left(speed) - plan.network_seconds)
-            self._plan = with_less_for_probes(plan, self._job, speed, seconds)
-        return share
+    def _heads_promise(self, heads: HeadSearch, probes: ProbeSearch) -> bool:
+        """Whether they outweigh the probes, or a finer pass may show what none has learnt."""
+        table = self._context.table
+        hidden = self._unseen > _COARSE and table.is_poor(table.ranked(probes.portfolio)[0])
+        return bool(heads.starts) and (table.share("head") > 0.5 or hidden)
+
+    def _heads_lead(self, heads: HeadSearch, probes: ProbeSearch) -> bool:
+        """Whether the best head is clearly better than the best probe."""
+        table = self._context.table
+        return table.clearly_behind(
+            table.ranked(probes.portfolio)[0], table.ranked(heads.starts)[0]
+        )
+
+    def _shared_seconds(self, reading: str) -> float:
+        """What is left for probes and heads."""
+        speed = self._context.clock(f"{self._key}/{reading}")
+        return self._context.left(speed) - self._plan.network_seconds
+
+    def _shrink_probes(self, share: float) -> None:
+        """Leave the other backbones this share of the time, and the heads the rest."""
+        log.info("Heads get %s of the time that is left.", "half" if share else "all")
+        if (seconds := self._shared_seconds("share")) < math.inf:
+            speed = self._context.clock(f"{self._key}/share")
+            self._plan = with_less_for_probes(self._plan, self._job, speed, share * seconds)
 
     def _colonies(self, readers: ProbeSearch | HeadSearch) -> Iterator[Colony]:
         """Networks are edited first if they have most of the ensemble's weight, and else last."""

@@ -27,9 +27,7 @@ def print_audit(audit: dict[str, Any]) -> None:
         texts = (row[key] for key in ("input", "split", "label", "prediction"))
         table.add_row(*texts, f"{row['label_doubt']:.3f}")
     console().print(table, "", sep="\n")
-    summary = "{output} has {rows:,} images, of which {duplicates:,} repeat another.".format(
-        **audit
-    )
+    summary = "{output} has {rows:,} images, with {duplicates:,} repeating another.".format(**audit)
     _say([*audit["notes"], summary])
 
 

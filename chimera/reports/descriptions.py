@@ -21,7 +21,8 @@ def _kind(genome: Genome) -> str:
             return f"probe on {_name(backbones[0])}, stage {min(stages) + 1}"
         return f"probe on {_name(backbones[0])}" + f", {' and '.join(pools)}" * (len(pools) <= 2)
     if head := genome.map_head:
-        return "head on {}, {} x {}".format(_name(head.source.backbone), *head.source.size)
+        size = "{} x {}".format(*head.source.size)
+        return f"{head.pool} head on {_name(head.source.backbone)}, {size}"
     if trunk := genome.trunk:
         return f"{'frozen' if genome.all_frozen else 'fine-tuned'} {_name(trunk.backbone)}"
     if not genome.layers:

@@ -126,6 +126,7 @@ def test_networks_from_scratch_are_audited_and_explained_too(client):
             (("explain", "m", "mine/a.png", "--output", "mine"), "is no earlier map"),
             (("threshold", "m", "--class", "x", "--precision", 0.9), "no class 'x'"),
             (("threshold", "m", "--class", "plain"), "Give one of"),
+            (("predict", "m", "odd.npy", "--interval"), "only a model of numbers"),
             (("compare", "m", "absent"), "no candidate or ensemble"),
             (("ui", "--port", taken.getsockname()[1]), f"{taken.getsockname()[1]} is in use"),
         ):

@@ -33,6 +33,7 @@ from tests.helpers import (
     run_json,
     run_process,
     settings,
+    specks,
 )
 
 BRIEF = [*FAST, "--max-epochs", 1, "--members", 2]
@@ -161,6 +162,20 @@ def test_numbers_are_probed_within_their_range(client, job):
     assert best.metrics["cv_mae"] < 10  # guessing gives 37
     model = mlflow.pyfunc.load_model(f"models:/few-candidates/{best.version}")
     assert model.predict(np.full((1, 8, 8), 255, np.uint8)).prediction[0] <= levels.max() + 0.01
+
+
+def test_a_probes_map_is_empty_where_the_image_is(client):
+    """Padding sets a feature map's corners apart, whatever the image shows."""
+    images, counts, places = specks(60)
+    images[images < 255] = 0
+    np.savez("few.npz", x=images, y=counts)
+    brief = (*BRIEF, "--iterations", 0, "--no-twins", "--max-params", 100_000)
+    run_json("gaggle", "--data", "few.npz", *brief, "--from", write_backbone("net", "test_resnet"))
+    np.save("new.npy", np.stack([images[0] * 0, images[at := counts.argmax()]]))
+    model = f"models:/few-candidates/{probes(client)[0].version}"
+    empty, marked = (np.load(one["map"]) for one in run_json("explain", model, "new.npy")["maps"])
+    assert np.abs(empty).max() < 1e-3 * marked.max()
+    assert np.abs(np.unravel_index(marked.argmax(), marked.shape) - places[at]).max() <= 12
 
 
 def test_past_the_rows_of_a_fit_a_result_with_no_probe_is_still_reviewed(client):

@@ -151,5 +151,9 @@ def test_jobs_whose_table_is_now_read_differently_open(tmp_path, monkeypatch):
     refusal = invoke("distil", "finished")
     assert refusal.exit_code == 2 and "train it again" in refusal.stderr
     assert invoke("report", "finished").exit_code == 0
+    refusal = invoke("predict", "finished", "scans", "--interval")
+    assert refusal.exit_code == 2 and "chimera prune" in refusal.stderr
     assert "scans/" in Path("report.html").read_text(encoding="utf-8")
-    assert run_json("audit", "finished")["rows"] == 120 and run_json("prune", "finished")["members"]
+    assert run_json("audit", "finished")["rows"] == 120
+    pruned = run_json("prune", "finished")["model_uri"]
+    assert "prediction_low" in invoke("predict", pruned, "scans", "--interval").stdout

@@ -1,6 +1,7 @@
 """What every kind of target must keep to."""
 
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -72,6 +73,35 @@ def test_each_labels_metrics_are_scikit_learns_on_its_known_rows(seed):
         assert metrics.f1_score(truth, own >= cut) == max(
             metrics.f1_score(truth, own >= other) for other in np.unique(own)
         )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_intervals_cover_nine_in_ten_and_widen_with_the_error(seed):
+    rng, task = np.random.default_rng(seed), replace(CASES["regression"][0], counts=(1, 0, 0))
+    predicted = rng.uniform(0, 10, (2, 1000, 3))
+    truth = np.dstack(
+        [rng.poisson(predicted[..., :1]), predicted[..., 1:] + rng.standard_t(2, (2, 1000, 2))]
+    )
+    truth[0, 0, 2] = 1e9
+    task = replace(task, margins=task.target.fit_margins(predicted[0], truth[0]))
+    ends = task.target.interval(predicted[1])
+    for at, name in enumerate(task.names):
+        low, high = (ends[f"prediction_{name}_{end}"] for end in ("low", "high"))
+        assert 0.86 < ((low <= truth[1, :, at]) & (truth[1, :, at] <= high)).mean() < 0.94
+        assert np.median(high - low) < 10 and (low.min() == 0) == (name == "x")
+    margins = ends["prediction_x_high"] - predicted[1, :, 0]
+    assert margins[predicted[1, :, 0] > 8].min() > 1.5 * margins[predicted[1, :, 0] < 2].max()
+
+
+def test_a_count_is_never_below_zero_in_the_export_either():
+    target = replace(CASES["regression"][0], centre=(0, 0, 0), counts=(True, False, False)).target
+    votes = Votes(np.ones((2, 3)))
+    constants = {name: torch.from_numpy(array) for name, array in target.constants(votes).items()}
+    values = votes.combine(target.decode(OUTPUTS))
+    assert values[:, 0].min() == 0 > values[:, 1].min()
+    assert target.graph(torch.from_numpy(OUTPUTS), votes, constants).numpy() == pytest.approx(
+        values
+    )
 
 
 def test_selection_loads_no_torch():

@@ -165,12 +165,18 @@ def test_heads_that_lead_get_a_finer_pass_and_the_bees_in_time(seed):
     assert device.replay(answer, device.readings.__getitem__) == colony
 
 
-def test_where_nothing_is_learnt_from_few_of_the_pixels_heads_get_half_the_time():
+def test_where_nothing_is_learnt_from_few_of_the_pixels_heads_get_a_finer_pass():
     """They see the label only at a size that no probe is planned for."""
     margins = {"margin": lambda tap: 0.5, "head_margin": lambda g: 5 * (g.source.size[0] > 200) - 1}
     device = Frozen(180, slowness=0.6, task=LARGE, curve=lambda _: learning(2 * BLIND), **margins)
     voters = device.voters(device.search())
-    assert voters[0].task.genome.map_head and DEAR in {one.backbone for one in device.passed}
+    assert voters[0].task.genome.map_head and DEAR not in {one.backbone for one in device.passed}
+
+
+def test_where_that_pass_shows_nothing_the_other_backbones_still_run():
+    device = Frozen(180, slowness=0.6, task=LARGE, margin=lambda tap: 0.5, **WEAK)
+    device.search()
+    assert [one.backbone for one in device.passed] == [CHEAP, CHEAP, DEAR] and device.now <= 180
 
 
 def test_spare_time_goes_to_training_and_the_vote_stays():

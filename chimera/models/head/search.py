@@ -49,18 +49,20 @@ class HeadSearch:
         genes = enumerate(designs(source, self._sources), 1)
         self._start([self._task(f"{self._key}/trial{n}", gene, seconds) for n, gene in genes])
 
-    def read_finer(self, seconds: float) -> None:
-        """Spend part of these seconds on a finer pass, and train the better designs on there."""
+    def train_on(self, seconds: float, finer: bool) -> None:
+        """Train the better designs further, in part of these seconds, perhaps on a finer pass."""
         speed, tried = (
             self._context.clock(f"{self._key}/finer"),
             self._context.table.ranked(self.starts),
         )
-        source = self._finest(speed, _SIZES.pass_share * seconds)
+        source = self._finest(speed, _SIZES.pass_share * seconds) if finer else None
         spent = self._pass_seconds(source, speed, self._sources.images) if source else 0
         self._seconds = max(self._seconds, (seconds - spent) * speed.workers / _SIZES.rounds)
         if source:
             self._passes.append(source)
             log.info("Reading the images at %d x %d pixels, for the heads.", *source.size)
+        elif finer:
+            log.info("A higher resolution does not fit the time limit, the bounds or the memory.")
         tasks = []
         for number, trial in enumerate(tried[:_SLOTS], 1):
             gene = replace(_gene(trial), source=self._passes[-1])
