@@ -112,7 +112,7 @@ def contest(
 @click.option("--images", default=400, show_default=True, help="That the search gets, at most.")
 @click.option("--scale", default=0.6, show_default=True, help="Of the images' sides.")
 @click.option("--seconds", default=2.0, show_default=True, help="For each training.")
-@click.option("--iterations", default=2, show_default=True, help="Each has four trials.")
+@click.option("--iterations", default=3, show_default=True, help="Each has four trials.")
 @click.option("--seeds", default=3, show_default=True)
 @click.option("--output", type=click.Path(path_type=Path), default="results/head-colonies")
 def main(
