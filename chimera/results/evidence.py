@@ -33,13 +33,14 @@ def evidence(predictor: Predictor, rows: Array, combined: Array) -> Array:
     for network, share in zip(predictor.networks, predictor.bundle.votes.shares, strict=True):
         voters[type(network)].append((network, share * towards))
     extractors = [run for run in predictor.members.extractors if isinstance(run, Extractor)]
+    probed = [run for run in extractors if run.one in predictor.members.probed]
     maps = []
     for image in torch.from_numpy(np.array(rows, np.float32)).movedim(-1, 1).split(1):
         blank, size = _blank(image), image.shape[2:]
         with torch.no_grad():
             stages = {run.one: run.stages(image) for run in extractors}
         rough = [_of_network(network, image, blank, aim) for network, aim in voters[Network]]
-        rough += _of_probes(voters[ReadOut], extractors, stages, blank)
+        rough += _of_probes(voters[ReadOut], probed, stages, blank)
         total = sum(rough, torch.zeros(size)).numpy()
         total = gaussian_filter(total, _BLUR * np.array(size), mode="constant") if rough else total
         fine = (_of_head(head, stages, aim, size) for head, aim in voters[HeadNetwork])
@@ -86,9 +87,8 @@ def _of_network(network: Network, image: Tensor, blank: Tensor, aim: Tensor) -> 
     with torch.no_grad():
         blanks = network.feature_maps(network.tiles(blank)[:1])
     layers = zip(maps, blanks, torch.autograd.grad(score, maps), strict=True)
-    heat = torch.stack([_spread(x - empty, slope, genome.view) for x, empty, slope in layers]).mean(
-        0
-    )
+    parts = [_spread(x - empty, slopes, genome.view) for x, empty, slopes in layers]
+    heat = torch.stack(parts).mean(0)
     if not genome.tiles:
         return heat[0]
     whole, side = torch.zeros(image.shape[2:]), genome.tiles[0]
@@ -108,8 +108,8 @@ def _of_probes(
     if not probes:
         return
     leaves = {
-        source: [(maps.clone().requires_grad_(), token) for maps, token in outputs]
-        for source, outputs in stages.items()
+        run.one: [(maps.clone().requires_grad_(), token) for maps, token in stages[run.one]]
+        for run in extractors
     }
     pooled = {run.one: run.pooled(leaves[run.one]) for run in extractors}
     score = torch.stack([probe.linear(pooled)[0] @ aim for probe, aim in probes]).sum()
@@ -121,9 +121,8 @@ def _of_probes(
         kept, slabs = [kept_side(n, source.crop) for n in plane], source.slabs or 1
         seen = kept[::-1] if source.view & 4 else kept
         pairs = zip(outputs, run.stages(blank), strict=True)
-        heat = torch.stack([_spread(x - empty, x.grad, seen) for (x, _), (empty, _) in pairs]).sum(
-            0
-        )
+        parts = [_spread(x - empty, x.grad, seen) for (x, _), (empty, _) in pairs]
+        heat = torch.stack(parts).sum(0)
         heat = heat.mT if source.view & 4 else heat
         heat = heat.flip([axis for axis, bit in ((1, 2), (2, 1)) if source.view & bit])
         rims = [n - k for n, k in zip(plane, kept, strict=True)][::-1]

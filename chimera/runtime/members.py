@@ -30,7 +30,7 @@ class Members(nn.Module):
             self.familiar |= {at: known} if (known := Familiar.among(own)) else {}
         genes = [genome.reader for genome in genomes if genome.reader]
         self._passes = shared_passes(genes)
-        self._probed = shared_passes(genome.probe for genome in genomes if genome.probe)
+        self.probed = shared_passes(genome.probe for genome in genomes if genome.probe)
         self.extractors = nn.ModuleList(  # members share their training data, and so its levels
             Extractor(source, last, genomes[0].inputs, genes[0].levels, backbone_cache)
             for source, last in self._passes.items()
@@ -55,7 +55,7 @@ class Members(nn.Module):
         for source, run in zip(self._passes, self.extractors, strict=True):
             stages = run.stages(images)
             outputs[source] = {map_name(at): maps for at, (maps, _) in enumerate(stages)}
-            outputs[source] |= run.pooled(stages) if source in self._probed else {}
+            outputs[source] |= run.pooled(stages) if source in self.probed else {}
         return outputs
 
     def _outputs(self, images: Tensor, pooled: dict[Pass, Pooled]) -> Tensor:

@@ -9,12 +9,15 @@ import torch
 from safetensors.torch import save_file
 
 from chimera.results.export import write_onnx
+from chimera.runtime.backbones import MapHead, Pass
 from chimera.runtime.bundle import Bundle, weights_file
-from chimera.runtime.genome import Head, Stem
+from chimera.runtime.genome import Genome, Head, Stem
+from chimera.runtime.heads import HeadNetwork
 from chimera.runtime.network import Network
 from chimera.runtime.pyfunc import Predictor
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Votes, softmax
+from tests.backbones import published
 from tests.helpers import TASK, small_genome
 
 GREY = replace(TASK, shape=(1, 30, 41))
@@ -46,3 +49,28 @@ def test_onnx_matches_for_resizing_tiles_uneven_pools_and_votes(tmp_path, task):
         assert wanted.std(0).min() > 0 or count == 1
         [found] = session.run(None, {"images": images})
         assert (np.abs(found - wanted) < 2e-4 * np.array(task.scale or 1)).all()
+
+
+@pytest.mark.parametrize("architecture", ["test_resnet", "test_vit"])
+def test_onnx_matches_for_heads_that_share_a_pass_in_tiles(tmp_path, architecture):
+    torch.manual_seed(0)
+    task, net = replace(TASK, shape=(1, 40, 300)), published(tmp_path / "net", architecture)
+    (tmp_path / net.backbone.file).write_bytes(net.weights)
+    source, genomes = Pass(net.backbone, (32, 288), tile=192), []
+    for member, (pool, grid) in enumerate((("channels", 2), ("peak", 1), ("sum", 2))):
+        gene = MapHead("head", source, ((0, 255),), (1, 2), grid, 8, (3,), pool, 2)
+        genomes.append(Genome(task.shape, 3, (gene,)))
+        state = HeadNetwork(genomes[-1]).state_dict()
+        line = {
+            "gain": torch.ones(3),
+            "low": torch.full((3,), -99.0),
+            "high": torch.full((3,), 99.0),
+        }
+        save_file(state | line, tmp_path / weights_file(member))
+    Bundle(task, tuple(genomes), Votes(np.ones((3, 3)))).save(tmp_path)
+    write_onnx(model := Predictor(tmp_path), tmp_path / "model.onnx")
+    images = np.random.default_rng(0).uniform(0, 255, (5, *task.shape)).astype(np.float32)
+    [found] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": images})
+    wanted = model.predict(images).filter(like="probability_").to_numpy()
+    assert len(model.members.extractors) == 1 and wanted.std(0).min() > 0
+    assert np.allclose(found, wanted, atol=1e-4)

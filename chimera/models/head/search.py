@@ -51,20 +51,17 @@ class HeadSearch:
 
     def train_on(self, seconds: float, finer: bool) -> None:
         """Train the better designs further, in part of these seconds, perhaps on a finer pass."""
-        speed, tried = (
-            self._context.clock(f"{self._key}/finer"),
-            self._context.table.ranked(self.starts),
-        )
+        speed = self._context.clock(f"{self._key}/finer")
         source = self._finest(speed, _SIZES.pass_share * seconds) if finer else None
         spent = self._pass_seconds(source, speed, self._sources.images) if source else 0
-        self._seconds = max(self._seconds, (seconds - spent) * speed.workers / _SIZES.rounds)
+        self._seconds = max(self._seconds, (seconds - spent) / _SIZES.rounds)
         if source:
             self._passes.append(source)
             log.info("Reading the images at %d x %d pixels, for the heads.", *source.size)
         elif finer:
             log.info("A higher resolution does not fit the time limit, the bounds or the memory.")
         tasks = []
-        for number, trial in enumerate(tried[:_SLOTS], 1):
+        for number, trial in enumerate(self._context.table.ranked(self.starts)[:_SLOTS], 1):
             gene = replace(_gene(trial), source=self._passes[-1])
             task = self._task(f"{self._key}/finer{number}", gene, self._seconds, trial.task.key)
             tasks.append(task and replace(task, mutations=("resolution",) * bool(source)))
@@ -161,7 +158,7 @@ class HeadSearch:
     def _evaluate(self, tasks: Sequence[Fit | None]) -> list[Trial | None]:
         done = iter(self._context.evaluate([task for task in tasks if task]))
         trials = [next(done) if task else None for task in tasks]
-        self._recent += filter(None, trials)
+        self._recent += (trial for trial in trials if trial and trial.ok)
         return trials
 
 
