@@ -22,7 +22,7 @@ from experiments.benchmark import gpu_samples
 from experiments.jobs import variables_of
 
 _ROOT = Path(__file__).parent.parent
-_SECONDS = {"tests": 40, "jobs": 100, "profile": 25, "benchmark": 310}
+_SECONDS = {"tests": 50, "jobs": 90, "profile": 25, "benchmark": 310}
 _FOUND = "found.jsonl"
 
 

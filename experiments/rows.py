@@ -13,7 +13,9 @@ _COLUMNS = (*CONTEST, "commit", "error", "auc", "used_seconds", "candidates", "m
 
 
 def commit() -> str:
-    """With `-dirty` if the tree has changes."""
+    """With `-dirty` if the tree has changes. Outside a clone, it is empty."""
+    if not (RESULTS.parent.parent / ".git").exists():
+        return ""
     described = ["git", "describe", "--always", "--dirty", "--exclude", "*"]
     return subprocess.check_output(described, cwd=RESULTS.parent, text=True).strip()
 

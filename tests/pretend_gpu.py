@@ -14,6 +14,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from chimera.training import graphs
+
 GPU = torch.device("cuda", 0)
 _EITHER = {"__set__", "_has_compatible_shallow_copy_type", "view_as", "expand_as"}
 
@@ -97,7 +99,7 @@ class _Placement(TorchFunctionMode):
         device, dtype, eager, layout = torch._C._nn._parse_to(*args, **kwargs)
         wanted = _there(tensor) if device is None else device.type == "cuda"
         moves = wanted != _there(tensor)
-        self.waits += ["copy"] * (moves and not (eager and wanted))
+        self.waits += ["copy"] * (moves and not eager)
         found = tensor.to(dtype=dtype, copy=moves, memory_format=layout or torch.preserve_format)
         return _marked(found) if wanted else found
 
@@ -120,5 +122,6 @@ def pretend_gpu(memory=2**34):
         warnings.filterwarnings("ignore", ".*CUDA is not available")
         for name, answer in answers.items():
             patch.setattr(torch.cuda, name, answer)
+        patch.setattr(graphs, "_Replayed", lambda step, _: step)  # only a real GPU records one
         with _Placement(waits), _Reads(waits):
             yield waits

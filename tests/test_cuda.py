@@ -6,13 +6,19 @@ import safetensors.torch
 import torch
 
 from chimera.core.space import AUGMENTATIONS
-from chimera.core.tasks import Budget, Converge, Fit
+from chimera.core.tasks import Budget, Converge, Fit, Sample
+from chimera.models.network.inherit import build
+from chimera.models.network.one_cycle import train_one_cycle
 from chimera.runtime.members import Members
 from chimera.runtime.trunks import BackboneCache
+from chimera.training import graphs
+from chimera.training.loader import Loader
 from chimera.training.outcome import Parent
 from chimera.workers.worker import Worker
 from tests import helpers
+from tests.backbones import published
 from tests.cli.test_main_job import LOAD_WITHOUT_CHIMERA
+from tests.models.test_heads import cache_of, head_task, worker_for
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -36,6 +42,46 @@ def test_a_network_trained_on_cuda_predicts_the_same_on_the_cpu(budget):
         "child", helpers.small_genome(data.task, augment=AUGMENTATIONS), budget=Budget(5, 32)
     )
     assert on_gpu.run(child, Parent(outcome.weights, outcome.trial.lr_bounds)).trial.failure is None
+
+
+def test_a_recorded_step_trains_as_a_plain_one_does(monkeypatch):
+    data, curves = helpers.dataset(*helpers.bands(600)), []
+    loader = Loader(data, torch.device("cuda"), 0.1)
+    for plain_steps in (3, 1000):
+        monkeypatch.setattr(graphs, "_WARM_UP", plain_steps)
+        torch.manual_seed(0)
+        network = build(helpers.small_genome(data.task), loader)
+        sample = Sample.everything(len(loader.train_targets))
+        curves.append(train_one_cycle(network, loader, sample, Budget(60, 32)).curves["train_loss"])
+    assert curves[0] == pytest.approx(curves[1], rel=0.03) and curves[0][-1] < curves[0][0]
+
+
+@pytest.mark.parametrize(("waits", "calls"), [(False, 4), (True, 9)])
+def test_only_a_step_that_never_waits_for_the_device_is_recorded(waits, calls):
+    seen = []
+
+    def doubled(x):
+        seen.append(float(x) if waits else None)
+        return 2 * x
+
+    step = graphs.replayed(doubled, torch.device("cuda"))
+    assert [float(step(torch.tensor(n).cuda())) for n in range(9)] == list(range(0, 18, 2))
+    assert len(seen) == calls
+
+
+@pytest.mark.parametrize("design", range(3))
+def test_a_head_trained_on_cuda_predicts_the_same_on_the_cpu(tmp_path, design):
+    net, data = (
+        published(tmp_path / "net", "test_resnet"),
+        helpers.dataset(*helpers.specks(200)[:2]),
+    )
+    task = head_task(net, data, design, steps=150)
+    outcome = worker_for(net, data, device="cuda").run(task, None)
+    assert np.mean(outcome.predictions["val"].argmax(1) == data.targets_of("val")) > 0.7
+    served = Members([task.genome], [safetensors.torch.load(outcome.weights)], cache_of(net))
+    with torch.no_grad():
+        here = served(torch.from_numpy(data.images[data.rows["test"]]).movedim(-1, 1)).softmax(-1)
+    assert here.numpy().squeeze() == pytest.approx(outcome.predictions["test"], abs=0.01)
 
 
 def test_the_main_job_runs_on_cuda_and_its_champion_loads_on_the_cpu(client, tmp_path):

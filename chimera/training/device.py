@@ -143,3 +143,9 @@ def autocast(device: torch.device) -> torch.autocast:
     else:
         native = torch.cpu._is_avx512_bf16_supported()
     return torch.autocast(device.type, torch.bfloat16, enabled=native)
+
+
+def adamw(groups: list[dict[str, Any]], decay: float) -> torch.optim.AdamW:
+    """A fused AdamW that a CUDA graph can record. Set each group's rate before a step."""
+    on_gpu = any(weight.is_cuda for group in groups for weight in group["params"])
+    return torch.optim.AdamW(groups, weight_decay=decay, fused=True, capturable=on_gpu)

@@ -17,8 +17,6 @@ from chimera.runtime.shapes import cost
 from chimera.training.device import LinearsAsConvolutions
 from chimera.training.loader import Loader
 
-_STEPS = 6
-
 
 def measure_speed(loader: Loader) -> Speed:
     """Time a step with almost no work and one with plenty, to tell fixed costs from the rest."""
@@ -53,7 +51,8 @@ def _network(loader: Loader, rows: int, work: float) -> Genome:
 def _step_seconds(genome: Genome, loader: Loader, batch: int) -> float:
     network = build(genome, loader)
     sample = Sample(Sample.everything(batch).rows % len(loader.train_targets))
-    for steps in (2, _STEPS):  # the first steps pay for imports and for choosing kernels
+    timed = 100 if loader.device.type == "cuda" else 6  # a GPU first records its step
+    for steps in (2, timed):  # the first steps pay for imports and for choosing kernels
         start = time.monotonic()
         train_one_cycle(network, loader, sample, Budget(steps, batch))
-    return (time.monotonic() - start) / _STEPS
+    return (time.monotonic() - start) / timed

@@ -22,7 +22,7 @@ from chimera.models.head.runner import HeadRunner
 from chimera.models.network.fitting import TRAINERS
 from chimera.models.network.runner import NetworkRunner
 from chimera.models.probe.runner import ProbeRunner
-from chimera.models.student.loss import DistillationLoss
+from chimera.models.student.lessons import Lessons
 from chimera.models.student.soft_targets import SoftTargets, Teacher
 from chimera.models.student.teacher import consult
 from chimera.paper.trainer import converge
@@ -119,8 +119,7 @@ class Worker:
 
     def teach(self, targets: SoftTargets) -> None:
         """Make every later network train as a student."""
-        loss = DistillationLoss(targets, self._loader, self._options.tuning)
-        self._networks.distillation = loss.losses
+        self._networks.distillation = Lessons(targets, self._loader, self._options.tuning).batches
 
     # For spreading a backbone's pass over several workers
 

@@ -9,7 +9,7 @@ from chimera.core.tuning import Tuning
 from chimera.models.network.infer import predict
 from chimera.models.network.inherit import build
 from chimera.models.network.one_cycle import train_one_cycle
-from chimera.models.student.loss import DistillationLoss
+from chimera.models.student.lessons import Lessons
 from chimera.models.student.soft_targets import SoftTargets
 from chimera.training.pixels import Pixels
 from tests import helpers
@@ -22,9 +22,7 @@ def test_a_student_learns_from_unlabelled_images_what_no_label_says():
     more, answers = helpers.bands(400, 1)
     unasked = np.full((len(loader.targets), 3), np.nan)
     said = np.concatenate([unasked, np.eye(3)[answers]])
-    distillation = DistillationLoss(
-        SoftTargets(said, more[..., None], 1.0), loader, Tuning()
-    ).losses
+    distillation = Lessons(SoftTargets(said, more[..., None], 1.0), loader, Tuning()).batches
     network = build(helpers.small_genome(loader.task), loader)
     sample = Sample.everything(len(loader.train_targets))
     train_one_cycle(network, loader, sample, Budget(60, 32), distillation=distillation)
@@ -41,7 +39,7 @@ def test_a_labelled_image_is_learnt_as_the_mean_of_its_label_and_its_answer():
     loader = helpers.loader(*helpers.brightness(200))
     known = np.concatenate([loader.train_targets, loader.val_targets])
     nothing = np.zeros((0, 8, 8, 1), np.uint8)
-    distillation = DistillationLoss(SoftTargets(known + 40, nothing, 1.0), loader, Tuning()).losses
+    distillation = Lessons(SoftTargets(known + 40, nothing, 1.0), loader, Tuning()).batches
     network = build(helpers.small_genome(loader.task), loader)
     sample = Sample.everything(len(loader.train_targets))
     train_one_cycle(network, loader, sample, Budget(80, 32), distillation=distillation)

@@ -15,7 +15,8 @@ from chimera.models.probe.calibration import CALIBRATIONS
 from chimera.runtime.heads import HeadNetwork
 from chimera.runtime.readout import centre_and_scale
 from chimera.runtime.votes import Array
-from chimera.training.device import autocast, sent
+from chimera.training.device import adamw, autocast, sent
+from chimera.training.graphs import replayed
 from chimera.training.loader import Loader
 from chimera.training.record import Record
 
@@ -62,21 +63,27 @@ class HeadFitter:
     def train(self, budget: Budget, deadline: float) -> Record:
         """One cycle of AdamW's rate, which ends by the budget's steps or its seconds."""
         network, loader, copies = self._network.train(), self._loader, self._network.gene.copies
-        optimiser = torch.optim.AdamW(network.parameters(), _RATE, weight_decay=_DECAY, fused=True)
+        optimiser = adamw([{"params": list(network.parameters())}], _DECAY)
         learns = torch.from_numpy(self._folds[:, None] != np.arange(copies)).to(loader.device)
         targets, record = loader.targets[self._sample.rows], Record((_START * _RATE, _RATE))
+
+        def learn(rate: Tensor, rows: Tensor) -> Tensor:
+            optimiser.param_groups[0]["lr"] = rate
+            outputs = network.each_copy(self._pooled(rows, _DROPOUT)).flatten(0, 1)
+            wanted = targets[rows].repeat_interleave(copies, 0)
+            losses = loader.task.target.training_losses(outputs, wanted, _HUBER_DELTA, 0)
+            (loss := (losses * learns[rows].flatten()).mean()).backward()
+            optimiser.step()
+            optimiser.zero_grad()
+            return loss.detach()
+
+        take_step = replayed(learn, loader.device)
         schedule = Schedule(budget, time.monotonic, deadline)
         for rows in self._batches(budget.batch):
             if (done := schedule.progress(record.steps)) >= 1 and record.steps:
                 break
-            rising, falling = _START + done / _WARM_UP, (1 - done) / (1 - _WARM_UP)
-            optimiser.param_groups[0]["lr"] = _RATE * max(min(rising, falling), 0)
-            outputs = network.each_copy(self._pooled(rows, _DROPOUT)).flatten(0, 1)
-            wanted = targets[rows].repeat_interleave(copies, 0)
-            losses = loader.task.target.training_losses(outputs, wanted, _HUBER_DELTA, 0)
-            optimiser.zero_grad()
-            (losses * learns[rows].flatten()).mean().backward()
-            optimiser.step()
+            height = max(min(_START + done / _WARM_UP, (1 - done) / (1 - _WARM_UP)), 0)
+            take_step(torch.full((), _RATE * height, device=loader.device), rows)
             record.steps, record.images = record.steps + 1, record.images + len(rows)
         return record
 

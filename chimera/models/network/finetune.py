@@ -5,13 +5,13 @@ import time
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from chimera.core.tasks import Sample
 from chimera.models.network.infer import chunk_rows
 from chimera.runtime.network import Dense, Network
 from chimera.runtime.shapes import head_input
-from chimera.training.device import autocast
+from chimera.training.device import adamw, autocast
 from chimera.training.loader import Loader
 
 PEAK_RATE = 0.007  # a step, as a share of the tensor's typical weight
@@ -36,9 +36,9 @@ class RelativeAdam:
             if weight.ndim > 1:
                 size = max(float(weight.detach().std()), 0.3 / math.sqrt(weight[0].numel()))
             groups.append({"params": [weight], "size": size * (normalised or _UNNORMALISED_SHARE)})
-        self.adam = torch.optim.AdamW(groups, weight_decay=_DECAY, fused=True)
+        self.adam = adamw(groups, _DECAY)
 
-    def step(self, rate: float) -> None:
+    def step(self, rate: Tensor) -> None:
         for group in self.adam.param_groups:
             group["lr"] = rate * group["size"]
         self.adam.step()

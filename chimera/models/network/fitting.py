@@ -30,7 +30,7 @@ class Work:
     scored_rows: int
     start: float
     deadline: float
-    distillation: one_cycle.Losses | None = None
+    distillation: one_cycle.Batches | None = None
 
     def latest(self, batch: int, may_mirror: bool = False) -> float:
         """The last moment to train, by today's speed. It allows for the step in flight."""

@@ -40,7 +40,7 @@ class Muon:
         self.velocities = [torch.zeros_like(weight) for weight in weights]
 
     @torch.no_grad()
-    def step(self, rate: float) -> None:
+    def step(self, rate: Tensor) -> None:
         for weight, velocity in zip(self.weights, self.velocities, strict=True):
             assert weight.grad is not None
             torch.add(weight.grad, velocity, alpha=MOMENTUM, out=velocity)
@@ -49,4 +49,4 @@ class Muon:
                 direction = orthogonalise(_rows(nesterov))
             if self.rescale:
                 weight.mul_(len(weight) ** 0.5 / (weight.norm() + 1e-12))
-            _rows(weight).sub_(direction, alpha=rate)
+            _rows(weight).addcmul_(direction, rate, value=-1)

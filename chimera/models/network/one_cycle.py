@@ -3,7 +3,6 @@
 import itertools
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -15,11 +14,12 @@ from chimera.models.network.muon import Muon
 from chimera.models.portfolio import PORTFOLIO
 from chimera.runtime.genome import Genome
 from chimera.runtime.network import ConvBlock, Dense, Network
-from chimera.training.device import autocast
-from chimera.training.loader import Loader, steps_per_epoch
+from chimera.training.device import adamw, autocast
+from chimera.training.graphs import replayed
+from chimera.training.loader import Batch, Loader, steps_per_epoch
 from chimera.training.record import Record
 
-Losses = Callable[[Network, Sample, Budget], Iterator[Tensor]]  # a loss for each batch, without end
+Batches = Callable[[Sample, int, Genome], Iterator[Batch]]  # of a size, without end
 
 SMOOTHING = 0.1
 WARM_UP = 0.05
@@ -60,22 +60,14 @@ class _Optimiser:
                 share = min(1, 128 / module.weight[0].numel()) ** 0.75
                 groups.append({"params": [module.weight], "share": share})
         self.normalised, self.plain = Muon(normalised, rescale=True), Muon(plain, rescale=False)
-        self.adam = torch.optim.AdamW(groups, weight_decay=0.02, fused=True)
+        self.adam = adamw(groups, 0.02)
 
-    def step(self, rate: float) -> None:
+    def step(self, rate: Tensor) -> None:
         for group in self.adam.param_groups:
-            group["lr"] = rate * ADAM_SHARE * group["share"]
+            group["lr"] = rate * (ADAM_SHARE * group["share"])
         self.adam.step()
         self.normalised.step(rate)
         self.plain.step(rate * UNNORMALISED_SHARE)
-
-
-def _losses(loader: Loader, network: Network, sample: Sample, budget: Budget) -> Iterator[Tensor]:
-    """The loss of each batch, without end."""
-    for batch in loader.batches(sample, budget.batch, network.genome):
-        with autocast(loader.device):
-            outputs = network(batch[0])
-        yield loader.loss(outputs, batch, SMOOTHING)
 
 
 def train_one_cycle(
@@ -86,7 +78,7 @@ def train_one_cycle(
     bounds: tuple[float, float] | None = None,
     schedule: Schedule | None = None,
     midway: tuple[float, Callable[[], None]] | None = None,
-    distillation: Losses | None = None,
+    distillation: Batches | None = None,
 ) -> Record:
     """Train in place. `midway` is a point of the schedule, and what may then change the genome.
 
@@ -102,8 +94,18 @@ def train_one_cycle(
         if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d):
             module.momentum = min(0.4, max(budget.batch / 640, 5 / budget.steps))
     network.train()
-    supply = distillation or partial(_losses, loader)
-    losses = supply(network, sample, budget)
+
+    def learn(rate: Tensor, images: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        with autocast(loader.device):
+            outputs = network(images)
+        loss = loader.loss(outputs, (images, targets, weights), 0 if distillation else SMOOTHING)
+        loss.backward()
+        optimiser.step(rate)
+        network.zero_grad()
+        return loss.detach()
+
+    take_step, supply = replayed(learn, loader.device), distillation or loader.batches
+    batches = supply(sample, budget.batch, network.genome)
     epoch = steps_per_epoch(sample, budget.batch)
     warm_up = PORTFOLIO.students.warm_up if distillation else WARM_UP
     totals: list[Tensor] = []
@@ -113,14 +115,13 @@ def train_one_cycle(
         if midway and progress >= midway[0]:
             midway[1]()
             network.train()
-            midway, losses = None, supply(network, sample, budget)
-        (loss := next(losses)).backward()
+            midway, batches = None, supply(sample, budget.batch, network.genome)
         height = max(0, min(progress / warm_up, (1 - progress) / (1 - warm_up)))
-        optimiser.step(bounds[0] + (bounds[1] - bounds[0]) * height)
-        network.zero_grad()
+        rate = torch.full((), bounds[0] + (bounds[1] - bounds[0]) * height, device=loader.device)
+        loss = take_step(rate, *next(batches))
         if step % epoch == 0:
             totals.append(torch.zeros((), device=loader.device))
-        totals[-1] += loss.detach()
+        totals[-1] += loss
     record.steps, record.images = step, step * min(budget.batch, len(sample.rows))
     sums = torch.stack(totals).tolist()
     record.curves["train_loss"] = [

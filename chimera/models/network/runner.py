@@ -14,7 +14,7 @@ from chimera.metrics import scores
 from chimera.models.network import infer
 from chimera.models.network.fitting import Trainer, Work
 from chimera.models.network.inherit import build
-from chimera.models.network.one_cycle import Losses
+from chimera.models.network.one_cycle import Batches
 from chimera.runtime.network import Network
 from chimera.runtime.trunks import BackboneCache
 from chimera.runtime.votes import Array
@@ -35,7 +35,7 @@ class NetworkRunner:
         """Scoring may pass a deadline by `grace` seconds."""
         self._loader, self._backbones, self._options = loader, backbones, options
         self._trainers, self._grace = trainers, grace
-        self.distillation: Losses | None = None  # with this, every network is a student
+        self.distillation: Batches | None = None  # with this, every network is a student
 
     def run(self, task: TrainTask, parent: Parent | None, deadline: float) -> Outcome:
         loader = self._loader

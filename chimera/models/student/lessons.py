@@ -1,26 +1,23 @@
-"""A student's loss: on the labels and a teacher's cached answers, which stand for every view."""
+"""A student's batches, with the labels and a teacher's answers, which stand for every view."""
 
 from collections.abc import Iterator
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.nn import functional as F
 
-from chimera.core.tasks import Budget, Sample
+from chimera.core.tasks import Sample
 from chimera.core.tuning import Tuning
 from chimera.models.portfolio import PORTFOLIO
 from chimera.models.student.soft_targets import SoftTargets
 from chimera.runtime.genome import Genome
-from chimera.runtime.network import Network
-from chimera.training.device import autocast
 from chimera.training.loader import Batch, Loader, draws
 from chimera.training.pixels import Pixels
 
 _SIZES = PORTFOLIO.students
 
 
-class DistillationLoss:
+class Lessons:
     """Losses are linear in their targets, so one target for each row serves label and teacher."""
 
     def __init__(self, soft: SoftTargets, loader: Loader, tuning: Tuning) -> None:
@@ -31,14 +28,7 @@ class DistillationLoss:
         self._targets = torch.tensor(target.encode(mixed), dtype=torch.float, device=loader.device)
         self._unlabelled = Pixels(soft.images, loader.device) if len(soft.images) else None
 
-    def losses(self, network: Network, sample: Sample, budget: Budget) -> Iterator[Tensor]:
-        """One for each batch."""
-        for batch in self._batches(network.genome, sample, budget.batch):
-            with autocast(self._loader.device):
-                outputs = network(batch[0])
-            yield self._loader.loss(outputs, batch)
-
-    def _batches(self, genome: Genome, sample: Sample, size: int) -> Iterator[Batch]:
+    def batches(self, sample: Sample, size: int, genome: Genome) -> Iterator[Batch]:
         """A fixed part of each batch is unlabelled."""
         loader, count = self._loader, len(self._soft.images)
         targets = self._targets[torch.tensor(sample.rows, device=loader.device)]
