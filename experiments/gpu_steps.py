@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ from chimera.errors import InputError
 from chimera.models.network.inherit import build
 from chimera.models.network.one_cycle import train_one_cycle
 from chimera.reports.summary import Result
+from chimera.training import graphs
 from chimera.training.device import choose_device
 from chimera.training.loader import Loader
 from experiments import fixed_network
@@ -116,10 +118,13 @@ def profile(device: str, **_: Any) -> Figures:
 
     ours = median_seconds(train) / steps
     theirs = median_seconds(fixed_network.stepper(widths, chosen, steps)) / steps
-    yield "step_ms", {"ours": round(1000 * ours, 2), "fixed": round(1000 * theirs, 2)}
+    with mock.patch.object(graphs, "_Replayed", lambda step, _: step):
+        plain = median_seconds(train) / steps
+        with torch.profiler.profile() as profiler:
+            train()
+    found = {"ours": ours, "ours without a graph": plain, "fixed": theirs}
+    yield "step_ms", {name: round(1000 * seconds, 2) for name, seconds in found.items()}
     yield "step_ratio", round(ours / theirs, 2)
-    with torch.profiler.profile() as profiler:
-        train()
     own = "self_device_time_total" if gpu else "self_cpu_time_total"
     times = {e.key: getattr(e, own) for e in profiler.key_averages() if e.key.startswith("aten::")}
     dearest = sorted(times, key=times.__getitem__, reverse=True)[:12]

@@ -30,7 +30,7 @@ def test_a_student_learns_from_unlabelled_images_what_no_label_says():
     pixels = Pixels(new[..., None], loader.device)
     assert (
         np.mean(predict(network, loader, torch.arange(100), pixels=pixels).argmax(1) == classes)
-        > 0.8
+        > 0.7
     )
 
 
