@@ -14,7 +14,8 @@ from torch.nn import functional as F
 
 from chimera.runtime.images import Array
 
-SIDE = 112
+SIDE, _MOST_SIDE = 112, 448  # a GPU could go far beyond what these backbones know
+_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _DEPTHS = {
     "vit_small_patch14_dinov2.lvd142m": [5, 8, 11],
     "resnet18.a1_in1k": 3,
@@ -26,18 +27,19 @@ _ROUNDS, _BATCH, _PATCH = 10, 32, 14
 
 def _backbone(name: str, side: int) -> torch.nn.Module:
     size: dict[str, Any] = {"img_size": side} if "vit" in name else {}
-    return timm.create_model(name, pretrained=True, num_classes=0, **size).eval()
+    return timm.create_model(name, pretrained=True, num_classes=0, **size).eval().to(_DEVICE)
 
 
 @torch.no_grad()
 def _depths(name: str, model: Any, images: Array, side: int) -> list[torch.Tensor]:
-    mean, std = (torch.tensor(model.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
-    x = torch.from_numpy(images).permute(0, 3, 1, 2) / 255
+    levels = [model.pretrained_cfg[key] for key in ("mean", "std")]
+    mean, std = torch.tensor(levels, device=_DEVICE).view(2, 3, 1, 1)
+    x = torch.from_numpy(images).to(_DEVICE).permute(0, 3, 1, 2) / 255
     x = (F.interpolate(x, (side, side), mode="bicubic", antialias=True) - mean) / std
     extra = {"return_prefix_tokens": True, "norm": True} if "vit" in name else {}
     found = model.forward_intermediates(x, indices=_DEPTHS[name], intermediates_only=True, **extra)
     pairs = ((depth[0], [depth[1][:, 0]]) if extra else (depth, []) for depth in found)
-    return [torch.cat([maps.mean((2, 3)), maps.amax((2, 3)), *token], 1) for maps, token in pairs]
+    return [torch.cat([x.mean((2, 3)), x.amax((2, 3)), *token], 1).cpu() for x, token in pairs]
 
 
 def features(images: Array, side: int) -> list[list[Array]]:
@@ -59,7 +61,7 @@ def highest_side(images: Array, count: int, seconds: float) -> int:
         start = time.monotonic()
         _depths(name, model, images[:_BATCH], SIDE)
         taken += (time.monotonic() - start) / _BATCH * count
-    return max(int(SIDE * math.sqrt(seconds / taken) / _PATCH), 2) * _PATCH
+    return min(max(int(SIDE * math.sqrt(seconds / taken) / _PATCH), 2) * _PATCH, _MOST_SIDE)
 
 
 def _sets(backbones: list[list[Array]]) -> list[Array]:

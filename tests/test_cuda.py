@@ -1,5 +1,6 @@
 import sys
 
+import mlflow
 import numpy as np
 import pytest
 import safetensors.torch
@@ -9,14 +10,16 @@ from chimera.core.space import AUGMENTATIONS
 from chimera.core.tasks import Budget, Converge, Fit, Sample
 from chimera.models.network.inherit import build
 from chimera.models.network.one_cycle import train_one_cycle
+from chimera.runtime.backbones import Pass
 from chimera.runtime.members import Members
 from chimera.runtime.trunks import BackboneCache
+from chimera.store.folders import load_model
 from chimera.training import graphs
 from chimera.training.loader import Loader
 from chimera.training.outcome import Parent
 from chimera.workers.worker import Worker
-from tests import helpers
-from tests.backbones import published
+from tests import devices, helpers
+from tests.backbones import published, write_backbone
 from tests.cli.test_main_job import LOAD_WITHOUT_CHIMERA
 from tests.models.test_heads import cache_of, head_task, worker_for
 
@@ -32,7 +35,7 @@ def test_a_network_trained_on_cuda_predicts_the_same_on_the_cpu(budget):
     outcome = on_gpu.run(task, None)
     assert np.mean(outcome.predictions["val"].argmax(1) == data.targets_of("val")) > 0.75
     again = on_cpu.predict(genome, outcome.weights, "val", 60)
-    assert again == pytest.approx(outcome.predictions["val"], abs=0.1)  # bfloat16 against float32
+    assert again == pytest.approx(outcome.predictions["val"], abs=0.001)
     served = Members([genome], [safetensors.torch.load(outcome.weights)], BackboneCache(dict))
     images = torch.from_numpy(data.images).movedim(-1, 1)
     with torch.no_grad():
@@ -82,6 +85,39 @@ def test_a_head_trained_on_cuda_predicts_the_same_on_the_cpu(tmp_path, design):
     with torch.no_grad():
         here = served(torch.from_numpy(data.images[data.rows["test"]]).movedim(-1, 1)).softmax(-1)
     assert here.numpy().squeeze() == pytest.approx(outcome.predictions["test"], abs=0.01)
+
+
+def test_a_pass_that_runs_out_of_memory_goes_on_with_smaller_batches(tmp_path):
+    net = published(tmp_path / "net", "test_resnet")
+    data = helpers.dataset(*helpers.specks(200)[:2])
+    worker = worker_for(net, data, device="cuda")
+    task = head_task(net, data, steps=5, source=Pass(net.backbone, (512, 512)))
+    torch.cuda.empty_cache()
+    before = torch.cuda.memory_stats()["num_ooms"]
+    room = torch.cuda.memory_reserved() + 2**30
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
+    try:
+        assert worker.run(task, None).trial.ok
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert torch.cuda.memory_stats()["num_ooms"] > before
+
+
+def test_every_kind_of_model_answers_on_cuda_as_on_the_cpu(client, monkeypatch):
+    images, labels = helpers.specks(120)[:2]
+    np.savez("specks.npz", x=images, y=labels)
+    starts = ["--from", "scratch", "--from", write_backbone("net", "test_resnet")]
+    brief = ["--time-limit", "none", "--iterations", 0, "--max-epochs", 5, "--no-figures"]
+    helpers.run_json("gaggle", "--data", "specks.npz", *starts, *brief)
+    count = len(client.search_model_versions("name = 'specks-candidates'"))
+    uris = [f"models:/specks-candidates/{number + 1}" for number in range(count)]
+    models = {load_model(uri).bundle.genomes[0].kind: uri for uri in uris}
+    assert set(models) == {"probe", "head", "network"}
+    for uri in models.values():
+        devices.assert_alike(*(devices.answers(uri, images[:4], d) for d in ("cpu", "cuda")))
+    monkeypatch.setenv("CHIMERA_DEVICE", "cuda")
+    served = mlflow.pyfunc.load_model("models:/specks@champion")
+    assert served._model_impl.device.type == "cuda" and len(served.predict(images[:3])) == 3
 
 
 def test_the_main_job_runs_on_cuda_and_its_champion_loads_on_the_cpu(client, tmp_path):

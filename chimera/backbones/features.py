@@ -24,10 +24,11 @@ from chimera.outputs import whole
 from chimera.runtime.backbones import Pass, Tap
 from chimera.runtime.genome import Genome
 from chimera.runtime.images import Array
+from chimera.runtime.memory import halving
 from chimera.runtime.readout import Extractor, Pooled, pooled_name, tapped
 from chimera.runtime.shapes import pass_cost
 from chimera.runtime.trunks import BackboneCache
-from chimera.training.device import LinearsAsConvolutions
+from chimera.training.device import LinearsAsConvolutions, free_gpu_memory
 from chimera.training.pixels import Pixels
 
 Levels = tuple[tuple[float, float], ...]
@@ -68,6 +69,8 @@ class FeatureCache:
         self._images, self.pixels = images, pixels
         self._device, self._backbone_cache = device, backbone_cache
         self._shape = (images.shape[-1], *images.shape[1:-1])
+        on_gpu = device.type == "cuda"
+        self._batch_values = min(2**30, free_gpu_memory(device) // 32) if on_gpu else 2**25
         self._hashes: dict[int, int] = {}
         self.timings: list[Timing] = []
         self.listener: Listener | None = None
@@ -106,19 +109,25 @@ class FeatureCache:
         run = Extractor(part.source, part.last, self._shape, part.levels, self._backbone_cache)
         return run.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
+    def stages(self, run: Extractor, rows: Array) -> list[tuple[Tensor, Tensor | None]]:
+        with LinearsAsConvolutions():
+            return run.stages(self.pixels.whole(torch.tensor(rows).to(self.pixels.home)))
+
     @torch.no_grad()
     def _extract(self, run: Extractor, part: Part, deadline: float) -> Extracted:
-        source, chunks, size = part.source, list[Pooled](), self.batch_size(part)
-        began = time.monotonic()
-        for chunk in torch.tensor(part.rows).split(size):
-            if not chunks or time.monotonic() < deadline:
-                with LinearsAsConvolutions():
-                    stages = run.stages(self.pixels.whole(chunk.to(self.pixels.home)))
-                chunks.append(run.pooled(stages))
-                if self.listener:
-                    self.listener(source, part.levels, chunk.numpy(), [maps for maps, _ in stages])
-        pooled = {key: torch.cat([c[key] for c in chunks]).cpu().contiguous() for key in chunks[0]}
-        done = part.rows[: size * len(chunks)]
+        chunks, size, began = list[Pooled](), self.batch_size(part), time.monotonic()
+
+        def pool(rows: Array) -> Pooled:
+            stages = self.stages(run, rows)
+            if self.listener:
+                self.listener(part.source, part.levels, rows, [maps for maps, _ in stages])
+            return {key: values.cpu() for key, values in run.pooled(stages).items()}
+
+        for start in range(0, len(part.rows), size):
+            if not start or time.monotonic() < deadline:
+                chunks += halving(pool, part.rows[start : start + size])
+                done = part.rows[: start + size]
+        pooled = {key: torch.cat([c[key] for c in chunks]).contiguous() for key in chunks[0]}
         timing = self.timed(replace(part, rows=done), time.monotonic() - began)
         pooled["hashes"] = torch.from_numpy(self.hashed(done))
         return Extracted(part, safetensors.torch.save(pooled), timing)
@@ -164,10 +173,9 @@ class FeatureCache:
         return total
 
     def batch_size(self, part: Part) -> int:
-        """Batches suit a CPU's cache, or fill a GPU."""
-        room = 2**30 if self._device.type == "cuda" else 2**25
+        """Batches suit a CPU's cache, or the memory that is free on a GPU."""
         values = max(pass_cost(part.source, part.last).activations, math.prod(self._shape))
-        return max(int(room // values), 1)
+        return max(int(self._batch_values // values), 1)
 
     @contextmanager
     def locked(self, source: Pass, levels: Levels) -> Iterator[Path]:

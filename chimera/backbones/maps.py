@@ -10,14 +10,16 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
+from cachetools import LRUCache
 from torch import Tensor
 
 from chimera.backbones.features import FeatureCache, Levels, Part, make_room
 from chimera.errors import ChimeraError
 from chimera.runtime.backbones import Backbone, Pass
 from chimera.runtime.images import Array
+from chimera.runtime.memory import halving
 from chimera.runtime.shapes import map_shape
-from chimera.training.device import LinearsAsConvolutions
+from chimera.training.device import free_gpu_memory
 
 # One pass's maps keep these budgets: of the rows that heads learn from, and of all rows.
 MEMORY_BYTES, DISK_BYTES = 2**30, 2**32
@@ -39,7 +41,9 @@ class MapCache:
     """A file for each image, in float16, in the folder that has its pass's pooled features."""
 
     def __init__(self, features: FeatureCache) -> None:
-        self.features = features
+        self.features, self._device = features, features.pixels.device
+        room = free_gpu_memory(self._device) // 8 if self._device.type == "cuda" else 0
+        self._resident = LRUCache[object, Tensor](room, lambda maps: maps.nbytes)
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
@@ -53,7 +57,7 @@ class MapCache:
     @torch.no_grad()
     def fill(self, source: Pass, levels: Levels, rows: Array, deadline: float) -> int:
         """Run the pass on the rows that lack it. Returns how many of the first rows now have it."""
-        features, pixels = self.features, self.features.pixels
+        features = self.features
         with features.locked(source, levels) as folder:
             lacking = rows[[not file.exists() for file in self._files(source, levels, rows)]]
             if not len(lacking):
@@ -61,13 +65,14 @@ class MapCache:
             make_room(folder)
             part = Part(source, mapped_stages(source.backbone)[-1], levels, lacking)
             run, size, done = features.extractor(part), features.batch_size(part), 0
+
+            def keep(batch: Array) -> int:
+                self._keep(source, levels, batch, [maps for maps, _ in features.stages(run, batch)])
+                return len(batch)
+
             began = time.monotonic()
             while done < len(lacking) and (not done or time.monotonic() < deadline):
-                batch = lacking[done : done + size]
-                with LinearsAsConvolutions():
-                    stages = run.stages(pixels.whole(torch.tensor(batch).to(pixels.home)))
-                self._keep(source, levels, batch, [maps for maps, _ in stages])
-                done += len(batch)
+                done += sum(halving(keep, lacking[done : done + size]))
             features.timed(replace(part, rows=lacking[:done]), time.monotonic() - began)
         return len(rows) if done == len(lacking) else rows.tolist().index(lacking[done])
 
@@ -83,6 +88,14 @@ class MapCache:
                 raise ChimeraError(f"{file} was lost or damaged. Resume the job.") from error
             maps = maps if at else own.new_empty(len(files), *own.shape)
             maps[at] = own
+        return maps
+
+    def batch(self, source: Pass, levels: Levels, rows: Array, stage: int) -> Tensor:
+        """As `read`, on the device. A GPU keeps the latest batches for the next head."""
+        if (maps := self._resident.get(key := (source, levels, rows.tobytes(), stage))) is None:
+            maps = self.read(source, levels, rows, stage).to(self._device)
+            if maps.nbytes <= self._resident.maxsize:
+                self._resident[key] = maps
         return maps
 
     def _keep(self, source: Pass, levels: Levels, rows: Array, stages: Sequence[Tensor]) -> None:

@@ -11,9 +11,10 @@ def explained(error: Exception) -> ChimeraError | None:
         return error
     if isinstance(error, BrokenPipeError):  # as after `| head`, which click ends quietly
         return None
+    from chimera.runtime.memory import ran_out
     from chimera.workers import memory
 
-    if memory.ran_out(error):
+    if ran_out(error):
         return ChimeraError(f"The memory ran out. {memory.ADVICE}")
     store = sys.modules.get("chimera.store.failures")  # else no store was opened
     if store and store.raised_by_store(error):

@@ -164,7 +164,7 @@ def inspect(config: Path | None, as_json: bool, **values: Any) -> None:
 @click.option("--output", type=click.Path(dir_okay=False, path_type=Path), help="The CSV file.")
 @click.option("--novelty", is_flag=True, help="Add how unlike the known images each one is.")
 @click.option("--interval", is_flag=True, help="For numbers, add the ends of a 90% interval.")
-@options.reading
+@options.combine(options.reading, options.device)
 def predict(
     model: str,
     inputs: tuple[Path, ...],
@@ -191,7 +191,7 @@ def predict(
 @click.argument("model")
 @click.option("--data", required=True, help="Labelled data, in any form that training reads.")
 @click.option("--by", metavar="COLUMN", help="Also score each site or device on its own.")
-@options.combine(options.reading, options.labels, options.output)
+@options.combine(options.reading, options.labels, options.device, options.output)
 def evaluate(model: str, by: str | None, config: Path | None, as_json: bool, **values: Any) -> None:
     """Score a model on all the rows of labelled data."""
     from chimera.commands.evaluate import evaluate

@@ -72,7 +72,7 @@ def threshold(
 @click.option(
     "--output", type=click.Path(file_okay=False, path_type=Path), default="maps", show_default=True
 )
-@options.combine(options.reading, options.as_json)
+@options.combine(options.reading, options.device, options.as_json)
 def explain(
     model: str, inputs: tuple[Path, ...], output: Path, as_json: bool, **values: Any
 ) -> None:

@@ -24,6 +24,7 @@ from chimera.results.comparison import entry
 from chimera.runtime.images import Array
 from chimera.runtime.task import Task
 from chimera.store.folders import load_model
+from chimera.training.device import choose_device
 
 log = logging.getLogger(__name__)
 _MOST_GROUPS = 100  # that get scores of their own
@@ -31,7 +32,8 @@ _MOST_GROUPS = 100  # that get scores of their own
 
 def evaluate(model: str, settings: Settings, by: str | None = None) -> Evaluation:
     """Score a model on every row of labelled data, whatever its splits."""
-    predictor = load_model(model)
+    device = choose_device(settings.device)
+    predictor = load_model(model).to(device)
     bundle, learnt = predictor.bundle, predictor.bundle.task
     reading = replace(settings.part(Reading), task=learnt.kind, dims=learnt.dims)
     try:

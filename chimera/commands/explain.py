@@ -30,6 +30,7 @@ from chimera.runtime.task import Task
 from chimera.runtime.volumes import axis_codes, turned
 from chimera.runtime.votes import Array
 from chimera.store.folders import load_model
+from chimera.training.device import choose_device
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,8 @@ def explain(
         needs_reader(path, reading)  # an empty folder is refused before any output
         if path.is_dir() and folder.resolve().is_relative_to(path.resolve()):
             raise InputError(f"{folder} is within the input {path}. Give --output another folder.")
-    predictor, taken, problems = load_model(model), set[str](), list[str]()
+    device = choose_device(settings.device)
+    predictor, taken, problems = load_model(model).to(device), set[str](), list[str]()
     task, votes = predictor.bundle.task, predictor.bundle.votes
     volumes = task.volumes or task.dims == 3
     for listing in list_inputs(inputs, replace(reading, dims=task.dims), volumes):

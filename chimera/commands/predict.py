@@ -23,6 +23,7 @@ from chimera.errors import InputError
 from chimera.runtime.images import Array
 from chimera.runtime.pyfunc import Predictor
 from chimera.store.folders import load_model
+from chimera.training.device import choose_device
 
 log = logging.getLogger(__name__)
 _ITEMS_PER_TABLE = 1024
@@ -77,7 +78,8 @@ def predict(
     reading = settings.part(Reading)
     for path in inputs:
         needs_reader(path, reading)  # an empty folder is refused before any output
-    predictor = load_model(model)
+    device = choose_device(settings.device)
+    predictor = load_model(model).to(device)
     extras = (
         ("novelty", novelty, predictor.check_novelty),
         ("interval", interval, predictor.check_interval),

@@ -55,7 +55,7 @@ class Speed:
     per_job: float = 0.3  # building, scoring and logging a briefly trained network
     workers: int = 1  # so many jobs of a phase train side by side
     per_mac: Mapping[str, float] = field(default_factory=dict)  # of the backbones that have run
-    per_exact_mac: float | None = None  # in float32, which backbones keep where training does not
+    per_exact_mac: float | None = None  # in float32, which passes and scoring keep
 
     def pass_seconds(self, source: Pass, last: int) -> float:
         """The time of a backbone's pass over one image, up to the `last` stage."""
@@ -79,7 +79,10 @@ class Speed:
         return self.images(genome, 60) / 60
 
     def scoring_seconds(self, genome: Genome, rows: int) -> float:
-        return rows * self.per_work * _work(cost(genome)) / 3 * genome.passes
+        """Scoring is in float32, which may be slower than a forward pass in training."""
+        counted = cost(genome)
+        each = max(self.per_work * _work(counted) / 3, (self.per_exact_mac or 0) * counted.macs)
+        return rows * each * genome.passes
 
     def batch(self, genome: Genome, seconds: float, rows: int = 8 * _MOST_BATCH) -> int:
         """Larger for longer training, and large enough that fixed costs do not idle the device.

@@ -45,8 +45,7 @@ def range_test(
     for rate in rates:
         if time.monotonic() > deadline:
             break
-        drawn = next(batches)
-        loss = loader.loss(trial(drawn[0]), drawn)
+        loss = loader.paper_loss(trial, next(batches))
         losses.append(loss.detach())
         optimiser.param_groups[0]["lr"] = rate
         optimiser.zero_grad()

@@ -59,7 +59,7 @@ def train_paper(
             optimiser.param_groups[0]["lr"] = rate_at(
                 record.steps / steps, record.lr_bounds, cyclic
             )
-            loss = loader.loss(network(drawn[0]), drawn)
+            loss = loader.paper_loss(network, drawn)
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()

@@ -18,7 +18,7 @@ from torch.nn import functional as F
 from chimera.runtime.backbones import Pass
 from chimera.runtime.heads import HeadNetwork
 from chimera.runtime.network import Network
-from chimera.runtime.pyfunc import Predictor
+from chimera.runtime.pyfunc import Predictor, exact_convolutions
 from chimera.runtime.readout import Extractor, ReadOut, kept_side
 from chimera.runtime.votes import Array
 
@@ -26,16 +26,19 @@ _BLUR = 1 / 30  # of the side. A model that pools first knows places only roughl
 Stages = Mapping[Pass, Sequence[tuple[Tensor, Tensor | None]]]  # as `Extractor.stages` gives them
 
 
+@exact_convolutions()
 def evidence(predictor: Predictor, rows: Array, combined: Array) -> Array:
     """A map for each conformed row of one input, whose prediction is `combined`."""
     towards = torch.from_numpy(predictor.bundle.task.target.supporting(combined)).float()
+    towards = towards.to(predictor.device)
     voters: dict[type, list[tuple[Any, Tensor]]] = {Network: [], ReadOut: [], HeadNetwork: []}
     for network, share in zip(predictor.networks, predictor.bundle.votes.shares, strict=True):
         voters[type(network)].append((network, share * towards))
     extractors = [run for run in predictor.members.extractors if isinstance(run, Extractor)]
     probed = [run for run in extractors if run.one in predictor.members.probed]
     maps = []
-    for image in torch.from_numpy(np.array(rows, np.float32)).movedim(-1, 1).split(1):
+    for row in torch.from_numpy(np.array(rows, np.float32)).movedim(-1, 1).split(1):
+        image = row.to(predictor.device)
         blank, size = _blank(image), image.shape[2:]
         with torch.no_grad():
             stages = {run.one: run.stages(image) for run in extractors}
@@ -64,10 +67,10 @@ def _median(maps: Tensor) -> Tensor:
 
 
 def _spread(maps: Tensor, slopes: Tensor | None, size: Sequence[int]) -> Tensor:
-    """N maps of this size, each of which keeps its cells' total. A typical cell counts for 0."""
+    """N maps of this size on the CPU, which keep their cells' totals. A typical cell is 0."""
     departure = (maps - _median(maps)).detach()
     cells = (departure * (0 if slopes is None else slopes.nan_to_num())).sum(1)
-    return resized(cells, size) * cells[0].numel() / int(np.prod(size))
+    return resized(cells.cpu(), size) * cells[0].numel() / int(np.prod(size))
 
 
 @torch.enable_grad()

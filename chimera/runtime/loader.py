@@ -1,11 +1,13 @@
 """What MLflow calls to load a model."""
 
+import os
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import mlflow.artifacts
 import pandas as pd
+import torch
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModel
 from mlflow.exceptions import MlflowException
@@ -57,4 +59,8 @@ def _from_the_store(backbone: Backbone) -> bytes:
 
 def _load_pyfunc(path: str) -> Predictor:
     """MLflow calls this by name."""
-    return _Served(Path(path), _from_the_store)
+    model, name = _Served(Path(path), _from_the_store), os.environ.get("CHIMERA_DEVICE") or "cpu"
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    if name not in (usable := ["cpu", *["cuda"] * bool(gpus), *gpus]):
+        raise ValueError(f"CHIMERA_DEVICE is {name!r}. Set it to one of: {', '.join(usable)}.")
+    return model.to(torch.device(name))

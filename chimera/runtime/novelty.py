@@ -46,7 +46,7 @@ class Familiar:
         return {PREFIX + name: value for name, value in vars(self).items()}
 
     def distance(self, features: Tensor) -> Tensor:
-        sketches = _sketched((features - self.centre) / self.scale)
+        sketches = _sketched((features.cpu() - self.centre) / self.scale)
         return _to_the_nearest(torch.cdist(sketches, self.sketches.float()))
 
 

@@ -5,20 +5,22 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
 import torch
-from safetensors.torch import load, load_file
+from safetensors.torch import load
 
 from .backbones import Backbone
 from .bundle import NO_WEIGHTS, PARAMETERS, Bundle, lost_its_weights, weights_file
 from .images import as_batch, decode
 from .limits import Array, Decoded
 from .members import Members
+from .memory import halving
 from .novelty import novelty
 from .rows import model_rows
 from .shapes import at_once
@@ -26,12 +28,23 @@ from .trunks import BackboneCache, Weights
 from .volumes import one_volume
 
 MOST_INPUTS = 100_000  # in one call
-_VALUES_PER_BATCH = 2**23
+_VALUES_PER_BATCH, _GPU_BATCHES = 2**23, 16  # a GPU takes so many at once
 _DATA_URL = re.compile(r"\s*data:[^,]{0,200};base64,", re.IGNORECASE)
 
 
+@contextmanager
+def exact_convolutions() -> Iterator[None]:
+    """Keep cuDNN from rounding to TF32 meanwhile, so that a GPU answers as a CPU does."""
+    convolutions: Any = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        convolutions.fp32_precision = before
+
+
 class Predictor:
-    """An ensemble on the CPU. It never opens a path or URL that it is given as input."""
+    """An ensemble that predicts. It never opens a path or URL that it is given as input."""
 
     def __init__(self, folder: Path, fetch: Callable[[Backbone], bytes] | None = None) -> None:
         """A candidate's folder lacks its backbones, so `fetch` gives those."""
@@ -44,9 +57,16 @@ class Predictor:
         if lost_its_weights(folder):
             raise FileNotFoundError(NO_WEIGHTS)
         genomes = self.bundle.genomes
-        weights = (load_file(folder / weights_file(member)) for member in range(len(genomes)))
+        # Not `load_file`, since Windows cannot delete a folder while a file of it is mapped.
+        weights = (load((folder / weights_file(at)).read_bytes()) for at in range(len(genomes)))
         self.members = Members(genomes, weights, BackboneCache(read))
-        self.networks = list(self.members.networks)
+        self.networks, self.device = list(self.members.networks), torch.device("cpu")
+
+    def to(self, device: torch.device) -> Self:
+        """Move it from the CPU, where it is loaded."""
+        self.members.to(device)
+        self.device = device
+        return self
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """Takes an array of images, or a DataFrame whose `image` column holds encoded files."""
@@ -81,6 +101,7 @@ class Predictor:
         needs = (at_once(genome) for genome in self.bundle.genomes)
         values = max(math.prod(task.shape), *needs)
         step = min(max(_VALUES_PER_BATCH // values, 1), 256)
+        step *= 1 if self.device.type == "cpu" else _GPU_BATCHES
         outputs, sizes = [np.empty((len(self.networks), 0, len(task.names)))], []
         distances = [np.empty((len(self.members.familiar), 0))]
 
@@ -89,13 +110,18 @@ class Predictor:
                 sizes.append(len(item))
                 yield from item
 
+        def judge(batch: torch.Tensor) -> list[Array]:
+            with torch.inference_mode(), exact_convolutions():
+                batch = batch.to(self.device)
+                parts = self.members.with_distances(batch) if novel else [self.members(batch)]
+            return [part.cpu().numpy() for part in parts]
+
         waiting = rows()
         while images := list(itertools.islice(waiting, step)):
             batch = torch.from_numpy(np.array(images, np.float32)).movedim(-1, 1)
-            with torch.inference_mode():
-                parts = self.members.with_distances(batch) if novel else [self.members(batch)]
-            outputs.append(parts[0].numpy())
-            distances += [part.numpy() for part in parts[1:]]
+            for first, *others in halving(judge, batch):
+                outputs.append(first)
+                distances += others
         owners, apart = np.repeat(np.arange(len(sizes)), sizes), np.concatenate(distances, 1)
         opinions = task.target.pool(task.target.decode(np.concatenate(outputs, 1)), owners)
         return opinions, task.target.pool(apart[..., None], owners)[..., 0] if novel else apart

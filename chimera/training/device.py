@@ -2,7 +2,9 @@
 
 import ctypes
 import logging
+import os
 import platform
+import shutil
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,9 +27,10 @@ def choose_device(name: str = "auto") -> torch.device:
     """The named device, or the best one here."""
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     if name == "auto":
-        return torch.device(_best(tuple(gpus)) if torch.cuda.is_available() else "cpu")
+        return torch.device(_best(tuple(gpus) if torch.cuda.is_available() else ()))
     if (full := "cuda:0" if name == "cuda" else name) not in (usable := ["cpu", *gpus]):
-        raise InputError(f"There is no device {name!r} here. Use one of: {', '.join(usable)}.")
+        why = f" {_unseen()}" if not gpus and shutil.which("nvidia-smi") else ""
+        raise InputError(f"There is no device {name!r} here.{why} Use one of: {', '.join(usable)}.")
     if full in gpus and (reason := _unusable(full)):
         raise InputError(f"{reason} {_ADVICE}, or give --device cpu.")
     return torch.device(name)
@@ -39,8 +42,23 @@ def _best(gpus: tuple[str, ...]) -> str:
         if not (reason := _unusable(gpu)):
             return "cuda" if gpu == "cuda:0" else gpu
         log.warning("%s %s to use it.", reason, _ADVICE)
-    log.warning("The CPU is used instead.")
+    if gpus:
+        log.warning("The CPU is used instead.")
+    elif shutil.which("nvidia-smi"):
+        log.warning("%s The CPU is used instead.", _unseen())
     return "cpu"
+
+
+def _unseen() -> str:
+    """Why torch finds no GPU on a machine that has NVIDIA's driver."""
+    if not torch.version.cuda:
+        return f"torch {torch.__version__} was built without CUDA. {_ADVICE}."
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return f"CUDA_VISIBLE_DEVICES is {visible!r}, and torch finds no GPU with it."
+    return (
+        f"torch finds no GPU. If nvidia-smi lists one, its driver is too old for CUDA "
+        f"{torch.version.cuda}: update it, or install torch for an earlier CUDA from pytorch.org."
+    )
 
 
 def _unusable(gpu: str) -> str | None:
@@ -78,6 +96,11 @@ def gpu_memory(device: torch.device) -> int:
     """The bytes that this process may use."""
     share = torch.cuda.get_per_process_memory_fraction(device.index)
     return int(share * torch.cuda.mem_get_info(device)[1])
+
+
+def free_gpu_memory(device: torch.device) -> int:
+    """The bytes that are free now, within this process's share."""
+    return min(torch.cuda.mem_get_info(device)[0], gpu_memory(device))
 
 
 def sent(values: torch.Tensor, device: torch.device) -> torch.Tensor:

@@ -3,10 +3,11 @@
 import itertools
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from chimera.core.tasks import Sample
 from chimera.data.dataset import SPLITS, Dataset, Split
@@ -15,7 +16,7 @@ from chimera.runtime.genome import Genome
 from chimera.runtime.images import Array
 from chimera.runtime.novelty import KNOWN_ROWS
 from chimera.training.augment import MIRRORS, augment
-from chimera.training.device import sent
+from chimera.training.device import autocast, sent
 from chimera.training.pixels import Pixels
 
 Batch = tuple[Tensor, Tensor, Tensor]  # images, targets, weights
@@ -100,6 +101,12 @@ class Loader:
         weights = torch.from_numpy(self.weights(sample)).to(self.device, torch.float)
         for picks, x in draws(self.pixels, rows, size, genome):
             yield x, targets[picks], weights[picks]
+
+    def paper_loss(self, network: nn.Module, batch: Batch) -> Tensor:
+        """Run a network as the paper's recipe does: in float32, but on a GPU's tensor cores."""
+        with autocast(self.device) if self.device.type == "cuda" else nullcontext():
+            outputs = network(batch[0])
+        return self.loss(outputs, batch)
 
     def loss(self, outputs: Tensor, batch: Batch, smoothing: float = 0.0) -> Tensor:
         _, targets, weights = batch

@@ -12,7 +12,7 @@ from chimera.data.mapped import release
 from chimera.runtime.genome import Genome
 from chimera.runtime.images import Array
 from chimera.runtime.network import Resize
-from chimera.training.device import gpu_memory, sent
+from chimera.training.device import free_gpu_memory, sent
 
 _DEVICE_SHARE = 0.4  # of the GPU's memory that this process may use
 _COPY_BYTES = 2**29  # for all shrunken copies together
@@ -31,7 +31,7 @@ class Pixels:
             self._all = torch.from_numpy(images)
         self._images, self.device, self._copy_bytes = images, device, _COPY_BYTES
         if device.type == "cuda":
-            room = _DEVICE_SHARE * min(torch.cuda.mem_get_info(device)[0], gpu_memory(device))
+            room = _DEVICE_SHARE * free_gpu_memory(device)
             if images.size * (1 if images.dtype == np.uint8 else 6) < room:
                 self._all = _plain(self._all.to(device))
                 self._copy_bytes = int(room / 4)

@@ -1,7 +1,5 @@
-"""Tell from a genome that it cannot fit a device, and recognise that it did not."""
+"""Tell from a genome that it cannot fit a device."""
 
-import errno
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,24 +8,12 @@ import psutil
 from chimera.runtime.genome import Genome
 from chimera.runtime.shapes import cost, frozen_cost
 
-if TYPE_CHECKING:  # the command line asks `ran_out` when there may be no room to import torch
+if TYPE_CHECKING:  # the command line reads `ADVICE` when there may be no room to import torch
     import torch
 
 ADVICE = (
     "Give a smaller --image-size or fewer --workers, or set batch_size = 16 in a --config file. "
     "Otherwise close other programs, or raise the process's memory limit."
-)
-_RAN_OUT = re.compile(
-    "|".join(
-        (
-            "DefaultCPUAllocator",  # "can't allocate memory", or on Windows "not enough memory"
-            "could not create a primitive(?! descriptor)",  # oneDNN; a descriptor is another matter
-            "out of memory|ALLOC_FAILED",  # CUDA, cuBLAS and cuDNN
-            "std::bad_alloc|bad allocation",  # C++, and on Windows
-            "Insufficient memory",  # OpenCV
-            "failed to map segment|paging file is too small",  # a library cannot be loaded
-        )
-    )
 )
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
@@ -51,12 +37,6 @@ def too_big(genome: Genome, batch: int, room: int) -> str | None:
     if needed <= room:
         return None
     return f"too big: it needs over {needed / 1e9:,.1f} GB of memory, of {room / 1e9:,.1f}"
-
-
-def ran_out(error: Exception) -> bool:
-    """Most libraries raise a plain RuntimeError."""
-    known = isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM
-    return known or bool(_RAN_OUT.search(str(error)))
 
 
 def advice_for(failures: set[str]) -> str:

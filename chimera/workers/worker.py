@@ -29,6 +29,7 @@ from chimera.paper.trainer import converge
 from chimera.runtime.backbones import Pass
 from chimera.runtime.genome import Genome
 from chimera.runtime.members import Members
+from chimera.runtime.memory import ran_out
 from chimera.runtime.trunks import BackboneCache
 from chimera.runtime.votes import Array
 from chimera.training.device import choose_device, device_name, keep_float32_exact
@@ -83,7 +84,7 @@ class Worker:
             reason = str(error).partition("\n")[0][:200]
             outcome = Outcome(Trial(task, failure=f"numerical error: {reason}"))
         except (RuntimeError, MemoryError) as error:
-            if not memory.ran_out(error):
+            if not ran_out(error):
                 raise
             outcome = Outcome(Trial(task, failure="out of memory"))
         return replace(outcome, trial=replace(outcome.trial, seconds=time.monotonic() - start))

@@ -9,7 +9,7 @@ from chimera.core.tasks import Budget, Converge, Fit
 from chimera.paper import range_test as lr_range
 from chimera.training.device import share_gpu
 from chimera.workers.worker import Worker
-from tests import helpers
+from tests import devices, helpers
 from tests.backbones import write_backbone
 from tests.helpers import FAST, run_json
 from tests.pretend_gpu import GPU, pretend_gpu
@@ -100,6 +100,11 @@ def test_a_job_leaves_no_tensor_on_the_wrong_device(client, kind, command):
     with pretend_gpu() as waits:
         result = run_json(*command, "--data", saved(kind), "--device", "cuda", "--max-epochs", 1)
     assert waits and np.isfinite(result["metrics"]["test_loss"])
+    if kind == "classes":
+        with pretend_gpu() as waits:
+            there = devices.answers(kind, IMAGES[:4], "cuda")
+        assert waits
+        devices.assert_alike(devices.answers(kind, IMAGES[:4], "cpu"), there)
 
 
 @pytest.mark.parametrize("kind", ["numbers", "labels"])

@@ -69,7 +69,9 @@ class HeadFitter:
 
         def learn(rate: Tensor, rows: Tensor) -> Tensor:
             optimiser.param_groups[0]["lr"] = rate
-            outputs = network.each_copy(self._pooled(rows, _DROPOUT)).flatten(0, 1)
+            with autocast(loader.device):
+                pooled = self._pooled(rows, _DROPOUT, self._dtype)
+            outputs = network.each_copy(pooled).flatten(0, 1)
             wanted = targets[rows].repeat_interleave(copies, 0)
             losses = loader.task.target.training_losses(outputs, wanted, _HUBER_DELTA, 0)
             (loss := (losses * learns[rows].flatten()).mean()).backward()
@@ -92,7 +94,7 @@ class HeadFitter:
         """Fit the head's last scale to its out-of-fold outputs, and give those as predictions."""
         network, loader, count = self._network.eval(), self._loader, len(self._folds)
         chunks = torch.arange(count, device=loader.device).split(batch)
-        pooled, norm = torch.cat([self._pooled(rows, 0) for rows in chunks]), network.pool.norm
+        pooled, norm = torch.cat([self._pooled(rows) for rows in chunks]), network.pool.norm
         norm.running_var, norm.running_mean = torch.var_mean(pooled, 0)  # now without dropout
         outputs = network.each_copy(pooled).double().cpu().numpy()[np.arange(count), self._folds]
         if not np.isfinite(outputs).all():
@@ -103,12 +105,11 @@ class HeadFitter:
             getattr(network, name).copy_(torch.from_numpy(values))
         return loader.task.target.decode(line(outputs)).astype(np.float32)
 
-    def _pooled(self, rows: Tensor, dropout: float) -> Tensor:
-        maps = [own.values.index_select(0, rows).to(self._dtype) for own in self._maps]
+    def _pooled(self, rows: Tensor, dropout: float = 0, dtype: torch.dtype = torch.float) -> Tensor:
+        maps = [own.values.index_select(0, rows).to(dtype) for own in self._maps]
         for x in maps if dropout else ():
             x.mul_(torch.dropout(torch.ones_like(x[:, :1, :1]), dropout, True))
-        with autocast(self._loader.device):
-            return self._network.pool.pooled(self._network.hidden([x.movedim(-1, 1) for x in maps]))
+        return self._network.pool.pooled(self._network.hidden([x.movedim(-1, 1) for x in maps]))
 
     def _batches(self, size: int) -> Iterator[Tensor]:
         """Endless full batches. A row of a rare class comes more often, by its weight's root."""

@@ -21,7 +21,7 @@ from chimera.runtime.votes import Array
 from chimera.training.loader import Loader
 from chimera.training.outcome import Outcome, Parent, as_bytes
 
-_BATCH_BYTES = 2**22  # of the maps that are scored at once
+_BATCH_BYTES = {"cpu": 2**22, "cuda": 2**26}  # of the maps that are scored at once
 
 
 class HeadRunner:
@@ -111,9 +111,9 @@ def _maps(
     """Batches of the N x C x H x W maps that a head reads, on its device."""
     gene, device = network.gene, network.gain.device
     rows = rows[: cache.fill(gene.source, gene.levels, rows, deadline)]
-    size = max(_BATCH_BYTES // map_bytes(gene.source), 1)
+    size = max(_BATCH_BYTES[device.type] // map_bytes(gene.source), 1)
     for start in range(0, len(rows), size):
         if not start or time.monotonic() < deadline:
             batch = rows[start : start + size]
-            stages = (cache.read(gene.source, gene.levels, batch, at) for at in gene.stages)
-            yield [maps.to(device).float().movedim(-1, 1) for maps in stages]
+            stages = (cache.batch(gene.source, gene.levels, batch, at) for at in gene.stages)
+            yield [maps.float().movedim(-1, 1) for maps in stages]

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import defaultdict
 
 import numpy as np
 import torch
@@ -25,17 +26,20 @@ class RelativeAdam:
     """AdamW whose step is in proportion to each tensor's size.
 
     Published networks differ tenfold in the scale of their weights, so no one rate suits them all.
+    Sizes are rounded to a quarter of an octave, since each group costs its own kernels.
     """
 
     def __init__(self, network: Network) -> None:
         normalised = any(isinstance(m, nn.BatchNorm2d | nn.BatchNorm3d) for m in network.modules())
         normalised &= not network.genome.trunk  # whose statistics are fixed
-        groups = []
+        by_size = defaultdict[float, list[Tensor]](list)
         for weight in (p for p in network.parameters() if p.requires_grad):
             size = _VECTOR_SIZE
             if weight.ndim > 1:
                 size = max(float(weight.detach().std()), 0.3 / math.sqrt(weight[0].numel()))
-            groups.append({"params": [weight], "size": size * (normalised or _UNNORMALISED_SHARE)})
+            by_size[2 ** (round(4 * math.log2(size)) / 4)].append(weight)
+        share = 1 if normalised else _UNNORMALISED_SHARE
+        groups = [{"params": weights, "size": size * share} for size, weights in by_size.items()]
         self.adam = adamw(groups, _DECAY)
 
     def step(self, rate: Tensor) -> None:

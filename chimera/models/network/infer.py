@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from chimera.metrics import scores
+from chimera.runtime.memory import halving
 from chimera.runtime.network import Network
 from chimera.runtime.novelty import Familiar
 from chimera.runtime.shapes import cost
@@ -39,8 +40,7 @@ def _predict(network: Network, loader: Loader, chunks: Iterable[Tensor], deadlin
     network.eval()
     outputs = [torch.empty(0, network.genome.outputs, device=loader.device)]
     for chunk in chunks:
-        with autocast(loader.device):
-            outputs.append(network.predict(chunk))
+        outputs += halving(network.predict, chunk)
         if time.monotonic() > deadline:
             break
     with np.errstate(invalid="ignore"):  # a diverged network gives NaN, which callers check for
@@ -61,7 +61,8 @@ def predict(
 ) -> Array:
     """Probabilities or values, for rows of the loader or of other `pixels`.
 
-    Past the deadline, only the rows done so far are returned.
+    It runs in float32, as the shipped model does. Past the deadline, only the rows done so far are
+    returned.
     """
     return _predict(network, loader, _images(network, pixels or loader.pixels, rows), deadline)
 
@@ -84,10 +85,9 @@ def one_image_ms(model: Callable[[Tensor], Tensor], loader: Loader) -> float:
 def reference_set(network: Network, loader: Loader, deadline: float) -> Familiar:
     """The features of as many known images as the time allows, to tell a novel one by."""
     network.eval()
-    chunks = []
+    chunks = list[Tensor]()
     for chunk in loader.known.split(max(_images_per_pass(network, loader.device), 2)):
-        with autocast(loader.device):
-            chunks.append(network.features(loader.pixels.for_prediction(chunk, network.genome)))
+        chunks += halving(network.features, loader.pixels.for_prediction(chunk, network.genome))
         if time.monotonic() > deadline:
             break
     return Familiar.of(features := torch.cat(chunks), loader.known_groups[: len(features)])
@@ -117,7 +117,9 @@ def tolerated(network: Network, loader: Loader, names: tuple[str, ...]) -> tuple
     chunks = images.split(chunk_rows(network, loader.device))
 
     def losses(change: Callable[[Tensor], Tensor]) -> Array:
-        predictions = _predict(network, loader, (change(c.float()) for c in chunks), math.inf)
+        changed = [change(chunk.float()) for chunk in chunks]
+        with autocast(loader.device):
+            predictions = _predict(network, loader, changed, math.inf)
         return scores.row_losses(task, predictions, targets, loader.delta)
 
     guess = scores.blind_guess(task, loader.train_targets)
