@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+_WARPED = 0.5  # of the images in training
+
 
 def _flip(images: Tensor, axis: int) -> Tensor:
     """Axes count from the end. One that an image lacks is left alone."""
@@ -106,5 +108,8 @@ def augment(images: Tensor, names: tuple[str, ...], turns: Tensor) -> Tensor:
             if name in MIRRORS:
                 changed = torch.where(_per_image(turns % 2 == 1, images), changed, images)
                 turns = turns // 2
+            elif name == "warp":  # resampling roughens an image, and new images will be smooth
+                drawn = torch.rand(len(images), device=images.device) < _WARPED
+                changed = torch.where(_per_image(drawn, images), changed, images)
             images = changed
     return images
