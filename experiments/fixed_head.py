@@ -2,6 +2,7 @@
 
 import math
 import time
+from typing import Any
 
 import numpy as np
 import timm
@@ -37,7 +38,7 @@ class _Head(nn.Module):
 
 
 @torch.no_grad()
-def _maps(model: nn.Module, images: Array, size: tuple[int, ...]) -> list[Tensor]:
+def _maps(model: Any, images: Array, size: tuple[int, ...]) -> list[Tensor]:
     """Both stages' maps of these images, as N x H x W x C."""
     config = model.pretrained_cfg
     mean, std = (torch.tensor(config[key])[:, None, None] for key in ("mean", "std"))

@@ -66,6 +66,7 @@ def contest(
 ) -> Iterator[dict[str, Any]]:
     """Each arm's figures. All arms start from the same trained portfolio."""
     loaded = load_backbone(PORTFOLIO.probes.backbones[0], Downloads())
+    assert loaded
     backbone, truth, task = loaded.backbone, GroundTruth.of(data), data.task
     worker = Worker(data, load_settings(given).part(Training), {backbone.digest: loaded.weights})
     train, val, held = (len(data.rows[split]) for split in ("train", "val", "test"))
@@ -75,7 +76,8 @@ def contest(
 
     def evaluate(tasks: Sequence[TrainTask]) -> list[Trial]:
         for new in (one for one in tasks if one.key not in outcomes):
-            outcomes[new.key] = worker.run(new, new.parent and Parent(outcomes[new.parent].weights))
+            parent = Parent(outcomes[new.parent].weights) if new.parent else None
+            outcomes[new.key] = worker.run(new, parent)
         return [outcomes[one.key].trial for one in tasks]
 
     def predictions(trial: Trial) -> Predictions:
@@ -86,8 +88,8 @@ def contest(
         rules = settings.part(SelectionRules)
         context = SearchContext(
             *(evaluate, lambda _: Speed(), Table(scorer, predictions, rules, 16)),
-            *(Sample.everything(train), truth.train_groups, (val, held)),
-            *(*map(settings.part, (Space, Limits, Bees)), settings.tuning),
+            *(Sample.everything(train), data.groups_of(data.rows["train"]), (val, held)),
+            *(settings.part(Space), settings.part(Limits), settings.part(Bees), settings.tuning),
         )
         search = HeadSearch(context, sources, "head")
         search.try_designs(source, seconds)
