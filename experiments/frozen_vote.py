@@ -57,7 +57,7 @@ def highest_side(images: Array, count: int, seconds: float) -> int:
     taken = 0.0
     for name in _DEPTHS:
         model = _backbone(name, SIDE)
-        _depths(name, model, images[:2], SIDE)
+        _depths(name, model, images[:_BATCH], SIDE)  # the first run chooses kernels
         start = time.monotonic()
         _depths(name, model, images[:_BATCH], SIDE)
         taken += (time.monotonic() - start) / _BATCH * count

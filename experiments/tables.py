@@ -24,6 +24,7 @@ def _as_stored(name: str) -> str:
 _DERIVED: dict[str, Callable[[], str]] = {
     "small": lambda: small_tables.by_task(pd.read_csv(RESULTS / "small.csv")),
     "small-costs": lambda: small_tables.costs(pd.read_csv(RESULTS / "small.csv")),
+    "gpu-small": lambda: small_tables.by_task(pd.read_csv(RESULTS / "gpu-small.csv")),
     "portfolio": lambda: portfolio.table(pd.read_csv(RESULTS / "portfolio.csv")),
     "colonies": lambda: colonies.table(pd.read_csv(RESULTS / "colonies.csv")),
     "detail": lambda: detail.table(pd.read_csv(RESULTS / "detail.csv")),
