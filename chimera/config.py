@@ -28,7 +28,7 @@ from chimera.validation import Seed, lowered, read_toml, validated
 Part = TypeVar("Part")
 Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=1, le=8192)]
-Metric = Literal["accuracy", "balanced_accuracy", "auc", "average_precision", "loss", "mae"]
+Metric = Literal["accuracy", "balanced_accuracy", "auc", "average_precision", "loss", "mae", "dice"]
 
 # What each recipe changes. None, in the fast recipe, means that the time limit decides.
 RECIPES: dict[str, dict[str, Any]] = {
@@ -122,6 +122,7 @@ class Settings(BaseModel):
     include: tuple[str, ...] | None = None
     exclude: tuple[str, ...] | None = None
     image_root: str | None = None
+    ignore_value: Annotated[str, Field(min_length=1)] | None = None
 
     # The search
     population: PositiveInt | None = None

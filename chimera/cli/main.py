@@ -164,6 +164,11 @@ def inspect(config: Path | None, as_json: bool, **values: Any) -> None:
 @click.option("--output", type=click.Path(dir_okay=False, path_type=Path), help="The CSV file.")
 @click.option("--novelty", is_flag=True, help="Add how unlike the known images each one is.")
 @click.option("--interval", is_flag=True, help="For numbers, add the ends of a 90% interval.")
+@click.option(
+    "--masks",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="For segmentation, write each mask here.",
+)
 @options.combine(options.reading, options.device)
 def predict(
     model: str,
@@ -171,6 +176,7 @@ def predict(
     output: Path | None,
     novelty: bool,
     interval: bool,
+    masks: Path | None,
     **values: Any,
 ) -> None:
     """Predict images, volumes, folders, tables or arrays, as CSV."""
@@ -178,7 +184,7 @@ def predict(
     from chimera.config import load_settings
     from chimera.reports.spreadsheet import save_csv, write_csv
 
-    tables = predict(model, inputs, load_settings(options.given(values)), novelty, interval)
+    tables = predict(model, inputs, load_settings(options.given(values)), novelty, interval, masks)
     if output is None:
         write_csv(tables, sys.stdout)
     elif not output.parent.is_dir():

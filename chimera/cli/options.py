@@ -103,13 +103,16 @@ labels = combine(
         "--label-column", multiple=True, metavar="NAME", help="A table's column of labels; repeats."
     ),
     click.option("--target-column", multiple=True, metavar="NAME", help="Or of numbers; repeats."),
+    _option("--ignore-value", "VALUE", "A mask's level, index or RRGGBB that is not labelled."),
     _option("--group-column", "NAME", "A table's column of subjects, or none."),
     _option("--group-by", "REGEX", "Take each file's subject from its path."),
 )
 data = combine(
     _option("--data", "DATA", "digits, cifar10, fashion-mnist, or a path.  [default: digits]"),
     _name,
-    _option("--task", "classification|regression|multilabel", "[default: from the labels]"),
+    _option(
+        "--task", "classification|regression|multilabel|segmentation", "[default: from the labels]"
+    ),
     _option("--dims", "2|3", "With 3, a volume is learnt whole.  [default: 3 for arrays of cubes]"),
     _metric,
     _option(

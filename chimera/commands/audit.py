@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from chimera.commands import regions
 from chimera.data.dataset import SPLITS
 from chimera.errors import ChimeraError
 from chimera.job.folds import FOLDS, cross_fitted
@@ -23,6 +24,8 @@ _SHOWN = 10
 def audit(model: str, output: Path, options: dict[str, Any]) -> dict[str, Any]:
     """Returns a summary of the file."""
     published, notes = Published.named(model), []
+    if published.truth.task.segments:
+        return regions.audit(published, output, options)
     review = Review.of(published)
     manifest, train = review.manifest, review.manifest.entries("train")
     job = read_job(published.job.client, published.job.run_id)

@@ -12,11 +12,11 @@ from chimera.results.published import COSTS, Published
 
 def compare(first: str, second: str) -> dict[str, Any]:
     """The difference is the second's metric less the first's."""
-    sides = Published.named(first), Published.named(second)
+    sides = [Published.named(model).of_whole_images("compare") for model in (first, second)]
     split: Split = "test"
-    pair, notes = paired(*sides, split), []
+    pair, notes = paired(sides[0], sides[1], split), []
     if not len(pair.targets):  # a member that has fitted these rows predicts them out of fold
-        pair, split = paired(*sides, "val"), "val"
+        pair, split = paired(sides[0], sides[1], "val"), "val"
         notes.append("They share no test scores. These rows chose them, and so flatter both.")
     if not (rows := len(pair.targets)):
         raise InputError(

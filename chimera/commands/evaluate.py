@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from chimera.commands import regions
 from chimera.commands.predict import Stream
 from chimera.config import Settings
 from chimera.data.decoding.problems import report
@@ -43,6 +44,12 @@ def evaluate(model: str, settings: Settings, by: str | None = None) -> Evaluatio
             str(error).replace(MULTI_LABEL, "The model needs one class for each.")
         ) from error
     log.info(listing.understood)
+    if learnt.segments:
+        if by:
+            raise InputError(
+                "--by does not apply to segmentation. Choose each part with --include."
+            )
+        return regions.evaluate(predictor, listing, settings)
     sites = _column(by, settings.data, reading, listing) if by else None
     task, targets = _MATCHED[learnt.kind](learnt, listing)
     groups, stream = listing.groups_by(settings.group_by), Stream(predictor, scoring=True)

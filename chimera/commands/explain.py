@@ -1,8 +1,6 @@
 """`explain`: for each input, a map of the evidence for its prediction."""
 
-import itertools
 import logging
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,18 +8,19 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from chimera.commands.predict import check_paths, free_stem
 from chimera.config import Settings
 from chimera.data.decoding.parallel import each
 from chimera.data.decoding.problems import report
 from chimera.data.listing import Listing
 from chimera.data.names import printable
 from chimera.data.options import Reading
-from chimera.data.readers.files import stem_of
-from chimera.data.readers.unlabelled import list_inputs, needs_reader
+from chimera.data.readers.unlabelled import list_inputs
 from chimera.errors import InputError
 from chimera.outputs import whole
 from chimera.reports.pictures import overlay, strongest
 from chimera.results.evidence import evidence, resized
+from chimera.results.published import refuse_masks
 from chimera.runtime.limits import Decoded
 from chimera.runtime.pyfunc import Predictor
 from chimera.runtime.resizing import centred, fitted
@@ -40,13 +39,11 @@ def explain(
 ) -> Iterator[dict[str, object]]:
     """Yields each input with its prediction and its two files."""
     reading = settings.part(Reading)
-    for path in inputs:
-        needs_reader(path, reading)  # an empty folder is refused before any output
-        if path.is_dir() and folder.resolve().is_relative_to(path.resolve()):
-            raise InputError(f"{folder} is within the input {path}. Give --output another folder.")
+    check_paths(inputs, reading, folder, "--output")
     device = choose_device(settings.device)
     predictor, taken, problems = load_model(model).to(device), set[str](), list[str]()
     task, votes = predictor.bundle.task, predictor.bundle.votes
+    refuse_masks(task, "explain")
     volumes = task.volumes or task.dims == 3
     for listing in list_inputs(inputs, replace(reading, dims=task.dims), volumes):
         for item, decoded in enumerate(_decoded(predictor, listing)):
@@ -54,7 +51,7 @@ def explain(
             if isinstance(decoded, str):
                 problems.append(f"{name}: {printable(decoded)}")
                 continue
-            (image, rows), stem = decoded, _free_stem(name, taken)
+            (image, rows), stem = decoded, free_stem(name, taken)
             combined = votes.combine(predictor.opinions([rows]))
             maps = evidence(predictor, rows, combined[0])
             if task.dims == 3:  # on the model's grid, since a scan may have been turned and cut
@@ -84,16 +81,6 @@ def _decoded(predictor: Predictor, listing: Listing) -> Iterator[tuple[Decoded, 
         return as_decoded(image), predictor.conformed(image)
 
     return each(both, listing.contents(), 2**20)
-
-
-def _free_stem(name: str, taken: set[str]) -> str:
-    """A row of an array gets its index, and a name that comes again a number."""
-    base = Path(name).name
-    row = re.fullmatch(r"(.*?)\.\w+(?::(\w+))?\[(\d+)\]", base)
-    stem = "_".join(filter(None, row.groups())) if row else stem_of(base)
-    stems = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
-    taken.add((stem := next(s for s in stems if s.casefold() not in taken)).casefold())
-    return stem
 
 
 def _written(folder: Path, stem: str, pixels: Array, maps: Array) -> dict[str, str]:

@@ -31,4 +31,5 @@ def export(model: str, output: Path, kind: str) -> None:
             else:
                 shutil.copytree(folder, draft, ignore=shutil.ignore_patterns(TRAINED))
                 add_backbones(draft, predictor.bundle.backbones)
-                add_torch_flavor(draft, Portable(predictor), example_images(predictor, 2))
+                if not predictor.bundle.task.segments:  # that flavour's images have one size
+                    add_torch_flavor(draft, Portable(predictor), example_images(predictor, 2))

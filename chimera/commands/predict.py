@@ -1,8 +1,10 @@
 """`predict`: stream inputs through a model."""
 
+import base64
 import itertools
 import logging
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,9 +20,12 @@ from chimera.data.decoding.problems import report
 from chimera.data.listing import Listing
 from chimera.data.names import printable
 from chimera.data.options import Reading
+from chimera.data.readers.files import stem_of
 from chimera.data.readers.unlabelled import list_inputs, needs_reader
 from chimera.errors import InputError
+from chimera.outputs import whole
 from chimera.runtime.images import Array
+from chimera.runtime.outlines import MARK
 from chimera.runtime.pyfunc import Predictor
 from chimera.store.folders import load_model
 from chimera.training.device import choose_device
@@ -73,16 +78,17 @@ def predict(
     settings: Settings,
     novelty: bool = False,
     interval: bool = False,
+    masks: Path | None = None,
 ) -> Iterator[pd.DataFrame]:
     """Tables whose first column, `input`, names each image. They keep the inputs' order."""
     reading = settings.part(Reading)
-    for path in inputs:
-        needs_reader(path, reading)  # an empty folder is refused before any output
+    check_paths(inputs, reading, masks, "--masks")
     device = choose_device(settings.device)
     predictor = load_model(model).to(device)
     extras = (
         ("novelty", novelty, predictor.check_novelty),
         ("interval", interval, predictor.check_interval),
+        ("masks", masks, predictor.check_mask),
     )
     for name, wanted, check in extras:
         try:
@@ -90,14 +96,46 @@ def predict(
                 check()
         except ValueError as error:
             raise InputError(f"{model} gives no {name}: {error}.") from error
-    stream, task = Stream(predictor, scoring=False), predictor.bundle.task
+    stream, task, taken = Stream(predictor, scoring=False), predictor.bundle.task, set[str]()
     reading = replace(reading, dims=task.dims)
     for listing in list_inputs(inputs, reading, task.volumes or task.dims == 3):
         for note in listing.notes:
             log.warning(note)
         for items, rows in stream.parts(listing):
-            table = predictor.table(rows, novelty, interval)
+            table = predictor.table(rows, novelty, interval, bool(masks))
             if settings.skip_bad or not stream.problems:
                 table.insert(0, "input", [listing.name(item) for item in items])
+                if masks:
+                    files = [masks / f"{free_stem(name, taken)}.png" for name in table.input]
+                    table["mask"] = list(map(_written, files, table["mask"]))
                 yield table
     report(stream.problems, settings.skip_bad)
+
+
+def check_paths(inputs: Sequence[Path], reading: Reading, folder: Path | None, option: str) -> None:
+    """Before any output, refuse an empty input, and a `folder` for files among the inputs."""
+    for path in inputs:
+        needs_reader(path, reading)
+        if folder and path.is_dir() and folder.resolve().is_relative_to(path.resolve()):
+            raise InputError(f"{folder} is within the input {path}. Give {option} another folder.")
+
+
+def free_stem(name: str, taken: set[str]) -> str:
+    """A row of an array gets its index, and a name that comes again a number."""
+    base = Path(name).name
+    row = re.fullmatch(r"(.*?)\.\w+(?::(\w+))?\[(\d+)\]", base)
+    stem = "_".join(filter(None, row.groups())) if row else stem_of(base)
+    stems = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+    taken.add((stem := next(s for s in stems if s.casefold() not in taken)).casefold())
+    return stem
+
+
+def _written(file: Path, mask: str) -> str:
+    """An earlier prediction is replaced, but no image and no mask that someone drew."""
+    if file.exists() and MARK.encode() not in file.read_bytes()[:2048]:
+        raise InputError(
+            f"{file} exists, and is no earlier prediction. Give --masks another folder."
+        )
+    with whole(file) as draft:
+        draft.write_bytes(base64.b64decode(mask))
+    return str(file)

@@ -5,10 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from chimera.commands.regions import report_page
 from chimera.config import load_settings
 from chimera.errors import InputError
 from chimera.job.parameters import applicable
 from chimera.outputs import whole
+from chimera.reports.page import render
 from chimera.results.figures import report_contents
 from chimera.results.pictures import read_galleries
 from chimera.results.published import Published, warnings_on
@@ -26,8 +28,6 @@ _SURE = 0.9  # a doubt
 
 def write_report(name: str, run_id: str | None, output: Path, options: dict[str, Any]) -> None:
     """Write a result's HTML page. `options["data"]` says where the data is now."""
-    from chimera.reports.page import render  # matplotlib is slow to import
-
     name = str(load_settings({"name": name}).name)
     client = open_store(create=False)
     results = [v for v in registry.versions(client, name) if run_id in (None, v.run_id)]
@@ -38,6 +38,12 @@ def write_report(name: str, run_id: str | None, output: Path, options: dict[str,
         )
     champion = None if run_id else registry.champion(client, name)
     published = Published.of_version(client, champion or results[-1])
+    page = (report_page if published.truth.task.segments else _page)(published, options)
+    with whole(output) as draft:
+        draft.write_text(page, encoding="utf-8")
+
+
+def _page(published: Published, options: dict[str, Any]) -> str:
     contents = report_contents(published)
     curves = {
         member.key: {
@@ -45,7 +51,7 @@ def write_report(name: str, run_id: str | None, output: Path, options: dict[str,
         }
         for member in published.members.candidates[:_MOST_CURVES]
     }
-    job = read_job(client, published.job.run_id)
+    job = read_job(published.run.client, published.job.run_id)
     galleries, on_the_data = read_galleries(published, options)
     for note in on_the_data:
         log.warning(note)
@@ -60,9 +66,7 @@ def write_report(name: str, run_id: str | None, output: Path, options: dict[str,
         by_size=_by_size(published),
         contradicted=_contradicted(published),
     )
-    page = render(contents)
-    with whole(output) as draft:
-        draft.write_text(page, encoding="utf-8")
+    return render(contents)
 
 
 def _by_size(published: Published) -> list[tuple[float, float]]:

@@ -23,7 +23,7 @@ _COUNTED = {
 def threshold(
     model: str, label: str, rate: str, wanted: float, confidence: float, crown: bool
 ) -> OperatingPoint:
-    base = Published.named(model)
+    base = Published.named(model).of_whole_images("threshold")
     truth, task, settings = base.truth, base.truth.task, base.settings
     if task.kind == "regression":
         raise InputError(f"{base.uri} predicts numbers. A threshold needs classes or labels.")

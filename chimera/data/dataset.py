@@ -1,14 +1,19 @@
 """Labelled images as a job uses them."""
 
 import hashlib
+import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from chimera.runtime.images import Array
 from chimera.runtime.task import Task
 
+if TYPE_CHECKING:
+    from chimera.data.regions.masks import Masks
+
+_SCORED_PIXELS, _LEAST_SCORED = 2**22, 6
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
@@ -38,6 +43,18 @@ class Dataset:
     twins: Array | None = None  # each item's group of twins, if any were found
     group_names: Array | None = None  # each item's, if the data has them
     traits: Array | None = None  # as an index has them
+    masks: "Masks | None" = None
+
+    @property
+    def scored_rows(self) -> tuple[int, int]:
+        """How many validation and test rows a candidate is scored on.
+
+        With masks, those are a bounded number of pixels, and only a result meets the test rows.
+        """
+        val, test = len(self.rows["val"]), len(self.rows["test"])
+        if not self.masks:
+            return val, test
+        return min(val, max(_SCORED_PIXELS // math.prod(self.task.shape[1:]), _LEAST_SCORED)), 0
 
     def targets_of(self, split: Split) -> Array:
         return self.targets[self.rows[split]]

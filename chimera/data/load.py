@@ -21,6 +21,7 @@ from chimera.data.options import NONE, Reading
 from chimera.data.readers.layouts import list_path
 from chimera.data.readers.named import NAMED
 from chimera.data.readers.spellings import with_one_spelling
+from chimera.data.regions.masks import Masks, with_masks
 from chimera.data.splits.subjects import with_subjects
 from chimera.errors import InputError
 from chimera.runtime.images import Array
@@ -33,6 +34,7 @@ class Source:
     listing: Listing
     images: Array
     index: Index
+    masks: Masks | None = None
 
     @property
     def skipped(self) -> list[str]:
@@ -69,7 +71,11 @@ def list_data(data: str, reading: Reading, known: tuple[str, ...] = ()) -> Listi
     else:
         place = printable(os.path.abspath(path))  # noqa: PTH100
         raise InputError(f"No data at {place}. Give a path, or one of {', '.join(NAMED)}.")
-    if listing.count:
+    if listing.marked:
+        listing = without_repeats(listing, reading.skip_bad).applying("ignore_value")
+    elif reading.task == "segmentation":
+        raise InputError(f"{data} has no masks. Leave out --task segmentation.")
+    elif listing.count:
         listing = _with_clean_labels(listing, reading, known)
     if not listing.count:
         raise InputError(" ".join((f"{printable(data)} has no images.", *listing.notes)))
@@ -128,13 +134,18 @@ def decode_all(listing: Listing, reading: Reading, data: str = "") -> Source:
     listing = replace(listing, dims=reading.dims or listing.dims)
     if listing.scanner and listing.dims == 3:
         raise InputError("Simulated CT data holds separate windows of slices. Leave out --dims 3.")
+    masks = None
+    if listing.marked:
+        if listing.dims == 3:
+            raise InputError("Masks are for 2-D images. Leave out --dims 3.")
+        listing, masks = with_masks(listing, reading)
     images, index = decoded(listing, data, reading)
     if index.sizes.max() > 1 and not (reading.dims or listing.scanner):
         listing = listing.noting(
             "Volumes are learnt slice by slice. If the label depends on a shape in 3-D, give "
             "--dims 3."
         )
-    source = Source(listing, images, index)
+    source = Source(listing, images, index, masks and masks.only(index.sizes > 0))
     report(source.skipped, reading.skip_bad)
     check_units(images, index, listing)
     if len(stated := [depth for depth in index.depths if depth.endswith("-bit")]) > 1:

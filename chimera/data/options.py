@@ -19,6 +19,7 @@ _USES = {
     "split_column": "names a table's column of splits",
     "image_root": "says where a table's paths start",
     "label_by": "is for a folder of images that has no labels of its own",
+    "ignore_value": "marks a mask's unlabelled pixels",
     "include": "chooses among the files of a folder, an archive or a table",
     "exclude": "leaves out files of a folder, an archive or a table, and matches none. A "
     "pattern matches a file's name, a folder on its path or the path's end",
@@ -43,6 +44,7 @@ class Reading:
     include: tuple[str, ...] | None = None
     exclude: tuple[str, ...] | None = None
     image_root: str | None = None
+    ignore_value: str | None = None
     group_by: str | None = None
 
     def check_applied(self, applied: Container[str], data: str) -> None:

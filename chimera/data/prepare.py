@@ -42,7 +42,7 @@ def prepare(
     given = {split: items for split, items in given.items() if len(items)}
     if "train" not in given:
         raise InputError("The data has no training images.")
-    kind, names, targets, read = read_targets(listing, kept, splitting.task)
+    kind, names, targets, read = read_targets(source, splitting.task)
     # Only the `anonymous` notes reach the store, since the others may name files and subjects.
     shape, notes, anonymous = index.layout.shape, [*listing.notes, *read], list[str]()
 
@@ -55,7 +55,15 @@ def prepare(
     splitter = Splitter(source, given, replace(splitting, task=kind))
     items = splitter.draw(_strata(kind, targets), earlier)
     train, val = targets[items["train"]], targets[items["val"]]
-    if kind == "multilabel":
+    if masks := source.masks:
+        legend = masks.legend
+        task = Task(kind, shape, names, metric="dice", zoom=masks.zoom, boxes=legend.boxes)
+        task = replace(task, mask_values=legend.mask_values, palette=legend.palette)
+        marked = [np.unique(part[..., 0][part[..., 1] > 0]).astype(int) for part in (train, val)]
+        if not marked[0].any():
+            raise InputError("No training image has a region, so there is nothing to learn from.")
+        anonymous += _absent_from_validation(names, *marked)
+    elif kind == "multilabel":
         anonymous += check_labels(names, train, val)
         task = Task(kind, shape, names, metric="average_precision")
     elif kind == "regression":
@@ -97,6 +105,7 @@ def prepare(
         twins=splitter.twins,
         group_names=splitter.names,
         traits=index.traits[kept],
+        masks=source.masks,
     )
 
 
@@ -128,6 +137,10 @@ def _strata(kind: Kind, targets: Array) -> Array:
     """What each split should have an even share of."""
     if kind == "multilabel":
         return rarest(targets)
+    if kind == "segmentation":
+        classes = np.arange(1, max(targets[..., 0].max(), 1) + 1)
+        present = (targets[..., :1] == classes) & (targets[..., 1:] > 0)
+        return rarest(present.any(1).astype(float))
     return targets if kind == "classification" else np.zeros(len(targets), int)
 
 

@@ -17,6 +17,8 @@ _CLEAR = 3  # paired standard errors
 
 def find_shortcuts(data: Dataset) -> dict[str, dict[str, float]]:
     """The metrics of each trait that clearly beats a blind guess, on labelled rows."""
+    if data.masks:
+        return {}
     most = min(_MOST_ROWS, max(_MOST_VALUES // math.prod(data.task.shape), 50))
     rows = np.concatenate([data.leads("train"), data.leads("val")])[:most]
     task, targets, groups = data.task, data.targets[rows], data.groups_of(rows)

@@ -8,6 +8,7 @@ import numpy as np
 from chimera.data.checks import MANY_CLASSES
 from chimera.data.labels import as_classes, as_numbers, is_flag_array, is_one_hot
 from chimera.data.listing import Listing
+from chimera.data.load import Source
 from chimera.data.multilabel import are_intervals, as_flags, is_multilabel, joining
 from chimera.data.names import means_unlabelled, quoted, some, words
 from chimera.errors import InputError
@@ -28,8 +29,11 @@ class Targets(NamedTuple):
     notes: list[str]
 
 
-def read_targets(listing: Listing, kept: Array, asked: Kind | None) -> Targets:
-    """Read the labels of the items at which `kept` is true. `asked` is the user's --task."""
+def read_targets(source: Source, asked: Kind | None) -> Targets:
+    """Read the labels of the readable items. `asked` is the user's --task."""
+    if masks := source.masks:
+        return Targets("segmentation", masks.legend.names, masks.targets, [])
+    listing, kept = source.listing, source.index.sizes > 0
     assert listing.labels is not None
     labels = listing.labels[kept]
     if asked == "multilabel" or (not asked and is_multilabel(listing)):

@@ -99,7 +99,7 @@ class JobClock:
     def observe(self, trial: Trial, steps: int, training: float, logging: float) -> None:
         """A finished trial, with the seconds of its steps and of its logging."""
         task = trial.task
-        if task.genome.map_head:  # its steps say nothing of a whole network's
+        if task.genome.map_head or task.genome.unet:  # its steps say nothing of a whole network's
             return
         if isinstance(task, Fit) and steps and self._measure.cache_info().currsize:
             expected = steps * self._measure().step_seconds(task.genome, task.budget.batch)

@@ -58,7 +58,7 @@ def _had(job: StoredJob, settings: Settings, source: Source) -> bool:
     if same_place:
         return True
     theirs = read_truth(job.run.client, job.run.run_id).task
-    kind, names, _, _ = read_targets(source.listing, source.index.sizes > 0, settings.task)
+    kind, names, _, _ = read_targets(source, settings.task)
     return kind == theirs.kind and not set(names).isdisjoint(theirs.names)
 
 

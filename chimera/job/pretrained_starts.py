@@ -17,6 +17,8 @@ from chimera.data.dataset import Dataset
 from chimera.data.mapped import each_row
 from chimera.errors import InputError
 from chimera.models.network.transfer import adapt, on_backbone
+from chimera.models.portfolio import PORTFOLIO
+from chimera.models.unet.space import suits
 from chimera.runtime.backbones import Backbone, Tap
 from chimera.runtime.bundle import NO_WEIGHTS
 from chimera.runtime.genome import Genome
@@ -54,6 +56,8 @@ def published(
     """A ResNet or VGG is rebuilt, so that the bees can edit it. A bare name of one is only that."""
     if data.task.dims == 3:
         return _for_volumes(name, downloads)
+    if data.masks:
+        return _for_masks(name, downloads)
     networks = []
     again = published_name(name) in {published_name(other.origin) for other in others}
     if source := None if again else load_pretrained(name, downloads):
@@ -79,6 +83,17 @@ def _for_volumes(name: str, downloads: Downloads) -> ResolvedStart:
         raise InputError(
             f"{name!r} is no timm model, and only those can read volumes in 3-D. Give timm/NAME, "
             "a folder in timm's format or scratch, or give --dims 2."
+        )
+    return ResolvedStart(name, [], {loaded.backbone: loaded.weights}, (loaded.backbone,))
+
+
+def _for_masks(name: str, downloads: Downloads) -> ResolvedStart:
+    known = published_name(name) if name.lower() in ARCHITECTURES else name
+    loaded = None if known.startswith("torchvision/") else load_backbone(known, downloads)
+    if not loaded or not suits(loaded.backbone):
+        raise InputError(
+            f"{name!r} is no convolutional timm model, and only those can be a U-Net's encoder. "
+            f"Give one such as {PORTFOLIO.unets.backbone}, or scratch."
         )
     return ResolvedStart(name, [], {loaded.backbone: loaded.weights}, (loaded.backbone,))
 

@@ -11,6 +11,7 @@ from chimera.data.load import Source
 from chimera.errors import InputError, Interrupted
 from chimera.job.defaults import announce, fitted_to, with_defaults
 from chimera.job.parameters import refuse_idle
+from chimera.job.recipes import segment
 from chimera.job.recipes.workflow import Workflow
 from chimera.job.signals import Signals
 from chimera.job.starts import resolve_starts, with_larger
@@ -45,6 +46,8 @@ def run_job(
     """
     if (settings.teacher or settings.unlabelled) and not workflow.taught:
         raise InputError("Only `chimera distil` takes a teacher or unlabelled images.")
+    if source.masks:
+        workflow = replace(workflow, train=segment.train)
     teacher = Published.named(settings.teacher) if settings.teacher else None
     before = earlier or (teacher and read_job(teacher.job.client, teacher.job.run_id))
     follows = jobs_behind(before) if before else jobs_to_follow(settings)

@@ -26,6 +26,7 @@ from chimera.job.pretrained_starts import ResolvedStart, examples, logged, publi
 from chimera.models.network.transfer import allowed_cuts
 from chimera.models.portfolio import PORTFOLIO
 from chimera.models.probe.space import ProbeSources
+from chimera.models.unet.space import UNetSources
 from chimera.results.earlier import draws_anew, jobs_behind, manifests_of
 from chimera.runtime.images import Array
 from chimera.store.candidates import Candidate
@@ -91,13 +92,18 @@ class Starts:
         to_read = tuple(
             dict.fromkeys(backbone for start in self.resolved for backbone in start.to_read)
         )
-        if not to_read or self.settings.teacher:
+        if not to_read or self.settings.teacher or self.data.masks:
             return None
         taps, data = tuple(start.taps for start in self.resolved if start.taps), self.data
         train, val, test = (len(data.rows[split]) for split in SPLITS)
         labelled = train + data.searched[0]
         rows, most_side = (train, val, test), self._side_if_shrunk()
         return ProbeSources(to_read, levels(examples(data)), rows, labelled, taps, most_side)
+
+    @cached_property
+    def unets(self) -> UNetSources | None:
+        backbones = tuple(backbone for start in self.resolved for backbone in start.to_read)
+        return self.data.masks and UNetSources(backbones, levels(examples(self.data)))
 
     def _side_if_shrunk(self) -> float:
         """The images' side, if most were shrunk to fit the cache. It is infinite otherwise."""
@@ -122,6 +128,8 @@ def resolve_starts(
         if name.lower() not in ARCHITECTURES and is_logged(name)
     }
     candidates = [candidate for members in earlier.values() for candidate in members]
+    if candidates and (source.masks or any(candidate.genome.unet for candidate in candidates)):
+        raise InputError("Segmentation neither takes nor gives a logged model as a start.")
     if is_new and not draws_anew(settings):
         follows = list(dict.fromkeys([*(candidate.job_run for candidate in candidates), *follows]))
     guessed = source.listing.dims == 3 and not settings.dims and source.listing.files
@@ -175,6 +183,8 @@ def _keeps(start: ResolvedStart, space: Space) -> bool:
 
 def _default(data: Dataset, settings: Settings, downloads: Downloads) -> list[ResolvedStart]:
     """Those of the portfolio that suit the job, and are here or can be downloaded."""
+    if data.masks:
+        return _available([PORTFOLIO.unets.backbone], data, settings.part(Space), downloads, False)
     if settings.recipe == "paper" or min(data.task.shape[1:]) <= PORTFOLIO.fine_tuned.default_above:
         return []
     names = [PORTFOLIO.fine_tuned.default] * (data.task.dims == 2)

@@ -3,12 +3,13 @@
 import logging
 import math
 import statistics
+import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
 from chimera.config import Settings
-from chimera.core.schedule import CLOSING_SECONDS
+from chimera.core.schedule import CLOSING_SECONDS, grace_seconds
 from chimera.core.speed import Speed
 from chimera.core.trials import Ensemble, Stop
 from chimera.data.manifest import Manifest
@@ -17,6 +18,7 @@ from chimera.job.clock import JobClock
 from chimera.job.evaluator import Evaluator
 from chimera.job.journal import Bookkeeping, Journal
 from chimera.job.parameters import applicable
+from chimera.job.recipes import segment
 from chimera.job.recipes.workflow import Context, Workflow
 from chimera.job.signals import Signals
 from chimera.job.starts import Starts
@@ -28,7 +30,7 @@ from chimera.results.figures import log_figures
 from chimera.results.pictures import log_pictures
 from chimera.results.pool import Pool, choose
 from chimera.results.promotion import promote
-from chimera.results.published import Published, register
+from chimera.results.published import BY_CLASS, Published, register
 from chimera.results.short_of_time import log_needed_limit
 from chimera.runtime.votes import Votes
 from chimera.search.rules import SelectionRules
@@ -83,11 +85,11 @@ class Job:
             ensemble, usage = self._train(journal, clock)
             if self.signals.received:
                 raise self._interrupted(journal, self.signals.received, stored.record)
-            version = self._register(journal, ensemble, interim=False)
+            version = self._register(journal, ensemble, False, clock.deadline())
         published = Published.read(run, version, journal.candidates, self.truth, settings)
         result = published.result(*promote(published, settings.promote))
         journal.close()
-        if settings.figures:
+        if settings.figures and not self.truth.task.segments:
             log_figures(published)
         if settings.store_images and published.manifest:
             log_pictures(published, self.starts.data)
@@ -135,6 +137,7 @@ class Job:
                 *(settings, evidence, evaluator, journal, clock, starts.checkpoints),
                 starts.probes,
                 train_groups=starts.data.groups_of(starts.data.rows["train"]),
+                unets=starts.unets,
             )
             try:
                 if self.teaching:
@@ -159,7 +162,7 @@ class Job:
         }
 
     def _register(
-        self, journal: Journal, ensemble: Ensemble | None, interim: bool
+        self, journal: Journal, ensemble: Ensemble | None, interim: bool, deadline: float = 0
     ) -> registry.Version:
         if not journal.has_candidates:
             mark_finished(self.run)
@@ -167,9 +170,17 @@ class Job:
                 f"All {len(journal)} candidates failed ({', '.join(sorted(journal.failures))}). "
                 + advice_for(journal.failures)
             )
-        chosen = self._choose(journal, ensemble)
-        count = len(journal.candidates)
-        return register(self.run, self.settings, self.truth, *chosen, count, interim)
+        (members, votes), count = self._choose(journal, ensemble), len(journal.candidates)
+        if not self.truth.task.segments:
+            return register(self.run, self.settings, self.truth, members, votes, count, interim)
+        measured = segment.measure(
+            *(self.executor, self.run.client, members.candidates, votes, self.truth),
+            deadline=(time.monotonic() if interim else deadline)
+            + grace_seconds(self.settings.limit_seconds) / 2,
+        )
+        tags = {BY_CLASS: measured.by_class}
+        about = members, votes, count, interim, tags, measured.metrics
+        return register(self.run, self.settings, measured.truth, *about)
 
     def _choose(self, journal: Journal, ensemble: Ensemble | None) -> tuple[Pool, Votes]:
         if ensemble:

@@ -17,20 +17,20 @@ def intervals(task: Task, predictions: Array, targets: Array, groups: Array) -> 
     A few groups can agree by chance, and a flawless score resamples to itself. So no interval is
     narrower than the one that independent rows would give.
     """
-    counts = _resampled(groups, predictions.size)
+    counts = resampled(groups, predictions.size)
     bounds: dict[str, float] = {}
     for name, metric in task.target.headline.items():
         value = float(metric(predictions, targets, np.ones(len(targets))))
         if not np.isnan(value):
-            resampled = np.append(metric(predictions, targets, counts), value)
-            ends = [*np.nanquantile(resampled, [0.025, 0.975])]
+            draws = np.append(metric(predictions, targets, counts), value)
+            ends = [*np.nanquantile(draws, [0.025, 0.975])]
             ends += _independent(name, value, task.target.row_errors(predictions, targets), targets)
             bounds |= {f"{name}_low": float(min(ends)), f"{name}_high": float(max(ends))}
     return bounds
 
 
 def share_interval(right: Array, groups: Array) -> tuple[float, float]:
-    counts, value = _resampled(groups, len(right)), float(right.mean())
+    counts, value = resampled(groups, len(right)), float(right.mean())
     ends = [
         *np.quantile(counts @ right / counts.sum(1), [0.025, 0.975]),
         *_wilson(value, len(right)),
@@ -42,7 +42,7 @@ def difference(
     metrics: Sequence[Metric], predictions: Sequence[Array], targets: Array, groups: Array
 ) -> tuple[float, float]:
     """The interval of the second side's metric less the first's, on the same resampled groups."""
-    counts = _resampled(groups, predictions[0].size)
+    counts = resampled(groups, predictions[0].size)
     first, second = (
         f(values, targets, counts) for f, values in zip(metrics, predictions, strict=True)
     )
@@ -50,7 +50,7 @@ def difference(
     return float(low), float(high)
 
 
-def _resampled(groups: Array, values: int) -> Array:
+def resampled(groups: Array, values: int) -> Array:
     """Draws x rows counts. Predictions of many values get fewer draws."""
     _, members = np.unique(groups, return_inverse=True)
     count, rng = members.max() + 1, np.random.default_rng(0)

@@ -28,7 +28,7 @@ def shortfall(metric: str, value: float) -> float:
 
 def error(task: Task, predictions: Array, targets: Array) -> float:
     """What selection minimises: the task's metric, or what that lacks of 1."""
-    if task.goal in ("auc", "average_precision"):
+    if task.goal in ("auc", "average_precision", "dice"):
         area = task.target.headline[task.goal](predictions, targets, np.ones(len(targets)))
         return 1 - float(np.nan_to_num(area, nan=0.5))
     if task.goal == "loss":

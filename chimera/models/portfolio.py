@@ -93,6 +93,28 @@ class HeadSizes:
 
 
 @dataclass(frozen=True)
+class UNetDesign:
+    suits: str
+    shrink: int
+    widths: tuple[int, ...]
+    depths: tuple[int, ...]
+    pretrained: bool
+
+
+@dataclass(frozen=True)
+class UNetSizes:
+    backbone: str
+    crop: int
+    batch: int
+    epochs: int
+    trial_share: float
+    child_share: float
+    final_share: float
+    scoring_share: float
+    designs: tuple[UNetDesign, ...]
+
+
+@dataclass(frozen=True)
 class StudentSizes:
     starts: tuple[str, ...]
     mflops: float
@@ -113,6 +135,7 @@ class Portfolio:
     fine_tuned: FineTunedSizes
     probes: ProbeSizes
     heads: HeadSizes
+    unets: UNetSizes
     students: StudentSizes
 
 

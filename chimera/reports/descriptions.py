@@ -8,11 +8,11 @@ from chimera.runtime.genome import Genome
 def describe(task: TrainTask) -> str:
     """Name a candidate, such as "probe on resnet18, stage 3" or "network of 6 layers"."""
     if isinstance(task, Refit):
-        return f"{_kind(task.genome)}, {'on a fold' if isinstance(task, Fold) else 'refitted'}"
-    return _kind(task.genome)
+        return f"{kind_of(task.genome)}, {'on a fold' if isinstance(task, Fold) else 'refitted'}"
+    return kind_of(task.genome)
 
 
-def _kind(genome: Genome) -> str:
+def kind_of(genome: Genome) -> str:
     if probe := genome.probe:
         if len(backbones := probe.backbones) > 1:
             return f"probe on {len(backbones)} backbones"
@@ -23,6 +23,11 @@ def _kind(genome: Genome) -> str:
     if head := genome.map_head:
         size = "{} x {}".format(*head.source.size)
         return f"{head.pool} head on {_name(head.source.backbone)}, {size}"
+    if unet := genome.unet:
+        start = "from scratch"
+        if unet.backbone:
+            start = f"on {'fine-tuned' if unet.tuned else 'frozen'} {_name(unet.backbone)}"
+        return f"U-Net {start}" + f", at 1/{unet.shrink} size" * (unet.shrink > 1)
     if trunk := genome.trunk:
         return f"{'frozen' if genome.all_frozen else 'fine-tuned'} {_name(trunk.backbone)}"
     if not genome.layers:

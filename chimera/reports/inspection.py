@@ -44,6 +44,11 @@ def describe(source: Source, data: Dataset) -> dict[str, Any]:
 
 
 def _counts(data: Dataset, rows: Array) -> Array:
+    if data.masks:  # the images that show each class
+        classes, weights = np.moveaxis(data.targets[rows], -1, 0)
+        return np.array(
+            [((classes == at) * weights).any(1).sum() for at in range(len(data.task.names))]
+        )
     if data.task.classifies:
         return np.bincount(data.targets[rows], minlength=len(data.task.names))
     return np.nansum(data.targets[rows], 0)

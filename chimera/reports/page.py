@@ -2,7 +2,7 @@
 
 import base64
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from chimera import __version__
 from chimera.reports import students
@@ -21,18 +21,21 @@ def _embedded(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def render(contents: Contents) -> str:
+def template(name: str) -> Template:
     loader = PackageLoader("chimera.reports", ".")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     environment.globals |= {"figure": figure, "on_subset": on_subset, "side_by_side": side_by_side}
     environment.filters["embedded"] = _embedded
     environment.globals |= {"repeat_lines": repeat_lines, "verdict": verdict, "students": students}
     environment.globals |= {"describe": describe, "short_of_time_note": short_of_time_note}
-    return environment.get_template("page.html").render(
+    environment.globals |= {"metric_names": METRIC_NAMES, "version": __version__}
+    return environment.get_template(name)
+
+
+def render(contents: Contents) -> str:
+    return template("page.html").render(
         contents=contents,
         result=contents.result,
         rows=ranked_rows(contents.result)[:_MOST_ROWS],
         figures=draw(contents, "svg"),
-        metric_names=METRIC_NAMES,
-        version=__version__,
     )

@@ -8,7 +8,7 @@ from chimera.runtime.votes import Array
 _SIDE = 160
 
 
-def _visible(image: Array) -> Array:
+def visible(image: Array) -> Array:
     """H x W x 3, stretched to the full range. Channels that are no colours are averaged."""
     pixels = image.astype(np.float32)
     pixels = pixels[..., ::-1] if image.shape[2] == 3 else pixels.mean(2)[..., None].repeat(3, 2)
@@ -24,7 +24,7 @@ def _png(pixels: Array, side: int | None) -> bytes:
 
 def thumbnail(image: Array) -> bytes:
     """A volume shows the mean of its slices."""
-    return _png(_visible(image.reshape(-1, *image.shape[-3:]).mean(0, np.float32)), _SIDE)
+    return _png(visible(image.reshape(-1, *image.shape[-3:]).mean(0, np.float32)), _SIDE)
 
 
 def strongest(evidence: Array) -> int:
@@ -38,6 +38,6 @@ def overlay(slices: Array, evidence: Array, small: bool = False) -> bytes:
     colours = cv2.applyColorMap((127 + 128 * heat).astype(np.uint8), cv2.COLORMAP_INFERNO)
     cover = 0.7 * heat[..., None]
     return _png(
-        (1 - cover) * _visible(slices[at].mean(2, np.float32, keepdims=True)) + cover * colours,
+        (1 - cover) * visible(slices[at].mean(2, np.float32, keepdims=True)) + cover * colours,
         _SIDE if small else None,
     )

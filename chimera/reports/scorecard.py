@@ -23,7 +23,7 @@ def _print(title: str, entries: dict[str, Entry], ends: dict[str, float]) -> Non
     console().print(table)
     if len(own.recall) > _MOST_CLASSES:
         console().print(f"These are the {_MOST_CLASSES} lowest recalls. --json has all.")
-    _print_each("Label", own.labels)
+    _print_each("Class" if "dice" in own.metrics else "Label", own.labels)
 
 
 def _print_each(title: str, parts: dict[str, dict[str, float]]) -> None:

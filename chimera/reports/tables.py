@@ -15,6 +15,7 @@ _SHORT = {
     "label_accuracy": "acc.",
     "loss": "loss",
     "mae": "MAE",
+    "dice": "Dice",
 }
 METRIC_NAMES = {
     "accuracy": "Accuracy",
@@ -24,6 +25,10 @@ METRIC_NAMES = {
     "f1": "F1",
     "mae": "MAE",
     "within_tolerance": "Within tolerance",
+    "dice": "Dice",
+    "iou": "IoU",
+    "area_error": "Area error",
+    "count_error": "Count error",
     "loss": "Loss",
 }
 SCREENED = "* only screened, and not scored on all validation and test rows"
@@ -69,7 +74,9 @@ def ranked_rows(result: Result) -> list[Row]:
 
 
 def on_subset(result: Result, metrics: dict[str, float]) -> bool:
-    return any(metrics[key] < result.metrics[key] for key in ("val_rows", "test_rows"))
+    """No candidate that segments is scored on the test rows."""
+    keys = ("val_rows",) if "val_dice" in metrics else ("val_rows", "test_rows")
+    return any(metrics[key] < result.metrics[key] for key in keys)
 
 
 def print_result(result: Result) -> None:

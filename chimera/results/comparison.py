@@ -108,3 +108,21 @@ def compare(
     shortcuts = _shortcuts(truth, metric, errors)
     notes = [*shortcuts.values(), *notes, *truth.notes]
     return Comparison(split, metric, entries, notes, list(shortcuts))
+
+
+def of_regions(
+    truth: GroundTruth, metrics: Mapping[str, float], by_class: dict[str, dict[str, float]]
+) -> Comparison:
+    """A segmentation's scores on whole test images, or else on sampled validation pixels."""
+    split = "test" if "test_dice" in metrics else "val"
+    own = {name: metrics[key] for name in METRIC_NAMES if (key := f"{split}_{name}") in metrics}
+    notes, scored, every = [], int(metrics["test_rows"]), len(truth.tested(len(truth.test)))
+    if split == "val":
+        notes.append("No test image was scored. These images chose the result, and so flatter it.")
+    elif scored < every:
+        notes.append(f"The time was enough to score only {scored:,} of {every:,} test images.")
+    elif (groups := len(np.unique(truth.test_groups))) < _FEW_GROUPS:
+        notes.append(f"Test groups: {groups}. With so few, even the interval may be too narrow.")
+    return Comparison(
+        split, "dice", {"result": Entry(own, {}, by_class)}, [*notes, *truth.notes], []
+    )

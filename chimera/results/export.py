@@ -96,6 +96,14 @@ class Portable(nn.Module):
         return self.target.graph(self.members(images), self.votes, constants)
 
 
+class _WithMask(Portable):
+    """Gives each pixel's class too."""
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        probabilities = super().forward(images)
+        return probabilities, probabilities.argmax(1)
+
+
 @contextmanager
 def without_stack_traces() -> Iterator[None]:
     """A traced graph would otherwise carry the paths of the machine that exported it."""
@@ -110,9 +118,11 @@ def without_stack_traces() -> Iterator[None]:
 def example_images(predictor: Predictor, count: int) -> Array:
     """Noise in the range of the training data."""
     network, shape = predictor.networks[0], predictor.bundle.task.shape
+    if predictor.bundle.task.segments:  # it takes any size, and the check gets another
+        shape = (shape[0], 301 + 7 * count, 259 + 11 * count)
     noise = np.random.default_rng(count).standard_normal((count, *shape), np.float32)
     if not isinstance(network, Network):
-        gene = predictor.bundle.genomes[0].reader
+        gene = predictor.bundle.genomes[0].reader or predictor.bundle.genomes[0].unet
         assert gene
         low, high = np.array(gene.levels, np.float32).T.reshape(2, -1, *[1] * (len(shape) - 1))
         return (low + high) / 2 + noise * (high - low) / 4
@@ -130,20 +140,36 @@ def write_onnx(predictor: Predictor, path: Path) -> None:
     runtime = import_extra("onnxruntime", "onnx")
     import_extra("onnxscript", "onnx")
     task = predictor.bundle.task
+    module, outputs, axes = Portable(predictor), [task.target.output_name], {0: "batch"}
+    if task.segments:
+        module, outputs, axes = (
+            _WithMask(predictor),
+            [*outputs, "mask"],
+            axes | {2: "height", 3: "width"},
+        )
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            Portable(predictor),
+            module,
             (torch.from_numpy(example_images(predictor, 2)),),
             input_names=["images"],
-            output_names=[task.target.output_name],
-            dynamic_shapes=({0: "batch"},),
+            output_names=outputs,
+            dynamic_shapes=(axes,),
             dynamo=True,
             verbose=False,
         )
     assert program is not None
     program.model.metadata_props["names"] = json.dumps(task.names)
-    keys = "thresholds", "spacing", "proportions", "white", "orientation"
+    keys = (
+        "thresholds",
+        "spacing",
+        "proportions",
+        "white",
+        "orientation",
+        "zoom",
+        "mask_values",
+        "least_areas",
+    )
     stated = {key: getattr(task, key) for key in keys}
     if task.balanced:
         stated["decision_weights"] = tuple(1 / prior for prior in task.priors)
@@ -155,10 +181,13 @@ def write_onnx(predictor: Predictor, path: Path) -> None:
     del program
     images = example_images(predictor, 3)
     session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    [outputs] = session.run(None, {"images": images})
+    found = session.run(None, {"images": images})[0]
     del session  # Windows cannot move a file that is mapped
-    wanted = predictor.bundle.votes.combine(predictor.opinions(np.moveaxis(images, 1, -1)[:, None]))
-    wanted = task.target.probabilities(wanted)
-    if not np.allclose(outputs, wanted, 1e-6, _TOLERANCE * np.array(task.scale or 1)):
-        gap = np.abs(outputs - wanted).max()
+    if task.segments:
+        wanted = module(torch.from_numpy(images))[0].numpy()
+    else:
+        opinions = predictor.opinions(np.moveaxis(images, 1, -1)[:, None])
+        wanted = task.target.probabilities(predictor.bundle.votes.combine(opinions))
+    if not np.allclose(found, wanted, 1e-6, _TOLERANCE * np.array(task.scale or 1)):
+        gap = np.abs(found - wanted).max()
         raise ChimeraError(f"ONNX Runtime's outputs differ from the model's by {gap:.2g}.")

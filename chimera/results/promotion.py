@@ -69,7 +69,8 @@ def _on_shared_rows(published: Published, holder: registry.Version) -> tuple[boo
     unknown = False, f"the champion was scored on other images; {_OVERRIDE}"
     try:
         old = Published.of_version(published.run.client, holder)
-        if not (published.manifest and old.manifest):
+        segments = published.truth.task.segments or old.truth.task.segments
+        if segments or not (published.manifest and old.manifest):
             return unknown
         task, (targets, groups) = published.truth.task, published.truth.labelled
         labelled = published.manifest.identities[: len(targets)]

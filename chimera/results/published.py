@@ -14,13 +14,14 @@ from chimera.errors import InputError
 from chimera.metrics.intervals import intervals
 from chimera.paper.voting import equal_votes
 from chimera.reports.descriptions import describe, short_of_time_note
-from chimera.reports.summary import Result, Row, TeacherRow
-from chimera.results.comparison import compare, lone_group_note
+from chimera.reports.summary import Comparison, Result, Row, TeacherRow
+from chimera.results.comparison import compare, lone_group_note, of_regions
 from chimera.results.pool import Pool, reader, split_metrics
 from chimera.results.short_of_time import SHORT_OF_TIME, needed_limit
 from chimera.runtime.backbones import name_backbones
 from chimera.runtime.bundle import FORMAT, Bundle
 from chimera.runtime.shapes import shared_savings
+from chimera.runtime.task import Task
 from chimera.runtime.votes import Array, Votes
 from chimera.search.rules import SelectionRules
 from chimera.store import registry
@@ -41,7 +42,16 @@ from chimera.store.runs import Run
 from chimera.store.store import Client, open_store
 
 log = logging.getLogger(__name__)
+_FOR_LABELS = {
+    "prune": "a result must be scored on whole masks, which the store lacks",
+    "best": "each combination must be scored on whole masks, which the store lacks",
+    "compare": "the store lacks whole masks, so run `chimera evaluate` on each model",
+    "threshold": "each pixel gets its likeliest class",
+    "distil": "for a smaller model, train with --max-mflops",
+    "explain": "the mask is its own map, which `chimera predict --masks DIR` writes",
+}
 COSTS = ("params", "mflops", "latency_ms")
+BY_CLASS = "by_class"  # a tag of a result that segments: each class's test metrics
 TEACHER = "teacher_"  # before its metrics, in a job of students
 
 
@@ -54,8 +64,9 @@ def register(
     candidates: int,
     interim: bool = False,
     tags: Mapping[str, object] | None = None,
+    measured: Mapping[str, float] | None = None,
 ) -> registry.Version:
-    """Make the ensemble a version of NAME."""
+    """Make the ensemble a version of NAME. `measured` are metrics that its members do not give."""
     name, chosen, predictions = str(settings.name), members.candidates, members.combined(votes)
     truth = truth.with_decision_rule(predictions)
     metrics = split_metrics(truth, predictions, settings.huber_delta)
@@ -67,6 +78,7 @@ def register(
         metrics["test_rows"] = len(scored[0])
     if len(scored[0]):
         metrics |= {f"test_{k}": v for k, v in intervals(truth.task, *scored).items()}
+    metrics |= measured or {}
     for warning in warnings_on(members, truth, settings):
         log.warning(warning)
     genomes = tuple(member.genome for member in chosen)
@@ -103,6 +115,11 @@ def register(
     return registry.register(
         run, name, model_id, {**basics, **(tags or {}), **named, **metrics}, description
     )
+
+
+def refuse_masks(task: Task, command: str) -> None:
+    if task.segments:
+        raise InputError(f"`{command}` does not apply to segmentation: {_FOR_LABELS[command]}.")
 
 
 def _fitted_val(truth: GroundTruth, members: Sequence[Candidate]) -> int:
@@ -228,7 +245,7 @@ class Published:
         return read_manifest(self.run.client, self.job.run_id)
 
     def result(self, promoted: bool, reason: str) -> Result:
-        members, truth, version = self.members, self.truth, self.version
+        members, version = self.members, self.version
         metrics = {key: float(version.tags[key]) for key in json.loads(version.tags["metrics"])}
         shares = dict(zip((m.version for m in members.candidates), self.votes.shares, strict=True))
         rows = [
@@ -242,13 +259,24 @@ class Published:
             )
             for c in self.candidates
         ]
-        best = members.ranked(truth, self.settings.part(SelectionRules))[0]
-        alone = {"val": members.val[best], "test": members.test[best]}
-        rival = alone if len(shares) > 1 else None
-        comparison = compare(truth, members.combined(self.votes), rival, metrics, self.settings)
+        comparison = self._comparison(metrics)
         names = self.run.run_id, version.name, self.uri
         result = Result(*names, metrics, rows, promoted, reason, comparison, self._teacher())
         return replace(result, short_of_time=int(version.tags.get(SHORT_OF_TIME, 0)) or None)
+
+    def _comparison(self, metrics: Mapping[str, float]) -> Comparison:
+        members, truth = self.members, self.truth
+        if truth.task.segments:
+            return of_regions(truth, metrics, json.loads(self.version.tags.get(BY_CLASS, "{}")))
+        best = members.ranked(truth, self.settings.part(SelectionRules))[0]
+        alone = {"val": members.val[best], "test": members.test[best]}
+        rival = alone if len(members.candidates) > 1 else None
+        return compare(truth, members.combined(self.votes), rival, metrics, self.settings)
+
+    def of_whole_images(self, command: str) -> "Published":
+        """Refuse a command that does not apply to segmentation."""
+        refuse_masks(self.truth.task, command)
+        return self
 
     def _teacher(self) -> TeacherRow | None:
         if not self.settings.teacher:

@@ -1,4 +1,4 @@
-"""Published networks as plain data, and the genes that use them: `Trunk`, `Taps` and `MapHead`."""
+"""Published networks as plain data, and the genes that use them, such as `Taps` and `MapHead`."""
 
 import math
 from collections.abc import Iterable
@@ -221,6 +221,39 @@ class MapHead:
         parts: dict[str, Any] = {key: tuple(stored[key]) for key in ("stages", "kernels")}
         parts["source"] = Pass(**source | {"backbone": backbone, "size": size})
         parts["levels"] = tuple(map(tuple, stored["levels"]))
+        return cls(**stored | parts)
+
+
+@dataclass(frozen=True)
+class UNet:
+    """A U-Net's only layer. Level n has a stride of 2 ** n pixels of the shrunken image."""
+
+    id: str
+    levels: tuple[tuple[float, float], ...]  # as a probe's
+    shrink: int  # it reads images at 1 / shrink of their sides
+    widths: tuple[int, ...]  # for each level
+    depths: tuple[int, ...]  # the residual convolutions of each level's decoder
+    backbone: Backbone | None = None
+    tuned: bool = False  # the backbone trains too
+    type: Literal["unet"] = "unet"
+
+    @property
+    def taps(self) -> dict[int, Stage]:
+        """The backbone's stages that it reads, by their levels."""
+        stages = self.backbone.stages if self.backbone else ()
+        by_level = {stage.stride.bit_length() - 1: stage for stage in stages}
+        return {level: stage for level, stage in by_level.items() if level < len(self.widths)}
+
+    @property
+    def unit(self) -> int:
+        """Sides that are multiples of this give whole cells at every level."""
+        return self.shrink * 2 ** (len(self.widths) - 1)
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "UNet":
+        parts: dict[str, Any] = {key: tuple(stored[key]) for key in ("widths", "depths")}
+        parts["levels"] = tuple(map(tuple, stored["levels"]))
+        parts["backbone"] = stored["backbone"] and Backbone.from_dict(stored["backbone"])
         return cls(**stored | parts)
 
 

@@ -14,7 +14,7 @@ from .votes import Array, Votes
 FORMAT = 3  # of all that a store holds; each release that changes any of it takes the next
 PREDICTIONS = "predictions.npz"  # a candidate has them at the top of its model's folder
 TRAINED = "trained.npy"  # the hashes of the training images, which never leave the store
-PARAMETERS = ("novelty", "interval")  # of a served model; each adds columns if it is true
+PARAMETERS = ("novelty", "interval", "mask")  # of a served model; each adds columns if it is true
 NO_WEIGHTS = (
     "This candidate was rejected, and its weights were dropped to keep the disk budget or to free "
     "space. Its genome, metrics and predictions remain. A larger --disk-budget keeps more."

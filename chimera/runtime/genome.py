@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from math import prod
 from typing import Any, Literal
 
-from .backbones import Backbone, MapHead, Taps, Trunk
+from .backbones import Backbone, MapHead, Taps, Trunk, UNet
 
 FORMAT = 3  # the last in which genomes changed
 PoolMode = Literal["max", "avg"]
@@ -50,7 +50,7 @@ class Residual:
     type: Literal["residual"] = "residual"
 
 
-Layer = Conv | Pool | Residual | Trunk | Taps | MapHead
+Layer = Conv | Pool | Residual | Trunk | Taps | MapHead | UNet
 
 
 @dataclass(frozen=True)
@@ -108,13 +108,20 @@ class Genome:
         return next((layer for layer in self.layers[:1] if isinstance(layer, MapHead)), None)
 
     @property
+    def unet(self) -> UNet | None:
+        """A model that segments has this one layer."""
+        return next((layer for layer in self.layers[:1] if isinstance(layer, UNet)), None)
+
+    @property
     def reader(self) -> Taps | MapHead | None:
         """The layer of a probe or a head. Both read frozen features, and are cross-validated."""
         return self.probe or self.map_head
 
     @property
-    def kind(self) -> Literal["probe", "head", "network"]:
-        return "probe" if self.probe else "head" if self.map_head else "network"
+    def kind(self) -> Literal["probe", "head", "unet", "network"]:
+        if self.reader:
+            return "probe" if self.probe else "head"
+        return "unet" if self.unet else "network"
 
     @property
     def trunk(self) -> Trunk | None:
@@ -125,7 +132,8 @@ class Genome:
         """The published weights that it needs beside its own."""
         if self.reader:
             return self.reader.backbones
-        return [self.trunk.backbone] if self.trunk else []
+        gene = self.trunk or self.unet
+        return [gene.backbone] if gene and gene.backbone else []
 
     @property
     def mirror_axes(self) -> list[int]:
@@ -173,6 +181,8 @@ def _layer(stored: dict[str, Any]) -> Layer:
         return Taps.from_dict(stored)
     if stored["type"] == "map_head":
         return MapHead.from_dict(stored)
+    if stored["type"] == "unet":
+        return UNet.from_dict(stored)
     if stored["type"] == "trunk":
         return Trunk(
             stored["id"], Backbone.from_dict(stored["backbone"]), stored["stage"], stored["frozen"]

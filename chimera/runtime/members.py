@@ -13,6 +13,7 @@ from .network import Network
 from .novelty import PREFIX, Familiar
 from .readout import Extractor, Pooled, ReadOut, map_name
 from .trunks import BackboneCache, Weights
+from .unet import UNetwork
 
 
 class Members(nn.Module):
@@ -60,15 +61,18 @@ class Members(nn.Module):
 
     def _outputs(self, images: Tensor, pooled: dict[Pass, Pooled]) -> Tensor:
         return torch.stack(
-            [n.predict(images) if isinstance(n, Network) else n(pooled) for n in self.networks]
+            [
+                n.predict(images) if isinstance(n, Network | UNetwork) else n(pooled)
+                for n in self.networks
+            ]
         )
 
 
 def _built(genome: Genome, backbone_cache: BackboneCache) -> nn.Module:
     if genome.reader:
         return ReadOut(genome) if genome.probe else HeadNetwork(genome)
-    return Network(genome, backbone_cache)
+    return (UNetwork if genome.unet else Network)(genome, backbone_cache)
 
 
 def _borrowed(network: nn.Module) -> Weights:
-    return network.borrowed() if isinstance(network, Network) else {}
+    return network.borrowed() if isinstance(network, Network | UNetwork) else {}

@@ -22,6 +22,7 @@ from .limits import Array, Decoded
 from .members import Members
 from .memory import halving
 from .novelty import novelty
+from .outlines import as_png, measurements, outline
 from .rows import model_rows
 from .shapes import at_once
 from .trunks import BackboneCache, Weights
@@ -70,8 +71,16 @@ class Predictor:
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """Takes an array of images, or a DataFrame whose `image` column holds encoded files."""
-        novel, interval = (bool((params or {}).get(name)) for name in PARAMETERS)
-        return self.table(self._inputs(model_input), novel, interval)
+        asked = (bool((params or {}).get(name)) for name in PARAMETERS)
+        return self.table(self._inputs(model_input), *asked)
+
+    def outline(self, rows: Array, zoom: float = 1) -> Array:
+        """The class of each pixel of a conformed input, which may be at a zoom already."""
+        networks: list[Any] = self.networks
+        with exact_convolutions():
+            return outline(
+                networks, self.bundle.votes.shares, rows[0], (self.bundle.task.zoom or 1) / zoom
+            )
 
     def conformed(self, image: Decoded | Array) -> Array:
         """A decoded file, or a slices x H x W x C array, as rows in the model's layout.
@@ -84,7 +93,13 @@ class Predictor:
         """Members x inputs x outputs. An input is one image or volume, as conformed rows."""
         return self._judged(inputs, False)[0]
 
+    def check_mask(self) -> None:
+        if not self.bundle.task.segments:
+            raise ValueError("it learnt labels of whole images, and only segmentation has masks")
+
     def check_novelty(self) -> None:
+        if self.bundle.task.segments:
+            raise ValueError("novelty is for whole images, and this model outlines regions")
         if not self.members.familiar:
             raise ValueError(
                 "this model remembers no images to compare with, since it is of an earlier "
@@ -150,12 +165,20 @@ class Predictor:
                 raise ValueError(f"row {row} cannot be used: {error}") from error
 
     def table(
-        self, inputs: Iterable[Array], novel: bool = False, interval: bool = False
+        self,
+        inputs: Iterable[Array],
+        novel: bool = False,
+        interval: bool = False,
+        mask: bool = False,
     ) -> pd.DataFrame:
+        if mask:
+            self.check_mask()
         if interval:
             self.check_interval()
         if novel:
             self.check_novelty()
+        if self.bundle.task.segments:
+            return self._of_regions(inputs, mask)
         target, votes, known = self.bundle.task.target, self.bundle.votes, self.members.familiar
         opinions, distances = self._judged(inputs, novel)
         combined = votes.combine(opinions)
@@ -165,6 +188,15 @@ class Predictor:
             shares = np.array(votes.shares)[list(known)]
             columns["novelty"] = novelty(list(known.values()), distances, shares)
         return pd.DataFrame(columns)
+
+    def _of_regions(self, inputs: Iterable[Array], with_masks: bool) -> pd.DataFrame:
+        task, rows = self.bundle.task, []
+        for classes in map(self.outline, inputs):
+            rows.append(measurements(classes, task))
+            if with_masks:
+                rows[-1]["mask"] = base64.b64encode(as_png(classes, task)).decode()
+        names = [*measurements(np.zeros((1, 1), np.uint8), task), *["mask"] * with_masks]
+        return pd.DataFrame(rows, columns=names)
 
 
 def _volumes(given: Array, shape: tuple[int, ...]) -> Array:

@@ -29,6 +29,10 @@ def fitted(
     return tuple((ratios / ratios.max() * canvas).round().clip(1).astype(int).tolist())
 
 
+def zoomed(size: Sequence[int], zoom: float) -> tuple[int, ...]:
+    return tuple(max(round(side * zoom), 1) for side in size)
+
+
 def centred(size: Sequence[int], canvas: Sequence[int]) -> tuple[slice, ...]:
     """Where an image of this size lies on the canvas."""
     starts = [(room - side) // 2 for side, room in zip(size, canvas, strict=True)]

@@ -10,7 +10,7 @@ from . import legacy
 from .background import is_transparency, on_white
 from .limits import Array, Decoded
 from .ranges import check_range
-from .resizing import centred, conform, fitted, padded, resampled
+from .resizing import centred, conform, fitted, padded, resampled, zoomed
 from .task import READING_VERSION, Task
 from .volumes import RAS, checked_volume, turned, voxel_steps
 
@@ -30,6 +30,8 @@ class RowLayout(Protocol):
     def proportions(self) -> tuple[int, ...] | None: ...
     @property
     def orientation(self) -> str | None: ...
+    @property
+    def zoom(self) -> float | None: ...
 
 
 class PastTheGrid(ValueError):
@@ -46,6 +48,11 @@ def model_rows(image: Decoded | Array, task: Task) -> Array:
     decoded = as_decoded(image)
     if task.scanner and decoded.pixels.shape[1:3] != task.shape[1:]:
         raise ValueError("a CT model takes a reconstructed volume through `chimera ct estimate`")
+    if task.segments:  # the image keeps its size
+        if len(decoded.pixels) > 1:
+            raise ValueError("it has several slices, and masks are for single images")
+        shape = (task.shape[0], *decoded.pixels.shape[1:3])
+        task = replace(task, shape=shape, zoom=1, orientation=None)
     if task.reading_version < READING_VERSION:
         rows = legacy.to_rows(decoded, task)
     else:
@@ -67,7 +74,8 @@ def to_rows(image: Decoded, layout: RowLayout) -> Array:
         rows = _on_grid(image, layout)[None]
     else:
         pixels = turned(image, layout.orientation, for_slicing=True).pixels
-        size = fitted(pixels.shape[1:3], canvas, layout.proportions)
+        own, zoom = pixels.shape[1:3], layout.zoom
+        size = zoomed(own, zoom) if zoom else fitted(own, canvas, layout.proportions)
         rows = padded(conform(pixels, (channels, *size)), canvas)
     if image.white and layout.white and image.white != layout.white:
         return (rows.astype(float) * layout.white / image.white).astype(np.float32)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
 
-from .backbones import Backbone, MapHead, Pass, Taps, Trunk, shared_passes
+from .backbones import Backbone, MapHead, Pass, Taps, Trunk, UNet, shared_passes
 from .genome import Conv, Genome, Layer, Pool, Residual
 
 Size = tuple[int, ...]  # height and width, after a volume's depth
@@ -115,6 +115,23 @@ def map_head_cost(gene: MapHead) -> Cost:
     return total
 
 
+def unet_cost(gene: UNet, shape: Shape) -> Cost:
+    """For an image of this shape, with the backbone's pass."""
+    size, total = tuple(side // gene.shrink for side in shape[1:]), Cost()
+    if gene.backbone and gene.taps:
+        total = backbone_cost(gene.backbone, len(gene.taps) - 1, size)
+    for level, (width, depth) in enumerate(zip(gene.widths, gene.depths, strict=True)):
+        stage, cells = gene.taps.get(level), prod(size) // 4**level
+        before = gene.widths[level - 1] if level else shape[0]
+        inputs = (
+            (stage.channels if stage else 9 * before) + 9 * depth * width + before * (level > 0)
+        )
+        total += Cost(
+            inputs * width, inputs * width * cells, (2 + depth) * width * cells, 2 + depth
+        )
+    return total
+
+
 def layer_output(layer: Layer, shape: Shape) -> tuple[Shape, Cost]:
     """The shape after one layer, and that layer's cost."""
     channels, size = shape[0], shape[1:]
@@ -123,6 +140,8 @@ def layer_output(layer: Layer, shape: Shape) -> tuple[Shape, Cost]:
         return (width, *(1 for _ in size)), passes_cost(layer.passes)
     if isinstance(layer, MapHead):
         return (layer.copies * layer.width, 1, 1), passes_cost(layer.passes) + map_head_cost(layer)
+    if isinstance(layer, UNet):
+        return (layer.widths[0], 1, 1), unet_cost(layer, shape)
     if isinstance(layer, Trunk):
         if layer.backbone.nearest(*size) != size:
             raise ShapeError(f"{layer.backbone.name} does not read images of {size}")

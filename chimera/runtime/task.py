@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from .targets import TARGETS, Target
 
-Kind = Literal["classification", "regression", "multilabel"]
+Kind = Literal["classification", "regression", "multilabel", "segmentation"]
 # How files become pixels. A model decodes its inputs as its training files were decoded.
 READING_VERSION = 3
 # The lowest and the highest value, and the largest magnitude that the dimmest image reaches.
@@ -42,6 +42,11 @@ class Task:
     counts: tuple[bool, ...] = ()  # whether each number is a count, and so never below zero
     # Half of each number's 90% interval: a line's intercept and slope, and its least value.
     margins: tuple[tuple[float, ...], ...] = ()
+    zoom: float | None = None  # for segmentation, images keep their size but for this factor
+    mask_values: tuple[tuple[int, ...], ...] = ()  # each class's grey level or colour
+    palette: tuple[int, ...] = ()  # and its index, if the masks had a palette
+    boxes: bool = False  # a region marks the middle of an object, so its area says nothing
+    least_areas: tuple[int, ...] = ()  # for each class, the pixels from which a region is counted
 
     @property
     def dims(self) -> int:
@@ -60,11 +65,16 @@ class Task:
     def classifies(self) -> bool:
         return self.kind == "classification"
 
+    @property
+    def segments(self) -> bool:
+        return self.kind == "segmentation"
+
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Task":
         fields: dict[str, Any] = {
             key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()
         }
         fields.setdefault("reading_version", 1)
-        fields["margins"] = tuple(map(tuple, fields.get("margins", ())))
+        for nested in ("margins", "mask_values"):
+            fields[nested] = tuple(map(tuple, fields.get(nested, ())))
         return cls(**fields)

@@ -27,10 +27,12 @@ class Votes:
 
     def average(self, values: Array) -> Array:
         """Member by member, since with many classes a weighted copy of all would be large."""
-        total = values[0] * self.weights[0]
+        pixels = values[0].shape[-1] // self.weights.shape[1]  # a row may have several's outputs
+        weights = np.tile(self.weights, max(pixels, 1))
+        total = values[0] * weights[0]
         for member in range(1, len(values)):
-            total += values[member] * self.weights[member]
-        return total / self.weights.sum(0)
+            total += values[member] * weights[member]
+        return total / weights.sum(0)
 
     def combine(self, predictions: Array) -> Array:
         combined = self.average(self.opinions(predictions))

@@ -39,7 +39,7 @@ class GroundTruth:
     test: Array
     digest: str
     val_digest: str
-    rows: tuple[int, int]  # in the validation and the test split
+    rows: tuple[int, int]  # that a candidate scores, of the validation and the test split
     test_groups: Array
     guess: Array  # the prediction that ignores the image
     notes: tuple[str, ...]
@@ -61,7 +61,7 @@ class GroundTruth:
             test=data.targets[test],
             digest=data.digest(*SPLITS),
             val_digest=data.digest("val", ordered=False),
-            rows=(len(data.rows["val"]), len(data.rows["test"])),
+            rows=data.scored_rows,
             test_groups=data.groups_of(test),
             guess=blind_guess(data.task, data.targets[train]),
             notes=data.notes,

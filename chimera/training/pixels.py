@@ -42,6 +42,10 @@ class Pixels:
         """The images as stored, with the channels first."""
         return self._fetched(self._all[rows]).movedim(-1, 1)
 
+    def window(self, row: int, down: slice, across: slice) -> Tensor:
+        """A part of one image, with the channels first."""
+        return self._fetched(self._all[row, down, across].clone()).movedim(-1, 0)
+
     def for_prediction(self, rows: Tensor, genome: Genome) -> Tensor:
         """The images for a network, already shrunk if it would shrink them."""
         resize = Resize(genome)

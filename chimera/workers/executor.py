@@ -9,6 +9,7 @@ from chimera.backbones.features import Levels
 from chimera.core.speed import Speed, Timing
 from chimera.core.tasks import TrainTask
 from chimera.data.dataset import Dataset, Split
+from chimera.metrics.tallies import Tallies
 from chimera.models.student.soft_targets import SoftTargets, Teacher
 from chimera.runtime.backbones import Pass
 from chimera.runtime.genome import Genome
@@ -50,6 +51,16 @@ class Executor(Protocol):
 
     def predict(self, genome: Genome, weights: bytes, split: Split, deadline: float) -> Array:
         """Predict as many of the split's rows as the time allows."""
+
+    def tally(
+        self,
+        models: Sequence[tuple[Genome, bytes]],
+        shares: Sequence[float],
+        split: Split,
+        count: int,
+        deadline: float,
+    ) -> Tallies:
+        """Score an ensemble of U-Nets on a split's first rows, as far as the time allows."""
 
     def run(self, orders: Iterator[Order]) -> Generator[Outcome, None, None]:
         """Take an order whenever a worker is free, and yield outcomes as they finish.

@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from chimera.backbones.features import Levels
 from chimera.core.speed import Speed, Timing
 from chimera.data.dataset import Dataset, Split
+from chimera.metrics.tallies import Tallies
 from chimera.models.student.soft_targets import SoftTargets, Teacher
 from chimera.runtime.backbones import Pass
 from chimera.runtime.genome import Genome
@@ -46,6 +47,16 @@ class LocalExecutor:
 
     def predict(self, genome: Genome, weights: bytes, split: Split, deadline: float) -> Array:
         return self._worker.predict(genome, weights, split, deadline - time.monotonic())
+
+    def tally(
+        self,
+        models: Sequence[tuple[Genome, bytes]],
+        shares: Sequence[float],
+        split: Split,
+        count: int,
+        deadline: float,
+    ) -> Tallies:
+        return self._worker.tally(models, shares, split, count, deadline - time.monotonic())
 
     def run(self, orders: Iterator[Order]) -> Generator[Outcome, None, None]:
         for order in orders:

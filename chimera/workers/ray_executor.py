@@ -13,6 +13,7 @@ from chimera.core.tasks import Solve
 from chimera.core.trials import Trial
 from chimera.data.dataset import Dataset, Split
 from chimera.errors import ChimeraError
+from chimera.metrics.tallies import Tallies
 from chimera.models.student.soft_targets import SoftTargets, Teacher
 from chimera.runtime.backbones import Pass
 from chimera.runtime.genome import Genome
@@ -55,6 +56,16 @@ class RayExecutor:
 
     def predict(self, genome: Genome, weights: bytes, split: Split, deadline: float) -> Array:
         return self._one(Call("predict", (genome, weights, split), deadline, bool(genome.reader)))
+
+    def tally(
+        self,
+        models: Sequence[tuple[Genome, bytes]],
+        shares: Sequence[float],
+        split: Split,
+        count: int,
+        deadline: float,
+    ) -> Tallies:
+        return self._one(Call("tally", (models, shares, split, count), deadline))
 
     def run(self, orders: Iterator[Order]) -> Generator[Outcome, None, None]:
         for kind, some in itertools.groupby(orders, lambda order: order.task.genome.kind):

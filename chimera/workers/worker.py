@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -18,6 +19,7 @@ from chimera.core.speed import Speed, Timing
 from chimera.core.tasks import Converge, Fit, Solve, TrainTask
 from chimera.core.trials import Trial
 from chimera.data.dataset import Dataset, Split
+from chimera.metrics.tallies import Tallies
 from chimera.models.head.runner import HeadRunner
 from chimera.models.network.fitting import TRAINERS
 from chimera.models.network.runner import NetworkRunner
@@ -25,6 +27,7 @@ from chimera.models.probe.runner import ProbeRunner
 from chimera.models.student.lessons import Lessons
 from chimera.models.student.soft_targets import SoftTargets, Teacher
 from chimera.models.student.teacher import consult
+from chimera.models.unet.runner import UNetRunner
 from chimera.paper.trainer import converge
 from chimera.runtime.backbones import Pass
 from chimera.runtime.genome import Genome
@@ -60,6 +63,7 @@ class Worker:
         self._maps = MapCache(self._features)
         self._heads = HeadRunner(loader, self._maps, grace)
         self._networks = NetworkRunner(loader, self._backbones, options, trainers, grace)
+        self._unets = data.masks and UNetRunner(data, loader, self._backbones, options)
 
     def _runner(self, genome: Genome) -> ProbeRunner | HeadRunner | NetworkRunner:
         if genome.reader:
@@ -73,13 +77,15 @@ class Worker:
         start, options = time.monotonic(), self._options
         batch = task.budget.batch if isinstance(task, Fit | Solve) else options.batch_size or 64
         batch = min(batch, len(task.sample.rows if task.sample else self._loader.train_targets))
-        if reason := memory.too_big(task.genome, batch, self._room):
+        if not self._unets and (reason := memory.too_big(task.genome, batch, self._room)):
             return Outcome(Trial(task, failure=reason))
         torch.manual_seed(seed_for(options.seed, task.key))
         keeps_maps = isinstance(task, Solve) and task.keeps_maps
         try:
             with self._on_free_cores(), self._maps.collecting() if keeps_maps else nullcontext():
-                outcome = self._runner(task.genome).run(task, parent, start + seconds_left)
+                outcome = (self._unets or self._runner(task.genome)).run(
+                    task, parent, start + seconds_left
+                )
         except (torch.linalg.LinAlgError, np.linalg.LinAlgError, ArithmeticError) as error:
             reason = str(error).partition("\n")[0][:200]
             outcome = Outcome(Trial(task, failure=f"numerical error: {reason}"))
@@ -95,6 +101,23 @@ class Worker:
         [model] = Members([genome], [safetensors.torch.load(weights)], self._backbones).networks
         return self._runner(genome).predict(model.to(self._loader.device), rows, deadline)
 
+    def tally(
+        self,
+        models: Sequence[tuple[Genome, bytes]],
+        shares: Sequence[float],
+        split: Split,
+        count: int,
+        seconds_left: float,
+    ) -> Tallies:
+        """Score an ensemble of U-Nets on a split's first rows, as far as the time allows."""
+        assert self._unets
+        deadline, (genomes, weights) = time.monotonic() + seconds_left, zip(*models, strict=True)
+        members = Members(genomes, map(safetensors.torch.load, weights), self._backbones)
+        networks: list[Any] = list(members.to(self._loader.device).networks)
+        rows = self._loader.rows[split][:count].cpu().numpy()
+        with self._on_free_cores():
+            return self._unets.tally(networks, shares, rows, deadline)
+
     def add_backbones(self, backbones: Mapping[str, bytes]) -> None:
         self._weights |= backbones
 
@@ -104,6 +127,8 @@ class Worker:
         return device_name(self._loader.device)
 
     def measure_speed(self) -> Speed:
+        if self._unets:  # their trainings end by the clock alone
+            return Speed()
         with self._threads.on_free_cores():
             return measure_speed(self._loader)
 

@@ -100,6 +100,7 @@ def decoded(listing: Listing, data: str, reading: Reading) -> tuple[Array, Index
         return np.frombuffer(buffer.getbuffer(), whole.layout.dtype).reshape(_shape(whole)), whole
     key = hashlib.sha256(repr((READING_VERSION, expanded(data).resolve(), size)).encode())
     key.update(b"volumes" * (listing.dims == 3))
+    key.update(repr(listing.canvas).encode() * bool(listing.canvas))
     folder, state = cache_folder() / "decoded" / key.hexdigest()[:16], _fingerprint(listing)
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,6 @@
 """Choose the one size, type, depth and orientation in which a data set's pixels are kept."""
 
+import functools
 import itertools
 import math
 from collections import Counter
@@ -37,12 +38,14 @@ class Layout:
     white: int | None = None
     proportions: tuple[int, ...] | None = None
     orientation: str | None = None
+    zoom: float | None = None
 
     def holding(self, image: Decoded) -> "Layout":
         """The same size, with the channels, depth and proportions that suit this image too."""
         channels, *canvas = self.shape
         wide = np.result_type(self.dtype, image.pixels.dtype).name
         orientation = (self.orientation or axis_codes(image)) if len(canvas) == 2 else None
+        orientation = None if self.zoom else orientation  # a mask is drawn on the pixels as stored
         size, proportions = _size(image, len(canvas), orientation), self.proportions
         if proportions and not same_proportions(size, proportions):
             proportions = tuple(canvas)
@@ -69,6 +72,9 @@ def choose_layout(listing: Listing, size: tuple[int, ...] | None, sampled: bool 
     keep.
     """
     dims, sample = listing.dims, _outlines(listing, sampled)
+    if listing.canvas:
+        layout = Layout((1, *listing.canvas[1:]), "uint8", zoom=listing.canvas[0])
+        return functools.reduce(Layout.holding, sample, layout)
     orientation = _usual_orientation(sample) if dims == 2 else None
     sample = [_upright(image, dims, orientation) for image in sample]
     shapes = np.array([image.pixels.shape[:3] for image in sample] or [(dims - 1, 32, 32)])

@@ -70,6 +70,11 @@ def _check_bytes(size: int, path: Path) -> None:
         raise InputError(f"{path} is past the limit of 256 MiB for a table. Use a part of it.")
 
 
+def text_of(path: Path) -> str:
+    """A text file's content, in any of the encodings that a table may have."""
+    return _text(path)[0].removeprefix("\ufeff")
+
+
 def _text(path: Path) -> tuple[str, str]:
     """The file's text, and the first of the encodings that fits it.
 

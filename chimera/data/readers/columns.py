@@ -14,6 +14,7 @@ _SYNONYMS = {
     "label": "label labels class classname category finelabel",
     "target": "target targets",
     "group": "group groupid subject subjectid patient patientid animal animalid",
+    "mask": "mask masks maskpath maskfile maskfilename segmentation annotation labelpath seg",
     "split": "split set subset partition",
     # These count only in a table that has none of the above.
     "id": "paths filepaths filenames files images imagefilename imgname imgfile fname relativepath "

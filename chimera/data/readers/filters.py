@@ -94,6 +94,11 @@ def masks_among(files: Sequence[str]) -> set[str]:
     return masks
 
 
+def unmarked(file: str) -> str:
+    """The name that an image and its mask share."""
+    return _PICTURE_MARK.sub("", _MARK.sub("", _stem(file)))
+
+
 def _stem(file: str) -> str:
     return stem_of(file.rpartition("/")[2]).lower()
 

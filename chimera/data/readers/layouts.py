@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from chimera.data.listing import Listing
@@ -24,6 +25,7 @@ from chimera.data.readers.patterns import read_by_pattern
 from chimera.data.readers.simulated import is_simulated, read_simulated
 from chimera.data.readers.table import read_table
 from chimera.data.readers.tree import Tree
+from chimera.data.regions.labels import labels_or_regions
 from chimera.errors import InputError
 
 Reader = Callable[[Path, Reading, bool], Listing]  # the flag says whether labels are needed
@@ -96,7 +98,8 @@ def list_path(
     try:
         if is_archive(path):
             folder = unpacked(path)
-        listing = _listed(folder, reading, labelled, known)
+        plain = partial(_listed, folder, reading, labelled, known)
+        listing = labels_or_regions(folder, reading, plain) if labelled else plain()
     except InputError as error:
         raise InputError(_shown(str(error), folder, path)) from error
     except OSError as error:

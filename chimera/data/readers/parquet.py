@@ -39,8 +39,12 @@ def _image_columns(schema: pa.Schema) -> list[str]:
 
 def holds_images(file: Path) -> bool:
     """Whether a Parquet file holds images. Any other is a table of paths."""
+    return bool(image_columns(file))
+
+
+def image_columns(file: Path) -> list[str]:
     with opened(file) as content:
-        return bool(_image_columns(content.schema_arrow))
+        return _image_columns(content.schema_arrow)
 
 
 def read_parquet_folder(tree: Tree) -> Listing | None:
@@ -92,7 +96,7 @@ def read_parquet(
     listing = Listing(
         sum(sizes),
         part_names([str(file) for file in files], sizes),
-        lambda: (content for file in files for content in _images(file, image)),
+        lambda: (content for file in files for content in image_cells(file, image)),
         decode,
         splits=split_column(splits, sizes),
         files=[str(file) for file in files],
@@ -104,7 +108,7 @@ def read_parquet(
     if images:
         listing = listing.noting(
             f"The images in {quoted(images)} are not used. To read them in place of {image!r}, "
-            "give --path-column."
+            "give --path-column. If they are masks, give --task segmentation."
         )
     if not labelled or not listing.count:
         return listing
@@ -120,6 +124,10 @@ def _with_labels(
     header = list(dict.fromkeys(name for schema in schemas for name in schema.names))
     column_types = [types.get(name, pa.null()) for name in header]
     columns = find_columns(header, reading, files[0], header.index(image))
+    if any(
+        header[at] in _image_columns(schemas[0]) for at in columns.labels * (not columns.guessed)
+    ):
+        raise InputError(f"The labels in {files[0]} are images. Give --task segmentation.")
     if columns.guessed:
         plain = tuple(at for at in columns.labels if not pa.types.is_nested(column_types[at]))
         columns = replace(columns, labels=plain)
@@ -211,7 +219,7 @@ def _class_names(schema: pa.Schema, column: str) -> tuple[str, ...]:
         return ()
 
 
-def _images(file: Path, column: str) -> Iterator[bytes]:
+def image_cells(file: Path, column: str) -> Iterator[bytes]:
     with opened(file) as content:
         if column not in _image_columns(content.schema_arrow):
             raise InputError(f"{file} has no images in {column!r}, as the files beside it have.")

@@ -105,6 +105,8 @@ class Tree:
         return self.filter_notes + [
             f"{len(files):,} files, such as {files[0]}, look like {kind}, and are left out. To "
             "read them too, give --include '*' and an --include that matches only them."
+            + " To learn from the masks, give --task segmentation."
+            * kind.startswith("masks")
             for kind, spare in self._spare.items()
             if spare and (files := [file for file in self._wanted if file in spare])
         ]

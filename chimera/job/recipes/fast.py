@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 _UNTIMED_ITERATIONS = 2
 
 
-def _search_context(context: Context, sample: Sample) -> SearchContext:
+def search_context(context: Context, sample: Sample) -> SearchContext:
     settings, truth = context.settings, context.journal.truth
 
     def predictions(trial: Trial) -> Predictions:
@@ -63,7 +63,7 @@ def search(context: Context, sample: Sample, key: str, to_come: int) -> Iterator
     job = Fingerprint(networks, context.probes if first else None, rows, settings.part(Space))
     plan = _plan(context, job, to_come) if first else Plan()
     reserve = max(context.clock(key).left or 0, 0) * (1 - 1 / to_come)
-    return iter(Search(replace(_search_context(context, sample), reserve=reserve), job, plan, key))
+    return iter(Search(replace(search_context(context, sample), reserve=reserve), job, plan, key))
 
 
 def _plan(context: Context, job: Fingerprint, searches: int) -> Plan:
@@ -94,7 +94,7 @@ def member(
     context: Context, sample: Sample, key: str, to_come: int, delta: float | None
 ) -> list[Trial]:
     """One copy of the hand-designed network, in its share of the time left."""
-    searching, speed, parent = _search_context(context, sample), context.clock(key), None
+    searching, speed, parent = search_context(context, sample), context.clock(key), None
     if context.checkpoints:
         start = context.checkpoints[0]
         genome, parent = start.genome, start.key

@@ -11,6 +11,7 @@ from chimera.job.clock import JobClock
 from chimera.job.evaluator import Evaluator
 from chimera.job.journal import Journal
 from chimera.models.probe.space import ProbeSources
+from chimera.models.unet.space import UNetSources
 from chimera.paper.boosting import Evidence
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
@@ -26,6 +27,7 @@ class Context:
     checkpoints: tuple[Checkpoint, ...]
     probes: ProbeSources | None
     train_groups: Array  # for each row
+    unets: UNetSources | None = None
 
 
 @dataclass(frozen=True)

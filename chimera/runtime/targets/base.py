@@ -32,6 +32,9 @@ class Target(ABC):
     figure: ClassVar[str]  # the report's picture of the mistakes
     noun: ClassVar[str]  # for the task's names
 
+    def _for_whole_images(self) -> TypeError:
+        return TypeError(f"this is for labels of whole images, and not for {self.task.kind}")
+
     # The link
 
     @abstractmethod
@@ -42,9 +45,9 @@ class Target(ABC):
     def decode(self, outputs: Array) -> Array:
         """A network's outputs as predictions."""
 
-    @abstractmethod
     def middle(self, slices: Array) -> Array:
         """Combine ... x slices x outputs into the one prediction of their volume."""
+        raise self._for_whole_images()
 
     def pool(self, predictions: Array, owners: Array) -> Array:
         """Combine ... x rows x outputs into one row for each volume.
@@ -66,9 +69,9 @@ class Target(ABC):
     ) -> "Tensor":
         """Each row's loss. `delta` is the Huber loss's, and `smoothing` softens labels."""
 
-    @abstractmethod
     def ridge_targets(self, encoded: Array) -> Array:
         """The rows x outputs values that a least-squares fit should give, or NaN if unknown."""
+        raise self._for_whole_images()
 
     # Scoring
 
@@ -145,13 +148,13 @@ class Target(ABC):
 
     # Ensembles
 
-    @abstractmethod
     def failed(self, errors: Array, tolerance: float | None) -> Array:
         """The rows that boosting counts as mistakes, from their errors."""
+        raise self._for_whole_images()
 
-    @abstractmethod
     def merits(self, errors: Array) -> Array:
         """Members' positive weights in a vote, from their mean errors."""
+        raise self._for_whole_images()
 
     @abstractmethod
     def additive_loss(
@@ -161,33 +164,33 @@ class Target(ABC):
 
     # What users get
 
-    @abstractmethod
     def uncertainty(self, votes: Votes, predictions: Array) -> Array:
         """Each row's uncertainty, from the members' predictions."""
+        raise self._for_whole_images()
 
-    @abstractmethod
     def doubt(self, predictions: Array, targets: Array) -> Array:
         """How strongly each row's prediction contradicts its target."""
+        raise self._for_whole_images()
 
-    @abstractmethod
     def supporting(self, combined: Array) -> Array:
         """How much each of a network's outputs speaks for one row's prediction."""
+        raise self._for_whole_images()
 
     @abstractmethod
     def decide(self, combined: Array) -> Array:
         """Predictions in the form that targets have."""
 
-    @abstractmethod
     def text(self, target: Array) -> str:
         """One row's target, for people."""
+        raise self._for_whole_images()
 
-    @abstractmethod
     def columns(self, combined: Array, uncertainty: Array) -> dict[str, Array]:
         """The table that a model returns."""
+        raise self._for_whole_images()
 
     def interval(self, combined: Array) -> dict[str, Array]:
         """The columns that bound each prediction."""
-        raise ValueError("only a model of numbers has intervals; this one gives probabilities")
+        raise ValueError("only a model of numbers has intervals")
 
     @abstractmethod
     def constants(self, votes: Votes) -> dict[str, Array]:

@@ -1,0 +1,1 @@
+"""Masks, polygons and boxes: find them, and turn them into a class for each pixel."""

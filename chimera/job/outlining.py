@@ -1,0 +1,144 @@
+"""The search among U-Nets: try the designs, let the bees edit, and train the leader on."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from chimera.core.seeds import rng_for
+from chimera.core.tasks import Budget, Fit, Refit, Sample
+from chimera.core.trials import Ensemble, Trial
+from chimera.errors import InputError
+from chimera.models.portfolio import PORTFOLIO
+from chimera.models.unet.space import FLIPS, MUTATIONS
+from chimera.runtime.backbones import UNet
+from chimera.runtime.genome import Genome
+from chimera.runtime.shapes import cost, mflops
+from chimera.runtime.votes import Votes
+from chimera.search.colony import Colony, Visit, evolve
+from chimera.search.context import SearchContext
+
+log = logging.getLogger(__name__)
+_SIZES = PORTFOLIO.unets
+_WEIGHT = 0.5  # of a child in the ensemble, when its fitness is judged
+_DRAWS = 20  # for a child that differs from its parent
+_MOST_SCORING = 0.3  # of the time; more test images than that allows are not scored
+PLAN = (
+    "Train a few U-Nets briefly, on crops: {designs}.",
+    "Let the bees edit the best, and fine-tune its backbone.",
+    "Train the leader on, and score the result on every pixel of the test images.",
+)
+
+
+class UNetSearch:
+    """Trainings end by the clock. A child goes on from its parent's weights."""
+
+    def __init__(
+        self, context: SearchContext, latency: Callable[[Trial], float], rows: tuple[int, int]
+    ) -> None:
+        """`latency` is a trial's seconds for one image. `rows` are the labelled and the tallied."""
+        self._context, self._latency, (self._labelled, self._tallied) = context, latency, rows
+        self._total = context.left(context.clock("unet"))
+        self._unselected: list[Trial] = []
+        self._tried: set[str] = set()  # the kinds of mutation
+        self.result: Ensemble | None = None
+
+    def run(self, designs: Sequence[UNet]) -> Iterator[Colony]:
+        """Yield the state after each step."""
+        context, table, task = self._context, self._context.table, self._context.task
+        augment = FLIPS if context.space.augment == "auto" else context.space.augment
+        genomes = [
+            Genome(task.shape, len(task.names), (gene,), pretrained=bool(gene.backbone))
+            for gene in designs
+        ]
+        genomes = [replace(g, augment=tuple(sorted(augment)), mirrored=False) for g in genomes]
+        if not (genomes := list(filter(self._allowed, genomes))):
+            raise InputError("No U-Net keeps the bounds. Raise --max-params or --max-mflops.")
+        seconds = _SIZES.trial_share * self._total
+        tasks = [self._task(f"unet/trial{n}", g, seconds) for n, g in enumerate(genomes, 1)]
+        if not (starts := [trial for trial in context.evaluate(tasks) if trial.ok]):
+            return
+        table.add(starts, trusted=False)
+        slots = table.ranked(starts)[: context.bees.population or context.clock("unet").workers]
+        for colony in evolve(self, slots, context.bees, "unet/colony"):
+            table.add(self._unselected, trusted=False)
+            self._unselected = []
+            yield replace(colony, archive=(*colony.archive, *starts, *table.members))
+        self.result = self._finish(colony.population)
+        yield replace(colony, population=self.result.members, archive=(*starts, *colony.population))
+
+    def _finish(self, population: Sequence[Trial]) -> Ensemble:
+        """The best trains on, and others of the ensemble join it while scoring them is cheap."""
+        context, table = self._context, self._context.table
+        leader = table.ranked(population)[0]
+        room = _SIZES.scoring_share * self._total - self._scoring(leader)
+        genome = replace(leader.task.genome, mirrored=room >= self._scoring(leader))
+        genome = genome if self._allowed(genome) else leader.task.genome
+        room -= (genome.passes - 1) * self._scoring(leader)
+        closing = min(genome.passes * self._scoring(leader), _MOST_SCORING * self._total)
+        speed = context.clock("unet/final")
+        seconds = context.left(speed) - closing - self._latency(leader) - speed.per_job
+        if seconds > 0:
+            log.info(
+                "Training the leader on%s.", ", with the validation images" * context.limits.refit
+            )
+            task = self._task("unet/final", genome, seconds, leader.task.key)
+            if context.limits.refit:
+                sample = Sample.everything(self._labelled)
+                task = Refit(task.key, genome, sample, task.parent, budget=task.budget)
+            leader = next((trial for trial in context.evaluate([task]) if trial.ok), leader)
+        return Ensemble((leader,), Votes(np.ones((1, genome.outputs))))
+
+    def _scoring(self, trial: Trial) -> float:
+        """The seconds that the result's scoring would take for this member."""
+        return self._tallied * self._latency(trial) if self._total < math.inf else 0
+
+    def fitness(self, trial: Trial) -> float:
+        return self._context.table.fitness(trial, _WEIGHT)
+
+    def scouts(self, visits: Sequence[Visit]) -> list[Trial | None]:
+        """A new start would have too little time to catch up."""
+        return [None] * len(visits)
+
+    def children(self, visits: Sequence[Visit]) -> list[Trial | None]:
+        """Train as many as leave the leader its last training."""
+        context, seconds = self._context, _SIZES.child_share * self._total
+        speed, holder = context.clock(visits[0].key), visits[0].holder
+        count = len(visits)
+        if self._total < math.inf:
+            closing = min(self._scoring(holder), _MOST_SCORING * self._total)
+            left = context.left(speed) - closing - _SIZES.final_share * self._total
+            each = seconds + context.held_out[0] * self._latency(holder) + speed.per_job
+            count = max(round(left / each), 0) * speed.workers
+        trials = context.evaluate([self._child(visit, seconds) for visit in visits[:count]])
+        self._unselected += trials
+        return [*trials, *[None] * (len(visits) - len(trials))]
+
+    def _child(self, visit: Visit, seconds: float) -> Fit:
+        """Thawing comes first. If no mutation is possible, the parent trains on."""
+        parent, rng = visit.holder.task.genome, rng_for(self._context.bees.seed, visit.key)
+        assert parent.unet
+        kinds = [k for k in MUTATIONS if k != "augment" or self._context.space.augment == "auto"]
+        for kind in [*{"thaw"} - self._tried, *rng.choices(kinds, k=_DRAWS)]:
+            genome = MUTATIONS[kind](parent, parent.unet, rng)
+            if genome != parent and self._allowed(genome):
+                self._tried.add(kind)
+                task = self._task(visit.key, genome, seconds, visit.holder.task.key)
+                return replace(task, mutations=(kind,))
+        return self._task(visit.key, parent, seconds, visit.holder.task.key)
+
+    def _allowed(self, genome: Genome) -> bool:
+        space = self._context.space
+        affordable = mflops(genome) <= (space.max_mflops or math.inf)
+        return affordable and cost(genome).params <= space.max_params
+
+    def _task(self, key: str, genome: Genome, seconds: float, parent: str | None = None) -> Fit:
+        """A U-Net's budget counts epochs, since only the worker knows how many crops one has."""
+        limits, timed = self._context.limits, self._total < math.inf
+        epochs = limits.max_epochs if timed else min(_SIZES.epochs, limits.max_epochs)
+        budget = Budget(
+            epochs, limits.batch_size or _SIZES.batch, max(seconds, 0.1) if timed else None
+        )
+        return Fit(key, genome, self._context.sample, parent, budget=budget)

@@ -1,0 +1,1 @@
+"""U-Nets, which give each pixel a class: their designs, training and search."""

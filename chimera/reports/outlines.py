@@ -1,0 +1,61 @@
+"""The report of a segmentation: its scores, and its outlines beside the true ones."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from chimera.reports.page import template
+from chimera.reports.pictures import visible
+from chimera.reports.summary import Result
+from chimera.reports.tables import ranked_rows
+from chimera.runtime.targets.regions import UNLABELLED
+from chimera.runtime.task import Task
+from chimera.runtime.votes import Array
+
+_SIDE = 520
+# Okabe and Ito's, which people with any colour vision tell apart. Further classes repeat them.
+_COLOURS = ("f0e442", "56b4e9", "009e73", "d55e00", "cc79a7", "0072b2", "e69f00")
+
+
+@dataclass(frozen=True)
+class Example:
+    name: str
+    dice: float
+    truth: bytes  # each is a JPEG file
+    said: bytes
+
+
+def colour_of(at: int) -> str:
+    return _COLOURS[(at - 1) % len(_COLOURS)]
+
+
+def with_outlines(image: Array, classes: Array) -> bytes:
+    """An H x W x C image on which each class's regions are tinted and outlined."""
+    size = [max(round(side * _SIDE / max(classes.shape)), 1) for side in classes.shape[::-1]]
+    picture = cv2.resize(visible(image), size, interpolation=cv2.INTER_AREA)
+    for at in np.setdiff1d(np.flatnonzero(np.bincount(classes.ravel())), [0, UNLABELLED]).tolist():
+        flags = (classes == at).astype(np.float32)
+        inside = (cv2.resize(flags, size, interpolation=cv2.INTER_AREA) > 0.25).astype(np.uint8)
+        cover = (inside - 0.75 * cv2.erode(inside, np.ones((3, 3), np.uint8)))[..., None]
+        picture = (1 - cover) * picture + cover * list(bytes.fromhex(colour_of(at))[::-1])
+    return cv2.imencode(".jpg", picture.astype(np.uint8))[1].tobytes()
+
+
+def render(
+    result: Result,
+    task: Task,
+    galleries: Mapping[str, Sequence[Example]],
+    judged: int,
+    notes: Sequence[str],
+) -> str:
+    return template("outlines.html").render(
+        result=result,
+        task=task,
+        rows=ranked_rows(result),
+        galleries=galleries,
+        judged=judged,
+        notes=[*notes, *result.comparison.notes],
+        colour_of=colour_of,
+    )
