@@ -103,20 +103,18 @@ def run(contest: Contest, method: str, seconds: int, seed: int, keep: bool) -> d
 
 
 def table(rows: pd.DataFrame) -> str:
-    """A line for each method and time: the mean test errors, and the ratio to the fixed head's."""
-    errors = rows.pivot_table("error", ["method", "seconds"], "task")[rows.task.unique()]
-    ratios = (errors + CUSHION) / (errors.loc[RIVAL, RIVAL_SECONDS] + CUSHION)
-    means = np.exp(np.log(ratios).mean(axis=1, skipna=False))
-    lines = [
-        [
-            f"`{method}`",
-            seconds,
-            *("" if np.isnan(error) else f"{error:.3f}" for error in own),
-            "" if method == RIVAL or np.isnan(mean) else f"{mean:.2f}",
-        ]
-        for ((method, seconds), own), mean in zip(errors.iterrows(), means, strict=True)
-    ]
-    return markdown(["Method", "Seconds", *(f"`{task}`" for task in errors), "Ratio"], lines)
+    """A line for each setting: its test errors, and their ratio to the rival's on that machine."""
+    errors = rows.pivot_table("error", ["machine", "method", "seconds"], "task", sort=False)
+    lines = []
+    for (machine, method, seconds), own in errors.iterrows():
+        ratios = (own + CUSHION) / (errors.loc[machine, RIVAL, RIVAL_SECONDS] + CUSHION)
+        mean = np.exp(np.log(ratios).mean(skipna=False))
+        cells = ("" if np.isnan(error) else f"{error:.3f}" for error in own)
+        ratio = "" if method == RIVAL or np.isnan(mean) else f"{mean:.2f}"
+        lines.append([machine, f"`{method}`", seconds, *cells, ratio])
+    return markdown(
+        ["Machine", "Method", "Seconds", *(f"`{task}`" for task in errors), "Ratio"], lines
+    )
 
 
 def costs(rows: pd.DataFrame) -> str:

@@ -24,11 +24,11 @@ def write_copies(data: Path, folder: Path) -> int:
     """Returns how many images there now are."""
     rng, count = np.random.default_rng(0), 0
 
-    def rolled(file: dict[str, bytes]) -> bytes:
+    def rolled(file: dict[str, bytes]) -> dict[str, bytes]:
         image = cv2.imdecode(np.frombuffer(file["bytes"], np.uint8), cv2.IMREAD_UNCHANGED)
         assert image is not None
         moved = np.roll(image, rng.integers(image.shape[:2]), (0, 1))
-        return cv2.imencode(".jpg", moved)[1].tobytes()
+        return {"bytes": cv2.imencode(".jpg", moved)[1].tobytes()}
 
     for file in data.glob("*.parquet"):
         table = pd.concat([pd.read_parquet(file)] * _COPIES, ignore_index=True)

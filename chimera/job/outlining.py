@@ -3,16 +3,17 @@
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from chimera.core.seeds import rng_for
 from chimera.core.tasks import Budget, Fit, Refit, Sample
-from chimera.core.trials import Ensemble, Trial
+from chimera.core.trials import Ensemble, Stop, Trial
 from chimera.errors import InputError
 from chimera.models.portfolio import PORTFOLIO
-from chimera.models.unet.space import FLIPS, MUTATIONS
+from chimera.models.unet.space import MUTATIONS
 from chimera.runtime.backbones import UNet
 from chimera.runtime.genome import Genome
 from chimera.runtime.shapes import cost, mflops
@@ -23,6 +24,7 @@ from chimera.search.context import SearchContext
 log = logging.getLogger(__name__)
 _SIZES = PORTFOLIO.unets
 _WEIGHT = 0.5  # of a child in the ensemble, when its fitness is judged
+_LEAST_SHARE = 0.2  # of the vote; a lighter member is not worth its time
 _DRAWS = 20  # for a child that differs from its parent
 _MOST_SCORING = 0.3  # of the time; more test images than that allows are not scored
 PLAN = (
@@ -42,13 +44,14 @@ class UNetSearch:
         self._context, self._latency, (self._labelled, self._tallied) = context, latency, rows
         self._total = context.left(context.clock("unet"))
         self._unselected: list[Trial] = []
+        self._parents: dict[str, str | None] = {}  # by key
         self._tried: set[str] = set()  # the kinds of mutation
         self.result: Ensemble | None = None
 
-    def run(self, designs: Sequence[UNet]) -> Iterator[Colony]:
+    def run(self, designs: Sequence[UNet], flips: Sequence[str]) -> Iterator[Colony]:
         """Yield the state after each step."""
         context, table, task = self._context, self._context.table, self._context.task
-        augment = FLIPS if context.space.augment == "auto" else context.space.augment
+        augment = flips if context.space.augment == "auto" else context.space.augment
         genomes = [
             Genome(task.shape, len(task.names), (gene,), pretrained=bool(gene.backbone))
             for gene in designs
@@ -70,26 +73,43 @@ class UNetSearch:
         yield replace(colony, population=self.result.members, archive=(*starts, *colony.population))
 
     def _finish(self, population: Sequence[Trial]) -> Ensemble:
-        """The best trains on, and others of the ensemble join it while scoring them is cheap."""
+        """The best trains on. Other lines of the ensemble join it, while scoring them is cheap."""
         context, table = self._context, self._context.table
         leader = table.ranked(population)[0]
-        room = _SIZES.scoring_share * self._total - self._scoring(leader)
-        genome = replace(leader.task.genome, mirrored=room >= self._scoring(leader))
-        genome = genome if self._allowed(genome) else leader.task.genome
-        room -= (genome.passes - 1) * self._scoring(leader)
-        closing = min(genome.passes * self._scoring(leader), _MOST_SCORING * self._total)
+        genome, room = leader.task.genome, _SIZES.scoring_share * self._total
+        closing, others = self._scoring(leader), dict[Trial, float]()
+        if 2 * closing <= room and self._allowed(mirrored := replace(genome, mirrored=True)):
+            genome, closing = mirrored, mirrored.passes * closing
+        for trial, share in zip(table.members, table.shares, strict=True):
+            cheap = closing + self._scoring(trial) <= room and len(others) + 1 < table.most_members
+            genomes = genome, trial.task.genome, *(other.task.genome for other in others)
+            if (
+                cheap
+                and share >= _LEAST_SHARE
+                and self._root(trial) != self._root(leader)
+                and self._allowed(*genomes)
+            ):
+                others[trial] = share / 2  # the leader has yet to do half of its training
+                closing += self._scoring(trial)
         speed = context.clock("unet/final")
-        seconds = context.left(speed) - closing - self._latency(leader) - speed.per_job
-        if seconds > 0:
-            log.info(
-                "Training the leader on%s.", ", with the validation images" * context.limits.refit
-            )
+        closing = min(closing, _MOST_SCORING * self._total) + self._latency(leader) + speed.per_job
+        if (seconds := context.left(speed) - closing) > 0:
+            log.info("Training the leader on.")
             task = self._task("unet/final", genome, seconds, leader.task.key)
             if context.limits.refit:
                 sample = Sample.everything(self._labelled)
                 task = Refit(task.key, genome, sample, task.parent, budget=task.budget)
-            leader = next((trial for trial in context.evaluate([task]) if trial.ok), leader)
-        return Ensemble((leader,), Votes(np.ones((1, genome.outputs))))
+            with suppress(Stop):
+                leader = next((trial for trial in context.evaluate([task]) if trial.ok), leader)
+        shares = np.array([1 - sum(others.values()), *others.values()])
+        return Ensemble((leader, *others), Votes(np.tile(shares[:, None], genome.outputs)))
+
+    def _root(self, trial: Trial) -> str:
+        """The key of the design that it comes from."""
+        key = trial.task.key
+        while parent := self._parents[key]:
+            key = parent
+        return key
 
     def _scoring(self, trial: Trial) -> float:
         """The seconds that the result's scoring would take for this member."""
@@ -120,8 +140,7 @@ class UNetSearch:
         """Thawing comes first. If no mutation is possible, the parent trains on."""
         parent, rng = visit.holder.task.genome, rng_for(self._context.bees.seed, visit.key)
         assert parent.unet
-        kinds = [k for k in MUTATIONS if k != "augment" or self._context.space.augment == "auto"]
-        for kind in [*{"thaw"} - self._tried, *rng.choices(kinds, k=_DRAWS)]:
+        for kind in [*{"thaw"} - self._tried, *rng.choices(list(MUTATIONS), k=_DRAWS)]:
             genome = MUTATIONS[kind](parent, parent.unet, rng)
             if genome != parent and self._allowed(genome):
                 self._tried.add(kind)
@@ -129,10 +148,10 @@ class UNetSearch:
                 return replace(task, mutations=(kind,))
         return self._task(visit.key, parent, seconds, visit.holder.task.key)
 
-    def _allowed(self, genome: Genome) -> bool:
+    def _allowed(self, *genomes: Genome) -> bool:
         space = self._context.space
-        affordable = mflops(genome) <= (space.max_mflops or math.inf)
-        return affordable and cost(genome).params <= space.max_params
+        affordable = sum(map(mflops, genomes)) <= (space.max_mflops or math.inf)
+        return affordable and all(cost(genome).params <= space.max_params for genome in genomes)
 
     def _task(self, key: str, genome: Genome, seconds: float, parent: str | None = None) -> Fit:
         """A U-Net's budget counts epochs, since only the worker knows how many crops one has."""
@@ -141,4 +160,5 @@ class UNetSearch:
         budget = Budget(
             epochs, limits.batch_size or _SIZES.batch, max(seconds, 0.1) if timed else None
         )
+        self._parents[key] = parent
         return Fit(key, genome, self._context.sample, parent, budget=budget)

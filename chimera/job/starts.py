@@ -26,7 +26,7 @@ from chimera.job.pretrained_starts import ResolvedStart, examples, logged, publi
 from chimera.models.network.transfer import allowed_cuts
 from chimera.models.portfolio import PORTFOLIO
 from chimera.models.probe.space import ProbeSources
-from chimera.models.unet.space import UNetSources
+from chimera.models.unet.space import UNetSources, harmless_flips
 from chimera.results.earlier import draws_anew, jobs_behind, manifests_of
 from chimera.runtime.images import Array
 from chimera.store.candidates import Candidate
@@ -103,7 +103,10 @@ class Starts:
     @cached_property
     def unets(self) -> UNetSources | None:
         backbones = tuple(backbone for start in self.resolved for backbone in start.to_read)
-        return self.data.masks and UNetSources(backbones, levels(examples(self.data)))
+        if not (masks := self.data.masks):
+            return None
+        flips = harmless_flips(masks, self.data.rows["train"])
+        return UNetSources(backbones, levels(examples(self.data)), flips)
 
     def _side_if_shrunk(self) -> float:
         """The images' side, if most were shrunk to fit the cache. It is infinite otherwise."""

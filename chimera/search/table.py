@@ -35,10 +35,14 @@ class Table:
         self._selection, self.members = selection, [known[at][0] for at in selection.members]
         self._entries = [(t, e) for t, e in known if e.trusted or t in self.members]
 
+    @property
+    def shares(self) -> list[float]:
+        """Each member's part of the ensemble's weight."""
+        return self._selection.votes.shares if self._selection else []
+
     def share(self, kind: str) -> float:
         """The part of the ensemble's weight that one kind of model has."""
-        shares = self._selection.votes.shares if self._selection else ()
-        pairs = zip(self.members, shares, strict=True)
+        pairs = zip(self.members, self.shares, strict=True)
         return sum(share for trial, share in pairs if trial.task.genome.kind == kind)
 
     def fitness(self, trial: Trial, weight: float = 0.25) -> float:

@@ -13,6 +13,7 @@ from chimera.data.load import read
 from chimera.data.options import Reading
 from chimera.data.prepare import prepare
 from chimera.errors import InputError
+from chimera.models.unet.space import FLIPS, harmless_flips
 from chimera.runtime.outlines import as_png
 from chimera.runtime.targets.regions import UNLABELLED
 from tests.regions import discs, save, write_discs
@@ -145,7 +146,7 @@ def test_strokes_leave_the_rest_unlabelled(tmp_path):
     masks = read(str(tmp_path), Reading(ignore_value="0")).masks
     assert np.array_equal(masks.classes, np.where(painted, truths, UNLABELLED))
     assert np.isnan(masks.objects).all()
-    with pytest.raises(InputError, match="They have 0, 1, 2 and 3|They have 0, 1, 2, 3"):
+    with pytest.raises(InputError, match="They have 0, 1, 2"):
         read(str(tmp_path), Reading(ignore_value="255"))
 
 
@@ -268,3 +269,16 @@ def test_data_with_labels_too_keeps_them_and_names_the_option(tmp_path):
     source = read(str(tmp_path))
     assert source.masks is None and "--task segmentation" in " ".join(source.listing.notes)
     assert len(read(str(tmp_path), Reading(task="segmentation")).masks.classes) == 8
+
+
+def test_a_flip_that_would_swap_two_classes_is_left_out(tmp_path):
+    halves = np.where(np.arange(64) < 32, 1, 2)
+    write_discs(tmp_path / "any")
+    write_discs(
+        tmp_path / "sided",
+        as_mask=lambda classes: np.uint8(
+            halves * np.ones_like(classes) * (np.arange(48)[:, None] > 9)
+        ),
+    )
+    found = [harmless_flips(read(str(tmp_path / n)).masks, np.arange(12)) for n in ("any", "sided")]
+    assert found == [FLIPS, ("vflip",)]

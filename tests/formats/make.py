@@ -25,6 +25,7 @@ from tests.helpers import (
     started,
     wait_for_candidates,
 )
+from tests.regions import discs, write_discs
 
 
 def anonymous(entry):
@@ -49,6 +50,14 @@ def folds_and_students(images):
         wait_for_candidates(process, 4)
 
 
+def outlines():
+    write_discs(Path("discs"))
+    brief = ("--time-limit", "none", "--iterations", 0, "--max-epochs", 3, "--from", "net")
+    uri = run_json("gaggle", "--data", "discs", *brief, "--name", "outlined")["model_uri"]
+    table = mlflow.pyfunc.load_model(uri).predict(discs(50)[0][None])
+    Path("outlined.json").write_text(json.dumps({uri: table.to_dict("list")}))
+
+
 def make(archive):
     images, labels = bands(200)
     np.savez("bands.npz", x=images, y=np.array(["top", "middle", "low"])[labels])
@@ -71,6 +80,7 @@ def make(archive):
     }
     Path("read.json").write_text(json.dumps(tables))
     folds_and_students(images)
+    outlines()
     with tarfile.open(archive, "x:xz") as file:
         for path in (*Path().glob("*.np?"), *Path().glob("*.json"), *Path().glob("ml*")):
             file.add(path, filter=anonymous)

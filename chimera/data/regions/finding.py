@@ -56,8 +56,12 @@ def with_regions(path: Path, reading: Reading) -> Listing | None:
 def in_tables(folder: Path, reading: Reading) -> Listing | None:
     """The images of the one table in a folder that has a column of masks."""
     excluded = matcher(reading.exclude or ())
-    files = [f for f in sorted(folder.glob("[!.]*.*")) if f.suffix.lower() in (".csv", ".tsv", ".xlsx")]
-    listings = (_in_table(file, reading) for file in files[:_MOST_TABLES] if not excluded(file.name))
+    files = [
+        f for f in sorted(folder.glob("[!.]*.*")) if f.suffix.lower() in (".csv", ".tsv", ".xlsx")
+    ]
+    listings = (
+        _in_table(file, reading) for file in files[:_MOST_TABLES] if not excluded(file.name)
+    )
     named = list(filter(None, listings))
     return named[0] if len(named) == 1 else None
 

@@ -128,7 +128,9 @@ def legend_of(surveys: Sequence[Survey], files: Sequence[str], ignore: str | Non
         indices = {}  # the files have palettes of their own, or none
     areas = sum((Counter(survey.areas) for survey in surveys), Counter[int]())
     ignored = _ignored(ignore, areas, indices)
-    values = sorted(areas.keys() - ignored, key=lambda value: (value > 0, indices.get(value, value)))
+    values = sorted(
+        areas.keys() - ignored, key=lambda value: (value > 0, indices.get(value, value))
+    )
     if len(values) < 2:
         raise InputError("The masks have only one value, so there is nothing to outline.")
     if values[0] >= COLOUR and not indices:  # no colour is black

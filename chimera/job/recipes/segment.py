@@ -63,7 +63,7 @@ def train(context: Context) -> Ensemble | None:
     train, val = len(truth.trained), len(truth.val)
     rows = train + val, min(val, COUNTED_ROWS) + len(truth.test)
     search = UNetSearch(search_context(context, Sample.everything(train)), latency, rows)
-    for colony in search.run(genes):
+    for colony in search.run(genes, sources.flips):
         journal.assign(colony.archive, "archive")
         journal.assign(colony.population, "population")
         journal.accepted |= colony.accepted

@@ -1,6 +1,5 @@
 """Batches of square crops with their masks, and a frozen backbone's maps of whole images."""
 
-import itertools
 import time
 from collections.abc import Iterator, Sequence
 
@@ -21,6 +20,7 @@ from chimera.training.device import autocast, sent
 from chimera.training.pixels import Pixels
 
 Sheet = list[Tensor]  # one view of an image: its mask, its prepared pixels, and any feature maps
+_FURTHER_VIEWS = 0.25  # of a training, which may go to them; the first view saves what it costs
 _BY_CLASS = 0.5  # of the crops; the others are centred on any labelled pixel
 
 
@@ -31,12 +31,12 @@ def _viewed(x: Tensor, view: int) -> Tensor:
 
 
 class Crops:
-    """Draws training batches. It keeps one backbone's maps at one size, within their budget."""
+    """Draws training batches. It keeps the latest passes' maps, within their budget."""
 
     def __init__(self, pixels: Pixels, masks: Masks) -> None:
         self._pixels, self._masks = pixels, masks
-        self._sheets: dict[tuple[int, int], Sheet] = {}  # by row and view
-        self._key: object = None
+        self._kept: dict[object, dict[tuple[int, int], Sheet]] = {}  # by pass, row and view
+        self._sheets: dict[tuple[int, int], Sheet] = {}  # of the network in training
 
     def _side(self, network: UNetwork) -> int:
         """A crop's, in the canvas's pixels."""
@@ -48,34 +48,53 @@ class Crops:
         return self._side(network) ** 2
 
     @torch.no_grad()
-    def cache(self, network: UNetwork, rows: Array, most_views: float, deadline: float) -> None:
-        """Run a frozen backbone on further views of whole images, if each image can have one."""
-        gene, views = network.gene, _views(network)
+    def cache(self, network: UNetwork, rows: Array, pixels: float, seconds: float) -> None:
+        """Run a frozen backbone on further views of whole images, for a training of this length."""
+        gene, start, self._sheets = network.gene, time.monotonic(), {}
         if gene.tuned or not gene.taps or max(self._masks.classes.shape[1:]) > TILE:
             return
-        if self._key != (key := (gene.backbone, gene.shrink, len(gene.widths))):
-            self._key, self._sheets = key, {}
-        for view in itertools.takewhile(lambda view: views.index(view) < most_views, views):
+        self._sheets = self._kept.pop(key := (gene.backbone, gene.shrink, len(gene.widths)), {})
+        self._kept[key], each = self._sheets, self._masks.sizes[rows].prod(1).sum()
+        for number, view in enumerate(_views(network)):
+            share = _FURTHER_VIEWS if number else 1
             lacking = [row for row in rows.tolist() if (row, view) not in self._sheets]
-            start, held = time.monotonic(), sum(x.nbytes for s in self._sheets.values() for x in s)
-            for done, row in enumerate(lacking, 1):
-                mask, prepared = self._window(network, row, self._masks.place(row), view)
-                with autocast(prepared.device):
-                    sheet = [mask, *(x.half() for x in (prepared, *network.encode(prepared)))]
-                self._sheets[row, view] = sheet
-                size = sum(x.nbytes for x in sheet)
-                end = start + (time.monotonic() - start) * len(lacking) / done
-                if held + size * len(lacking) > MEMORY_BYTES or (done > 1 and end > deadline):
-                    return
+            if lacking and (number + 1) * each > share * pixels:
+                return
+            if not self._fill(network, lacking, view, start + share * seconds):
+                return
+
+    def _fill(self, network: UNetwork, rows: Sequence[int], view: int, deadline: float) -> bool:
+        """Whether the time and the memory were enough for all of these rows."""
+        start = time.monotonic()
+        for done, row in enumerate(rows, 1):
+            mask, prepared = self._window(network, row, self._masks.place(row), view)
+            with autocast(prepared.device):
+                sheet = [mask, *(x.half() for x in (prepared, *network.encode(prepared)))]
+            if done == 1 and not self._make_room(len(rows) * sum(x.nbytes for x in sheet)):
+                return False
+            self._sheets[row, view] = sheet
+            if (
+                1 < done < len(rows)
+                and (time.monotonic() - start) * len(rows) / done > deadline - start
+            ):
+                return False
+        return True
+
+    def _make_room(self, wanted: int) -> bool:
+        """Drop the passes that have been unused for longest, until so many bytes more fit."""
+        for key, sheets in list(self._kept.items()):
+            held = (x.nbytes for kept in self._kept.values() for s in kept.values() for x in s)
+            if sum(held) + wanted <= MEMORY_BYTES:
+                return True
+            if sheets is not self._sheets:
+                del self._kept[key]
+        return False
 
     def batches(self, network: UNetwork, rows: Array, size: int) -> Iterator[Sheet]:
         """Endless batches of masks and prepared images, and the maps too where those are cached."""
-        gene, masks, side = network.gene, self._masks, self._side(network)
-        rng, views = np.random.default_rng(int(torch.randint(2**31, ()))), _views(network)
-        usable = not gene.tuned and self._key == (gene.backbone, gene.shrink, len(gene.widths))
-        cached = [
-            v for v in views if usable and all((row, v) in self._sheets for row in rows.tolist())
-        ]
+        masks, side, views = self._masks, self._side(network), _views(network)
+        rng = np.random.default_rng(int(torch.randint(2**31, ())))
+        cached = [v for v in views if all((row, v) in self._sheets for row in rows.tolist())]
         weights = masks.targets[..., 1]
         labelled = weights[rows].sum(1).astype(float)
         while True:

@@ -23,7 +23,7 @@ from chimera.training.loader import Loader
 from chimera.training.options import Training
 from chimera.training.outcome import Outcome, Parent, as_bytes
 
-_CACHING_SHARE = 0.5  # of a training's seconds or pixels, which further views' maps may add
+_LEAST_STEPS = 8  # in an epoch
 
 
 class UNetRunner:
@@ -44,12 +44,11 @@ class UNetRunner:
             fitting.inherit(network, safetensors.torch.load(parent.weights))
         network.to(loader.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         numbers, start = rows.cpu().numpy(), time.monotonic()
-        per_epoch = self._masks.sizes[numbers].prod(1).sum() / self._crops.pixels_per_crop(network)
-        epoch_steps = max(round(per_epoch / budget.batch), 8)
-        budget = replace(budget, steps=budget.steps * epoch_steps)  # its task counts epochs
-        views = _CACHING_SHARE * budget.steps * budget.batch / per_epoch
-        soon = min(start + _CACHING_SHARE * (budget.seconds or math.inf), deadline)
-        self._crops.cache(network, numbers, views, soon)
+        per_step = budget.batch * self._crops.pixels_per_crop(network)
+        epoch = max(round(self._masks.sizes[numbers].prod(1).sum() / per_step), _LEAST_STEPS)
+        budget = replace(budget, steps=budget.steps * epoch)  # its task counts epochs
+        seconds = min(budget.seconds or math.inf, deadline - start)
+        self._crops.cache(network, numbers, budget.steps * per_step, seconds)
         if isinstance(task, Refit) and budget.seconds:  # nothing follows that could make up for it
             budget = replace(budget, seconds=max(budget.seconds - time.monotonic() + start, 0.1))
         rate = min(max(options.learning_rate or fitting.RATE, options.min_lr), options.max_lr)

@@ -1,15 +1,21 @@
 """The U-Nets that a search can try: their designs and their mutations."""
 
+import itertools
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from chimera.backbones.features import Levels
+from chimera.data.regions.masks import Masks
 from chimera.models.portfolio import PORTFOLIO
 from chimera.runtime.backbones import Backbone, UNet
 from chimera.runtime.genome import Genome
+from chimera.runtime.images import Array
 
 _LEVELS, _DEPTHS, _WIDTHS, _SHRINKS = range(3, 7), range(1, 4), range(8, 257), (1, 2, 4)
+_SIDED, _SIDED_IMAGES, _APART = 0.9, 4, 0.05  # of the images, their least number, and of a side
 FLIPS = ("hflip", "vflip", "transpose")
 
 
@@ -17,6 +23,24 @@ FLIPS = ("hflip", "vflip", "transpose")
 class UNetSources:
     backbones: tuple[Backbone, ...]
     levels: Levels
+    flips: tuple[str, ...]  # those that keep the classes
+
+
+def harmless_flips(masks: Masks, rows: Array) -> tuple[str, ...]:
+    """Leave out a flip if one class is nearly always on one side of another, as a left lung is."""
+    classes, weights = np.moveaxis(masks.targets[rows], -1, 0)
+    areas = (classes[..., None] == np.arange(1, len(masks.legend.names))) * weights[..., None]
+    sided = []
+    for axis, places in enumerate(np.divmod(masks.points[rows], masks.classes.shape[2])):
+        with np.errstate(invalid="ignore"):
+            centres = np.einsum(
+                "np,npk->nk", places / masks.sizes[rows, axis, None], areas
+            ) / areas.sum(1)
+        gaps = centres[:, :, None] - centres[:, None]
+        both = np.isfinite(gaps).sum(0)
+        sided.append(((both >= _SIDED_IMAGES) & ((gaps > _APART).sum(0) >= _SIDED * both)).any())
+    wanted = not sided[1], not sided[0], not any(sided)
+    return tuple(itertools.compress(FLIPS, wanted))
 
 
 def suits(backbone: Backbone) -> bool:
@@ -74,11 +98,6 @@ def _resolution(genome: Genome, gene: UNet, rng: random.Random) -> Genome:
     return _edited(genome, shrink=shrink) if shrink in _SHRINKS else genome
 
 
-def _augment(genome: Genome, gene: UNet, rng: random.Random) -> Genome:
-    """Stop mirroring and turning, as a class that is left or up needs, or start again."""
-    return replace(genome, augment=() if genome.augment else tuple(sorted(FLIPS)))
-
-
 # One that has nothing to act on gives the genome as it was.
 MUTATIONS: dict[str, Callable[[Genome, UNet, random.Random], Genome]] = {
     "thaw": _thaw,
@@ -86,5 +105,4 @@ MUTATIONS: dict[str, Callable[[Genome, UNet, random.Random], Genome]] = {
     "widen": _widen,
     "context": _context,
     "resolution": _resolution,
-    "augment": _augment,
 }
