@@ -42,8 +42,8 @@ class _UNet(nn.Module):
         x = (images.float().movedim(-1, 1).expand(-1, 3, -1, -1) / 255 - 0.45) / 0.225
         with autocast(_CPU):
             x = x.contiguous(memory_format=torch.channels_last)
-            *skips, x = self.first(x), *self.encoder(x)
-            x = self.levels[-1](x)
+            skips: list[Tensor] = [self.first(x), *self.encoder(x)]
+            x = self.levels[-1](skips.pop())
             for level, skip in zip(list(self.levels)[-2::-1], skips[::-1], strict=True):
                 x = level(torch.cat([F.interpolate(x, skip.shape[2:]), skip], 1))
             return self.output(x).float()
@@ -51,7 +51,7 @@ class _UNet(nn.Module):
 
 def _crop(image: Array, mask: Array, rng: np.random.Generator) -> tuple[Array, Array]:
     top, left = (rng.integers(side - _CROP + 1) for side in mask.shape)
-    turns, step = rng.integers(4), rng.choice([1, -1])
+    turns, step = int(rng.integers(4)), rng.choice([1, -1])
     parts = (x[top : top + _CROP, left : left + _CROP] for x in (image, mask))
     pixels, classes = (np.rot90(x, turns)[::step] for x in parts)
     return pixels, classes
@@ -68,7 +68,7 @@ def fit_and_predict(data: Dataset, rows: Array, test: Array, seconds: float) -> 
     """The test images' classes, after training for all of these seconds."""
     assert data.masks
     network, rng = _UNet(len(data.task.names)), np.random.default_rng(0)
-    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.to(memory_format=torch.channels_last)
     encoder = list(network.encoder.parameters())
     others = [weight for weight in network.parameters() if weight not in set(encoder)]
     groups = [{"params": others, "peak": _RATE}, {"params": encoder, "peak": _ENCODER_RATE}]

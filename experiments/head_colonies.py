@@ -87,9 +87,16 @@ def contest(
         settings = load_settings(given | ARMS[arm])
         rules = settings.part(SelectionRules)
         context = SearchContext(
-            *(evaluate, lambda _: Speed(), Table(scorer, predictions, rules, 16)),
-            *(Sample.everything(train), data.groups_of(data.rows["train"]), (val, held)),
-            *(settings.part(Space), settings.part(Limits), settings.part(Bees), settings.tuning),
+            evaluate=evaluate,
+            clock=lambda _: Speed(),
+            table=Table(scorer, predictions, rules, 16),
+            sample=Sample.everything(train),
+            groups=data.groups_of(data.rows["train"]),
+            held_out=(val, held),
+            space=settings.part(Space),
+            limits=settings.part(Limits),
+            bees=settings.part(Bees),
+            tuning=settings.tuning,
         )
         search = HeadSearch(context, sources, "head")
         search.try_designs(source, seconds)

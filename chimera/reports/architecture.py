@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Literal
 
-from chimera.runtime.backbones import MapHead, Tap, Taps, Trunk
+from chimera.runtime.backbones import MapHead, Tap, Taps, Trunk, UNet
 from chimera.runtime.genome import Conv, Genome, Layer, Pool
 from chimera.runtime.shapes import head_input, input_size, map_shape, shapes
 
@@ -74,6 +74,7 @@ def _layer(layer: Layer) -> str:
         return f"{layer.pool} pooling, {layer.copies} copies"
     if isinstance(layer, Taps):
         return f"ridge regression, penalty {layer.penalty}"
+    assert not isinstance(layer, UNet), "a segmentation has a report of its own"
     if isinstance(layer, Trunk):
         return f"{layer.backbone.name}, stages 1 to {layer.stage + 1} ({layer.frozen} never train)"
     if isinstance(layer, Conv):

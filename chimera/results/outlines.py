@@ -45,7 +45,7 @@ def matched(legend: Legend, task: Task) -> Array:
         raise InputError(
             f"The model has no class {quoted(unknown)}, only {quoted(task.names, 40)}."
         )
-    table[: len(theirs)] = [known.index(key) for key in theirs]  # type: ignore[arg-type]
+    table[: len(theirs)] = [known.index(key) for key in theirs]
     return table
 
 

@@ -82,10 +82,8 @@ def as_png(classes: Array, task: Task) -> bytes:
     """A mask with the values, the colours or the palette that the training masks had."""
     values = np.array(task.mask_values)
     if task.palette:
-        picture, palette = (
-            Image.fromarray(np.uint8(task.palette)[classes]),
-            np.zeros((256, 3), "u1"),
-        )  # type: ignore[arg-type, index]
+        picture = Image.fromarray(np.array(task.palette, np.uint8)[classes])
+        palette = np.zeros((256, 3), np.uint8)
         palette[list(task.palette)] = values
         picture.putpalette(palette.tobytes())
     else:

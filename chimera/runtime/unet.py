@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -51,7 +51,7 @@ class UNetwork(nn.Module):
         mix = mix / (high - low) / std[:, None]
         self.register_buffer("mix", mix.float()[..., None, None], persistent=False)
         self.register_buffer("offset", -(mix @ low + mean / std).float(), persistent=False)
-        self.encoder = backbone and backbone_cache.model(backbone, (gene.unit, gene.unit))
+        self.encoder: Any = backbone and backbone_cache.model(backbone, (gene.unit, gene.unit))
         if gene.tuned:
             self.encoder = copy.deepcopy(self.encoder).cpu()
         self.starts, self.ups, self.blocks = nn.ModuleDict(), nn.ModuleList(), nn.ModuleList()
@@ -94,7 +94,7 @@ class UNetwork(nn.Module):
         for level, start in enumerate(self.starts.values()):
             skips.append(start(tapped.get(level, skips[-1])))
         x = self.blocks[-1](skips.pop())
-        for up, blocks in zip(self.ups[::-1], self.blocks[-2::-1], strict=True):  # type: ignore[call-overload]
+        for up, blocks in zip(self.ups[::-1], self.blocks[-2::-1], strict=True):
             x = blocks(F.interpolate(up(x), scale_factor=2) + skips.pop())
         x, shrink = self.output(x).float(), self.gene.shrink
         return F.interpolate(x, scale_factor=shrink, mode="bilinear") if shrink > 1 else x

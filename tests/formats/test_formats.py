@@ -15,7 +15,9 @@ import pytest
 import torch
 
 from chimera.store.candidates import read_candidates
+from chimera.store.folders import load_model
 from tests.helpers import FAST, invoke, run_json
+from tests.regions import discs
 
 
 def unpack(name, folder, monkeypatch):
@@ -55,6 +57,15 @@ def test_probes_backbones_folds_and_students_predict_as_they_did(stored, file, n
         found = mlflow.pyfunc.load_model(uri).predict(images).iloc[:, 2:]
         assert np.allclose(found, pd.DataFrame(expected).iloc[:, 2:], atol=1e-3), uri
     assert run_json("prune", name)["members"]
+
+
+@pytest.mark.parametrize("stored", [3], indirect=True)
+def test_a_segmentation_outlines_as_it_did(stored):
+    [(uri, expected)] = json.loads(Path("outlined.json").read_text()).items()
+    image = discs(50)[0][None]
+    for model in (mlflow.pyfunc.load_model(uri), load_model(uri)):
+        pd.testing.assert_frame_equal(model.predict(image), pd.DataFrame(expected), rtol=0.05)
+    assert run_json("resume", "outlined")["metrics"]["test_dice"] > 0.5
 
 
 def test_a_finished_job_can_be_built_on(stored):

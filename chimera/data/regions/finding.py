@@ -28,7 +28,7 @@ from chimera.data.regions import shapes
 from chimera.data.regions.marks import Marker, Marks, Size, read_masks
 from chimera.errors import InputError
 
-_MOST_TABLES = 20
+_MOST_TABLES, _PROBED_ROWS = 20, 20
 _NAME_LISTS = ("data.yaml", "dataset.yaml", "classes.txt", "obj.names", "_darknet.labels")
 
 
@@ -177,13 +177,14 @@ def _in_a_file_each(tree: Tree) -> Listing | None:
     suffix = suffixes.most_common(1)[0][0]
     files = [file for file in tree.annotations if file.lower().endswith(suffix)]
     found = _nearest(tree.images, files, lambda file: Path(file).stem)
-    read, title = {
+    names = _yolo_names(tree) if suffix == ".txt" else []
+    readers: dict[str, tuple[Callable[[Path, Size], Marks], str]] = {
         ".xml": (shapes.from_voc, "Pascal VOC"),
         ".json": (shapes.from_labelme, "LabelMe"),
-        ".txt": (lambda *given: shapes.from_yolo(names, *given), "YOLO"),
-    }[suffix]
-    names = _yolo_names(tree) if suffix == ".txt" else []
-    markers: dict[str, Marker] = {i: partial(read, tree.root / f[0]) for i, f in found.items()}  # type: ignore[misc]
+        ".txt": (partial(shapes.from_yolo, names), "YOLO"),
+    }
+    read, title = readers[suffix]
+    markers: dict[str, Marker] = {i: partial(read, tree.root / f[0]) for i, f in found.items()}
     lacking = f"it has no {suffix} file; if it shows only background, give it one with no objects"
     return _of_folder(tree, markers, f"regions from {title}", lacking)
 
@@ -205,12 +206,11 @@ def _in_table(path: Path, reading: Reading) -> Listing | None:
         table = open_table(path, reading)
     except InputError:
         return None
-    at, top = find(table.header, "mask", None), list(itertools.islice(table.lines, 20))
-    if at in (None, table.path) or not any(
-        map(is_image_name, (c for line in top for c in line.cells[at : at + 1]))
-    ):  # type: ignore[operator]
+    at, top = find(table.header, "mask", None), itertools.islice(table.lines, _PROBED_ROWS)
+    if at is None or at == table.path:
         return None
-    assert at is not None
+    if not any(is_image_name(cell) for line in top for cell in line.cells[at : at + 1]):
+        return None
     finder = Finder(Tree(image_root(path.parent, reading), reading), listed=False)
 
     def both(header: Sequence[str], reading: Reading, source: Path, images: int) -> Columns:

@@ -35,7 +35,7 @@ def labels_or_regions(path: Path, reading: Reading, labelled: Callable[[], Listi
     else:
         labels = np.asarray(listing.labels)
         varied = bool((labels != labels[:1]).any()) and not listing.doubt
-        if varied and listing.loose and not listing.tables and path.is_dir():
+        if varied and listing.loose and not listing.targets and path.is_dir():
             named = in_tables(path, reading)  # its masks' folder would pass for a class
             varied = not named or named.count >= listing.count
         if varied or not (regions := with_regions(path, reading)):

@@ -188,4 +188,4 @@ def _number_objects(sets: Sequence[list[int]], single: Sequence[bool]) -> bool:
     count_up = all(values == list(range(1, len(values) + 1)) for values in sets)
     varied = len({len(values) for values in sets if values}) > 2
     many = len({value for values in sets for value in values}) >= MOST_CLASSES
-    return bool(single) and np.mean(single) >= _SINGLE and ((count_up and varied) or many)
+    return sum(single) >= max(_SINGLE * len(single), 1) and ((count_up and varied) or many)

@@ -52,10 +52,11 @@ def suits(backbone: Backbone) -> bool:
 
 def designs(backbones: Sequence[Backbone], scratch: bool, levels: Levels) -> list[UNet]:
     """The portfolio's, on each backbone. With none, all of them start from scratch."""
+    pretrained: Sequence[Backbone | None] = backbones or (None,)
     return [
         UNet("unet", levels, design.shrink, design.widths, design.depths, backbone)
         for design in PORTFOLIO.unets.designs
-        for backbone in (backbones or [None] if design.pretrained else [None] * scratch)
+        for backbone in (pretrained if design.pretrained else (None,) * scratch)
     ]
 
 
