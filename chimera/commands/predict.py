@@ -25,8 +25,8 @@ from chimera.data.readers.unlabelled import list_inputs, needs_reader
 from chimera.errors import InputError
 from chimera.outputs import whole
 from chimera.runtime.images import Array
-from chimera.runtime.outlines import MARK
 from chimera.runtime.pyfunc import Predictor
+from chimera.runtime.regions import MARK
 from chimera.store.folders import load_model
 from chimera.training.device import choose_device
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from chimera.metrics.intervals import resampled
-from chimera.runtime.outlines import regions_of
+from chimera.runtime.regions import regions_of
 from chimera.runtime.targets.regions import UNLABELLED, dice, foreground_mean, iou
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array

@@ -1,25 +1,20 @@
-"""From U-Nets' answers to what users get: a mask of any size, its areas and its counts."""
+"""Run U-Nets on an image of any size, in tiles."""
 
-import io
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, PngImagePlugin
 from torch import Tensor
 
 from .limits import Array
 from .pictures import cv2
 from .resizing import conform, zoomed
-from .targets.labels import SEPARATOR
-from .task import Task
 from .tiling import Tiling
 from .unet import UNetwork
 
 # Tiles overlap by an eighth, which is wider than what a U-Net learns to look at.
 TILE, _UNIT = 2048, 64
-MARK = "Predicted by Chimera"  # in each mask's file
 
 
 @torch.no_grad()
@@ -56,39 +51,3 @@ def outline(
     read = conform(image[None], (channels, *zoomed((height, width), zoom)))[0]
     classes = classes_of(networks, shares, read)
     return cv2.resize(classes, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
-
-
-def regions_of(flags: Array) -> tuple[Array, Array]:
-    """The areas and the centres, as x and y, of a boolean mask's connected regions."""
-    _, _, statistics, centres = cv2.connectedComponentsWithStats(flags.view(np.uint8))
-    return statistics[1:, cv2.CC_STAT_AREA], centres[1:]
-
-
-def measurements(classes: Array, task: Task) -> dict[str, object]:
-    """One row of the table that a model returns."""
-    row, found = dict[str, object](), []
-    for at, name in list(enumerate(task.names))[1:]:
-        areas, centres = regions_of(classes == at)
-        counted = areas >= (task.least_areas[at] if task.least_areas else 1)
-        found += [name] * bool(counted.any())
-        row |= {} if task.boxes else {f"area_{name}": int(areas.sum())}
-        row[f"count_{name}"] = int(counted.sum())
-        if task.boxes:
-            row[f"places_{name}"] = SEPARATOR.join(f"{x:.0f} {y:.0f}" for x, y in centres[counted])
-    return {"prediction": SEPARATOR.join(found)} | row
-
-
-def as_png(classes: Array, task: Task) -> bytes:
-    """A mask with the values, the colours or the palette that the training masks had."""
-    values = np.array(task.mask_values)
-    if task.palette:
-        picture = Image.fromarray(np.array(task.palette, np.uint8)[classes])
-        palette = np.zeros((256, 3), np.uint8)
-        palette[list(task.palette)] = values
-        picture.putpalette(palette.tobytes())
-    else:
-        values = values.astype(np.uint8 if values.max() < 256 else np.uint16)
-        picture = Image.fromarray((values[:, 0] if values.shape[1] == 1 else values)[classes])
-    (about := PngImagePlugin.PngInfo()).add_text("Comment", MARK)
-    picture.save(file := io.BytesIO(), "PNG", pnginfo=about)
-    return file.getvalue()

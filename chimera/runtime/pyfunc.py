@@ -22,7 +22,8 @@ from .limits import Array, Decoded
 from .members import Members
 from .memory import halving
 from .novelty import novelty
-from .outlines import as_png, measurements, outline
+from .outlines import outline
+from .regions import as_png, measurements
 from .rows import model_rows
 from .shapes import at_once
 from .trunks import BackboneCache, Weights

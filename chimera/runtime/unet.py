@@ -51,9 +51,8 @@ class UNetwork(nn.Module):
         mix = mix / (high - low) / std[:, None]
         self.register_buffer("mix", mix.float()[..., None, None], persistent=False)
         self.register_buffer("offset", -(mix @ low + mean / std).float(), persistent=False)
-        self.encoder: Any = backbone and backbone_cache.model(backbone, (gene.unit, gene.unit))
-        if gene.tuned:
-            self.encoder = copy.deepcopy(self.encoder).cpu()
+        shared = backbone_cache.model(backbone, ()) if backbone else None
+        self.encoder: Any = copy.deepcopy(shared).cpu() if shared and gene.tuned else shared
         self.starts, self.ups, self.blocks = nn.ModuleDict(), nn.ModuleList(), nn.ModuleList()
         with torch.random.fork_rng([]):
             for level, width in enumerate(widths):

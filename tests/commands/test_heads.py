@@ -15,7 +15,7 @@ from chimera.store.lineage import networks_of
 from tests.backbones import write_backbone
 from tests.helpers import FAST, invoke, run_json, specks
 
-BRIEF = [*FAST, "--max-epochs", 8, "--members", 4, "--time-limit", "10h"]  # only counts end it
+BRIEF = [*FAST, "--max-epochs", 8, "--members", 4]
 
 
 def heads(client, name):

@@ -65,7 +65,8 @@ def test_comments_are_no_header(tmp_path, comments):
     make(tmp_path, *files, tables={"annotations/list.txt": text})
     table = tmp_path / "annotations/list.txt"
     assert "Add a first line" in said(table, skip_bad=True, image_root="../images")
-    by_name = listed(tmp_path, **advised(said(tmp_path, skip_bad=True).partition("classes, ")[2]))
+    assert "give --label-by" in listed(tmp_path).notes[-1]
+    by_name = listed(tmp_path, **advised(listed(tmp_path).notes[-1].partition("classes, ")[2]))
     assert summary(by_name) == PETS and "not used: annotations/list.txt" in by_name.notes[-1]
     table.write_text(f"path label species breed\n{text}")
     assert summary(listed(tmp_path)) == "train: 0 3, 1 3"
@@ -157,20 +158,24 @@ def test_hints_for_folders_of_patients(tmp_path, files):
     assert data.task.names == ("cat", "dog") and len(set(data.groups)) in (6, 12)
 
 
+def test_no_pattern_is_advised_where_none_gives_classes(tmp_path):
+    text = said(make(tmp_path, "patient{1,2}/{study1,study2}/#.png"))
+    assert "look like subjects" in text and "--label-by" not in text
+
+
 @pytest.mark.parametrize(
-    ("files", "annotations", "cause"),
+    ("files", "annotations"),
     [
-        ("patient{1,2}/{study1,study2}/#.png", "", "look like subjects"),
-        ("patient{1,2}/{images,masks}/#.png", "", "look like subjects"),
-        ("{images,masks}/case{1,2}_#.png", "", "segmentation"),
-        ("{train,valid}/images/#.png", "{}/labels/{}.txt", "detection"),
-        ("images/{train,valid}/#.png", "labels/{}/{}.txt", "detection"),
+        ("patient{1,2}/{images,masks}/#.png", ""),
+        ("{images,masks}/case{1,2}_#.png", ""),
+        ("{train,valid}/images/#.png", "{}/labels/{}.txt"),
+        ("images/{train,valid}/#.png", "labels/{}/{}.txt"),
     ],
 )
-def test_no_pattern_is_advised_where_none_gives_classes(tmp_path, files, annotations, cause):
+def test_regions_with_no_other_labels_are_segmentation(tmp_path, files, annotations):
     names = [annotations.format(split, n) for split in ("train", "valid") for n in range(6)]
-    text = said(make(tmp_path, files, tables={name: "0 .5 .5 1 1" for name in names if name}))
-    assert cause in text and "--label-by" not in text and "header" not in text
+    listing = listed(make(tmp_path, files, tables={name: "0 .5 .5 1 1" for name in names if name}))
+    assert listing.marked and listing.count == 12 and listing.splits.any() == bool(annotations)
 
 
 def test_what_patterns_leave_out_is_counted(tmp_path):

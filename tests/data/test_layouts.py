@@ -147,7 +147,6 @@ def test_unlabelled_images_beside_a_table_get_a_note(tmp_path):
         ("{cat,dog}.#.png", {}, r"--label-by '.*', which finds cat, dog"),
         ("{train,test}/{cat,dog}_#.png", {}, "only in test/, train/.*finds cat, dog"),
         ("{cat,dog}_{train,test}/#.png", {}, "not in class folders, only in"),
-        ("{images,masks}/#.png", {}, "not in class folders.*masks"),
         ("{train,bus,car}/{a,b}/#.png", {}, "may be a split, or a class.*--include"),
         ("{colour,grey}/{train,test}/{a,b}/#.png", {}, "several data sets"),
         ("{train/cat,train/dog,test/owl,test/fox}/#.png", {}, "no class in common"),

@@ -14,7 +14,7 @@ from chimera.data.options import Reading
 from chimera.data.prepare import prepare
 from chimera.errors import InputError
 from chimera.models.unet.space import FLIPS, harmless_flips
-from chimera.runtime.outlines import as_png
+from chimera.runtime.regions import as_png
 from chimera.runtime.targets.regions import UNLABELLED
 from tests.regions import discs, save, write_discs
 

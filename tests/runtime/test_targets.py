@@ -28,7 +28,7 @@ CASES = {
 OUTPUTS = RNG.normal(size=(2, 20, 3))
 
 
-@pytest.fixture(params=TARGETS)
+@pytest.fixture(params=sorted(TARGETS.keys() - {"segmentation"}))  # that has tests of its own
 def case(request):
     task, targets = CASES[request.param]
     return task.target, targets

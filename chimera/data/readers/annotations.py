@@ -37,7 +37,7 @@ def _coco(content: Record) -> tuple[list[Record], int]:
         boxes += _marks_a_part(annotation, images[annotation["image_id"]])
         labels[annotation["image_id"]].append(names[annotation["category_id"]])
     if 2 * boxes > len(content["annotations"]):
-        raise ValueError("it marks parts of images, as for detection, which is not supported")
+        raise ValueError("it marks parts of images, as for --task segmentation")
     records = [
         {key: value for key, value in image.items() if key not in _COCO_KEYS}
         | {"path": image["file_name"], "label": list(dict.fromkeys(labels[number]))}

@@ -49,10 +49,9 @@ def without_classes(tree: Tree) -> str:
             f"If the files' names hold the classes, give --label-by {pattern}. Otherwise {advice}"
         )
     if tree.annotations or tree.masks:
-        task = "detection" if tree.annotations else "segmentation"
         return (
             f"With files such as {min(tree.annotations or tree.masks)}, this looks like data for "
-            f"{task}, which is not supported. To classify whole images, {advice}"
+            f"--task segmentation. To classify whole images, {advice}"
         )
     return f"If the files' names hold the classes, give --label-by REGEX. Otherwise {advice}"
 

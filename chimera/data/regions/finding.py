@@ -90,6 +90,11 @@ def _of_folder(tree: Tree, markers: dict[str, Marker], what: str, lacking: str) 
         listing = listing.noting(
             f"{len(rest):,} images in {places} have no {what}, and are left out."
         )
+        trained = (
+            {split_along(posixpath.dirname(file)) for file in part} for part in (rest, files)
+        )
+        if ["train" in splits for splits in trained] == [True, False]:
+            listing = replace(listing, doubt=f"The training images have no {what}.")
     splits = splits_by_folder(files, np.zeros(len(files)))
     each = [markers.get(file, partial(_missing, lacking)) for file in files]
     return _marked(replace(listing, splits=splits), lambda: each, what)
@@ -133,7 +138,9 @@ def _from_files(root: Path, files: Sequence[str], size: Size) -> Marks:
 def _in_mask_files(tree: Tree) -> Listing | None:
     excluded = matcher(tree.reading.exclude or ())
     masks = sorted(file for file in tree.masks if not excluded(file))
-    if not (found := _nearest(tree.images, masks, unmarked)):
+    images, wanted = [file for file in tree.every_image if file not in tree.masks], set(tree.images)
+    found = {k: v for k, v in _nearest(images, masks, unmarked).items() if k in wanted}
+    if not found:
         return None
     for image, files in found.items():
         if len(set(map(posixpath.dirname, files))) > 1:
@@ -147,15 +154,23 @@ def _in_mask_files(tree: Tree) -> Listing | None:
 
 
 def _in_coco(tree: Tree, files: Sequence[Path]) -> Listing | None:
-    named, splits = dict[str, Marker](), dict[str, str]()
+    named, splits, sources = dict[str, Marker](), dict[str, str](), list[str]()
     for file in files:
         try:
             own = shapes.coco_markers(file)
-        except (ValueError, LookupError, TypeError, AttributeError, InputError) as error:
+        except (
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            RecursionError,
+            InputError,
+        ) as error:
             if b'"categories"' not in file.read_bytes():
                 continue
             raise InputError(f"{file} is no whole file of COCO ({error!r}).") from error
         folder = file.parent.relative_to(tree.root) if file.is_relative_to(tree.root) else Path()
+        sources += [file.name] * bool(own)
         for name, marker in own.items():
             place = (folder / file.stem / name.replace("\\", "/")).as_posix()
             named[place], splits[place] = marker, f"{folder}/{file.stem}"
@@ -163,7 +178,8 @@ def _in_coco(tree: Tree, files: Sequence[Path]) -> Listing | None:
     if not found:
         return None
     markers = {image: named[places[0]] for image, places in found.items()}
-    listing = _of_folder(tree, markers, "regions from COCO", "no file of COCO lists it")
+    lacking = f"it is not listed in {some(sources)}"
+    listing = _of_folder(tree, markers, "regions from COCO", lacking)
     assert listing.splits is not None
     if listing.splits.any():
         return listing

@@ -1,5 +1,6 @@
 """Choose between the labels of whole images and their regions."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,8 @@ from chimera.errors import InputError
 from chimera.runtime.targets.labels import SEPARATOR
 from chimera.runtime.targets.regions import UNLABELLED
 
+_IN_THE_NAMES = re.compile("--label-by (?!REGEX)")  # an error that offers a pattern for them
+
 
 def labels_or_regions(path: Path, reading: Reading, labelled: Callable[[], Listing]) -> Listing:
     """Regions count if they are asked for, or if `labelled` finds no labels of whole images."""
@@ -25,20 +28,29 @@ def labels_or_regions(path: Path, reading: Reading, labelled: Callable[[], Listi
             f"{path} has no masks, polygons or boxes. Put `masks/` beside `images/`, or x_mask.png "
             "beside x.png, or give a column 'mask', or files of COCO, YOLO, Pascal VOC or LabelMe."
         )
-    if reading.task == "regression":
+    if (
+        reading.task == "regression"
+        or reading.label_by
+        or reading.label_column
+        or reading.target_column
+    ):
         return labelled()
     try:
         listing = labelled()
-    except InputError:
-        if not (regions := with_regions(path, reading)):
+    except InputError as error:
+        if not (regions := with_regions(path, reading)) or regions.doubt:
             raise
+        if _IN_THE_NAMES.search(str(error)) and not reading.task:
+            regions = regions.noting(
+                f"The regions are learnt, and no labels of whole images. {error}"
+            )
     else:
-        labels = np.asarray(listing.labels)
+        labels = np.atleast_1d(np.asarray(listing.labels))
         varied = bool((labels != labels[:1]).any()) and not listing.doubt
         if varied and listing.loose and not listing.targets and path.is_dir():
             named = in_tables(path, reading)  # its masks' folder would pass for a class
             varied = not named or named.count >= listing.count
-        if varied or not (regions := with_regions(path, reading)):
+        if varied or not (regions := with_regions(path, reading)) or regions.doubt:
             return listing
     return _as_labels(regions, reading) if reading.task else regions
 

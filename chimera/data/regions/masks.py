@@ -16,7 +16,7 @@ from chimera.data.options import Reading
 from chimera.data.regions.legend import Legend, Survey, legend_of
 from chimera.errors import InputError
 from chimera.runtime.images import Array
-from chimera.runtime.outlines import regions_of
+from chimera.runtime.regions import regions_of
 from chimera.runtime.resizing import centred, zoomed
 from chimera.runtime.rows import as_decoded
 from chimera.runtime.targets.regions import UNLABELLED
