@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 _SIZES = PORTFOLIO.unets
 _WEIGHT = 0.5  # of a child in the ensemble, when its fitness is judged
 _LEAST_SHARE = 0.2  # of the vote; a lighter member is not worth its time
+_TWIN = "/thawed"
 _DRAWS = 20  # for a child that differs from its parent
 _MOST_SCORING = 0.3  # of the time; more test images than that allows are not scored
 PLAN = (
@@ -45,7 +46,7 @@ class UNetSearch:
         self._total = context.left(context.clock("unet"))
         self._unselected: list[Trial] = []
         self._parents: dict[str, str | None] = {}  # by key
-        self._tried: set[str] = set()  # the kinds of mutation
+        self._thaws = False  # whether fine-tuning has been tried
         self.result: Ensemble | None = None
 
     def run(self, designs: Sequence[UNet], flips: Sequence[str]) -> Iterator[Colony]:
@@ -132,18 +133,34 @@ class UNetSearch:
             left = context.left(speed) - closing - _SIZES.final_share * self._total
             each = seconds + context.held_out[0] * self._latency(holder) + speed.per_job
             count = max(round(left / each), 0) * speed.workers
-        trials = context.evaluate([self._child(visit, seconds) for visit in visits[:count]])
+        tasks = [self._child(visit, seconds) for visit in visits[:count]]
+        twins = [self._thawed(task) for task in tasks if not self._thaws]
+        trials = context.evaluate([*tasks, *filter(None, twins)])
         self._unselected += trials
-        return [*trials, *[None] * (len(visits) - len(trials))]
+        self._thaws = self._thaws or bool(tasks)
+        best = (self._better(trials, task.key) for task in tasks)
+        return [*best, *[None] * (len(visits) - len(tasks))]
+
+    def _thawed(self, task: Fit) -> Fit | None:
+        """A child's twin whose backbone trains, so that the two have trained equally long."""
+        gene = task.genome.unet
+        if not (gene and gene.backbone):
+            return None
+        genome, key = replace(task.genome, layers=(replace(gene, tuned=True),)), task.key + _TWIN
+        self._parents[key] = task.parent
+        return replace(task, key=key, genome=genome, mutations=(*task.mutations, "thaw"))
+
+    def _better(self, trials: Sequence[Trial], key: str) -> Trial | None:
+        pair = [trial for trial in trials if trial.ok and trial.task.key in (key, key + _TWIN)]
+        return self._context.table.ranked(pair)[0] if pair else None
 
     def _child(self, visit: Visit, seconds: float) -> Fit:
-        """Thawing comes first. If no mutation is possible, the parent trains on."""
+        """If no mutation is possible, the parent trains on."""
         parent, rng = visit.holder.task.genome, rng_for(self._context.bees.seed, visit.key)
         assert parent.unet
-        for kind in [*{"thaw"} - self._tried, *rng.choices(list(MUTATIONS), k=_DRAWS)]:
+        for kind in rng.choices(list(MUTATIONS), k=_DRAWS):
             genome = MUTATIONS[kind](parent, parent.unet, rng)
             if genome != parent and self._allowed(genome):
-                self._tried.add(kind)
                 task = self._task(visit.key, genome, seconds, visit.holder.task.key)
                 return replace(task, mutations=(kind,))
         return self._task(visit.key, parent, seconds, visit.holder.task.key)

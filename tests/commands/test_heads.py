@@ -9,6 +9,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 
+from chimera.job.search import Search
 from chimera.runtime.shapes import ensemble_mflops, mflops
 from chimera.store.candidates import read_candidates
 from chimera.store.lineage import networks_of
@@ -22,7 +23,8 @@ def heads(client, name):
     return [found for found in read_candidates(client, name) if found.genome.map_head]
 
 
-def test_heads_count_specks_and_work_wherever_probes_do(client):
+def test_heads_count_specks_and_work_wherever_probes_do(client, monkeypatch):
+    monkeypatch.setattr(Search, "_train_finalists", lambda *_: ())  # a network might lead instead
     (x, y, _), (new, counts, places) = specks(160, most=3), specks(100, 1, most=3)
     np.savez("few.npz", x_train=x, y_train=y, x_test=new, y_test=counts)
     np.save("new.npy", new)

@@ -69,11 +69,6 @@ def _with(values: tuple[int, ...], at: int, value: int, allowed: range) -> tuple
     return (*values[:at], value, *values[at + 1 :]) if value in allowed else values
 
 
-def _thaw(genome: Genome, gene: UNet, rng: random.Random) -> Genome:
-    """Let the backbone train too."""
-    return _edited(genome, tuned=bool(gene.backbone))
-
-
 def _deepen(genome: Genome, gene: UNet, rng: random.Random) -> Genome:
     at = rng.randrange(len(gene.depths))
     return _edited(genome, depths=_with(gene.depths, at, gene.depths[at] + 1, _DEPTHS))
@@ -101,7 +96,6 @@ def _resolution(genome: Genome, gene: UNet, rng: random.Random) -> Genome:
 
 # One that has nothing to act on gives the genome as it was.
 MUTATIONS: dict[str, Callable[[Genome, UNet, random.Random], Genome]] = {
-    "thaw": _thaw,
     "deepen": _deepen,
     "widen": _widen,
     "context": _context,
