@@ -42,13 +42,13 @@ def variables_of(folder: Path) -> dict[str, str]:
     return {"MLFLOW_TRACKING_URI": store_in(folder), "CHIMERA_CACHE": str(folder / "cache")}
 
 
-def fresh_job(
-    folder: Path, options: Sequence[object], name: str = "gaggle", code: Path = ROOT
-) -> dict[str, Any]:
-    """Run a command of the checkout `code`. Gives its JSON, and what it took."""
+def with_peak_memory(
+    folder: Path, arguments: Sequence[object], code: Path = ROOT
+) -> tuple[bytes, float]:
+    """Run a command of the checkout `code`, on the folder's store. Gives its output and its GB."""
     (store := folder / "store").mkdir(parents=True, exist_ok=True)
     variables = variables_of(folder) | {"PYTHONPATH": str(code)}
-    command = [sys.executable, "-m", "chimera", *overridden([name, *options]), "--json"]
+    command = [sys.executable, "-m", "chimera", *overridden(arguments)]
     # MLflow keeps its files in the working folder.
     job = subprocess.run(
         [sys.executable, "-c", _WITH_PEAK_MEMORY, *command],
@@ -59,9 +59,17 @@ def fresh_job(
     if job.returncode:
         raise click.ClickException(f"This failed: {' '.join(command)}")
     printed, peak_kb = job.stdout.rsplit(maxsplit=1)
-    result = json.loads(printed)
+    return printed, int(peak_kb) / 2**20
+
+
+def fresh_job(
+    folder: Path, options: Sequence[object], name: str = "gaggle", code: Path = ROOT
+) -> dict[str, Any]:
+    """Run a training command. Gives its JSON, and what it took."""
+    printed, peak = with_peak_memory(folder, [name, *options, "--json"], code)
+    result, files = json.loads(printed), (folder / "store").rglob("*")
     return result | {
         "used_seconds": result["seconds"],
-        "peak_gb": int(peak_kb) / 2**20,
-        "store_mb": sum(file.stat().st_size for file in store.rglob("*") if file.is_file()) / 1e6,
+        "peak_gb": peak,
+        "store_mb": sum(file.stat().st_size for file in files if file.is_file()) / 1e6,
     }

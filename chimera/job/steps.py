@@ -86,6 +86,12 @@ class Job:
             if self.signals.received:
                 raise self._interrupted(journal, self.signals.received, stored.record)
             version = self._register(journal, ensemble, False, clock.deadline())
+            if limit and clock.seconds_left() > _UNUSED_SHARE * limit:
+                log.info(
+                    "Ending %.0f s early: with these counts there is nothing left to gain. To use "
+                    "the time, raise --members, --max-epochs or --iterations.",
+                    clock.seconds_left(),
+                )
         published = Published.read(run, version, journal.candidates, self.truth, settings)
         result = published.result(*promote(published, settings.promote))
         journal.close()
@@ -147,12 +153,6 @@ class Job:
             except Stop:
                 ensemble = None
         journal.settle()
-        if limit and not self.signals.received and clock.seconds_left() > _UNUSED_SHARE * limit:
-            log.info(
-                "Ending %.0f s early: with these counts there is nothing left to gain. To use the "
-                "time, raise --members, --max-epochs or --iterations.",
-                clock.seconds_left(),
-            )
         self.run.log(_mutation_metrics(journal))
         if not evaluator.logging_seconds:
             return ensemble, {}

@@ -14,7 +14,7 @@ from PIL import Image
 from chimera.runtime import outlines
 from chimera.store.folders import load_model
 from tests.backbones import write_backbone
-from tests.helpers import invoke, run_json
+from tests.helpers import invoke, run_json, started, wait_for_candidates
 from tests.pretend_gpu import pretend_gpu
 from tests.regions import discs, save, write_discs
 
@@ -132,3 +132,19 @@ def test_a_timed_job_leaves_no_tensor_on_the_wrong_device(client, tmp_path):
         brief = ["--time-limit", "10m", "--max-epochs", 1, "--iterations", 1]
         result = run_json("gaggle", "--data", "few", "--from", start, "--device", "cuda", *brief)
     assert waits and result["metrics"]["test_rows"] > 0
+
+
+def test_a_job_whose_time_runs_out_still_scores_a_result(client, tmp_path):
+    write_discs(tmp_path / "few", 30)
+    result = run_json("gaggle", "--data", "few", "--from", "scratch", "--time-limit", "0.1s")
+    assert result["short_of_time"] and 0 <= result["metrics"]["test_dice"] <= 1
+
+
+def test_a_killed_job_resumes_to_the_same_result(client, tmp_path):
+    write_discs(tmp_path / "few", 10)
+    job = ["gaggle", "--data", "few", "--from", "scratch", *BRIEF, "--max-epochs", 2]
+    with started(*job, "--name", "killed", cwd=tmp_path) as process:
+        wait_for_candidates(process, 3)
+    resumed, whole = run_json("resume", "killed"), run_json(*job)
+    assert resumed["candidates"] == whole["candidates"]
+    assert resumed["metrics"]["test_dice"] == pytest.approx(whole["metrics"]["test_dice"], abs=1e-3)
