@@ -1,4 +1,4 @@
-"""The search among U-Nets: try the designs, let the bees edit, and train the leader on."""
+"""The search among U-Nets: try the designs, let the bees edit, and train the voters on."""
 
 import logging
 import math
@@ -24,14 +24,15 @@ from chimera.search.context import SearchContext
 log = logging.getLogger(__name__)
 _SIZES = PORTFOLIO.unets
 _WEIGHT = 0.5  # of a child in the ensemble, when its fitness is judged
-_LEAST_SHARE = 0.2  # of the vote; a lighter member is not worth its time
+_HOPELESS = 1.5  # times the best design's loss
+_LEAST_SHARE = 0.15  # of the vote; a lighter member is not worth its time
 _TWIN = "/thawed"
 _DRAWS = 20  # for a child that differs from its parent
 _MOST_SCORING = 0.3  # of the time; more test images than that allows are not scored
 PLAN = (
     "Train a few U-Nets briefly, on crops: {designs}.",
-    "Let the bees edit the best, and fine-tune its backbone.",
-    "Train the leader on, and score the result on every pixel of the test images.",
+    "Let the bees edit the better ones, and try fine-tuning.",
+    "Train those that vote on, and score the result on every pixel of the test images.",
 )
 
 
@@ -45,7 +46,6 @@ class UNetSearch:
         self._context, self._latency, (self._labelled, self._tallied) = context, latency, rows
         self._total = context.left(context.clock("unet"))
         self._unselected: list[Trial] = []
-        self._parents: dict[str, str | None] = {}  # by key
         self._thaws = False  # whether fine-tuning has been tried
         self.result: Ensemble | None = None
 
@@ -65,7 +65,9 @@ class UNetSearch:
         if not (starts := [trial for trial in context.evaluate(tasks) if trial.ok]):
             return
         table.add(starts, trusted=False)
-        slots = table.ranked(starts)[: context.bees.population or context.clock("unet").workers]
+        ranked = table.ranked(starts)
+        slots = [trial for trial in ranked if trial.val_loss <= _HOPELESS * ranked[0].val_loss]
+        slots = slots[: context.bees.population]
         for colony in evolve(self, slots, context.bees, "unet/colony"):
             table.add(self._unselected, trusted=False)
             self._unselected = []
@@ -74,43 +76,40 @@ class UNetSearch:
         yield replace(colony, population=self.result.members, archive=(*starts, *colony.population))
 
     def _finish(self, population: Sequence[Trial]) -> Ensemble:
-        """The best trains on. Other lines of the ensemble join it, while scoring them is cheap."""
-        context, table = self._context, self._context.table
-        leader = table.ranked(population)[0]
-        genome, room = leader.task.genome, _SIZES.scoring_share * self._total
-        closing, others = self._scoring(leader), dict[Trial, float]()
-        if 2 * closing <= room and self._allowed(mirrored := replace(genome, mirrored=True)):
-            genome, closing = mirrored, mirrored.passes * closing
-        for trial, share in zip(table.members, table.shares, strict=True):
-            cheap = closing + self._scoring(trial) <= room and len(others) + 1 < table.most_members
-            genomes = genome, trial.task.genome, *(other.task.genome for other in others)
-            if (
-                cheap
-                and share >= _LEAST_SHARE
-                and self._root(trial) != self._root(leader)
-                and self._allowed(*genomes)
-            ):
-                others[trial] = share / 2  # the leader has yet to do half of its training
-                closing += self._scoring(trial)
-        speed = context.clock("unet/final")
-        closing = min(closing, _MOST_SCORING * self._total) + self._latency(leader) + speed.per_job
-        if (seconds := context.left(speed) - closing) > 0:
-            log.info("Training the leader on.")
-            task = self._task("unet/final", genome, seconds, leader.task.key)
-            if context.limits.refit:
-                sample = Sample.everything(self._labelled)
-                task = Refit(task.key, genome, sample, task.parent, budget=task.budget)
-            with suppress(Stop):
-                leader = next((trial for trial in context.evaluate([task]) if trial.ok), leader)
-        shares = np.array([1 - sum(others.values()), *others.values()])
-        return Ensemble((leader, *others), Votes(np.tile(shares[:, None], genome.outputs)))
+        """Select among the slots, and share the time left among those members by their votes.
 
-    def _root(self, trial: Trial) -> str:
-        """The key of the design that it comes from."""
-        key = trial.task.key
-        while parent := self._parents[key]:
-            key = parent
-        return key
+        One design soon stops gaining from more training, and the mean of several gains more.
+        """
+        context, table = self._context, self._context.table.emptied()
+        table.add(population, trusted=True)
+        room, votes = _SIZES.scoring_share * self._total, dict[Trial, float]()
+        for trial, share in zip(table.members, table.shares, strict=True):
+            trials = [*votes, trial]
+            cheap = sum(map(self._scoring, trials)) <= room and share >= _LEAST_SHARE
+            if not votes or (cheap and self._allowed(*(t.task.genome for t in trials))):
+                votes[trial] = share
+        genomes, closing = [t.task.genome for t in votes], sum(map(self._scoring, votes))
+        mirrored = [replace(genome, mirrored=True) for genome in genomes]
+        if 2 * closing <= room and self._allowed(*mirrored):
+            genomes, closing = mirrored, mirrored[0].passes * closing
+        members, shares = list(votes), np.array(list(votes.values())) / sum(votes.values())
+        log.info("Training %d of them on.", len(members))
+        with suppress(Stop):
+            for at, genome in enumerate(genomes):
+                speed, trial = context.clock(key := f"unet/final{at + 1}"), members[at]
+                left = context.left(speed) - min(closing, _MOST_SCORING * self._total)
+                seconds = (
+                    left * float(shares[at] / shares[at:].sum())
+                    - self._latency(trial)
+                    - speed.per_job
+                )
+                task = self._task(key, genome, seconds, trial.task.key)
+                if context.limits.refit:
+                    sample = Sample.everything(self._labelled)
+                    task = Refit(key, genome, sample, task.parent, budget=task.budget)
+                if seconds > 0 and (trained := context.evaluate([task])[0]).ok:
+                    members[at] = trained
+        return Ensemble(tuple(members), Votes(np.tile(shares[:, None], genomes[0].outputs)))
 
     def _scoring(self, trial: Trial) -> float:
         """The seconds that the result's scoring would take for this member."""
@@ -124,7 +123,7 @@ class UNetSearch:
         return [None] * len(visits)
 
     def children(self, visits: Sequence[Visit]) -> list[Trial | None]:
-        """Train as many as leave the leader its last training."""
+        """Train as many as leave the voters their last training."""
         context, seconds = self._context, _SIZES.child_share * self._total
         speed, holder = context.clock(visits[0].key), visits[0].holder
         count = len(visits)
@@ -134,8 +133,8 @@ class UNetSearch:
             each = seconds + context.held_out[0] * self._latency(holder) + speed.per_job
             count = max(round(left / each), 0) * speed.workers
         tasks = [self._child(visit, seconds) for visit in visits[:count]]
-        twins = [self._thawed(task) for task in tasks if not self._thaws]
-        trials = context.evaluate([*tasks, *filter(None, twins)])
+        twins = [] if self._thaws else list(filter(None, map(self._thawed, tasks)))
+        trials = context.evaluate([*tasks, *twins[:1]])
         self._unselected += trials
         self._thaws = self._thaws or bool(tasks)
         best = (self._better(trials, task.key) for task in tasks)
@@ -147,7 +146,6 @@ class UNetSearch:
         if not (gene and gene.backbone):
             return None
         genome, key = replace(task.genome, layers=(replace(gene, tuned=True),)), task.key + _TWIN
-        self._parents[key] = task.parent
         return replace(task, key=key, genome=genome, mutations=(*task.mutations, "thaw"))
 
     def _better(self, trials: Sequence[Trial], key: str) -> Trial | None:
@@ -177,5 +175,4 @@ class UNetSearch:
         budget = Budget(
             epochs, limits.batch_size or _SIZES.batch, max(seconds, 0.1) if timed else None
         )
-        self._parents[key] = parent
         return Fit(key, genome, self._context.sample, parent, budget=budget)

@@ -1,7 +1,7 @@
 """The table of a search: its candidates' out-of-sample predictions, and their ensemble so far."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from chimera.core.predictions import Predictions, shared
 from chimera.core.trials import Trial
@@ -34,6 +34,9 @@ class Table:
         selection = select([e for _, e in known], self.scorer, self.rules, self.most_members)
         self._selection, self.members = selection, [known[at][0] for at in selection.members]
         self._entries = [(t, e) for t, e in known if e.trusted or t in self.members]
+
+    def emptied(self) -> "Table":
+        return replace(self, members=[], _entries=[], _selection=None)
 
     @property
     def shares(self) -> list[float]:

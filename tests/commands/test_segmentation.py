@@ -19,7 +19,7 @@ from tests.pretend_gpu import pretend_gpu
 from tests.regions import discs, save, write_discs
 
 pytestmark = pytest.mark.xdist_group("segmentation")
-BRIEF = ["--time-limit", "none", "--iterations", 1, "--max-epochs", 4]
+BRIEF = ["--time-limit", "none", "--iterations", 1, "--population", 2, "--max-epochs", 4]
 VALUES = np.uint8([0, 128, 255])
 
 
