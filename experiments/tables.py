@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 import pandas as pd
 
-from experiments import colonies, detail, portfolio, releases, small_tables, standings
+from experiments import colonies, detail, masks, portfolio, releases, small_tables, standings
 from experiments.rows import RESULTS
 
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
@@ -30,6 +30,7 @@ _DERIVED: dict[str, Callable[[], str]] = {
     "detail": lambda: detail.table(pd.read_csv(RESULTS / "detail.csv")),
     "detail-costs": lambda: detail.costs(pd.read_csv(RESULTS / "detail.csv")),
     "head-colonies": lambda: colonies.table(pd.read_csv(RESULTS / "head-colonies.csv")),
+    "masks": lambda: masks.table(pd.read_csv(RESULTS / "masks.csv")),
     "incumbent": lambda: standings.errors(pd.read_csv(RESULTS / "incumbent.csv")),
     "releases": lambda: releases.table(pd.read_csv(RESULTS / "releases.csv")),
 }
