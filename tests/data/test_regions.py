@@ -81,6 +81,12 @@ def test_masks_are_found_beside_their_images(tmp_path, image, mask):
     assert np.array_equal(read(str(tmp_path)).masks.classes, truths)
 
 
+def test_among_colours_with_no_black_the_commonest_is_the_background(tmp_path):
+    colours = np.uint8([[200, 0, 90], [0, 200, 0], [250, 0, 9]])
+    truths = write_discs(tmp_path, as_mask=lambda classes: colours[classes])
+    assert np.array_equal(read(str(tmp_path)).masks.classes, truths)
+
+
 def test_splits_with_the_same_names_keep_their_own_masks(tmp_path):
     write_discs(tmp_path, 8, image="images/train/{}.png", mask="masks/train/{}.png")
     save(tmp_path / "images/test/00.png", discs(99)[0])

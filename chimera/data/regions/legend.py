@@ -134,7 +134,8 @@ def legend_of(surveys: Sequence[Survey], files: Sequence[str], ignore: str | Non
     if len(values) < 2:
         raise InputError("The masks have only one value, so there is nothing to outline.")
     if values[0] >= COLOUR and not indices:  # no colour is black
-        values.sort(key=lambda value: value != max(values, key=areas.__getitem__))
+        commonest = max(values, key=areas.__getitem__)
+        values.sort(key=lambda value: value != commonest)
     sets = [
         sorted(indices.get(v, v) for v in s.areas.keys() - ignored - {values[0]}) for s in surveys
     ]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -93,7 +94,8 @@ def with_masks(listing: Listing, reading: Reading) -> tuple[Listing, Masks]:
         masks.classes[row][masks.place(row)] = classes
         _sample(masks.classes[row], masks.points[row], masks.targets[row])
 
-    list(each(fill, range(len(own)), 2**20))
+    with ThreadPoolExecutor() as pool:  # not `each`, which would turn an error into text
+        list(pool.map(fill, range(len(own))))
     notes = [legend.note, f"To fit the memory, images are read at {zoom:.0%} of their sides."]
     listing = listing.noting(*filter(None, notes[: 1 + (zoom < 1 and not reading.image_size)]))
     return replace(listing, canvas=(zoom, height, width)), masks
