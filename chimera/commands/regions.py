@@ -14,7 +14,7 @@ from chimera.data.decoding.problems import report
 from chimera.data.listing import Listing
 from chimera.data.names import printable
 from chimera.data.options import Reading
-from chimera.data.regions.masks import legend_for, mask_of, surveyed
+from chimera.data.regions.masks import mask_of, surveyed
 from chimera.errors import InputError
 from chimera.metrics.tallies import Tallies
 from chimera.reports.spreadsheet import save_csv
@@ -22,6 +22,7 @@ from chimera.reports.summary import Evaluation
 from chimera.results.outlines import JobOutlines, matched, tallied
 from chimera.results.published import Published
 from chimera.runtime.pyfunc import Predictor
+from chimera.runtime.targets.labels import SEPARATOR
 
 log = logging.getLogger(__name__)
 _SHOWN = 10  # of the most doubted masks
@@ -31,8 +32,7 @@ _JUDGED, _EACH = 100, 3  # held images that a report runs, and those it shows of
 def evaluate(predictor: Predictor, listing: Listing, settings: Settings) -> Evaluation:
     """Score every pixel of every image, at its own size."""
     task, reading = predictor.bundle.task, settings.part(Reading)
-    listing, surveys = surveyed(listing, reading)
-    legend = legend_for(listing, surveys, reading)
+    listing, surveys, legend = surveyed(listing, reading)
     table, parts, problems = matched(legend, task), dict[int, Tallies](), list[str]()
     contents = with_progress(listing.contents(), listing.count, "Scoring")
     for item, (content, survey) in enumerate(zip(contents, surveys, strict=True)):
@@ -62,11 +62,12 @@ def audit(published: Published, output: Path, options: dict[str, Any]) -> dict[s
     originals, manifest = outlines.originals, outlines.originals.manifest
     if not len(entries := np.flatnonzero(originals.items >= 0)):
         raise InputError(" ".join(originals.notes))
+    firsts = manifest.originals
     entries, rows = entries[manifest.items[entries].argsort()].tolist(), []
     for entry in with_progress(entries, len(entries), "Outlining"):
-        tallies, first = outlines.of(entry).tallies, manifest.originals[entry]
+        tallies, first = outlines.of(entry).tallies, firsts[entry]
         _, said, truth = (
-            "|".join(np.array(task.names)[1:][a[1:] > 0]) for a in tallies.overlaps[0].T
+            SEPARATOR.join(np.array(task.names)[1:][a[1:] > 0]) for a in tallies.overlaps[0].T
         )
         rows.append(
             {

@@ -10,6 +10,7 @@ from chimera.core.tasks import TrainTask
 from chimera.core.trials import Trial
 from chimera.results.pool import split_metrics
 from chimera.runtime.votes import Array
+from chimera.search.colony import Colony
 from chimera.store.backbones import store_backbone
 from chimera.store.candidates import (
     Candidate,
@@ -152,6 +153,13 @@ class Journal:
 
     def assign(self, trials: Iterable[Trial], role: Role) -> None:
         self._roles |= {trial.task.key: role for trial in trials if not trial.failure}
+
+    def follow(self, colony: Colony) -> None:
+        """Bring the registry's roles in step with a colony."""
+        self.assign(colony.archive, "archive")
+        self.assign(colony.population, "population")
+        self.accepted |= colony.accepted
+        self.settle()
 
     def close(self) -> None:
         """Settle for the last time. A job that had its result before a kill replays nothing."""

@@ -8,7 +8,7 @@ import safetensors.torch
 
 from chimera.backbones.architectures import ARCHITECTURES
 from chimera.backbones.downloads import Downloads
-from chimera.backbones.loading import load_backbone
+from chimera.backbones.loading import LoadedBackbone, load_backbone
 from chimera.backbones.pretrained import for_new_data, normalisation
 from chimera.backbones.sources import load_pretrained, published_name
 from chimera.core.space import Space
@@ -76,10 +76,15 @@ def published(
     return ResolvedStart(name, networks, {backbone: loaded.weights}, (backbone,))
 
 
+def _from_timm(name: str, downloads: Downloads) -> LoadedBackbone | None:
+    """The backbone of this name, unless it is no timm model."""
+    known = published_name(name) if name.lower() in ARCHITECTURES else name
+    return None if known.startswith("torchvision/") else load_backbone(known, downloads)
+
+
 def _for_volumes(name: str, downloads: Downloads) -> ResolvedStart:
     """Published networks have two dimensions, so they only get probes."""
-    known = published_name(name) if name.lower() in ARCHITECTURES else name
-    if known.startswith("torchvision/") or not (loaded := load_backbone(known, downloads)):
+    if not (loaded := _from_timm(name, downloads)):
         raise InputError(
             f"{name!r} is no timm model, and only those can read volumes in 3-D. Give timm/NAME, "
             "a folder in timm's format or scratch, or give --dims 2."
@@ -88,8 +93,7 @@ def _for_volumes(name: str, downloads: Downloads) -> ResolvedStart:
 
 
 def _for_masks(name: str, downloads: Downloads) -> ResolvedStart:
-    known = published_name(name) if name.lower() in ARCHITECTURES else name
-    loaded = None if known.startswith("torchvision/") else load_backbone(known, downloads)
+    loaded = _from_timm(name, downloads)
     if not loaded or not suits(loaded.backbone):
         raise InputError(
             f"{name!r} is no convolutional timm model, and only those can be a U-Net's encoder. "

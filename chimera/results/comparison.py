@@ -17,6 +17,7 @@ from chimera.runtime.votes import Array
 from chimera.store.ground_truth import GroundTruth
 
 _FEW_GROUPS = 5
+_TOO_FEW = "Test groups: {}. With so few, even the interval may be too narrow."
 _ROUNDING = 1e-6  # intervals are counted in float32
 _NEARLY = 0.8  # of the result's gain over a guess
 
@@ -89,7 +90,7 @@ def compare(
             lack = "Every test image repeats one that training has seen"
         notes.append(f"{lack}. These rows chose the result, so they flatter it.")
     elif (groups := len(np.unique(truth.test_groups[rows]))) < min(_FEW_GROUPS, count):
-        notes.append(f"Test groups: {groups}. With so few, even the interval may be too narrow.")
+        notes.append(_TOO_FEW.format(groups))
     if (every := metrics.get(f"test_with_twins_{metric}")) is not None:
         notes.append(f"Test {metric} with the images that are left out: {figure(metric, every)}.")
     elif (new := metrics.get(f"test_without_twins_{metric}")) is not None:  # of format 2
@@ -122,7 +123,7 @@ def of_regions(
     elif scored < every:
         notes.append(f"The time was enough to score only {scored:,} of {every:,} test images.")
     elif (groups := len(np.unique(truth.test_groups))) < _FEW_GROUPS:
-        notes.append(f"Test groups: {groups}. With so few, even the interval may be too narrow.")
+        notes.append(_TOO_FEW.format(groups))
     return Comparison(
         split, "dice", {"result": Entry(own, {}, by_class)}, [*notes, *truth.notes], []
     )

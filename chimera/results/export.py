@@ -140,13 +140,10 @@ def write_onnx(predictor: Predictor, path: Path) -> None:
     runtime = import_extra("onnxruntime", "onnx")
     import_extra("onnxscript", "onnx")
     task = predictor.bundle.task
-    module, outputs, axes = Portable(predictor), [task.target.output_name], {0: "batch"}
+    module = (_WithMask if task.segments else Portable)(predictor)
+    outputs, axes = [task.target.output_name], {0: "batch"}
     if task.segments:
-        module, outputs, axes = (
-            _WithMask(predictor),
-            [*outputs, "mask"],
-            axes | {2: "height", 3: "width"},
-        )
+        outputs, axes = [*outputs, "mask"], axes | {2: "height", 3: "width"}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(

@@ -68,12 +68,11 @@ def in_tables(folder: Path, reading: Reading) -> Listing | None:
 
 def _marked(listing: Listing, markers: Callable[[], Iterable[Marker]], what: str) -> Listing:
     """Each item's content becomes a pair of the image's and its marker."""
-    images = listing
     return replace(
         listing,
-        contents=lambda: zip(images.contents(), markers(), strict=True),
-        decode=lambda pair, version: images.decode(pair[0], version),
-        file_of=lambda pair: images.file_of(pair[0]),
+        contents=lambda: zip(listing.contents(), markers(), strict=True),
+        decode=lambda pair, version: listing.decode(pair[0], version),
+        file_of=lambda pair: listing.file_of(pair[0]),
         labels=np.zeros(listing.count, int),
         marked=True,
         understood=f"{listing.understood.rstrip('.') or 'Read images'}, with {what}.",
@@ -120,7 +119,8 @@ def _nearest(
             )
             for image in by_key.get(key(other), ())
         }
-        best = [image for image, score in likeness.items() if score == max(likeness.values())]
+        highest = max(likeness.values(), default=None)
+        best = [image for image, score in likeness.items() if score == highest]
         if len(best) > 1:
             raise InputError(f"{other} may belong to any of {some(best)}. Rename or exclude some.")
         for image in best:
@@ -217,7 +217,7 @@ def _yolo_names(tree: Tree) -> list[str]:
 
 
 def _in_table(path: Path, reading: Reading) -> Listing | None:
-    """The table is read twice: for its images, and for its masks."""
+    """A table's images, if it has a column of masks. That is read as their labels would be."""
     try:
         table = open_table(path, reading)
     except InputError:

@@ -11,7 +11,7 @@ from chimera.data.listing import Listing
 from chimera.data.options import Reading
 from chimera.data.regions.finding import in_tables, with_regions
 from chimera.data.regions.legend import BACKGROUND
-from chimera.data.regions.masks import legend_for, surveyed
+from chimera.data.regions.masks import surveyed
 from chimera.errors import InputError
 from chimera.runtime.targets.labels import SEPARATOR
 from chimera.runtime.targets.regions import UNLABELLED
@@ -57,8 +57,8 @@ def labels_or_regions(path: Path, reading: Reading, labelled: Callable[[], Listi
 
 def _as_labels(listing: Listing, reading: Reading) -> Listing:
     """An image's labels are the classes of its regions."""
-    listing, surveys = surveyed(listing, reading)
-    legend, several = legend_for(listing, surveys, reading), reading.task == "multilabel"
+    listing, surveys, legend = surveyed(listing, reading)
+    several = reading.task == "multilabel"
     labels = []
     for item, survey in enumerate(surveys):
         found = set(legend.classes(survey, np.array(list(survey.areas))).tolist())

@@ -49,8 +49,8 @@ class Masks:
         return centred(self.sizes[row].tolist(), self.classes.shape[1:])
 
 
-def surveyed(listing: Listing, reading: Reading) -> tuple[Listing, list[Survey]]:
-    """The items whose images and annotations can be read, and those annotations."""
+def surveyed(listing: Listing, reading: Reading) -> tuple[Listing, list[Survey], Legend]:
+    """The items whose images and annotations can be read, those annotations, and their legend."""
 
     def survey(content: Any) -> Survey:
         pixels = as_decoded(listing.decode(content, READING_VERSION)).pixels
@@ -65,17 +65,14 @@ def surveyed(listing: Listing, reading: Reading) -> tuple[Listing, list[Survey]]
         raise InputError("No image has an annotation that can be read.")
     if problems:
         listing = listing.only(np.array([not isinstance(result, str) for result in results]))
-    return listing, surveys
-
-
-def legend_for(listing: Listing, surveys: list[Survey], reading: Reading) -> Legend:
-    return legend_of(surveys, list(map(listing.name, range(listing.count))), reading.ignore_value)
+    names = list(map(listing.name, range(listing.count)))
+    return listing, surveys, legend_of(surveys, names, reading.ignore_value)
 
 
 def with_masks(listing: Listing, reading: Reading) -> tuple[Listing, Masks]:
     """Read the masks, and tell the listing on which canvas to put its images."""
-    listing, surveys = surveyed(listing, reading)
-    legend, own = legend_for(listing, surveys, reading), np.array([s.size for s in surveys])
+    listing, surveys, legend = surveyed(listing, reading)
+    own = np.array([s.size for s in surveys])
     zoom = min(math.sqrt(_MOST_PIXELS / len(own) / own.max(0).prod()), 1)
     if reading.image_size:
         zoom = math.sqrt(math.prod(reading.image_size[-2:]) / np.median(own.prod(1)))

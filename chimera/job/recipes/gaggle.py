@@ -47,10 +47,7 @@ def run_search(context: Context, sample: Sample, key: str, to_come: int) -> list
     journal, held = context.journal, list[Trial]()
     for colony in _SEARCHES[context.settings.recipe](context, sample, key, to_come):
         journal.assign(held, "rejected")
-        journal.assign(colony.archive, "archive")
-        journal.assign(colony.population, "population")
-        journal.accepted |= colony.accepted
-        journal.settle()
+        journal.follow(colony)
         held = colony.networks
     repeated = {trial.task.parent for trial in held if isinstance(trial.task, Refit)}
     return context.evaluator.fully_scored(trial for trial in held if trial.task.key not in repeated)

@@ -64,10 +64,7 @@ def train(context: Context) -> Ensemble | None:
     rows = train + val, min(val, COUNTED_ROWS) + len(truth.test)
     search = UNetSearch(search_context(context, Sample.everything(train)), latency, rows)
     for colony in search.run(genes, sources.flips):
-        journal.assign(colony.archive, "archive")
-        journal.assign(colony.population, "population")
-        journal.accepted |= colony.accepted
-        journal.settle()
+        journal.follow(colony)
     return search.result
 
 
