@@ -23,7 +23,7 @@ from experiments.standings import markdown
 
 SUITE = ("vessels", "white_cells", "road_cracks")
 RIVAL = "fine-tuned-unet"
-METHODS = (RIVAL, "chimera", "five-images", "strokes")
+METHODS = (RIVAL, "chimera", "five-images", "strokes", "no-bees")
 _RUN = ["task", "method", "seconds", "seed", "machine"]
 _COLUMNS = [
     *_RUN,
@@ -84,6 +84,8 @@ def chimera(path: Path, method: str, seconds: int, seed: int) -> dict[str, Any]:
             options += ["--ignore-value", _UNPAINTED]
             for file in masks:
                 Image.fromarray(with_strokes(np.array(Image.open(file)), rng)).save(file)
+        elif method == "no-bees":
+            options += ["--iterations", 0]
         job = fresh_job(Path(scratch), options)
     return job | {key.removeprefix("test_"): value for key, value in job["metrics"].items()}
 
@@ -96,7 +98,7 @@ def table(rows: pd.DataFrame) -> str:
         [
             f"`{method}`",
             *("" if np.isnan(value) else f"{value:.3f}" for value in own),
-            f"{ratios[method]:.2f}" if method == "chimera" else "",
+            f"{ratios[method]:.2f}" if method in ("chimera", "no-bees") else "",
         ]
         for method, own in dice.iterrows()
     ]
