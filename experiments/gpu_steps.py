@@ -12,6 +12,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from chimera.commands.distil import distil
 from chimera.commands.train import run_command
@@ -36,12 +37,13 @@ _BACKBONE = "timm/resnet18.a1_in1k"
 _BRIEF = {"time_limit": "none", "iterations": 0, "population": 2, "members": 1, "max_epochs": 2}
 # Each kind's command, data and settings.
 _JOBS: dict[str, tuple[str, str, dict[str, Any]]] = {
-    "scratch": ("gaggle", "classes", {"from": "scratch"}),
-    "student": ("distil", "classes", {"from": "scratch"}),
-    "paper": ("boost", "numbers", {"recipe": "paper"}),
-    "volumes": ("search", "volumes", {"from": "scratch", "dims": 3}),
-    "probes and fine-tuning": ("search", "labels", {"from": _BACKBONE}),
-    "two workers": ("search", "numbers", {"from": "scratch", "workers": 2}),
+    "scratch": ("gaggle", "classes.npz", {"from": "scratch"}),
+    "student": ("distil", "classes.npz", {"from": "scratch"}),
+    "paper": ("boost", "numbers.npz", {"recipe": "paper"}),
+    "volumes": ("search", "volumes.npz", {"from": "scratch", "dims": 3}),
+    "probes and fine-tuning": ("search", "labels.npz", {"from": _BACKBONE}),
+    "U-Nets": ("gaggle", "masks", {"from": _BACKBONE, "iterations": 1}),
+    "two workers": ("search", "numbers.npz", {"from": "scratch", "workers": 2}),
 }
 _CLOSING_SECONDS = 10
 _TIMED_STEPS = {"cpu": 2, "cuda": 100}
@@ -59,8 +61,9 @@ class _Outcomes:
 
 
 def tests(**_: Any) -> Figures:
-    outcomes, file = _Outcomes(), Path(__file__).parent.parent / "tests" / "test_cuda.py"
-    status = pytest.main([str(file), "-q", "-p", "no:cacheprovider"], [outcomes])
+    outcomes, folder = _Outcomes(), Path(__file__).parent.parent / "tests"
+    files = str(folder / "test_cuda.py"), str(folder / "ct" / "test_tomography.py")
+    status = pytest.main([*files, "-k", "cuda", "-q", "-p", "no:cacheprovider"], [outcomes])
     yield from outcomes.found.items()
     assert not status and set(outcomes.found.values()) == {"passed"}, "Not every test passed."
 
@@ -78,6 +81,12 @@ def _write_tasks() -> None:
     ):
         x = np.add.outer(levels, np.zeros(shape)) + rng.uniform(-60, 60, (len(levels), *shape))
         np.savez(f"{name}.npz", x=x.astype(np.uint8), y=y)
+    Path("masks").mkdir()
+    for number in range(24):
+        mask = np.kron(rng.random((8, 8)) < 0.2, np.ones((12, 12)))
+        image = 120 * mask + rng.uniform(0, 120, mask.shape)
+        Image.fromarray(image.astype(np.uint8)).save(f"masks/{number}.png")
+        Image.fromarray((255 * mask).astype(np.uint8)).save(f"masks/{number}_mask.png")
 
 
 def _job(command: str, data: str, given: dict[str, Any], started: float) -> Result:
@@ -90,12 +99,16 @@ def _job(command: str, data: str, given: dict[str, Any], started: float) -> Resu
 def jobs(device: str, **_: Any) -> Figures:
     _write_tasks()
     failed = []
-    for kind, (command, task, own) in _JOBS.items():
+    for kind, (command, data, own) in _JOBS.items():
         print(f"  {kind}", flush=True)
         given, start = _BRIEF | own | {"device": device, "figures": False}, time.monotonic()
         try:
-            loss = _job(command, f"{task}.npz", given, start).metrics["test_loss"]
-            yield kind, {"test_loss": round(loss, 4), "seconds": round(time.monotonic() - start)}
+            metrics = _job(command, data, given, start).metrics
+            score = "test_loss" if "test_loss" in metrics else "test_dice"
+            yield (
+                kind,
+                {score: round(metrics[score], 4), "seconds": round(time.monotonic() - start)},
+            )
         except Exception as error:  # the other kinds still have their turn
             failed.append(kind)
             yield kind, f"{type(error).__name__}: {error}"[:300]

@@ -22,6 +22,7 @@ from tests import devices, helpers
 from tests.backbones import published, write_backbone
 from tests.cli.test_main_job import LOAD_WITHOUT_CHIMERA
 from tests.models.test_heads import cache_of, head_task, worker_for
+from tests.regions import discs, write_discs
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -118,6 +119,18 @@ def test_every_kind_of_model_answers_on_cuda_as_on_the_cpu(client, monkeypatch):
     monkeypatch.setenv("CHIMERA_DEVICE", "cuda")
     served = mlflow.pyfunc.load_model("models:/specks@champion")
     assert served._model_impl.device.type == "cuda" and len(served.predict(images[:3])) == 3
+
+
+def test_u_nets_trained_on_cuda_outline_the_same_on_the_cpu(client, tmp_path):
+    write_discs(tmp_path / "discs", 30)
+    starts = ["--from", "scratch", "--from", write_backbone("net", "test_resnet")]
+    brief = ["--time-limit", "none", "--iterations", 1, "--population", 2, "--max-epochs", 4]
+    assert (
+        helpers.run_json("gaggle", "--data", "discs", *starts, *brief)["metrics"]["test_dice"] > 0.9
+    )
+    image, predictor = discs(3, (300, 333), 200)[0][None], load_model("discs")
+    here, there = (predictor.to(device).outline(image) for device in ("cpu", "cuda"))
+    assert here.any() and np.mean(here != there) < 1e-4
 
 
 def test_the_main_job_runs_on_cuda_and_its_champion_loads_on_the_cpu(client, tmp_path):
