@@ -109,6 +109,11 @@ def test_a_table_and_parquet_have_a_column_of_masks(tmp_path):
     for column in ("mask", "label"):
         files.rename(columns={"mask": column}).to_parquet(file := tmp_path / f"{column}.parquet")
         assert np.array_equal(read(str(file)).masks.classes, truths)
+    details = {"patient": np.arange(12) // 2, "split": ["train"] * 8 + ["test"] * 4}
+    files[["mask", "image"]].assign(**details).to_parquet(file)
+    source = read(str(file))
+    assert np.array_equal(source.masks.classes, truths) and source.images.shape[3] == 3
+    assert len(set(source.listing.groups)) == 6 and np.count_nonzero(source.listing.splits) == 4
 
 
 def test_numbered_objects_are_one_class_with_gaps_where_they_touch(tmp_path):

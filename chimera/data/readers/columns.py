@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from chimera.data.options import NONE, Reading
 from chimera.errors import InputError
@@ -39,6 +40,10 @@ class Columns:
     split: int | None = None
     guessed: bool = False  # no column is named as labels, so `labels` are all that remain
     several: bool = False  # an image may have any number of labels
+
+
+# Finds the wanted columns, from the header, the options, the table and its column of paths.
+FindColumns = Callable[[Sequence[str], Reading, Path, int], Columns]
 
 
 def plain(name: str) -> str:

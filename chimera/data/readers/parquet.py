@@ -15,7 +15,7 @@ from chimera.data.listing import Listing, check_count, part_names, split_column
 from chimera.data.names import cell_text, quoted, some, split_along, split_in, split_of
 from chimera.data.options import Reading
 from chimera.data.readers.cells import opened
-from chimera.data.readers.columns import Columns, find, find_columns
+from chimera.data.readers.columns import Columns, FindColumns, find, find_columns
 from chimera.data.readers.filters import applied_filters, wanted
 from chimera.data.readers.rows import SPLIT, Rows, described, usable_rows
 from chimera.data.readers.tree import Tree
@@ -33,8 +33,14 @@ def parquet_files(path: Path) -> list[Path]:
 
 
 def _image_columns(schema: pa.Schema) -> list[str]:
+    """Any that is named as a mask comes last."""
     structs = (field for field in schema if pa.types.is_struct(field.type))
-    return [field.name for field in structs if field.type.get_field_index("bytes") >= 0]
+    names = [field.name for field in structs if field.type.get_field_index("bytes") >= 0]
+    return sorted(names, key=is_named_as_mask)
+
+
+def is_named_as_mask(column: str) -> bool:
+    return any(find([column], role, None) == 0 for role in ("mask", "label"))
 
 
 def holds_images(file: Path) -> bool:
@@ -43,8 +49,7 @@ def holds_images(file: Path) -> bool:
 
 
 def image_columns(file: Path) -> list[str]:
-    with opened(file) as content:
-        return _image_columns(content.schema_arrow)
+    return _image_columns(_schema(file))
 
 
 def read_parquet_folder(tree: Tree) -> Listing | None:
@@ -112,18 +117,26 @@ def read_parquet(
         )
     if not labelled or not listing.count:
         return listing
-    return _with_labels(listing, files, schemas, image, reading)
+    return with_columns(listing, image, reading, find_columns)
 
 
-def _with_labels(
-    listing: Listing, files: Sequence[Path], schemas: list[pa.Schema], image: str, reading: Reading
+def _schema(file: Path) -> pa.Schema:
+    with opened(file) as content:
+        return content.schema_arrow
+
+
+def with_columns(
+    listing: Listing, image: str, reading: Reading, find_wanted: FindColumns
 ) -> Listing:
+    """Add what the columns say of labels, groups and splits. `image` is that of the images."""
     assert listing.splits is not None
+    files = list(map(Path, listing.files))
+    schemas = list(map(_schema, files))
     fields = [field for schema in schemas for field in schema if field.type != pa.null()]
     types = {field.name: field.type for field in fields}
     header = list(dict.fromkeys(name for schema in schemas for name in schema.names))
     column_types = [types.get(name, pa.null()) for name in header]
-    columns = find_columns(header, reading, files[0], header.index(image))
+    columns = find_wanted(header, reading, files[0], header.index(image))
     if any(
         header[at] in _image_columns(schemas[0]) for at in columns.labels * (not columns.guessed)
     ):

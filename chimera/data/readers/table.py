@@ -12,7 +12,7 @@ from chimera.data.dataset import Split
 from chimera.data.listing import Listing, check_count
 from chimera.data.names import expanded, quoted, some, split_in, split_of
 from chimera.data.options import Reading
-from chimera.data.readers.columns import Columns, find_columns
+from chimera.data.readers.columns import Columns, FindColumns, find_columns
 from chimera.data.readers.files import is_image_name, list_files
 from chimera.data.readers.filters import filter_note, wanted
 from chimera.data.readers.header import Table, open_table
@@ -21,9 +21,6 @@ from chimera.data.readers.patterns import splits_by_folder
 from chimera.data.readers.rows import SPLIT, Rows, described, usable_rows
 from chimera.data.readers.tree import Tree
 from chimera.errors import InputError
-
-# Finds the wanted columns, from the header, the options, the table and its column of paths.
-FindColumns = Callable[[Sequence[str], Reading, Path, int], Columns]
 
 
 def _only_paths(header: Sequence[str], reading: Reading, source: Path, path: int) -> Columns:

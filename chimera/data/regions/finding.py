@@ -19,7 +19,13 @@ from chimera.data.readers.columns import Columns, find, find_details
 from chimera.data.readers.files import is_image_name, list_files
 from chimera.data.readers.filters import matcher, unmarked
 from chimera.data.readers.header import open_table
-from chimera.data.readers.parquet import image_cells, image_columns, read_parquet_folder
+from chimera.data.readers.parquet import (
+    image_cells,
+    image_columns,
+    is_named_as_mask,
+    read_parquet_folder,
+    with_columns,
+)
 from chimera.data.readers.paths import Finder
 from chimera.data.readers.patterns import splits_by_folder
 from chimera.data.readers.table import image_root, read_rows
@@ -251,15 +257,17 @@ def _in_parquet(tree: Tree) -> Listing | None:
         return None
     files = list(map(Path, listing.files))
     columns = image_columns(files[0])
-    if (
-        len(columns) < 2
-        or (at := find(columns, "mask", None) or find(columns, "label", None)) is None
-    ):
+    image = columns.pop(find(columns, "", tree.reading.path_column or columns[0]) or 0)
+    if not (mask := next(filter(is_named_as_mask, columns), None)):
         return None
 
     def markers() -> Iterator[Marker]:
-        for content in (content for file in files for content in image_cells(file, columns[at])):
-            named = [(f"in {columns[at]!r}", content)]
+        for content in (content for file in files for content in image_cells(file, mask)):
+            named = [(f"in {mask!r}", content)]
             yield partial(read_masks, named) if content else partial(_missing, "it has no mask")
 
-    return _marked(replace(listing, notes=()), markers, f"masks in {columns[at]!r}")
+    listing = _marked(replace(listing, notes=()), markers, f"masks in {mask!r}")
+    listing = replace(listing, understood=listing.understood.rstrip("."))
+    listing = with_columns(listing, image, tree.reading, find_details)
+    unused = tuple(name for name in listing.unused if name != mask)
+    return replace(listing, labels=np.zeros(listing.count, int), unused=unused)
