@@ -255,6 +255,18 @@ def test_polygons_fill_their_outlines_and_boxes_mark_their_middles(tmp_path, kin
         )
 
 
+@pytest.mark.parametrize("spelling", ["n\u0303andu\u0301", " Ñandú ", ""])
+def test_an_objects_class_has_one_spelling_and_is_never_blank(tmp_path, spelling):
+    write_shapes(tmp_path, "labelme", True)
+    text = (file := tmp_path / "labels/01.json").read_text("utf-8-sig")
+    file.write_text(text.replace(json.dumps("ñandú"), json.dumps(spelling)))
+    if spelling:
+        assert read(str(tmp_path)).masks.objects[:, 2].tolist() == [1, 1, 1, 1, 1, 0]
+    else:
+        with pytest.raises(InputError, match=r"01\.png: an object has no class"):
+            read(str(tmp_path))
+
+
 def test_cocos_run_lengths_are_read(tmp_path):
     write_shapes(tmp_path, "coco", True)
     coco = json.loads((file := tmp_path / "labels/all.json").read_text())

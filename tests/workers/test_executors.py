@@ -37,6 +37,7 @@ from tests.helpers import (
     training,
     wait_for_candidates,
 )
+from tests.regions import write_discs
 from tests.servers import free_port
 
 DATA = dataset(*bands())
@@ -166,6 +167,25 @@ def test_nodes_share_a_pass_and_probes_go_to_its_features(cluster, tmp_path):
             assert np.allclose(found[task.key].predictions[split], expected, atol=1e-4)
     work = pass_cost(next(iter(taps)).source, 3).macs
     assert 800 <= sum(t.macs for outcome in found.values() for t in outcome.passes) / work < 820
+
+
+@pytest.mark.xdist_group("cluster")
+def test_u_nets_train_and_are_scored_on_a_cluster(cluster, client, tmp_path):
+    write_discs(tmp_path / "discs", 20)
+    brief = [
+        "--time-limit",
+        "none",
+        "--iterations",
+        "1",
+        "--population",
+        "2",
+        "--max-epochs",
+        "4",
+        "--from",
+        "scratch",
+    ]
+    result = run_json("gaggle", "--data", "discs", *brief, "--ray", cluster[0].address)
+    assert result["metrics"]["test_dice"] > 0.8
 
 
 @pytest.mark.xdist_group("cluster")

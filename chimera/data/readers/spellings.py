@@ -41,17 +41,26 @@ def with_one_spelling(listing: Listing, known: tuple[str, ...]) -> Listing:
     counts = Counter[str]()
     for cell, names in parts.items():
         counts.update(dict.fromkeys(map(str.strip, names), cells[cell]))
-    spellings = defaultdict(list)
-    for name in dict.fromkeys([*known, *(name for name, _ in counts.most_common())]):
-        plain = name in known or not _EXPONENT.fullmatch(name)
-        spellings[_key(name)].append(name if plain else _key(name))
-    usual = {name: spellings[_key(name)][0] for name in counts if name not in known}
-    if not (changes := {name: new for name, new in usual.items() if new != name}):
+    if not (changes := respellings(counts, known)):
         return listing
     respelt = {
         cell: SEPARATOR.join(changes.get(name.strip(), name) for name in names)
         for cell, names in parts.items()
     }
     labels = np.array([respelt[cell] for cell in labels.ravel()], object).reshape(labels.shape)
+    return replace(listing, labels=labels).noting(respelt_note(changes))
+
+
+def respellings(counts: Counter[str], known: tuple[str, ...] = ()) -> dict[str, str]:
+    """The known or commonest spelling of each name that has another."""
+    spellings = defaultdict(list)
+    for name in dict.fromkeys([*known, *(name for name, _ in counts.most_common())]):
+        plain = name in known or not _EXPONENT.fullmatch(name)
+        spellings[_key(name)].append(name if plain else _key(name))
+    usual = {name: spellings[_key(name)][0] for name in counts if name not in known}
+    return {name: new for name, new in usual.items() if new != name}
+
+
+def respelt_note(changes: dict[str, str]) -> str:
     pairs = some([f"{name!r} is read as {new!r}" for name, new in changes.items()])
-    return replace(listing, labels=labels).noting(f"Labels are respelt: {pairs}.")
+    return f"Labels are respelt: {pairs}."

@@ -1,6 +1,7 @@
 """One image's annotation as a picture of numbers, from a mask's file or from drawn shapes."""
 
 import io
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -51,10 +52,12 @@ class Shape:
 def drawn(shapes: Sequence[Shape], size: Size, stated: Size | None = None) -> Marks:
     """Smaller objects lie on larger ones. `stated` is the size that the annotation was made for."""
     if stated and all(stated):
-        check_same(stated, size, "its annotation is for an image of")
+        check_same(list(map(int, stated)), size, "its annotation is for an image of")
     numbers, names = np.zeros(size, np.int32), {}
     for number, shape in enumerate(sorted(shapes, key=lambda shape: -shape.extent), 1):
-        names[number] = shape.name
+        names[number] = unicodedata.normalize("NFC", shape.name).strip()
+        if not names[number]:
+            raise ValueError("an object has no class")
         if shape.pixels:
             check_same((pixels := shape.pixels()).shape, size, "an object's mask has")
             numbers[pixels > 0] = number

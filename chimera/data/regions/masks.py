@@ -1,6 +1,7 @@
 """A data set's masks, on the same canvas as its images, and the pixels that selection samples."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from chimera.data.decoding.problems import report
 from chimera.data.listing import Listing
 from chimera.data.names import printable
 from chimera.data.options import Reading
+from chimera.data.readers.spellings import respellings, respelt_note
 from chimera.data.regions.legend import Legend, Survey, legend_of
 from chimera.errors import InputError
 from chimera.runtime.images import Array
@@ -65,6 +67,11 @@ def surveyed(listing: Listing, reading: Reading) -> tuple[Listing, list[Survey],
         raise InputError("No image has an annotation that can be read.")
     if problems:
         listing = listing.only(np.array([not isinstance(result, str) for result in results]))
+    classes = [survey.marks.names for survey in surveys if survey.marks.names]
+    if changes := respellings(Counter(name for own in classes for name in own.values())):
+        listing = listing.noting(respelt_note(changes))
+        for own in classes:
+            own.update({number: changes.get(name, name) for number, name in own.items()})
     names = list(map(listing.name, range(listing.count)))
     return listing, surveys, legend_of(surveys, names, reading.ignore_value)
 

@@ -15,6 +15,7 @@ import yaml
 from defusedxml import ElementTree
 from PIL import Image
 
+from chimera.data.names import cell_text
 from chimera.data.readers.cells import text_of
 from chimera.data.regions.marks import Marker, Marks, Shape, Size, drawn, ellipse
 from chimera.runtime.images import Array
@@ -36,7 +37,7 @@ def coco_markers(file: Path) -> dict[str, Marker]:
         "categories",
     }:
         return {}
-    names = {category["id"]: str(category["name"]) for category in content["categories"]}
+    names = {category["id"]: cell_text(category["name"]) for category in content["categories"]}
     objects = defaultdict(list)
     for entry in content["annotations"]:
         if entry.get("segmentation") or any(entry.get("bbox") or ()):
@@ -74,7 +75,7 @@ def from_labelme(file: Path, size: Size) -> Marks:
 
 
 def _labelme_shape(entry: dict[str, Any], size: Size) -> Shape:
-    name, points = str(entry["label"]), _points(entry["points"])
+    name, points = cell_text(entry["label"]), _points(entry["points"])
     match entry.get("shape_type") or "polygon":
         case "polygon":
             return Shape(name, polygons=[points])
