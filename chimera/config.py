@@ -104,6 +104,7 @@ class Settings(BaseModel):
     repeats: Annotated[int, Field(ge=1, le=100)] = 1
     repeat: PositiveInt | None = None
     final: bool = False
+    false_alarms: Annotated[float, Field(ge=0.001, le=0.5)] = 0.05
     start: Annotated[tuple[str, ...], Field(min_length=1)] | None = Field(None, alias="from")
     teacher: str | None = None
     unlabelled: tuple[str, ...] | None = None
@@ -123,6 +124,7 @@ class Settings(BaseModel):
     exclude: tuple[str, ...] | None = None
     image_root: str | None = None
     ignore_value: Annotated[str, Field(min_length=1)] | None = None
+    normal: tuple[str, ...] | None = None
 
     # The search
     population: PositiveInt | None = None
@@ -189,6 +191,11 @@ class Settings(BaseModel):
             return given | {"label_column": next(iter(names), None)}
         task = given.get("task") or "multilabel"
         return given | {"label_column": None, "target_column": names, "task": task}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _normal_means_anomalies(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return given | {"task": given.get("task") or "anomaly"} if given.get("normal") else given
 
     _ignore_case = field_validator(
         *("task", "recipe", "onlookers", "schedule", "strategy", "vote", "selection", "select_on"),
@@ -257,7 +264,7 @@ class Settings(BaseModel):
             raise ValueError("a job records this path, so it must be UTF-8. Rename it, or link it")
         return value
 
-    @field_validator("include", "exclude", "unlabelled", mode="before")
+    @field_validator("include", "exclude", "unlabelled", "normal", mode="before")
     @classmethod
     def _parse_globs(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value  # a name may hold a comma
@@ -309,6 +316,8 @@ class Settings(BaseModel):
             raise ValueError("mutations needs a probability above 0")
         if self.recipe == "paper" and self.augment == "auto":
             raise ValueError("only the fast recipe chooses augmentations; give none or a list")
+        if self.normal and self.task != "anomaly":
+            raise ValueError("normal is for the task anomaly")
         if not self.layer_types:
             raise ValueError("layer_types is empty")
         return self

@@ -24,11 +24,12 @@ from chimera.outputs import whole
 from chimera.runtime.backbones import Pass, Tap
 from chimera.runtime.genome import Genome
 from chimera.runtime.images import Array
+from chimera.runtime.linears import LinearsAsConvolutions
 from chimera.runtime.memory import halving
 from chimera.runtime.readout import Extractor, Pooled, pooled_name, tapped
 from chimera.runtime.shapes import pass_cost
 from chimera.runtime.trunks import BackboneCache
-from chimera.training.device import LinearsAsConvolutions, free_gpu_memory
+from chimera.training.device import free_gpu_memory
 from chimera.training.pixels import Pixels
 
 Levels = tuple[tuple[float, float], ...]

@@ -1,4 +1,4 @@
-"""Backbones' feature maps, kept on disk for heads."""
+"""Backbones' feature maps, kept on disk for heads and patch scorers."""
 
 import math
 import time
@@ -23,6 +23,7 @@ from chimera.training.device import free_gpu_memory
 
 # One pass's maps keep these budgets: of the rows that heads learn from, and of all rows.
 MEMORY_BYTES, DISK_BYTES = 2**30, 2**32
+_BATCH_BYTES = {"cpu": 2**22, "cuda": 2**26}  # of the maps that are scored at once
 _HALF = torch.finfo(torch.half)
 
 
@@ -90,7 +91,20 @@ class MapCache:
             maps[at] = own
         return maps
 
-    def batch(self, source: Pass, levels: Levels, rows: Array, stage: int) -> Tensor:
+    def batches(
+        self, source: Pass, levels: Levels, stages: Sequence[int], rows: Array, deadline: float
+    ) -> Iterator[list[Tensor]]:
+        """These stages' N x C x H x W maps on the device, in batches, until the deadline."""
+        rows = rows[: self.fill(source, levels, rows, deadline)]
+        size = max(_BATCH_BYTES[self._device.type] // map_bytes(source), 1)
+        for start in range(0, len(rows), size):
+            if not start or time.monotonic() < deadline:
+                parts = (
+                    self._batch(source, levels, rows[start : start + size], at) for at in stages
+                )
+                yield [maps.float().movedim(-1, 1) for maps in parts]
+
+    def _batch(self, source: Pass, levels: Levels, rows: Array, stage: int) -> Tensor:
         """As `read`, on the device. A GPU keeps the latest batches for the next head."""
         if (maps := self._resident.get(key := (source, levels, rows.tobytes(), stage))) is None:
             maps = self.read(source, levels, rows, stage).to(self._device)

@@ -104,6 +104,9 @@ labels = combine(
     ),
     click.option("--target-column", multiple=True, metavar="NAME", help="Or of numbers; repeats."),
     _option("--ignore-value", "VALUE", "A mask's level, index or RRGGBB that is not labelled."),
+    click.option(
+        "--normal", multiple=True, metavar="CLASS", help="A class of good images; repeats."
+    ),
     _option("--group-column", "NAME", "A table's column of subjects, or none."),
     _option("--group-by", "REGEX", "Take each file's subject from its path."),
 )
@@ -111,7 +114,10 @@ data = combine(
     _option("--data", "DATA", "digits, cifar10, fashion-mnist, or a path.  [default: digits]"),
     _name,
     _option(
-        "--task", "classification|regression|multilabel|segmentation", "[default: from the labels]"
+        "--task",
+        "KIND",
+        "classification, multilabel, regression, segmentation or anomaly.  "
+        "[default: from the labels]",
     ),
     _option("--dims", "2|3", "With 3, a volume is learnt whole.  [default: 3 for arrays of cubes]"),
     _metric,
@@ -127,6 +133,9 @@ data = combine(
     _option("--hold-back", "X", "The share of the validation groups that the search never scores."),
     click.option("--twins/--no-twins", default=None, help="Keep near-copies in one split."),
     _option("--partition", "1|2", "Which split of simulated CT data.  [default: 1]"),
+    _option(
+        "--false-alarms", "X", "For anomalies, the share of good images to flag.  [default: 0.05]"
+    ),
     _option("--tolerance", "X", "Report the share of errors up to this, in the target's unit."),
 )
 output = combine(

@@ -10,8 +10,8 @@ from chimera.data.load import Source
 from chimera.data.options import Splitting
 from chimera.data.prepare import prepare
 from chimera.job.naming import named
-from chimera.job.recipes import segment
 from chimera.job.recipes.boost import BASELINE, BOOST
+from chimera.job.recipes.by_task import suited_to
 from chimera.job.recipes.distil import DISTIL
 from chimera.job.recipes.gaggle import GAGGLE, SEARCH
 from chimera.job.run import run_job
@@ -39,8 +39,7 @@ def run_command(
     """
     settings = named(settings, source)
     workflow, name = WORKFLOWS[command], str(settings.name)
-    if source.masks:
-        segment.check(workflow, settings)
+    suited_to(source, workflow, settings)  # before any repeat's split is drawn
     if earlier:
         series = earlier.record.series if settings.repeat == 1 else None
     else:

@@ -40,6 +40,7 @@ class Listing:
     tables: tuple[str, ...] = ()  # those of a folder that were read
     loose: bool = False  # each item is one of `files`
     multilabel: bool = False  # the labels are flags, or names that bars separate
+    normal: tuple[str, ...] | None = None  # the good classes, if the labels flag anomalies
     marked: bool = False  # the labels are regions, and a content is the image's and a `Marker`
     canvas: tuple[float, int, int] | None = None  # for those: the zoom, the height and the width
     dims: int = 2  # with 3, an item is one row, whatever its slices

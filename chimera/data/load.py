@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from chimera.data.anomalies import as_anomalies, trains_on_good_alone
 from chimera.data.dataset import SPLITS
 from chimera.data.decoding.cache import decoded
 from chimera.data.decoding.decode import Index
@@ -75,8 +76,12 @@ def list_data(data: str, reading: Reading, known: tuple[str, ...] = ()) -> Listi
         listing = without_repeats(listing, reading.skip_bad).applying("ignore_value")
     elif reading.task == "segmentation":
         raise InputError(f"{data} has no masks. Leave out --task segmentation.")
-    elif listing.count:
+    elif listing.count and listing.labels is not None:
         listing = _with_clean_labels(listing, reading, known)
+    if listing.count and (
+        reading.task == "anomaly" or (not reading.task and trains_on_good_alone(listing))
+    ):
+        listing = as_anomalies(listing, reading.normal or (), known)
     if not listing.count:
         raise InputError(" ".join((f"{printable(data)} has no images.", *listing.notes)))
     if reading.partition > 1 and not listing.scanner:
@@ -140,6 +145,8 @@ def decode_all(listing: Listing, reading: Reading, data: str = "") -> Source:
             raise InputError("Masks are for 2-D images. Leave out --dims 3.")
         listing, masks = with_masks(listing, reading)
     images, index = decoded(listing, data, reading)
+    if listing.normal is not None and (listing.dims == 3 or index.sizes.max() > 1):
+        raise InputError("Anomalies are found in 2-D images, and this data has volumes.")
     if index.sizes.max() > 1 and not (reading.dims or listing.scanner):
         listing = listing.noting(
             "Volumes are learnt slice by slice. If the label depends on a shape in 3-D, give "

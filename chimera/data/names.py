@@ -117,6 +117,11 @@ def some(names: list[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
+def means_good(name: str) -> bool:
+    """Whether a class's name says that its images have no defect."""
+    return name.lower() in ("good", "normal", "ok")
+
+
 def cell_text(value: object) -> str:
     """A typed cell as text. A list of other than one value becomes JSON, and NaN is empty."""
     if isinstance(value, str):

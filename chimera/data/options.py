@@ -46,6 +46,7 @@ class Reading:
     image_root: str | None = None
     ignore_value: str | None = None
     group_by: str | None = None
+    normal: tuple[str, ...] | None = None
 
     def check_applied(self, applied: Container[str], data: str) -> None:
         """Refuse any option that was given, and that is not among those `applied` to the data."""
@@ -71,3 +72,4 @@ class Splitting:
     repeat: int | None = None
     twins: bool = True
     final: bool = False
+    false_alarms: float = 0.05

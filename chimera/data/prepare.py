@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from chimera.data.anomalies import rare_first
 from chimera.data.checks import Classes, check_classes
 from chimera.data.dataset import SPLITS, Dataset
 from chimera.data.load import Source
@@ -16,9 +17,10 @@ from chimera.data.options import Splitting
 from chimera.data.pixels import with_pixels
 from chimera.data.splits.drawing import hold_back
 from chimera.data.splits.splitter import Splitter
-from chimera.data.targets import centre_and_scale, read_targets
+from chimera.data.targets import ONE_CLASS, centre_and_scale, read_targets
 from chimera.errors import InputError
 from chimera.runtime.images import Array
+from chimera.runtime.targets.anomalies import good_images_needed
 from chimera.runtime.task import Kind, Task
 from chimera.runtime.votes import TINY
 
@@ -66,6 +68,13 @@ def prepare(
     elif kind == "multilabel":
         anonymous += check_labels(names, train, val)
         task = Task(kind, shape, names, metric="average_precision")
+    elif kind == "anomaly":
+        rate, normal = splitting.false_alarms, listing.normal or ()
+        task = Task(kind, shape, names, metric="auc", false_alarms=rate, normal=normal)
+        items["train"] = rare_first(items["train"], train[:, 0] == 1)
+        anonymous += _check_good(
+            np.r_[items["train"], items["val"]], targets, splitter.groups, rate
+        )
     elif kind == "regression":
         task = Task(kind, shape, names, *centre_and_scale(train), "mae")
         task = replace(task, counts=tuple(((train >= 0) & (train % 1 == 0)).all(0).tolist()))
@@ -124,7 +133,7 @@ def _classification(shape: tuple[int, ...], names: tuple[str, ...], train: Array
     counts = np.bincount(train, minlength=len(names))
     if np.count_nonzero(counts) < 2:
         raise InputError(
-            f"All training images are of one class, {names[counts.argmax()]!r}. Give two or more."
+            f"All training images are of one class, {names[counts.argmax()]!r}. {ONE_CLASS}"
         )
     if rare := [name for name, count in zip(names, counts, strict=True) if count < 2]:
         log.warning("These classes have one training image or none: %s", ", ".join(rare[:20]))
@@ -133,10 +142,25 @@ def _classification(shape: tuple[int, ...], names: tuple[str, ...], train: Array
     return with_metric(task, "balanced_accuracy" if lopsided else "accuracy")
 
 
+def _check_good(items: Array, targets: Array, groups: Array | None, rate: float) -> list[str]:
+    """Refuse too few good images to learn from, and note too few to promise the false alarms."""
+    good = items[targets[items, 0] == 0]
+    if len(good) < 2:
+        raise InputError(f"Training has {len(good)} good images, and needs 2 or more.")
+    count, needed = len(good if groups is None else set(groups[good])), good_images_needed(rate)
+    what = "good images" if count == len(good) else "groups of good images"
+    return [
+        f"{count:,} {what} are too few to promise {100 * rate:g}% false alarms, which takes "
+        f"{needed:,}. The threshold is an estimate, so check it on new good images."
+    ] * (count < needed)
+
+
 def _strata(kind: Kind, targets: Array) -> Array:
     """What each split should have an even share of."""
     if kind == "multilabel":
         return rarest(targets)
+    if kind == "anomaly":
+        return targets[:, 0].astype(int)
     if kind == "segmentation":
         classes = np.arange(1, max(targets[..., 0].max(), 1) + 1)
         present = (targets[..., :1] == classes) & (targets[..., 1:] > 0)

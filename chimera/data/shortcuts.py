@@ -17,7 +17,7 @@ _CLEAR = 3  # paired standard errors
 
 def find_shortcuts(data: Dataset) -> dict[str, dict[str, float]]:
     """The metrics of each trait that clearly beats a blind guess, on labelled rows."""
-    if data.masks:
+    if data.masks or data.task.finds_anomalies:
         return {}
     most = min(_MOST_ROWS, max(_MOST_VALUES // math.prod(data.task.shape), 50))
     rows = np.concatenate([data.leads("train"), data.leads("val")])[:most]

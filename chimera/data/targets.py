@@ -13,12 +13,14 @@ from chimera.data.multilabel import are_intervals, as_flags, is_multilabel, join
 from chimera.data.names import means_unlabelled, quoted, some, words
 from chimera.errors import InputError
 from chimera.runtime.images import Array
+from chimera.runtime.targets.anomalies import ANOMALOUS
 from chimera.runtime.targets.labels import SEPARATOR
 from chimera.runtime.targets.numbers import outliers
 from chimera.runtime.task import Kind
 
 _ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")  # a spreadsheet's
 _MISSING = {"na", "n/a", "nan", "null", "none", "inf", "?", "-"}  # among numbers
+ONE_CLASS = "Give two or more, or to learn from good images alone, give --task anomaly."
 _CHOOSE = "Give --task classification or --task regression."
 
 
@@ -36,6 +38,8 @@ def read_targets(source: Source, asked: Kind | None) -> Targets:
     listing, kept = source.listing, source.index.sizes > 0
     assert listing.labels is not None
     labels = listing.labels[kept]
+    if listing.normal is not None:
+        return Targets("anomaly", (ANOMALOUS,), labels, [])
     if asked == "multilabel" or (not asked and is_multilabel(listing)):
         names, flags = as_flags(listing)
         return Targets("multilabel", names, flags[kept], [])
@@ -46,7 +50,7 @@ def read_targets(source: Source, asked: Kind | None) -> Targets:
         return Targets("regression", names, values, _outlier_note(listing, kept, values))
     names, positions = as_classes(labels, listing.classes)
     if len(names) == 1:
-        problem = f"All images are of one class, {names[0]!r}. Give two or more."
+        problem = f"All images are of one class, {names[0]!r}. {ONE_CLASS}"
         raise InputError(" ".join((problem, *listing.notes)))
     if not asked and not listing.classes:
         _check_cells(names, listing.targets)

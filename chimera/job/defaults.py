@@ -46,7 +46,9 @@ def announce(data: Dataset, settings: Settings, follows: bool) -> None:
         *(f"{len(data.rows[split]):,}" for split in SPLITS),
         "volumes" if data.task.dims == 3 else "images",
         " x ".join(map(str, (*size, channels))),
-        "regression" if data.task.scale else f"{len(data.task.names)} {data.task.target.noun}",
+        data.task.kind
+        if data.task.kind in ("regression", "anomaly")
+        else f"{len(data.task.names)} {data.task.target.noun}",
         f"{limit:g} s" if limit else "none",
     )
     if follows:

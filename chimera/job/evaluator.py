@@ -126,7 +126,7 @@ class Evaluator:
         return weights
 
     def _parent(self, task: TrainTask) -> Parent | None:
-        if task.parent is None or task.genome.probe:
+        if task.parent is None or task.genome.probe or task.genome.patches:
             return None
         parent = self.checkpoints.get(task.parent) or Parent(
             self._weights_of(task.parent), self.journal[task.parent].trial.lr_bounds

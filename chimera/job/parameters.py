@@ -15,7 +15,7 @@ _SEARCH = (
 _SAMPLING = "strategy alpha keep_correct"
 _SHOWN_IF_SET = (
     "image_size group_by path_column label_column target_column group_column split_column label_by "
-    "include exclude image_root ignore_value ray repeat tolerance teacher unlabelled"
+    "include exclude image_root ignore_value normal ray repeat tolerance teacher unlabelled"
 )
 
 
@@ -43,6 +43,7 @@ def _idle(settings: dict[str, Any], command: str) -> dict[str, str]:
             "greedy selection sets its own weights. Give --method paper",
         ),
         ("start_depth head patience schedule", fast, "it is for the paper recipe"),
+        ("false_alarms", settings["task"] != "anomaly", "it is for --task anomaly"),
         ("refit", not fast, "it is for the fast recipe"),
         (
             "huber_delta delta_grid tolerance",

@@ -55,7 +55,12 @@ def published(
 ) -> ResolvedStart:
     """A ResNet or VGG is rebuilt, so that the bees can edit it. A bare name of one is only that."""
     if data.task.dims == 3:
-        return _for_volumes(name, downloads)
+        advice = (
+            "can read volumes in 3-D. Give timm/NAME, a backbone's folder or scratch, or --dims 2"
+        )
+        return _frozen(name, downloads, advice)
+    if data.task.finds_anomalies:
+        return _frozen(name, downloads, "can find anomalies. Give timm/NAME or a backbone's folder")
     if data.masks:
         return _for_masks(name, downloads)
     networks = []
@@ -82,13 +87,10 @@ def _from_timm(name: str, downloads: Downloads) -> LoadedBackbone | None:
     return None if known.startswith("torchvision/") else load_backbone(known, downloads)
 
 
-def _for_volumes(name: str, downloads: Downloads) -> ResolvedStart:
-    """Published networks have two dimensions, so they only get probes."""
+def _frozen(name: str, downloads: Downloads, advice: str) -> ResolvedStart:
+    """A backbone that is only read, and never trained."""
     if not (loaded := _from_timm(name, downloads)):
-        raise InputError(
-            f"{name!r} is no timm model, and only those can read volumes in 3-D. Give timm/NAME, "
-            "a folder in timm's format or scratch, or give --dims 2."
-        )
+        raise InputError(f"{name!r} is no timm model, and only those {advice}.")
     return ResolvedStart(name, [], {loaded.backbone: loaded.weights}, (loaded.backbone,))
 
 

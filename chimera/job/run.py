@@ -11,7 +11,7 @@ from chimera.data.load import Source
 from chimera.errors import InputError, Interrupted
 from chimera.job.defaults import announce, fitted_to, with_defaults
 from chimera.job.parameters import refuse_idle
-from chimera.job.recipes import segment
+from chimera.job.recipes.by_task import suited_to
 from chimera.job.recipes.workflow import Workflow
 from chimera.job.signals import Signals
 from chimera.job.starts import resolve_starts, with_larger
@@ -46,8 +46,7 @@ def run_job(
     """
     if (settings.teacher or settings.unlabelled) and not workflow.taught:
         raise InputError("Only `chimera distil` takes a teacher or unlabelled images.")
-    if source.masks:
-        workflow = replace(workflow, train=segment.train)
+    workflow = suited_to(source, workflow, settings)
     teacher = Published.named(settings.teacher) if settings.teacher else None
     before = earlier or (teacher and read_job(teacher.job.client, teacher.job.run_id))
     follows = jobs_behind(before) if before else jobs_to_follow(settings)
@@ -64,7 +63,7 @@ def run_job(
     # The stored soft targets of a job of format 2 may hold unlabelled images of held-out subjects.
     subjects = None if earlier and earlier.record.format < 3 else starts.source
     teaching = Teaching.of(teacher, data, settings, subjects) if teacher else None
-    chooses_starts = settings.start is None and starts.probes
+    chooses_starts = settings.start is None and starts.probes and not data.task.finds_anomalies
     settings = workflow.resolve(data.task, fitted_to(starts.settings, data), starts.checkpoints)
     refuse_idle(typed, settings.stored(), workflow.command, source.listing)
     check_vote(data.task, settings.vote)

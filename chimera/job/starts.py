@@ -133,6 +133,8 @@ def resolve_starts(
     candidates = [candidate for members in earlier.values() for candidate in members]
     if candidates and (source.masks or any(candidate.genome.unet for candidate in candidates)):
         raise InputError("Segmentation neither takes nor gives a logged model as a start.")
+    if candidates and source.listing.normal is not None:
+        raise InputError("Anomalies are found with a backbone, so a logged model is no start.")
     if is_new and not draws_anew(settings):
         follows = list(dict.fromkeys([*(candidate.job_run for candidate in candidates), *follows]))
     guessed = source.listing.dims == 3 and not settings.dims and source.listing.files
@@ -147,7 +149,8 @@ def resolve_starts(
             resolved.append(published(name, data, space, downloads, resolved))
     if searches and settings.start is None:
         resolved = _default(data, settings, downloads)
-        start = ("scratch", *(default.origin for default in resolved))
+        scratch = ("scratch",) * (not data.task.finds_anomalies)
+        start = (*scratch, *(default.origin for default in resolved))
         settings = settings.model_copy(update={"start": start})
     if searches and (unfit := [start.origin for start in resolved if not _keeps(start, space)]):
         raise InputError(
@@ -186,6 +189,8 @@ def _keeps(start: ResolvedStart, space: Space) -> bool:
 
 def _default(data: Dataset, settings: Settings, downloads: Downloads) -> list[ResolvedStart]:
     """Those of the portfolio that suit the job, and are here or can be downloaded."""
+    if data.task.finds_anomalies:
+        return _for_anomalies(data, settings.part(Space), downloads)
     if data.masks:
         return _available([PORTFOLIO.unets.backbone], data, settings.part(Space), downloads, False)
     if settings.recipe == "paper" or min(data.task.shape[1:]) <= PORTFOLIO.fine_tuned.default_above:
@@ -195,6 +200,22 @@ def _default(data: Dataset, settings: Settings, downloads: Downloads) -> list[Re
     if settings.teacher:
         names = list(PORTFOLIO.students.starts) * (data.task.dims == 2)
     return _available(names, data, settings.part(Space), downloads, False)
+
+
+def _for_anomalies(data: Dataset, space: Space, downloads: Downloads) -> list[ResolvedStart]:
+    """The first backbone that can be had, or all of them if there are bad images to judge by."""
+    judged, loaded = (
+        any(data.targets_of(split).any() for split in SPLITS[:2]),
+        list[ResolvedStart](),
+    )
+    for name in PORTFOLIO.anomalies.backbones:
+        loaded += _available([name], data, space, downloads, True) if judged or not loaded else []
+    if not loaded:
+        raise InputError(
+            "Anomalies are found with a pretrained backbone, and none could be downloaded. Fetch "
+            f"{PORTFOLIO.anomalies.backbones[0]} elsewhere, and give its folder to --from."
+        )
+    return loaded
 
 
 def _available(

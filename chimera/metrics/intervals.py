@@ -67,8 +67,8 @@ def _independent(name: str, value: float, errors: Array, targets: Array) -> list
         reach = _Z * errors.std() / np.sqrt(len(errors))
         return [max(value - reach, 0), value + reach]
     sizes = np.unique(targets[np.isfinite(targets)], return_counts=True)[1]
-    rows = len(targets) if name == "accuracy" else len(sizes) ** 2 / (1 / sizes).sum()
-    return _wilson(value, rows)
+    counts = {"accuracy": len(targets), "false_alarm_rate": sizes[0], "sensitivity": sizes[-1]}
+    return _wilson(value, counts.get(name, len(sizes) ** 2 / (1 / sizes).sum()))
 
 
 def _wilson(value: float, rows: float) -> list[float]:

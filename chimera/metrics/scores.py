@@ -23,7 +23,7 @@ def mean_errors(task: Task, predictions: Array, targets: Array) -> Array:
 
 def shortfall(metric: str, value: float) -> float:
     """A metric's value such that lower is better, and back."""
-    return value if metric in ("mae", "loss") else 1 - value
+    return value if metric in ("mae", "loss", "false_alarm_rate") else 1 - value
 
 
 def error(task: Task, predictions: Array, targets: Array) -> float:

@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from pydantic import TypeAdapter
 
-from chimera.runtime.backbones import HeadPool
+from chimera.runtime.backbones import HeadPool, PatchScoring
 from chimera.runtime.genome import Head, Stem
 
 
@@ -115,6 +115,21 @@ class UNetSizes:
 
 
 @dataclass(frozen=True)
+class AnomalySizes:
+    backbones: tuple[str, ...]
+    centres: dict[PatchScoring, int]
+    top: float
+    patches: int
+    rows: int
+    alarms: int
+    folds: int
+    untimed_side: int
+    least_images: int
+    share: float
+    judged_share: float
+
+
+@dataclass(frozen=True)
 class StudentSizes:
     starts: tuple[str, ...]
     mflops: float
@@ -137,6 +152,7 @@ class Portfolio:
     heads: HeadSizes
     unets: UNetSizes
     students: StudentSizes
+    anomalies: AnomalySizes
 
 
 PORTFOLIO = TypeAdapter(Portfolio).validate_python(

@@ -23,6 +23,9 @@ def kind_of(genome: Genome) -> str:
     if head := genome.map_head:
         size = "{} x {}".format(*head.source.size)
         return f"{head.pool} head on {_name(head.source.backbone)}, {size}"
+    if patches := genome.patches:
+        size = "{} x {}".format(*patches.source.size)
+        return f"{patches.scorer} scorer on {_name(patches.source.backbone)}, {size}"
     if unet := genome.unet:
         start = "from scratch"
         if unet.backbone:

@@ -189,10 +189,13 @@ def draw(contents: Contents, kind: str) -> dict[str, bytes]:
     def any_curve(metric: str) -> bool:
         return any(curves[metric] for curves in contents.curves.values())
 
+    judged = "guess" in contents.result.comparison.entries and (
+        f"val_{contents.metric}" in contents.result.metrics or not contents.task.finds_anomalies
+    )
     wanted: dict[Callable[[Axes, Contents], None], bool] = {
-        score_against_time: True,
+        score_against_time: judged,
         family_tree: len(contents.candidates) > 1,
-        add_and_prune: len(contents.stages) > 1,
+        add_and_prune: judged and len(contents.stages) > 1,
         range_tests: any_curve("range_test_loss"),
         learning_curves: any_curve("epoch_train_loss"),
         getattr(mistakes, contents.task.target.figure): True,

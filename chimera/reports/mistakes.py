@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from chimera.reports.contents import Contents
 from chimera.reports.tables import METRIC_NAMES
+from chimera.runtime.targets.anomalies import ANOMALOUS, NORMAL
 from chimera.runtime.targets.counted import sweep
 from chimera.runtime.votes import Array
 
@@ -66,6 +67,16 @@ def residuals(axes: Axes, contents: Contents) -> None:
     axes.set(xlabel="True value", ylabel="Predicted minus true")
     if tolerance or contents.task.names[1:]:
         axes.legend()
+
+
+def anomaly_scores(axes: Axes, contents: Contents) -> None:
+    scores, flags = contents.predictions[:, 0], contents.targets[:, 0]
+    bins = np.histogram_bin_edges(np.r_[scores, contents.task.thresholds], 30)
+    for kind, name in enumerate((NORMAL, ANOMALOUS)):
+        axes.hist(scores[flags == kind], bins.tolist(), alpha=0.65, label=name)
+    axes.axvline(contents.task.thresholds[0] or 0, color="#555", linestyle="--", label="threshold")
+    axes.set(xlabel="Anomaly score", ylabel="Images")
+    axes.legend()
 
 
 def label_scores(axes: Axes, contents: Contents) -> None:

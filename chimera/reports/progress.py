@@ -53,6 +53,7 @@ def progress_display(
             scores.extend([] if value is None else [value])
             best = min(scores, key=lambda score: shortfall(metric, score), default=None)
             outcome = f"{METRIC_NAMES[metric]} {figure(metric, value)}, best {figure(metric, best)}"
+            outcome = outcome if scores else "fitted"
         console.print(f"{done:3d} {name:<44} {outcome} ({time_left()})", soft_wrap=True)
 
     display = Live(console=console, get_renderable=bar, refresh_per_second=1, transient=True)

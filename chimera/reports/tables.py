@@ -16,6 +16,7 @@ _SHORT = {
     "loss": "loss",
     "mae": "MAE",
     "dice": "Dice",
+    "false_alarm_rate": "alarms",
 }
 METRIC_NAMES = {
     "accuracy": "Accuracy",
@@ -23,6 +24,8 @@ METRIC_NAMES = {
     "average_precision": "Average precision",
     "auc": "AUC",
     "f1": "F1",
+    "sensitivity": "Anomalies found",
+    "false_alarm_rate": "False alarms",
     "mae": "MAE",
     "within_tolerance": "Within tolerance",
     "dice": "Dice",
@@ -40,7 +43,7 @@ def figure(metric: str, value: float | None) -> str:
         return "-"
     return (
         f"{value:.2%}"
-        if "accuracy" in metric or "tolerance" in metric
+        if metric.endswith(("accuracy", "tolerance", "sensitivity", "rate"))
         else f"{value:#.4g}".rstrip(".")
     )
 

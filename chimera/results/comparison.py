@@ -68,7 +68,10 @@ def compare(
     entries = {name: entry(task, values, targets, settings) for name, values in rivals.items()}
     blind = np.tile(truth.guess, (count, 1))
     entries["guess"] = entry(replace(task, thresholds=(), priors=()), blind, targets, settings)
-    metric = next(m for m in (task.goal, "accuracy", "loss") if m in entries["result"].metrics)
+    usable = task.goal, "accuracy", "false_alarm_rate", "sensitivity", "loss"
+    metric = next(m for m in usable if m in entries["result"].metrics)
+    if task.finds_anomalies and metric != task.goal:
+        return _of_one_kind(truth, split, metric, entries["result"])
     errors = {name: shortfall(metric, rival.metrics[metric]) for name, rival in entries.items()}
     ends = [
         metrics[key] for end in ("low", "high") if (key := f"{split}_{metric}_{end}") in metrics
@@ -109,6 +112,13 @@ def compare(
     shortcuts = _shortcuts(truth, metric, errors)
     notes = [*shortcuts.values(), *notes, *truth.notes]
     return Comparison(split, metric, entries, notes, list(shortcuts))
+
+
+def _of_one_kind(truth: GroundTruth, split: Split, metric: str, result: Entry) -> Comparison:
+    """Images that are all good, or all anomalous, show no model to be better than another."""
+    kind = "anomalous" if metric == "false_alarm_rate" else "good"
+    note = f"No {kind} image was scored. To test it on some, run `chimera evaluate`."
+    return Comparison(split, metric, {"result": result}, [note, *truth.notes], [])
 
 
 def of_regions(

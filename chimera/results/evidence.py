@@ -2,10 +2,11 @@
 
 A feature map's evidence is its gradient times its departure from the map of a blank image, after
 HiResCAM (Draelos and Carin, 2020). Padding makes every map stand out at its rim, and the blank
-image's does so too. A head has a map of scores of its own. All depths and members add up, by their
-votes.
+image's does so too. A head or a patch scorer has its own map. All depths and members add up, by
+their votes.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from torch.nn import functional as F
 from chimera.runtime.backbones import Pass
 from chimera.runtime.heads import HeadNetwork
 from chimera.runtime.network import Network
+from chimera.runtime.patches import PatchScorer
 from chimera.runtime.pyfunc import Predictor, exact_convolutions
 from chimera.runtime.readout import Extractor, ReadOut, kept_side
 from chimera.runtime.votes import Array
@@ -31,7 +33,7 @@ def evidence(predictor: Predictor, rows: Array, combined: Array) -> Array:
     """A map for each conformed row of one input, whose prediction is `combined`."""
     towards = torch.from_numpy(predictor.bundle.task.target.supporting(combined)).float()
     towards = towards.to(predictor.device)
-    voters: dict[type, list[tuple[Any, Tensor]]] = {Network: [], ReadOut: [], HeadNetwork: []}
+    voters: dict[type, list[tuple[Any, Tensor]]] = defaultdict(list)
     for network, share in zip(predictor.networks, predictor.bundle.votes.shares, strict=True):
         voters[type(network)].append((network, share * towards))
     extractors = [run for run in predictor.members.extractors if isinstance(run, Extractor)]
@@ -47,7 +49,8 @@ def evidence(predictor: Predictor, rows: Array, combined: Array) -> Array:
         total = sum(rough, torch.zeros(size)).numpy()
         total = gaussian_filter(total, _BLUR * np.array(size), mode="constant") if rough else total
         fine = (_of_head(head, stages, aim, size) for head, aim in voters[HeadNetwork])
-        maps.append(sum(fine, total))
+        scored = (_of_patches(own, stages, aim, size) for own, aim in voters[PatchScorer])
+        maps.append(sum((*fine, *scored), total))
     return np.array(maps, np.float32)
 
 
@@ -81,6 +84,13 @@ def _of_head(head: HeadNetwork, stages: Stages, aim: Tensor, size: Sequence[int]
     [slopes] = torch.autograd.grad(head.unbounded(hidden)[0] @ aim, hidden)
     heat = _spread(hidden, slopes, size)[0].numpy()
     return gaussian_filter(heat, np.divide(size, hidden.shape[2:]) / 2, mode="constant")
+
+
+@torch.no_grad()
+def _of_patches(scorer: PatchScorer, stages: Stages, aim: Tensor, size: Sequence[int]) -> Array:
+    """Each cell's distance, in the unit of the anomaly score."""
+    distances = scorer.distances([stages[scorer.gene.source][at][0] for at in scorer.gene.stages])
+    return resized((aim * scorer.calibrated(distances)).cpu(), size)[0].numpy()
 
 
 @torch.enable_grad()

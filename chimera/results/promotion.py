@@ -11,6 +11,7 @@ from chimera.metrics import scores
 from chimera.metrics.paired import paired_difference
 from chimera.results.pairs import as_of
 from chimera.results.published import Published
+from chimera.results.short_of_time import SHORT_OF_TIME
 from chimera.runtime.votes import Array
 from chimera.store import registry
 
@@ -33,6 +34,12 @@ def promote(published: Published, asked: bool | None) -> tuple[bool, str]:
         verdict = True, "the old one is over this budget"
     elif OPERATING_POINT in holder.tags:
         verdict = False, f"the champion has an operating point, which this lacks; {_OVERRIDE}"
+    elif _has_no_judge(published):
+        verdict = (
+            (False, f"it was short of time; {_OVERRIDE}")
+            if SHORT_OF_TIME in version.tags
+            else (True, "no bad image can tell which is better, and it is the later")
+        )
     elif holder.tags.get("val_data") == version.tags["val_data"]:
         new, old = (_rank(side.tags, published.truth.task.goal) for side in (version, holder))
         verdict = _verdict(new, old, "the validation data")
@@ -41,6 +48,11 @@ def promote(published: Published, asked: bool | None) -> tuple[bool, str]:
     if verdict[0]:
         registry.crown(client, version)
     return verdict
+
+
+def _has_no_judge(published: Published) -> bool:
+    truth = published.truth
+    return truth.task.finds_anomalies and not truth.task.target.observations(*truth.labelled)
 
 
 def _over_budget(tags: Mapping[str, str], settings: Settings) -> bool:

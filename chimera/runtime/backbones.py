@@ -8,7 +8,10 @@ from typing import Any, Literal
 from .tiling import Tiling
 
 HeadPool = Literal["channels", "peak", "sum"]
+PatchScoring = Literal["residual", "nearest"]
 GRID = 3
+CELLS_AT_ONCE = 256  # whose distances to a bank fit a CPU's cache
+_COMPONENTS = 128
 # The values that each kind of pooling gives for a channel. The last three are cut from `grid`.
 POOLS = {
     "mean": 1,
@@ -107,6 +110,11 @@ class Pass:
     def tilings(self) -> tuple[Tiling, Tiling]:
         rows, columns = (Tiling.of(side, self.tile, self.backbone.unit) for side in self.size)
         return rows, columns
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Pass":
+        backbone, size = Backbone.from_dict(stored["backbone"]), tuple(stored["size"])
+        return cls(**stored | {"backbone": backbone, "size": size})
 
 
 @dataclass(frozen=True)
@@ -216,12 +224,52 @@ class MapHead:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "MapHead":
-        source = stored["source"]
-        backbone, size = Backbone.from_dict(source["backbone"]), tuple(source["size"])
         parts: dict[str, Any] = {key: tuple(stored[key]) for key in ("stages", "kernels")}
-        parts["source"] = Pass(**source | {"backbone": backbone, "size": size})
+        parts["source"] = Pass.from_dict(stored["source"])
         parts["levels"] = tuple(map(tuple, stored["levels"]))
         return cls(**stored | parts)
+
+
+@dataclass(frozen=True)
+class Patches:
+    """A patch scorer's only layer. A patch is one cell of its stages' joined feature maps."""
+
+    id: str
+    source: Pass
+    levels: tuple[tuple[float, float], ...]
+    stages: tuple[int, ...]
+    scorer: PatchScoring
+    centres: int  # the good patches, or the means of those, that it keeps
+    top: float  # an image's score is the mean of this share of its cells, or of one
+    smoothing: int = 1  # each cell is first averaged over a square of this side
+    type: Literal["patches"] = "patches"
+
+    @property
+    def backbones(self) -> list[Backbone]:
+        return [self.source.backbone]
+
+    @property
+    def passes(self) -> dict[Pass, int]:
+        return {self.source: max(self.stages)}
+
+    @property
+    def channels(self) -> int:
+        return sum(self.source.backbone.stages[at].channels for at in self.stages)
+
+    @property
+    def components(self) -> int:
+        """The values that a bank keeps of each patch."""
+        return min(self.channels, _COMPONENTS)
+
+    @property
+    def cells(self) -> int:
+        stride = self.source.backbone.stages[self.stages[0]].stride
+        return math.prod(-(-side // stride) for side in self.source.size)
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Patches":
+        parts = {"source": Pass.from_dict(stored["source"]), "stages": tuple(stored["stages"])}
+        return cls(**stored | parts | {"levels": tuple(map(tuple, stored["levels"]))})
 
 
 @dataclass(frozen=True)
@@ -257,7 +305,7 @@ class UNet:
         return cls(**stored | parts)
 
 
-def shared_passes(genes: Iterable[Taps | MapHead]) -> dict[Pass, int]:
+def shared_passes(genes: Iterable[Taps | MapHead | Patches]) -> dict[Pass, int]:
     """The passes that these genes need together, each with the last stage that is read."""
     last_stages: dict[Pass, int] = {}
     for gene in genes:

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from math import prod
 from typing import Any, Literal
 
-from .backbones import Backbone, MapHead, Taps, Trunk, UNet
+from .backbones import Backbone, MapHead, Patches, Taps, Trunk, UNet
 
 FORMAT = 3  # the last in which genomes changed
 PoolMode = Literal["max", "avg"]
@@ -50,7 +50,7 @@ class Residual:
     type: Literal["residual"] = "residual"
 
 
-Layer = Conv | Pool | Residual | Trunk | Taps | MapHead | UNet
+Layer = Conv | Pool | Residual | Trunk | Taps | MapHead | Patches | UNet
 
 
 @dataclass(frozen=True)
@@ -108,19 +108,24 @@ class Genome:
         return next((layer for layer in self.layers[:1] if isinstance(layer, MapHead)), None)
 
     @property
+    def patches(self) -> Patches | None:
+        """A model that finds anomalies has this one layer."""
+        return next((layer for layer in self.layers[:1] if isinstance(layer, Patches)), None)
+
+    @property
     def unet(self) -> UNet | None:
         """A model that segments has this one layer."""
         return next((layer for layer in self.layers[:1] if isinstance(layer, UNet)), None)
 
     @property
-    def reader(self) -> Taps | MapHead | None:
-        """The layer of a probe or a head. Both read frozen features, and are cross-validated."""
-        return self.probe or self.map_head
+    def reader(self) -> Taps | MapHead | Patches | None:
+        """The layer of a model that reads frozen features. Such a model is cross-validated."""
+        return self.probe or self.map_head or self.patches
 
     @property
-    def kind(self) -> Literal["probe", "head", "unet", "network"]:
+    def kind(self) -> Literal["probe", "head", "patches", "unet", "network"]:
         if self.reader:
-            return "probe" if self.probe else "head"
+            return "probe" if self.probe else "head" if self.map_head else "patches"
         return "unet" if self.unet else "network"
 
     @property
@@ -181,6 +186,8 @@ def _layer(stored: dict[str, Any]) -> Layer:
         return Taps.from_dict(stored)
     if stored["type"] == "map_head":
         return MapHead.from_dict(stored)
+    if stored["type"] == "patches":
+        return Patches.from_dict(stored)
     if stored["type"] == "unet":
         return UNet.from_dict(stored)
     if stored["type"] == "trunk":

@@ -11,6 +11,7 @@ from .genome import Genome
 from .heads import HeadNetwork
 from .network import Network
 from .novelty import PREFIX, Familiar
+from .patches import PatchScorer
 from .readout import Extractor, Pooled, ReadOut, map_name
 from .trunks import BackboneCache, Weights
 from .unet import UNetwork
@@ -70,7 +71,7 @@ class Members(nn.Module):
 
 def _built(genome: Genome, backbone_cache: BackboneCache) -> nn.Module:
     if genome.reader:
-        return ReadOut(genome) if genome.probe else HeadNetwork(genome)
+        return {"probe": ReadOut, "head": HeadNetwork, "patches": PatchScorer}[genome.kind](genome)
     return (UNetwork if genome.unet else Network)(genome, backbone_cache)
 
 

@@ -19,6 +19,7 @@ from .backbones import Backbone
 from .bundle import NO_WEIGHTS, PARAMETERS, Bundle, lost_its_weights, weights_file
 from .images import as_batch, decode
 from .limits import Array, Decoded
+from .linears import LinearsAsConvolutions
 from .members import Members
 from .memory import halving
 from .novelty import novelty
@@ -101,6 +102,8 @@ class Predictor:
     def check_novelty(self) -> None:
         if self.bundle.task.segments:
             raise ValueError("novelty is for whole images, and this model outlines regions")
+        if self.bundle.task.finds_anomalies:
+            raise ValueError("its anomaly_score already says how unlike the good images one is")
         if not self.members.familiar:
             raise ValueError(
                 "this model remembers no images to compare with, since it is of an earlier "
@@ -127,7 +130,7 @@ class Predictor:
                 yield from item
 
         def judge(batch: torch.Tensor) -> list[Array]:
-            with torch.inference_mode(), exact_convolutions():
+            with torch.inference_mode(), exact_convolutions(), LinearsAsConvolutions():
                 batch = batch.to(self.device)
                 parts = self.members.with_distances(batch) if novel else [self.members(batch)]
             return [part.cpu().numpy() for part in parts]

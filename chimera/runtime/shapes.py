@@ -5,7 +5,17 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
 
-from .backbones import Backbone, MapHead, Pass, Taps, Trunk, UNet, shared_passes
+from .backbones import (
+    CELLS_AT_ONCE,
+    Backbone,
+    MapHead,
+    Pass,
+    Patches,
+    Taps,
+    Trunk,
+    UNet,
+    shared_passes,
+)
 from .genome import Conv, Genome, Layer, Pool, Residual
 
 Size = tuple[int, ...]  # height and width, after a volume's depth
@@ -115,6 +125,15 @@ def map_head_cost(gene: MapHead) -> Cost:
     return total
 
 
+def patches_cost(gene: Patches) -> Cost:
+    """The cost of scoring an image's cells, without the backbone's pass."""
+    weights = macs = gene.components * (gene.channels + gene.centres)
+    if gene.scorer == "residual":
+        weights = gene.channels * (gene.channels + gene.centres)
+        macs = weights + gene.channels * gene.centres
+    return Cost(weights, macs * gene.cells, gene.centres * min(gene.cells, CELLS_AT_ONCE), 1)
+
+
 def unet_cost(gene: UNet, shape: Shape) -> Cost:
     """For an image of this shape, with the backbone's pass."""
     size, total = tuple(side // gene.shrink for side in shape[1:]), Cost()
@@ -140,6 +159,8 @@ def layer_output(layer: Layer, shape: Shape) -> tuple[Shape, Cost]:
         return (width, *(1 for _ in size)), passes_cost(layer.passes)
     if isinstance(layer, MapHead):
         return (layer.copies * layer.width, 1, 1), passes_cost(layer.passes) + map_head_cost(layer)
+    if isinstance(layer, Patches):
+        return (1, 1, 1), passes_cost(layer.passes) + patches_cost(layer)
     if isinstance(layer, UNet):
         return (layer.widths[0], 1, 1), unet_cost(layer, shape)
     if isinstance(layer, Trunk):
@@ -228,8 +249,8 @@ def cost(genome: Genome) -> Cost:
 
 def frozen_cost(genome: Genome) -> Cost:
     """The part of that cost which needs no backward pass."""
-    if genome.map_head:
-        return passes_cost(genome.map_head.passes)
+    if gene := genome.map_head or genome.patches:
+        return passes_cost(gene.passes)
     if (trunk := genome.trunk) and trunk.frozen and not genome.frozen:
         return backbone_cost(trunk.backbone, trunk.frozen - 1, input_size(genome))
     return _trace(genome)[1][genome.frozen] if genome.frozen else Cost()
@@ -256,4 +277,5 @@ def at_once(genome: Genome) -> int:
     """About how many values one image needs in memory. A backbone frees each block's."""
     if not genome.reader:
         return cost(genome).activations * genome.passes
-    return max(pass_cost(source, 0).activations for source in genome.reader.passes)
+    own = patches_cost(genome.patches).activations if genome.patches else 0
+    return max(own, *(pass_cost(source, 0).activations for source in genome.reader.passes))

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from .targets import TARGETS, Target
 
-Kind = Literal["classification", "regression", "multilabel", "segmentation"]
+Kind = Literal["classification", "regression", "multilabel", "segmentation", "anomaly"]
 # How files become pixels. A model decodes its inputs as its training files were decoded.
 READING_VERSION = 3
 # The lowest and the highest value, and the largest magnitude that the dimmest image reaches.
@@ -47,6 +47,8 @@ class Task:
     palette: tuple[int, ...] = ()  # and its index, if the masks had a palette
     boxes: bool = False  # a region marks the middle of an object, so its area says nothing
     least_areas: tuple[int, ...] = ()  # for each class, the pixels from which a region is counted
+    false_alarms: float | None = None  # for anomalies, the share of good images that it may flag
+    normal: tuple[str, ...] = ()  # and the data's classes that were good
 
     @property
     def dims(self) -> int:
@@ -68,6 +70,10 @@ class Task:
     @property
     def segments(self) -> bool:
         return self.kind == "segmentation"
+
+    @property
+    def finds_anomalies(self) -> bool:
+        return self.kind == "anomaly"
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Task":

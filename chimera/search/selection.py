@@ -17,7 +17,7 @@ from chimera.metrics import scores
 from chimera.runtime.genome import Genome
 from chimera.runtime.shapes import ensemble_mflops, mflops
 from chimera.runtime.task import Task
-from chimera.runtime.votes import Array, Votes
+from chimera.runtime.votes import TINY, Array, Votes
 from chimera.search.rules import SelectionRules
 from chimera.search.scorer import Scorer
 
@@ -103,13 +103,16 @@ def _weights_within(entries: Sequence[Entry], scorer: Scorer, alone: bool) -> Ar
     task, targets, groups = scorer.task, scorer.targets[rows], scorer.groups[rows]
     if entries[0].genome.reader:  # among so many, a metric of ranks would favour the lucky
         task = replace(task, metric="loss" if task.classifies else None)
+    if not (observations := task.target.observations(targets, groups)):
+        weights = np.array([entry.trusted for entry in entries]) + TINY
+        return weights / weights.sum()
     anchors, weights = _anchors(entries, scorer), np.zeros(len(entries))
     if alone:
         among = anchors or list(range(len(entries)))
         weights[among[ranking(task, values[among], targets, scorer.delta)[0]]] = 1
         return weights
     weights[anchors] = _EVEN_GROUPS / max(len(anchors), 1)
-    weights += len(np.unique(groups)) * _greedy(task, values, targets, groups)
+    weights += observations * _greedy(task, values, targets, groups)
     return weights / weights.sum()
 
 

@@ -61,8 +61,8 @@ class Candidate:
 
     @property
     def trusted(self) -> bool:
-        """Whether it is an unedited probe, a head, or a network that trained in full."""
-        if self.genome.probe:
+        """Whether it is an unedited probe or patch scorer, a head, or a fully trained network."""
+        if self.genome.probe or self.genome.patches:
             return not self.trial.task.mutations
         return bool(self.genome.map_head) or self.role == "population"
 

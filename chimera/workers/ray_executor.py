@@ -70,7 +70,7 @@ class RayExecutor:
     def run(self, orders: Iterator[Order]) -> Generator[Outcome, None, None]:
         for kind, some in itertools.groupby(orders, lambda order: order.task.genome.kind):
             if kind != "probe":
-                yield from self._outcomes(some, at_home=kind == "head")
+                yield from self._outcomes(some, at_home=kind in ("head", "patches"))
                 continue
             timings: list[Timing] = []
             with closing(

@@ -13,8 +13,8 @@ from chimera.models.network.designs import DESIGNS, sized
 from chimera.models.network.inherit import build
 from chimera.models.network.one_cycle import train_one_cycle
 from chimera.runtime.genome import Genome
+from chimera.runtime.linears import LinearsAsConvolutions
 from chimera.runtime.shapes import cost
-from chimera.training.device import LinearsAsConvolutions
 from chimera.training.loader import Loader
 
 

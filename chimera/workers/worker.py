@@ -20,6 +20,7 @@ from chimera.core.tasks import Converge, Fit, Solve, TrainTask
 from chimera.core.trials import Trial
 from chimera.data.dataset import Dataset, Split
 from chimera.metrics.tallies import Tallies
+from chimera.models.anomaly.runner import PatchRunner
 from chimera.models.head.runner import HeadRunner
 from chimera.models.network.fitting import TRAINERS
 from chimera.models.network.runner import NetworkRunner
@@ -62,10 +63,13 @@ class Worker:
         self._probes = ProbeRunner(loader, self._features, grace)
         self._maps = MapCache(self._features)
         self._heads = HeadRunner(loader, self._maps, grace)
+        self._patches = PatchRunner(loader, self._maps, grace)
         self._networks = NetworkRunner(loader, self._backbones, options, trainers, grace)
         self._unets = data.masks and UNetRunner(data, loader, self._backbones, options)
 
-    def _runner(self, genome: Genome) -> ProbeRunner | HeadRunner | NetworkRunner:
+    def _runner(self, genome: Genome) -> ProbeRunner | HeadRunner | PatchRunner | NetworkRunner:
+        if genome.patches:
+            return self._patches
         if genome.reader:
             return self._probes if genome.probe else self._heads
         return self._networks
@@ -127,7 +131,7 @@ class Worker:
         return device_name(self._loader.device)
 
     def measure_speed(self) -> Speed:
-        if self._unets:  # their trainings end by the clock alone
+        if self._unets or self._loader.task.finds_anomalies:  # neither plans a network's steps
             return Speed()
         with self._threads.on_free_cores():
             return measure_speed(self._loader)

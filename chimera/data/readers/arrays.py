@@ -157,11 +157,12 @@ def _one_image(image: Array) -> Array:
 def read_npz(path: Path, reading: Reading, labelled: bool) -> Listing:
     """Read `x` and `y`, or `x_train`, `y_train` and so on, or MedMNIST's names."""
     arrays, parts = _arrays(path), []
+    all_good = reading.task == "anomaly" and not any(names[2] in arrays for names in _NAMES)
     for split, images, labels, groups in _NAMES:
         if images not in arrays:
             continue
         part = Part(f"{path}:{images}", split, arrays[images])
-        if labelled and labels not in arrays:
+        if labelled and labels not in arrays and not all_good:
             raise InputError(f"{path} has {images} but no {labels}. Add the labels.")
         if labelled:
             _check(part)

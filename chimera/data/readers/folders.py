@@ -1,7 +1,7 @@
 """Read class folders, which may be inside folders for the splits, or hold such folders."""
 
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
 from dataclasses import replace
 
@@ -15,6 +15,7 @@ from chimera.data.names import (
     are_subjects,
     awaits_labels,
     beside_split,
+    means_good,
     means_unlabelled,
     printable,
     some,
@@ -24,6 +25,7 @@ from chimera.data.names import (
 )
 from chimera.data.readers.files import list_files
 from chimera.data.readers.hints import check_training_classes, doubt_about, without_classes
+from chimera.data.readers.patterns import splits_by_folder
 from chimera.data.readers.tree import Tree
 from chimera.data.splits.subjects import FOLDERS
 from chimera.errors import InputError
@@ -36,6 +38,8 @@ def read_folders(tree: Tree, tabled: Container[str] = ()) -> Listing | None:
     """Read a folder for each class. `tabled` are the files that get their labels elsewhere."""
     if not tree.images:
         return None
+    if tree.reading.task == "anomaly" and (good := _good_images(tree)):
+        return good
     folders = _labelled(tree)
     depth = _wrapped(tree, folders, 0, tree.known)
     tops = _by_name(folders, depth)
@@ -73,6 +77,31 @@ def read_folders(tree: Tree, tabled: Container[str] = ()) -> Listing | None:
     )
     check_training_classes(tree, listing)
     return listing
+
+
+def _good_images(tree: Tree) -> Listing | None:
+    """For --task anomaly, a folder whose images are in no classes, though perhaps in splits."""
+    sizes = Counter[Parts]()
+    for folder, files in tree.folders.items():
+        sizes[tuple(part for part in folder if not split_of(part))] += len(files)
+    [(most, _)], normal = sizes.most_common(1), tree.reading.normal
+    if normal != ("*",):
+        if any(most == place[: len(most)] != place for place in sizes) and not any(
+            map(means_good, most)
+        ):
+            raise InputError(
+                f"Most images of {tree.root} lie beside its folders, and not in one. Move the good "
+                "ones to a folder `good`, or if all are good, give --normal '*'."
+            )
+        if len(sizes) > 1 or normal or any(map(means_good, most)):
+            return None
+    return replace(
+        list_files(tree.root, tree.images),
+        labels=np.full(len(tree.images), "", object),
+        splits=splits_by_folder(tree.images, np.zeros(len(tree.images))),
+        understood="Read as a plain folder.",
+        notes=tuple(tree.notes),
+    )
 
 
 def _labelled(tree: Tree) -> list[Parts]:

@@ -42,7 +42,7 @@ def without_classes(tree: Tree) -> str:
     """Advise on images that are not in class folders."""
     advice = (
         "put each class's images in a folder of their own, or give --data a table of paths and "
-        "labels."
+        "labels. If all are good ones, give --task anomaly."
     )
     if pattern := _suggestion(tree.images):
         return (
@@ -87,7 +87,10 @@ def check_training_classes(tree: Tree, listing: Listing) -> None:
     """Data for anomaly detection trains on one class, and has the others in a later split."""
     assert listing.labels is not None and listing.splits is not None
     counts = [len(set(listing.labels[listing.splits == at])) for at in range(3)]
-    if tree.known or tree.reading.task == "regression" or counts[0] != 1 or max(counts) < 2:
+    task, trained = tree.reading.task, listing.labels[listing.splits == 0]
+    if tree.known or task in ("regression", "anomaly") or counts[0] != 1 or max(counts) < 2:
+        return
+    if not task and trained[0].lower() == "good":  # MVTec's layout
         return
     rest = listing.only(listing.splits != counts.index(max(counts)))
     names = {
@@ -96,7 +99,7 @@ def check_training_classes(tree: Tree, listing: Listing) -> None:
     }
     options = " ".join(f"--exclude '{name}'" for name in sorted(names))
     raise InputError(
-        f"All training images are of one class, {listing.labels[listing.splits == 0][0]!r}, as for "
-        "anomaly detection, which is not supported. To draw new splits from the one that has "
+        f"All training images are of one class, {trained[0]!r}. To learn from good images alone, "
+        "give --task anomaly. To draw new splits from the one that has "
         f"{max(counts)} classes, give {options}."
     )

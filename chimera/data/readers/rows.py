@@ -99,6 +99,8 @@ def _with_flag_columns(rows: Rows, reading: Reading) -> Rows:
     """Where no column is named as the labels, each may have a column of 0 and 1."""
     flags = tuple(at for at in rows.columns.labels if mostly_flags(rows.column(at)))
     rivals = [at for at in rows.columns.labels if at not in flags and _may_be_labels(rows, at)]
+    if reading.task == "anomaly" and not (flags or rivals):  # a list of good images
+        return replace(rows, columns=replace(rows.columns, labels=()))
     if len(flags) < 2 or (rivals and reading.task != "multilabel"):
         raise no_labels(rows.header, rows.source)
     rows = replace(rows, columns=replace(rows.columns, labels=flags))
@@ -143,7 +145,7 @@ def _with_absences(rows: Rows, reading: Reading) -> Rows:
 
 def _with_kind(rows: Rows, reading: Reading) -> Rows:
     """Without --task, the cells tell numbers, classes and several labels apart."""
-    if reading.task:
+    if reading.task not in (None, "anomaly"):
         return replace(rows, columns=replace(rows.columns, several=reading.task == "multilabel"))
     labels, numbers = rows.labels, rows.columns.numbers
     if numbers:
@@ -194,7 +196,7 @@ def described(listing: Listing, rows: Rows) -> Listing:
     unused = {name: at for at, name in enumerate(header) if name and at not in used}
     return replace(
         listing.noting(*rows.notes).applying("group_column", "split_column"),
-        labels=_labels(rows) if columns.labels else None,
+        labels=_labels(rows) if columns.labels else np.full((len(rows.cells), 1), "", object),
         splits=split_column(split or "train" for split in rows.cells[SPLIT]),
         groups=None if columns.group is None else np.array(rows.column(columns.group), object),
         targets=tuple(rows.label_names),

@@ -58,7 +58,7 @@ def labels_or_regions(path: Path, reading: Reading, labelled: Callable[[], Listi
 def _as_labels(listing: Listing, reading: Reading) -> Listing:
     """An image's labels are the classes of its regions."""
     listing, surveys, legend = surveyed(listing, reading)
-    several = reading.task == "multilabel"
+    several = reading.task != "classification"
     labels = []
     for item, survey in enumerate(surveys):
         found = set(legend.classes(survey, np.array(list(survey.areas))).tolist())

@@ -1,17 +1,15 @@
-"""`gaggle` and `search` for masks: refuse what does not apply, search, and score the result."""
+"""`gaggle` and `search` for masks: search, and score the result."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from chimera.config import Settings
 from chimera.core.tasks import Sample
 from chimera.core.trials import Ensemble, Trial
-from chimera.errors import InputError
 from chimera.job.outlining import PLAN, UNetSearch
 from chimera.job.recipes.fast import search_context
-from chimera.job.recipes.workflow import Context, Workflow
-from chimera.models.unet.space import FLIPS, designs
+from chimera.job.recipes.workflow import Context
+from chimera.models.unet.space import designs
 from chimera.reports.descriptions import kind_of
 from chimera.runtime.genome import Genome
 from chimera.runtime.votes import Votes
@@ -23,25 +21,6 @@ from chimera.workers.executor import Executor
 
 log = logging.getLogger(__name__)
 COUNTED_ROWS = 32  # of the validation images, which choose the least area that is counted
-
-
-def check(workflow: Workflow, settings: Settings) -> None:
-    """Refuse the commands and settings that are for labels of whole images."""
-    augment = () if settings.augment == "auto" else settings.augment
-    refused = {
-        f"`{workflow.command}`": not workflow.searches or workflow.taught,
-        "--recipe paper": settings.recipe == "paper",
-        "--batches": settings.batches > 1,
-        "--method": settings.selection != "greedy",
-        "--min-members": settings.min_members > 1,
-        "--hold-back": bool(settings.hold_back),
-        "--repeats": settings.repeats > 1,
-        "--final": settings.final,
-        "--store-images": settings.store_images,
-        f"An --augment other than {', '.join(FLIPS)}": not set(augment) <= set(FLIPS),
-    }
-    if name := next((name for name, given in refused.items() if given), None):
-        raise InputError(f"{name} is for labels of whole images. For masks, run a plain `gaggle`.")
 
 
 def train(context: Context) -> Ensemble | None:

@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from chimera.backbones.maps import MapCache, map_bytes
+from chimera.backbones.maps import MapCache
 from chimera.core.tasks import Fit, TrainTask
 from chimera.core.trials import Trial
 from chimera.models.head.fitting import HeadFitter, StageMaps
@@ -20,8 +20,6 @@ from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
 from chimera.training.loader import Loader
 from chimera.training.outcome import Outcome, Parent, as_bytes
-
-_BATCH_BYTES = {"cpu": 2**22, "cuda": 2**26}  # of the maps that are scored at once
 
 
 class HeadRunner:
@@ -109,11 +107,6 @@ def _maps(
     network: HeadNetwork, cache: MapCache, rows: Array, deadline: float
 ) -> Iterator[list[Tensor]]:
     """Batches of the N x C x H x W maps that a head reads, on its device."""
-    gene, device = network.gene, network.gain.device
-    rows = rows[: cache.fill(gene.source, gene.levels, rows, deadline)]
-    size = max(_BATCH_BYTES[device.type] // map_bytes(gene.source), 1)
-    for start in range(0, len(rows), size):
-        if not start or time.monotonic() < deadline:
-            batch = rows[start : start + size]
-            stages = (cache.batch(gene.source, gene.levels, batch, at) for at in gene.stages)
-            yield [maps.float().movedim(-1, 1) for maps in stages]
+    return cache.batches(
+        network.gene.source, network.gene.levels, network.gene.stages, rows, deadline
+    )

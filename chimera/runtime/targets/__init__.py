@@ -1,5 +1,6 @@
 """What can be predicted. A further kind of target is one file here, and one entry below."""
 
+from .anomalies import Anomalies
 from .base import Target
 from .classes import Classes
 from .labels import Labels
@@ -11,6 +12,7 @@ TARGETS: dict[str, type[Target]] = {
     "regression": Numbers,
     "multilabel": Labels,
     "segmentation": Regions,
+    "anomaly": Anomalies,
 }
 
-__all__ = ["TARGETS", "Classes", "Labels", "Numbers", "Regions", "Target"]
+__all__ = ["TARGETS", "Anomalies", "Classes", "Labels", "Numbers", "Regions", "Target"]

@@ -63,11 +63,11 @@ class Target(ABC):
 
     # Training
 
-    @abstractmethod
     def training_losses(
         self, outputs: "Tensor", encoded: "Tensor", delta: float, smoothing: float
     ) -> "Tensor":
         """Each row's loss. `delta` is the Huber loss's, and `smoothing` softens labels."""
+        raise TypeError(f"no network trains for {self.task.kind}")
 
     def ridge_targets(self, encoded: Array) -> Array:
         """The rows x outputs values that a least-squares fit should give, or NaN if unknown."""
@@ -111,6 +111,10 @@ class Target(ABC):
     @abstractmethod
     def blind_guess(self, targets: Array) -> Array:
         """The prediction that ignores the image."""
+
+    def observations(self, targets: Array, groups: Array) -> int:
+        """How many independent ones these rows are, to tell a better model from a worse."""
+        return len(np.unique(groups))
 
     # Learning from a teacher
 

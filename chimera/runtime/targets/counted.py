@@ -34,8 +34,12 @@ def _mean_over_classes(values: Array) -> Array:
     return _ratio(np.nansum(values, 0), np.isfinite(values).sum(0))
 
 
+def share(flags: Array, counts: Array) -> Array:
+    return _ratio(counts @ flags, counts.sum(-1))
+
+
 def accuracy(probabilities: Array, targets: Array, counts: Array) -> Array:
-    return _ratio(counts @ (probabilities.argmax(1) == targets), counts.sum(-1))
+    return share(probabilities.argmax(1) == targets, counts)
 
 
 def recalls(probabilities: Array, targets: Array, counts: Array) -> Array:

@@ -1,0 +1,1 @@
+"""Patch scorers, which learn from good images alone: their designs, fitting and search."""
