@@ -15,7 +15,10 @@ from chimera.reports.spreadsheet import save_csv
 from chimera.results.originals import Originals
 from chimera.results.published import Published
 from chimera.results.review import Review
+from chimera.runtime.targets.anomalies import NORMAL
+from chimera.store.folders import load_model
 from chimera.store.jobs import read_job
+from chimera.training.device import choose_device
 
 log = logging.getLogger(__name__)
 _SHOWN = 10
@@ -37,7 +40,15 @@ def audit(model: str, output: Path, options: dict[str, Any]) -> dict[str, Any]:
         notes += in_the_data.notes
     if needs_names:
         names = np.array(list(map(in_the_data.name, range(len(originals)))), object)
-    if missing:
+    if missing and published.truth.task.finds_anomalies:  # no scorer was fitted to these
+        predictor, entries = (
+            load_model(published.uri).to(choose_device()),
+            in_the_data.present("train"),
+        )
+        entries = entries[~review.known[entries]]
+        rows = (predictor.conformed(in_the_data.pixels(entry)[None]) for entry in entries)
+        review.fill(entries, published.votes.combine(predictor.opinions(rows)))
+    elif missing:
         try:
             data = in_the_data.labelled(published.truth)
             log.info("No probe judged %d images, so %d networks train now.", missing, FOLDS)
@@ -59,13 +70,14 @@ def audit(model: str, output: Path, options: dict[str, Any]) -> dict[str, Any]:
         }
     ).iloc[manifest.items.argsort()]
     save_csv([table], output)
+    listed = table.dropna(subset="label_doubt")
+    if published.truth.task.finds_anomalies:
+        listed = listed[(listed.label == NORMAL) & (listed.split != "test")]
     return {
         "model_uri": published.uri,
         "output": str(output),
         "rows": len(table),
         "duplicates": int((table.duplicate_of != "").sum()),
-        "most_doubted": table.dropna(subset="label_doubt")
-        .nlargest(_SHOWN, "label_doubt")
-        .to_dict("records"),
+        "most_doubted": listed.nlargest(_SHOWN, "label_doubt").to_dict("records"),
         "notes": notes,
     }

@@ -11,7 +11,7 @@ from chimera.paper.subsets import MOST_MEMBERS, members_of, subset_errors
 from chimera.paper.voting import VOTES
 from chimera.reports.summary import Analysis, Combination
 from chimera.results.pool import Pool, eligible
-from chimera.results.published import refuse_masks
+from chimera.results.published import check_applies
 from chimera.results.stored import read_jobs
 from chimera.runtime.votes import Array
 from chimera.search.rules import SelectionRules
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 def best(name: str, runs: Sequence[str], options: dict[str, Any]) -> Analysis:
     stored = read_jobs(name, runs, options)
     settings, truth, task = stored.settings, stored.truth, stored.truth.task
-    refuse_masks(task, "best")
+    check_applies("best", task)
     rules = settings.part(SelectionRules)
     everyone = Pool.read(stored.client, eligible(stored.candidates, "paper"))
     pool = everyone.take(everyone.ranked(truth, rules)[:MOST_MEMBERS])

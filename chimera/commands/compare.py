@@ -12,7 +12,7 @@ from chimera.results.published import COSTS, Published
 
 def compare(first: str, second: str) -> dict[str, Any]:
     """The difference is the second's metric less the first's."""
-    sides = [Published.named(model).of_whole_images("compare") for model in (first, second)]
+    sides = [Published.named(model, "compare") for model in (first, second)]
     split: Split = "test"
     pair, notes = paired(sides[0], sides[1], split), []
     if not len(pair.targets):  # a member that has fitted these rows predicts them out of fold

@@ -15,7 +15,7 @@ from chimera.store.jobs import read_job
 
 def distil(model: str, given: Settings, started: float, typed: Collection[str] = ()) -> Result:
     """Distil a result. `typed` are the settings that the command line gave."""
-    teacher = Published.named(model).of_whole_images("distil")
+    teacher = Published.named(model, "distil")
     settings = student_settings(teacher, given)
     try:
         source = data_of(read_job(teacher.job.client, teacher.job.run_id), settings)[0]

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from chimera.commands import regions
+from chimera.commands.explain import pixel_scores
 from chimera.commands.predict import Stream
 from chimera.config import Settings
 from chimera.data.decoding.problems import report
@@ -19,8 +20,8 @@ from chimera.data.splits.grouping import dicom_groups
 from chimera.data.volumes import read_subjects
 from chimera.errors import InputError
 from chimera.metrics.intervals import intervals
+from chimera.reports.scorecard import trained_note
 from chimera.reports.summary import Evaluation
-from chimera.reports.tables import METRIC_NAMES, figure
 from chimera.results.comparison import entry
 from chimera.runtime.images import Array
 from chimera.runtime.task import Task
@@ -38,7 +39,9 @@ def evaluate(model: str, settings: Settings, by: str | None = None) -> Evaluatio
     bundle, learnt = predictor.bundle, predictor.bundle.task
     reading = replace(settings.part(Reading), task=learnt.kind, dims=learnt.dims)
     try:
-        listing = list_data(settings.data, reading, learnt.names if learnt.target.exact else ())
+        listing = list_data(
+            settings.data, reading, learnt.names if learnt.target.exact else learnt.normal
+        )
     except InputError as error:  # the task is the model's, so no option can change it
         raise InputError(
             str(error).replace(MULTI_LABEL, "The model needs one class for each.")
@@ -81,6 +84,10 @@ def evaluate(model: str, settings: Settings, by: str | None = None) -> Evaluatio
     groups = _dicom_patients(listing, items) if groups is None else groups[items]
     scored = entry(task, predictions, targets, settings)
     metrics = scored.metrics | intervals(task, predictions, targets, groups)
+    if learnt.finds_anomalies:
+        metrics |= pixel_scores(
+            predictor, listing.only(np.isin(np.arange(listing.count), items)), reading
+        )
     parted = groups if sites is None else sites[items]
     names, by_group = np.unique(parted), {}
     few = stated and len(names) < min(len(groups), _MOST_GROUPS + 1)
@@ -169,7 +176,16 @@ def _labels(task: Task, listing: Listing) -> tuple[Task, Array]:
     return task, flags[:, [names.index(name) if name in names else -1 for name in task.names]]
 
 
-_MATCHED = {"classification": _classes, "regression": _numbers, "multilabel": _labels}
+def _anomalies(task: Task, listing: Listing) -> tuple[Task, Array]:
+    return task, np.asarray(listing.labels)
+
+
+_MATCHED = {
+    "classification": _classes,
+    "regression": _numbers,
+    "multilabel": _labels,
+    "anomaly": _anomalies,
+}
 
 
 def _none_known(task: Task, names: tuple[str, ...]) -> InputError:
@@ -196,8 +212,8 @@ def _trained_note(
     trained, hashes = stream.predictor.bundle.trained, np.array(stream.hashes, np.uint64)
     if trained is None or not (seen := np.isin(hashes, trained)).any():
         return []
-    note = f"The model trained on {seen.sum():,} of these {len(hashes):,} images"
-    if seen.all():
-        return [f"{note}, so the scores do not hold for new ones."]
-    value = entry(task, predictions[~seen], targets[~seen], settings).metrics.get(task.goal)
-    return [f"{note}. {METRIC_NAMES[task.goal]} on the others: {figure(task.goal, value)}."]
+    others: dict[str, float | None] = {}
+    if not seen.all():
+        metrics = entry(task, predictions[~seen], targets[~seen], settings).metrics
+        others = {task.goal: metrics.get(task.goal)}
+    return [trained_note(int(seen.sum()), len(seen), others)]

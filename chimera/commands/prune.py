@@ -8,7 +8,7 @@ from chimera.job.recipes.gaggle import GAGGLE
 from chimera.reports.summary import Result
 from chimera.results.pool import choose, covering, eligible, reader
 from chimera.results.promotion import promote
-from chimera.results.published import Published, refuse_masks, register
+from chimera.results.published import Published, check_applies, register
 from chimera.results.stored import read_jobs
 from chimera.search.rules import SelectionRules
 from chimera.store.jobs import job_run
@@ -17,7 +17,7 @@ from chimera.store.jobs import job_run
 def prune(name: str, runs: Sequence[str], options: dict[str, Any]) -> Result:
     stored = read_jobs(name, runs, options)
     settings, truth = stored.settings, stored.truth
-    refuse_masks(truth.task, "prune")
+    check_applies("prune", truth.task)
     refuse_idle(options, settings.stored(), "prune")
     candidates = eligible(stored.candidates, settings.selection)
     rules = settings.part(SelectionRules)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from chimera.config import Settings
 from chimera.data.dataset import SPLITS
-from chimera.data.decoding.decode import with_progress
+from chimera.data.decoding.decode import as_stored, with_progress
 from chimera.data.decoding.problems import report
 from chimera.data.listing import Listing
 from chimera.data.names import printable
@@ -17,11 +17,16 @@ from chimera.data.options import Reading
 from chimera.data.regions.masks import mask_of, surveyed
 from chimera.errors import InputError
 from chimera.metrics.tallies import Tallies
+from chimera.reports.scorecard import trained_note
 from chimera.reports.spreadsheet import save_csv
 from chimera.reports.summary import Evaluation
 from chimera.results.outlines import JobOutlines, matched, tallied
 from chimera.results.published import Published
+from chimera.runtime.bundle import Bundle
+from chimera.runtime.limits import Decoded
 from chimera.runtime.pyfunc import Predictor
+from chimera.runtime.resizing import zoomed
+from chimera.runtime.rows import as_decoded, to_rows
 from chimera.runtime.targets.labels import SEPARATOR
 
 log = logging.getLogger(__name__)
@@ -35,14 +40,16 @@ def evaluate(predictor: Predictor, listing: Listing, settings: Settings) -> Eval
     listing, surveys, legend = surveyed(listing, reading)
     table, parts, problems = matched(legend, task), dict[int, Tallies](), list[str]()
     contents = with_progress(listing.contents(), listing.count, "Scoring")
+    seen = []
     for item, (content, survey) in enumerate(zip(contents, surveys, strict=True)):
         try:
-            rows = predictor.conformed(listing.decode(content, task.reading_version))
+            rows = predictor.conformed(image := listing.decode(content, task.reading_version))
         except ValueError as error:
             problems.append(f"{listing.name(item)}: {printable(str(error))}")
             continue
         truth = mask_of(survey, legend, survey.size)
         parts[item] = tallied(predictor.outline(rows), *truth, table, task)
+        seen.append(_trained_on(predictor.bundle, as_decoded(image)))
     report(problems, settings.skip_bad)
     if not parts:
         raise InputError(f"None of the images in {settings.data} can be read.")
@@ -50,10 +57,27 @@ def evaluate(predictor: Predictor, listing: Listing, settings: Settings) -> Eval
     groups = np.array(list(parts)) if groups is None else groups[list(parts)]
     tallies = Tallies.joined(list(parts.values()))
     notes = [*listing.notes, *filter(None, [legend.note])]
+    if any(seen):
+        new = tallies.take(~np.array(seen))
+        others = {"dice": new.metrics(task, np.zeros(len(new))).get("dice")} if len(new) else {}
+        notes.append(trained_note(sum(seen), len(seen), others))
     for note in notes:
         log.warning(note)
     metrics, notes = tallies.metrics(task, groups), [listing.understood, *notes]
     return Evaluation(len(parts), metrics, {}, problems, {}, notes, tallies.by_class(task))
+
+
+def _trained_on(bundle: Bundle, image: Decoded) -> bool:
+    task = bundle.task
+    if (
+        bundle.trained is None
+        or np.greater(zoomed(image.pixels.shape[1:3], task.zoom or 1), task.shape[1:]).any()
+    ):
+        return False
+    try:
+        return as_stored(to_rows(image, task), str(task.dtype))[1] in bundle.trained
+    except ValueError:  # it has other channels
+        return False
 
 
 def audit(published: Published, output: Path, options: dict[str, Any]) -> dict[str, Any]:
@@ -77,9 +101,10 @@ def audit(published: Published, output: Path, options: dict[str, Any]) -> dict[s
                 "prediction": said,
                 "label_doubt": round(1 - float(tallies.each_dice[0]), 6),
                 "duplicate_of": "" if first == entry else originals.name(first),
+                "disputed_pixels": round((tallies.overlaps[0] @ [-1, 0, 1]).sum()),
             }
         )
-    table = pd.DataFrame(rows).sort_values("label_doubt", ascending=False, kind="stable")
+    table = pd.DataFrame(rows).sort_values(["label_doubt", "disputed_pixels"], ascending=False)
     save_csv([table], output)
     note = "The model has learnt from the masks outside the test split, so it doubts those less."
     return {
@@ -94,15 +119,17 @@ def audit(published: Published, output: Path, options: dict[str, Any]) -> dict[s
 
 def report_page(published: Published, options: dict[str, Any]) -> str:
     """The scores, and the best, typical and worst outlines of the held images."""
-    from chimera.reports.outlines import Example, render, with_outlines  # it imports matplotlib
+    from chimera.reports.outlines import Example, colours_of, render, with_outlines
 
     result, outlines = published.as_it_stands(), JobOutlines(published, options)
-    originals, examples = outlines.originals, []
+    originals, examples, colours = outlines.originals, [], colours_of(published.truth.task)
     for entry in originals.present("test" if result.comparison.split == "test" else "val")[
         :_JUDGED
     ]:
         one = outlines.of(entry)
-        pictures = (with_outlines(one.image, classes) for classes in (one.truth, one.said))
+        if not one.tallies.overlaps[0, 1:].any():  # it is rightly empty, and so shows nothing
+            continue
+        pictures = (with_outlines(one.image, classes, colours) for classes in (one.truth, one.said))
         examples.append(Example(originals.name(entry), float(one.tallies.each_dice[0]), *pictures))
     examples.sort(key=lambda example: -example.dice)
     count = min(_EACH, max(len(examples) // 3, 1))

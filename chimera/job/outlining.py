@@ -12,6 +12,7 @@ from chimera.core.seeds import rng_for
 from chimera.core.tasks import Budget, Fit, Refit, Sample
 from chimera.core.trials import Ensemble, Stop, Trial
 from chimera.errors import InputError
+from chimera.metrics import scores
 from chimera.models.portfolio import PORTFOLIO
 from chimera.models.unet.space import MUTATIONS
 from chimera.runtime.backbones import UNet
@@ -46,6 +47,7 @@ class UNetSearch:
         self._context, self._latency, (self._labelled, self._tallied) = context, latency, rows
         self._total = context.left(context.clock("unet"))
         self._unselected: list[Trial] = []
+        self._dice: dict[Trial, float] = {}  # of the starts, and of the last slots
         self._thaws = False  # whether fine-tuning has been tried
         self.result: Ensemble | None = None
 
@@ -65,7 +67,7 @@ class UNetSearch:
         if not (starts := [trial for trial in context.evaluate(tasks) if trial.ok]):
             return
         table.add(starts, trusted=False)
-        ranked = table.ranked(starts)
+        ranked = table.ranked(self._finding(starts))
         slots = [trial for trial in ranked if trial.val_loss <= _HOPELESS * ranked[0].val_loss]
         slots = slots[: context.bees.population]
         for colony in evolve(self, slots, context.bees, "unet/colony"):
@@ -81,7 +83,7 @@ class UNetSearch:
         One design soon stops gaining from more training, and the mean of several gains more.
         """
         context, table = self._context, self._context.table.emptied()
-        table.add(population, trusted=True)
+        table.add(self._finding(population), trusted=True)
         room, votes = _SIZES.scoring_share * self._total, dict[Trial, float]()
         for trial, share in zip(table.members, table.shares, strict=True):
             trials = [*votes, trial]
@@ -110,6 +112,19 @@ class UNetSearch:
                 if seconds > 0 and (trained := context.evaluate([task])[0]).ok:
                     members[at] = trained
         return Ensemble(tuple(members), Votes(np.tile(shares[:, None], genomes[0].outputs)))
+
+    def _finding(self, trials: Sequence[Trial]) -> list[Trial]:
+        """Those that have half the best Dice so far, or else that best one.
+
+        Early in training, the loss can prefer a network that finds nothing at all.
+        """
+        table = self._context.table
+        for trial in trials:
+            said = table.predictions(trial)
+            error = scores.error(table.scorer.task, said.values, table.scorer.targets[said.rows])
+            self._dice[trial] = 1 - error
+        best = max(self._dice, key=self._dice.__getitem__)
+        return [trial for trial in trials if 2 * self._dice[trial] >= self._dice[best]] or [best]
 
     def _scoring(self, trial: Trial) -> float:
         """The seconds that the result's scoring would take for this member."""

@@ -45,7 +45,7 @@ from chimera.workers.executor import Executor
 from chimera.workers.memory import advice_for
 
 log = logging.getLogger(__name__)
-_UNUSED_SHARE = 0.05  # of the time limit; a job that leaves more says why
+_UNUSED_SHARE = 0.1  # of the time limit; a job that leaves more says why
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,8 @@ class Job:
             if self.signals.received:
                 raise self._interrupted(journal, self.signals.received, stored.record)
             version = self._register(journal, ensemble, False, clock.deadline())
-            if limit and clock.seconds_left() > _UNUSED_SHARE * limit:
+            early = limit and clock.seconds_left() > _UNUSED_SHARE * limit
+            if early and not self.truth.task.finds_anomalies:  # their plan bounds an answer's time
                 log.info(
                     "Ending %.0f s early: with these counts there is nothing left to gain. To use "
                     "the time, raise --members, --max-epochs or --iterations.",

@@ -69,7 +69,10 @@ class Tallies:
                 k: counts @ np.nan_to_num(np.abs(e)) / (counts @ np.isfinite(e))
                 for k, e in errors.items()
             }
-        return {"dice": dice(pooled), "iou": iou(pooled)} | means
+        absent = np.isnan(overlap := dice(pooled))  # from the truth, and from the predictions
+        absent &= ~absent[..., 1:].all(-1, keepdims=True)
+        means = {name: np.where(absent, np.nan, values) for name, values in means.items()}
+        return {"dice": overlap, "iou": iou(pooled)} | means
 
     def by_class(self, task: Task) -> dict[str, dict[str, float]]:
         figures = self._by_class(task, np.ones(len(self)))

@@ -89,6 +89,8 @@ def blocks(genome: Genome) -> dict[str, Block]:
     if gene := genome.probe:
         taps = {_tap(tap): Block("conv", _tap(tap), (tap.width,)) for tap in gene.taps}
         return taps | {"/head": Block("head", _layer(gene))}
+    if genome.patches:
+        return {"/head": Block("head", "patches")}
     if genome.map_head:
         return _of_head(genome.map_head)
     stem, head, after = genome.stem, genome.head, shapes(genome)

@@ -41,7 +41,7 @@ def print_operating_point(point: OperatingPoint) -> None:
             )
     console().print(table, "", sep="\n")
     status = "is now the champion" if point.champion else "is not the champion (see --promote)"
-    decision = f"says {point.label!r} from a probability of {point.threshold:.4g}"
+    decision = f"says {point.label!r} from a score of {point.threshold:.4g}"
     _say([*point.notes, f"{point.model_uri} {decision}, and {status}."])
 
 

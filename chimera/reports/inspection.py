@@ -8,6 +8,7 @@ from chimera.data.dataset import SPLITS, Dataset
 from chimera.data.decoding.problems import MOST_SHOWN
 from chimera.data.load import Source
 from chimera.reports.tables import console, plain_table
+from chimera.runtime.targets.anomalies import ANOMALOUS, NORMAL
 from chimera.runtime.votes import Array
 
 _AXES = ("depth", "height", "width")
@@ -31,7 +32,11 @@ def describe(source: Source, data: Dataset) -> dict[str, Any]:
         description["slices"] = {split: len(data.rows[split]) for split in SPLITS}
     if data.groups.max() + 1 < len(data.groups):
         description["groups"] = {s: len(np.unique(data.groups_of(r))) for s, r in leads.items()}
-    if task.kind != "regression":
+    if task.finds_anomalies:
+        bad = {split: int(data.targets[rows].sum()) for split, rows in leads.items()}
+        good = {split: len(rows) - bad[split] for split, rows in leads.items()}
+        description["counts"] = {NORMAL: good, ANOMALOUS: bad}
+    elif task.kind != "regression":
         counts = {split: _counts(data, rows) for split, rows in leads.items()}
         description["counts"] = {
             name: {split: int(counts[split][at]) for split in SPLITS}

@@ -27,11 +27,14 @@ class Example:
     said: bytes
 
 
-def colour_of(at: int) -> str:
-    return _COLOURS[(at - 1) % len(_COLOURS)]
+def colours_of(task: Task) -> list[str]:
+    """Each class's, as `rrggbb`. Masks in colour keep their own."""
+    if len(task.mask_values[0]) == 3:
+        return [bytes(value).hex() for value in task.mask_values]
+    return [_COLOURS[(at - 1) % len(_COLOURS)] for at in range(len(task.names))]
 
 
-def with_outlines(image: Array, classes: Array) -> bytes:
+def with_outlines(image: Array, classes: Array, colours: Sequence[str]) -> bytes:
     """An H x W x C image on which each class's regions are tinted and outlined."""
     size = [max(round(side * _SIDE / max(classes.shape)), 1) for side in classes.shape[::-1]]
     picture = cv2.resize(visible(image), size, interpolation=cv2.INTER_AREA)
@@ -39,7 +42,7 @@ def with_outlines(image: Array, classes: Array) -> bytes:
         flags = (classes == at).astype(np.float32)
         inside = (cv2.resize(flags, size, interpolation=cv2.INTER_AREA) > 0.25).astype(np.uint8)
         cover = (inside - 0.75 * cv2.erode(inside, np.ones((3, 3), np.uint8)))[..., None]
-        picture = (1 - cover) * picture + cover * list(bytes.fromhex(colour_of(at))[::-1])
+        picture = (1 - cover) * picture + cover * list(bytes.fromhex(colours[at])[::-1])
     return cv2.imencode(".jpg", picture.astype(np.uint8))[1].tobytes()
 
 
@@ -57,5 +60,5 @@ def render(
         galleries=galleries,
         judged=judged,
         notes=[*notes, *result.comparison.notes],
-        colour_of=colour_of,
+        colours=colours_of(task),
     )

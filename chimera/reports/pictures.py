@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 
+from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
 
 _SIDE = 160
@@ -31,10 +32,15 @@ def strongest(evidence: Array) -> int:
     return int(evidence.max((1, 2)).argmax())
 
 
-def overlay(slices: Array, evidence: Array, small: bool = False) -> bytes:
+def full_glow(task: Task) -> float:
+    """The least evidence that glows fully. Only anomalies have a scale, so a good image is dim."""
+    return 2 * max(task.thresholds[0] or 0, 1) if task.finds_anomalies else 0
+
+
+def overlay(slices: Array, evidence: Array, least: float = 0, small: bool = False) -> bytes:
     """The `strongest` slice in grey, on which the evidence glows. Both have S x H x W first."""
     at = strongest(evidence)
-    heat = evidence[at].clip(0) / (evidence.max().clip(0) or 1)
+    heat = evidence[at].clip(0) / (evidence.max().clip(least) or 1)
     colours = cv2.applyColorMap((127 + 128 * heat).astype(np.uint8), cv2.COLORMAP_INFERNO)
     cover = 0.7 * heat[..., None]
     return _png(

@@ -38,7 +38,13 @@ def _print_each(title: str, parts: dict[str, dict[str, float]]) -> None:
 def print_scorecard(result: Result) -> None:
     comparison, out = result.comparison, console()
     ours = comparison.entries["result"]
-    guess = "Majority guess" if ours.recall else "Blind guess" if ours.labels else "Median guess"
+    guess = (
+        "Majority guess"
+        if ours.recall
+        else "Blind guess"
+        if ours.labels or "auc" in ours.metrics
+        else "Median guess"
+    )
     titles = {"result": "Result", "best_member": "Best member", "guess": guess}
     ends = {k.removeprefix(f"{comparison.split}_"): v for k, v in result.metrics.items()}
     out.print()
@@ -64,6 +70,17 @@ def repeat_lines(result: Result) -> Iterator[str]:
         value, low, high = (figure(metric, pooled.get(metric + e)) for e in ("", "_low", "_high"))
         interval = f" (95% interval {low} to {high})" * (low != "-")
         yield f"Pooled over {pooled['rows']:,.0f} test predictions: {value}{interval}"
+
+
+def trained_note(seen: int, count: int, on_the_others: dict[str, float | None]) -> str:
+    """Say how many of the scored images a model trained on, and its scores on the others."""
+    note = f"The model trained on {seen:,} of these {count:,} images"
+    if seen == count:
+        return f"{note}, so the scores do not hold for new ones."
+    scores = (
+        f" {METRIC_NAMES[k]} on the others: {figure(k, v)}." for k, v in on_the_others.items()
+    )
+    return f"{note}.{''.join(scores)}"
 
 
 def print_evaluation(evaluation: Evaluation) -> None:

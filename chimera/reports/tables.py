@@ -23,6 +23,7 @@ METRIC_NAMES = {
     "balanced_accuracy": "Balanced accuracy",
     "average_precision": "Average precision",
     "auc": "AUC",
+    "pixel_auc": "AUC of the pixels",
     "f1": "F1",
     "sensitivity": "Anomalies found",
     "false_alarm_rate": "False alarms",

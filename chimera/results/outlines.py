@@ -36,16 +36,17 @@ def matched(legend: Legend, task: Task) -> Array:
         (legend.names, task.names) if by_name else (legend.mask_values, task.mask_values)
     )
     table = np.full(UNLABELLED + 1, UNLABELLED, np.uint8)
+    table[0] = 0
     if len(theirs) == len(known) == 2:
-        table[:2] = 0, 1
+        table[1] = 1
         return table
     if unknown := [
-        name for name, key in zip(legend.names, theirs, strict=True) if key not in known
+        name for name, key in zip(legend.names[1:], theirs[1:], strict=True) if key not in known
     ]:
         raise InputError(
-            f"The model has no class {quoted(unknown)}, only {quoted(task.names, 40)}."
+            f"The model has no class {quoted(unknown)}, only {quoted(task.names[1:], 40)}."
         )
-    table[: len(theirs)] = [known.index(key) for key in theirs]
+    table[1 : len(theirs)] = [known.index(key) for key in theirs[1:]]
     return table
 
 

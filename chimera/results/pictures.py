@@ -10,7 +10,7 @@ import numpy as np
 
 from chimera.data.dataset import SPLITS, Dataset
 from chimera.reports.contents import Picture
-from chimera.reports.pictures import overlay, thumbnail
+from chimera.reports.pictures import full_glow, overlay, thumbnail
 from chimera.results.originals import Originals
 from chimera.results.published import Published
 from chimera.results.review import Review
@@ -123,7 +123,11 @@ def _maps(
         combined = predictor.bundle.votes.combine(predictor.opinions([image[None]]))[0]
         slices = image.reshape(-1, *image.shape[-3:])
         heat = evidence(predictor, image[None], combined).reshape(slices.shape[:3])
-        pictures.append(review.picture(entry, name(entry), overlay(slices, heat, small=True)))
+        pictures.append(
+            review.picture(
+                entry, name(entry), overlay(slices, heat, full_glow(predictor.bundle.task), True)
+            )
+        )
     return pictures
 
 

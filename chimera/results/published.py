@@ -42,13 +42,19 @@ from chimera.store.runs import Run
 from chimera.store.store import Client, open_store
 
 log = logging.getLogger(__name__)
-_FOR_LABELS = {
-    "prune": "a result must be scored on whole masks, which the store lacks",
-    "best": "each combination must be scored on whole masks, which the store lacks",
-    "compare": "the store lacks whole masks, so run `chimera evaluate` on each model",
-    "threshold": "each pixel gets its likeliest class",
-    "distil": "for a smaller model, train with --max-mflops",
-    "explain": "the mask is its own map, which `chimera predict --masks DIR` writes",
+_NOT_FOR = {
+    "segmentation": {
+        "prune": "a result must be scored on whole masks, which the store lacks",
+        "best": "each combination must be scored on whole masks, which the store lacks",
+        "compare": "the store lacks whole masks, so run `chimera evaluate` on each model",
+        "threshold": "each pixel gets its likeliest class",
+        "distil": "for a smaller model, train with --max-mflops",
+        "explain": "the mask is its own map, which `chimera predict --masks DIR` writes",
+    },
+    "anomaly": {
+        "best": "its few scorers share one threshold, so use `chimera prune`",
+        "distil": "for a smaller model, train with --max-mflops",
+    },
 }
 COSTS = ("params", "mflops", "latency_ms")
 BY_CLASS = "by_class"  # a tag of a result that segments: each class's test metrics
@@ -117,9 +123,9 @@ def register(
     )
 
 
-def refuse_masks(task: Task, command: str) -> None:
-    if task.segments:
-        raise InputError(f"`{command}` does not apply to segmentation: {_FOR_LABELS[command]}.")
+def check_applies(command: str, task: Task) -> None:
+    if reason := _NOT_FOR.get(task.kind, {}).get(command):
+        raise InputError(f"`{command}` does not apply to the task {task.kind}: {reason}.")
 
 
 def _fitted_val(truth: GroundTruth, members: Sequence[Candidate]) -> int:
@@ -226,10 +232,15 @@ class Published:
         return cls(run, version, members, votes, candidates, truth, settings)
 
     @classmethod
-    def named(cls, reference: str) -> "Published":
-        """Read a result by its URI, an exported folder, or a name, which means its champion."""
+    def named(cls, reference: str, command: str = "") -> "Published":
+        """Read a result by its URI, an exported folder, or a name, which means its champion.
+
+        One that the `command` does not apply to is refused.
+        """
         client = open_store(create=False)
-        return cls.of_version(client, version_named(client, reference))
+        published = cls.of_version(client, version_named(client, reference))
+        check_applies(command, published.truth.task)
+        return published
 
     @property
     def uri(self) -> str:
@@ -272,11 +283,6 @@ class Published:
         alone = {"val": members.val[best], "test": members.test[best]}
         rival = alone if len(members.candidates) > 1 else None
         return compare(truth, members.combined(self.votes), rival, metrics, self.settings)
-
-    def of_whole_images(self, command: str) -> "Published":
-        """Refuse a command that does not apply to segmentation."""
-        refuse_masks(self.truth.task, command)
-        return self
 
     def _teacher(self) -> TeacherRow | None:
         if not self.settings.teacher:

@@ -91,6 +91,19 @@ def test_audit_ranks_a_wrong_mask_first_and_evaluate_sees_it(result, tmp_path):
     assert 0.8 < run_json("evaluate", "discs", "--data", moved)["metrics"]["dice"] < before["dice"]
 
 
+def test_evaluate_counts_the_training_images_and_takes_empty_masks(result, tmp_path):
+    assert (
+        "trained on 24 of these 30 images. Dice"
+        in run_json("evaluate", "discs", "--data", "discs")["notes"][-1]
+    )
+    for number in range(3):
+        image, classes = discs(number + 100, count=0)
+        save(tmp_path / f"images/{number}.png", image)
+        save(tmp_path / f"masks/{number}.png", classes)
+    assert run_json("evaluate", "discs", "--data", tmp_path)["metrics"]["count_error"] == 0
+    assert "all background" in invoke("inspect", "--data", tmp_path).stderr
+
+
 def test_the_report_shows_outlines_beside_the_truth(result, tmp_path):
     assert invoke("report", "discs", "--output", tmp_path / "r.html").exit_code == 0
     page = (tmp_path / "r.html").read_text()

@@ -267,6 +267,12 @@ def test_an_objects_class_has_one_spelling_and_is_never_blank(tmp_path, spelling
             read(str(tmp_path))
 
 
+def test_in_yolo_an_image_with_no_file_is_background(tmp_path):
+    write_shapes(tmp_path, "yolo", False)
+    (tmp_path / "labels/02.txt").unlink()
+    assert read(str(tmp_path)).masks.objects[:, 1].tolist() == [1, 1, 0, 1, 1, 0]
+
+
 def test_cocos_run_lengths_are_read(tmp_path):
     write_shapes(tmp_path, "coco", True)
     coco = json.loads((file := tmp_path / "labels/all.json").read_text())

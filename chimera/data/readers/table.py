@@ -138,7 +138,8 @@ def _other_images(rows: Rows) -> list[str]:
     path, top = rows.columns.path, rows.cells.head(20)
     return [
         f"The column {name!r} also names images, which are not used. To read those in place of "
-        f"{rows.header[path]!r}, give --path-column {name!r}."
+        f"{rows.header[path]!r}, give --path-column {name!r}. If they are masks, give --task "
+        "segmentation."
         for at, name in enumerate(rows.header)
         if at != path and any(map(is_image_name, top[at]))
     ]

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
+from chimera.data.labels import MULTI_LABEL
 from chimera.data.listing import Listing
 from chimera.data.names import some, split_along
 from chimera.data.options import Reading
@@ -31,7 +32,7 @@ from chimera.data.readers.patterns import splits_by_folder
 from chimera.data.readers.table import image_root, read_rows
 from chimera.data.readers.tree import Tree
 from chimera.data.regions import shapes
-from chimera.data.regions.marks import Marker, Marks, Size, read_masks
+from chimera.data.regions.marks import Marker, Marks, Size, drawn, read_masks
 from chimera.errors import InputError
 
 _MOST_TABLES, _PROBED_ROWS = 20, 20
@@ -141,20 +142,24 @@ def _from_files(root: Path, files: Sequence[str], size: Size) -> Marks:
         raise ValueError(f"its mask {error.filename} cannot be read ({error.strerror})") from error
 
 
-def _in_mask_files(tree: Tree) -> Listing | None:
+def mask_markers(tree: Tree) -> dict[str, Marker]:
+    """A marker for each of a folder's images that has mask files."""
     excluded = matcher(tree.reading.exclude or ())
     masks = sorted(file for file in tree.masks if not excluded(file))
     images, wanted = [file for file in tree.every_image if file not in tree.masks], set(tree.images)
     found = {k: v for k, v in _nearest(images, masks, unmarked).items() if k in wanted}
-    if not found:
-        return None
     for image, files in found.items():
         if len(set(map(posixpath.dirname, files))) > 1:
             raise InputError(
                 f"{image} has masks in several folders: {some(files)}. Leave out all but one with "
                 "--exclude."
             )
-    markers: dict[str, Marker] = {i: partial(_from_files, tree.root, f) for i, f in found.items()}
+    return {image: partial(_from_files, tree.root, files) for image, files in found.items()}
+
+
+def _in_mask_files(tree: Tree) -> Listing | None:
+    if not (markers := mask_markers(tree)):
+        return None
     lacking = "it has no mask; if it shows only background, give it a black one"
     return _of_folder(tree, markers, "masks", lacking)
 
@@ -207,6 +212,11 @@ def _in_a_file_each(tree: Tree) -> Listing | None:
     }
     read, title = readers[suffix]
     markers: dict[str, Marker] = {i: partial(read, tree.root / f[0]) for i, f in found.items()}
+    if suffix == ".txt":  # by YOLO's own rule, an image with no file shows no object
+        folders = set(map(posixpath.dirname, markers))
+        bare = [i for i in tree.images if i not in markers and posixpath.dirname(i) in folders]
+        markers |= dict.fromkeys(bare, partial(drawn, []))
+        title += f" ({len(bare):,} images have no file, and are all background)" * bool(bare)
     lacking = f"it has no {suffix} file; if it shows only background, give it one with no objects"
     return _of_folder(tree, markers, f"regions from {title}", lacking)
 
@@ -238,7 +248,11 @@ def _in_table(path: Path, reading: Reading) -> Listing | None:
     def both(header: Sequence[str], reading: Reading, source: Path, images: int) -> Columns:
         return replace(find_details(header, reading, source, images), labels=(at,))
 
-    listing = read_rows(path, replace(reading, task="classification"), finder, both)
+    try:
+        listing = read_rows(path, replace(reading, task="classification"), finder, both)
+    except InputError as error:
+        advice = "An image that shows only background needs a black mask."
+        raise InputError(str(error).replace(MULTI_LABEL, advice)) from error
     paths = np.asarray(listing.labels).ravel().tolist()
     masks, _ = finder.locate("", paths, [None] * len(paths), lambda row: str(path))
     markers = [partial(_from_files, finder.tree.root, [mask]) for mask in masks]

@@ -131,8 +131,13 @@ def legend_of(surveys: Sequence[Survey], files: Sequence[str], ignore: str | Non
     values = sorted(
         areas.keys() - ignored, key=lambda value: (value > 0, indices.get(value, value))
     )
+    if values == [0]:  # a model can be scored on such masks
+        return Legend((BACKGROUND,), (0,), "values", ignored)
     if len(values) < 2:
-        raise InputError("The masks have only one value, so there is nothing to outline.")
+        beside = " beside --ignore-value. Paint the background too, with a lower one" * bool(
+            ignored
+        )
+        raise InputError(f"The masks have only one value{beside}. There is nothing to outline.")
     if values[0] >= COLOUR and not indices:  # no colour is black
         commonest = max(values, key=areas.__getitem__)
         values.sort(key=lambda value: value != commonest)
@@ -159,14 +164,13 @@ def legend_of(surveys: Sequence[Survey], files: Sequence[str], ignore: str | Non
 
 def _of_shapes(surveys: Sequence[Survey]) -> Legend:
     found = {name for survey in surveys for name in (survey.marks.names or {}).values()}
-    if not (names := sorted(found - {BACKGROUND, f"_{BACKGROUND}_"})):
-        raise InputError("No image has a polygon or a box, so there is nothing to outline.")
+    names = sorted(found - {BACKGROUND, f"_{BACKGROUND}_"})
     if len(names) >= MOST_CLASSES:
         raise InputError(
             f"The regions have {len(names):,} classes, past the limit of {MOST_CLASSES - 1}."
         )
     boxed = [survey.marks.boxes for survey in surveys if survey.marks.names]
-    values = tuple(range(len(names) + 1)) if names[1:] else (0, 255)
+    values = tuple(range(len(names) + 1)) if len(names) != 1 else (0, 255)
     return Legend((BACKGROUND, *names), values, "shapes", boxes=2 * sum(boxed) > len(boxed))
 
 

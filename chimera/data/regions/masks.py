@@ -79,6 +79,8 @@ def surveyed(listing: Listing, reading: Reading) -> tuple[Listing, list[Survey],
 def with_masks(listing: Listing, reading: Reading) -> tuple[Listing, Masks]:
     """Read the masks, and tell the listing on which canvas to put its images."""
     listing, surveys, legend = surveyed(listing, reading)
+    if len(legend.names) < 2:
+        raise InputError("Every image is all background, so there is nothing to outline.")
     own = np.array([s.size for s in surveys])
     zoom = min(math.sqrt(_MOST_PIXELS / len(own) / own.max(0).prod()), 1)
     if reading.image_size:
