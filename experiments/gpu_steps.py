@@ -43,6 +43,7 @@ _JOBS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "volumes": ("search", "volumes.npz", {"from": "scratch", "dims": 3}),
     "probes and fine-tuning": ("search", "labels.npz", {"from": _BACKBONE}),
     "U-Nets": ("gaggle", "masks", {"from": _BACKBONE, "iterations": 1}),
+    "patch scorers": ("gaggle", "classes.npz", {"from": _BACKBONE, "normal": "0", "iterations": 1}),
     "two workers": ("search", "numbers.npz", {"from": "scratch", "workers": 2}),
 }
 _CLOSING_SECONDS = 10

@@ -42,6 +42,7 @@ from chimera.runtime.trunks import BackboneCache
 from chimera.search import selection
 from chimera.search.rules import SelectionRules
 from chimera.search.scorer import Scorer
+from chimera.training.device import choose_device
 from chimera.training.pixels import Pixels
 
 BACKBONES = {
@@ -86,8 +87,8 @@ class Features:
         self.sources = ProbeSources((), levels(examples(data)), (count, 0, 0), count)
         weights = {p.backbone.digest: p.weights for p in map(_published, BACKBONES)}
         backbone_cache = BackboneCache(lambda one: safetensors.torch.load(weights[one.digest]))
-        cpu = torch.device("cpu")
-        self._cache = FeatureCache(data.images, Pixels(data.images, cpu), cpu, backbone_cache)
+        device = choose_device()
+        self._cache = FeatureCache(data.images, Pixels(data.images, device), device, backbone_cache)
 
     def taps(self, entry: Entry) -> TapSet:
         one = at_side(_published(entry.backbone).backbone, self.task, entry.side)
@@ -100,7 +101,7 @@ class Features:
             self._cache.fill(one, last, self.sources.levels, self.rows, math.inf)
 
     def values(self, tap: Tap) -> torch.Tensor:
-        return self._cache.values(tap, self.sources.levels, self.rows)
+        return self._cache.values(tap, self.sources.levels, self.rows).cpu()
 
     def seconds(self, one: Pass) -> float:
         """Time a pass, for one image."""

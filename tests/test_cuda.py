@@ -133,6 +133,16 @@ def test_u_nets_trained_on_cuda_outline_the_same_on_the_cpu(client, tmp_path):
     assert here.any() and np.mean(here != there) < 1e-4
 
 
+def test_patch_scorers_fitted_on_cuda_score_the_same_on_the_cpu(client):
+    images, flags = helpers.specks(120)[:2]
+    np.savez("specks.npz", x=images, y=flags)
+    brief = ["--from", write_backbone("net", "test_resnet"), "--time-limit", "none"]
+    result = helpers.run_json("gaggle", "--data", "specks.npz", "--normal", 0, *brief)
+    predictor = load_model("specks")
+    here, there = (predictor.to(d).predict(images[:8]).anomaly_score for d in ("cpu", "cuda"))
+    assert result["metrics"]["test_auc"] > 0.95 and np.allclose(here, there, atol=0.01)
+
+
 def test_the_main_job_runs_on_cuda_and_its_champion_loads_on_the_cpu(client, tmp_path):
     result = helpers.run_json("gaggle", "--device", "cuda", "--time-limit", 12, "--no-figures")
     assert result["metrics"]["test_accuracy"] >= 0.97

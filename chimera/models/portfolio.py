@@ -58,6 +58,7 @@ class ProbeSizes:
     backbones: tuple[str, ...]
     larger: dict[str, float]
     larger_share: float
+    first_batch: str
     sides: tuple[int, ...]
     usual_side: int
     least_side: int

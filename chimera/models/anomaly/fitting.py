@@ -34,14 +34,14 @@ def calibrate(scorer: PatchScorer, of_good_images: Tensor) -> None:
     scorer.spread = ((logs - scorer.typical).abs().mean() * (torch.pi / 2) ** 0.5).clamp(min=0.01)
 
 
-def _principal_axes(rows: Tensor) -> tuple[Tensor, Tensor]:
+def principal_axes(rows: Tensor) -> tuple[Tensor, Tensor]:
     """The variances, and a row for each axis, from the widest."""
     columns = rows[:_COVARIANCE_ROWS].T.contiguous()
     variances, axes = torch.linalg.eigh(F.linear(columns, columns) / columns.shape[1])
     return variances.flip(0).clamp(min=0), axes.T.flip(0)
 
 
-def _first(rows: Tensor, count: int) -> Tensor:
+def first_rows(rows: Tensor, count: int) -> Tensor:
     """If they are too few, some come twice."""
     return rows[torch.arange(count, device=rows.device) % len(rows)]
 
@@ -51,12 +51,12 @@ def _as_stored(values: Tensor) -> Tensor:
 
 
 def _fit_nearest(nearest: Nearest, patches: Tensor) -> None:
-    nearest.axes = _principal_axes(patches)[1][: len(nearest.axes)].contiguous()
-    nearest.centres = _as_stored(F.linear(_first(patches, len(nearest.centres)), nearest.axes))
+    nearest.axes = principal_axes(patches)[1][: len(nearest.axes)].contiguous()
+    nearest.centres = _as_stored(F.linear(first_rows(patches, len(nearest.centres)), nearest.axes))
 
 
 def _fit_residual(residual: Residual, patches: Tensor) -> None:
-    centres = _first(patches, len(residual.centres))
+    centres = first_rows(patches, len(residual.centres))
     for _ in range(_ROUNDS):
         parts = patches.split(CELLS_AT_ONCE)
         homes = torch.cat([squared_gaps(part, centres).argmin(1) for part in parts])
@@ -64,5 +64,5 @@ def _fit_residual(residual: Residual, patches: Tensor) -> None:
         centres = centres.index_add(0, homes, patches) / (sizes[:, None] + 1)
     residual.centres = _as_stored(centres)
     residual.softness = _SOFTNESS * (patches - centres[homes]).square().sum(1).mean() + _TINY
-    variances, axes = _principal_axes(residual.left_over(patches[:_COVARIANCE_ROWS]))
+    variances, axes = principal_axes(residual.left_over(patches[:_COVARIANCE_ROWS]))
     residual.whitening = axes / (variances + _RIDGE * variances.mean() + _TINY).sqrt()[:, None]

@@ -13,6 +13,7 @@ from chimera.core.folds import folds_of
 from chimera.core.tasks import TrainTask
 from chimera.core.trials import Trial
 from chimera.models.anomaly.fitting import calibrate, fit
+from chimera.models.anomaly.screening import PARTS, Screen, outlying
 from chimera.models.portfolio import PORTFOLIO
 from chimera.runtime.backbones import Patches
 from chimera.runtime.linears import LinearsAsConvolutions
@@ -75,6 +76,9 @@ class PatchRunner:
         """Fit and calibrate it on these good images. Gives their scores out of fold."""
         folds = folds_of(groups if np.ptp(groups) else rows, _SIZES.folds)
         patches, owners = self._sample(scorer.gene, rows)
+        trusted = ~self._suspects(scorer, rows, groups, patches, owners)[owners]
+        if np.ptp(folds[owners[trusted]]):
+            patches, owners = patches[trusted], owners[trusted]
         distances = patches.new_empty(len(rows))
         for fold in np.unique(folds):
             fit(scorer, patches[folds[owners] != fold])
@@ -85,6 +89,23 @@ class PatchRunner:
         fit(scorer, patches)
         calibrate(scorer, distances)
         return scorer.calibrated(distances).cpu().numpy()
+
+    def _suspects(
+        self, scorer: PatchScorer, rows: Array, groups: Array, patches: Tensor, owners: Array
+    ) -> Array:
+        """Which images may be bad. They are still scored, and so count towards the threshold."""
+        gene, parts = (
+            scorer.gene,
+            folds_of(groups if len(np.unique(groups)) >= PARTS else rows, PARTS),
+        )
+        if len(rows) < 2 * PARTS:
+            return np.zeros(len(rows), bool)
+        screen = Screen(
+            patches, torch.from_numpy(parts[owners]).to(patches.device), gene.components
+        )
+        cells = (patches_of(gene, maps).flatten(1, 2) for maps in self._maps(gene, rows, math.inf))
+        scores = torch.cat([scorer.highest(screen.distances(batch)) for batch in cells])
+        return outlying(scores).cpu().numpy()
 
     def _sample(self, gene: Patches, rows: Array) -> tuple[Tensor, Array]:
         """Equally many patches of each image, shuffled, and their images' positions."""
