@@ -125,6 +125,7 @@ class Settings(BaseModel):
     image_root: str | None = None
     ignore_value: Annotated[str, Field(min_length=1)] | None = None
     normal: tuple[str, ...] | None = None
+    corrections: Annotated[str, Field(min_length=1)] | None = None
 
     # The search
     population: PositiveInt | None = None
@@ -257,7 +258,7 @@ class Settings(BaseModel):
         sides = re.findall(r"\d+", str(value))
         return sides if sides[1:] else 2 * sides
 
-    @field_validator("data", "image_root", "unlabelled", mode="before")
+    @field_validator("data", "image_root", "corrections", "unlabelled", mode="before")
     @classmethod
     def _check_path(cls, value: Any) -> Any:
         if re.search("[\ud800-\udfff]", "".join(_as_list(value))):

@@ -1,6 +1,7 @@
 """The commands that help to decide: what to fix, where to cut, what to trust and what to ship."""
 
 import json
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -110,4 +111,72 @@ def compare(a: str, b: str, as_json: bool) -> None:
     _show(compare(a, b), as_json, print_comparison)
 
 
-COMMANDS = (audit, threshold, explain, names, compare)
+def _count(default: int, text: str) -> options.Decorator:
+    return click.option(
+        "--count", type=click.IntRange(1, 1000), default=default, show_default=True, help=text
+    )
+
+
+@click.command(cls=options.Command, epilog=_STORED)
+@click.argument("model")
+@click.option(
+    "--unlabelled",
+    multiple=True,
+    type=click.Path(exists=True, path_type=Path),
+    help="Images to choose from for labelling; repeats.",
+)
+@_count(50, "The most images of each kind, labelled and unlabelled.")
+@click.option(
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="review.html",
+    show_default=True,
+)
+@options.combine(options.moved_data, options.reading, options.device)
+def review(
+    model: str,
+    unlabelled: tuple[Path, ...],
+    count: int,
+    output: Path,
+    data: str | None,
+    **values: Any,
+) -> None:
+    """Write a page on which to fix labels, and to add more."""
+    from chimera.commands.review import write_review
+    from chimera.config import load_settings
+
+    settings, moved = load_settings(options.given(values)), options.given({"data": data})
+    write_review(model, unlabelled, count, output, settings, moved)
+    click.echo(output)
+
+
+@click.command(
+    cls=options.Command,
+    epilog=f"{_STORED} With one PATH and no MODEL, it picks a varied first batch.",
+)
+@click.argument("arguments", metavar="[MODEL] PATH...", nargs=-1, required=True)
+@_count(25, "How many images to choose.")
+@click.option("--output", type=click.Path(dir_okay=False, path_type=Path), help="The CSV file.")
+@options.combine(options.moved_data, options.reading, options.device)
+@click.pass_context
+def suggest(
+    ctx: click.Context,
+    arguments: tuple[str, ...],
+    count: int,
+    output: Path | None,
+    data: str | None,
+    **values: Any,
+) -> None:
+    """List the unlabelled images that are most worth labelling, as CSV."""
+    model, names = (arguments[0], arguments[1:]) if arguments[1:] else (None, arguments)
+    paths: list[Any] = [click.Path(exists=True, path_type=Path)(name, ctx=ctx) for name in names]
+    from chimera.commands.suggest import suggest
+    from chimera.config import load_settings
+    from chimera.reports.spreadsheet import save_csv, write_csv
+
+    settings, moved = load_settings(options.given(values)), options.given({"data": data})
+    table = suggest(model, paths, count, settings, moved)
+    save_csv([table], output) if output else write_csv([table], sys.stdout)
+
+
+COMMANDS = (review, suggest, audit, threshold, explain, names, compare)

@@ -14,7 +14,7 @@ from chimera.job.folds import FOLDS, cross_fitted
 from chimera.reports.spreadsheet import save_csv
 from chimera.results.originals import Originals
 from chimera.results.published import Published
-from chimera.results.review import Review
+from chimera.results.review import Review, caveat, has_learnt
 from chimera.runtime.targets.anomalies import NORMAL
 from chimera.store.folders import load_model
 from chimera.store.jobs import read_job
@@ -26,39 +26,19 @@ _SHOWN = 10
 
 def audit(model: str, output: Path, options: dict[str, Any]) -> dict[str, Any]:
     """Returns a summary of the file."""
-    published, notes = Published.named(model), []
+    published, notes = Published.named(model), list[str]()
     if published.truth.task.segments:
         return regions.audit(published, output, options)
-    review = Review.of(published)
-    manifest, train = review.manifest, review.manifest.entries("train")
-    job = read_job(published.job.client, published.job.run_id)
-    names, originals = np.array(manifest.names, object), manifest.originals
-    missing = np.count_nonzero(~review.known[train])
-    needs_names = "data" in options or not manifest.names
-    if missing or needs_names:
-        in_the_data = Originals.find(job, manifest, options)
-        notes += in_the_data.notes
-    if needs_names:
+    manifest = Review.of(published).manifest
+    job, originals = read_job(published.job.client, published.job.run_id), manifest.originals
+    in_the_data = Originals.find(job, manifest, options)
+    review, names = (
+        every_image_judged(published, in_the_data, notes),
+        np.array(manifest.names, object),
+    )
+    if "data" in options or not manifest.names:
+        notes[:0] = in_the_data.notes
         names = np.array(list(map(in_the_data.name, range(len(originals)))), object)
-    if missing and published.truth.task.finds_anomalies:  # no scorer was fitted to these
-        predictor, entries = (
-            load_model(published.uri).to(choose_device()),
-            in_the_data.present("train"),
-        )
-        entries = entries[~review.known[entries]]
-        rows = (predictor.conformed(in_the_data.pixels(entry)[None]) for entry in entries)
-        review.fill(entries, published.votes.combine(predictor.opinions(rows)))
-    elif missing:
-        try:
-            data = in_the_data.labelled(published.truth)
-            log.info("No probe judged %d images, so %d networks train now.", missing, FOLDS)
-            review.fill(in_the_data.present("train"), cross_fitted(published, data))
-        except ChimeraError as error:
-            notes.append(
-                f"{missing:,} training images need networks to train on the job's data. {error}"
-            )
-    if blank := np.count_nonzero(~review.known):
-        notes.append(f"{blank:,} images have no out-of-sample prediction, and so no doubt.")
     table = pd.DataFrame(
         {
             "input": names,
@@ -70,7 +50,7 @@ def audit(model: str, output: Path, options: dict[str, Any]) -> dict[str, Any]:
         }
     ).iloc[manifest.items.argsort()]
     save_csv([table], output)
-    listed = table.dropna(subset="label_doubt")
+    listed = table.dropna(subset="label_doubt")[: None if has_learnt(published) else 0]
     if published.truth.task.finds_anomalies:
         listed = listed[(listed.label == NORMAL) & (listed.split != "test")]
     return {
@@ -79,5 +59,30 @@ def audit(model: str, output: Path, options: dict[str, Any]) -> dict[str, Any]:
         "rows": len(table),
         "duplicates": int((table.duplicate_of != "").sum()),
         "most_doubted": listed.nlargest(_SHOWN, "label_doubt").to_dict("records"),
-        "notes": notes,
+        "notes": [*notes, *caveat(published)],
     }
+
+
+def every_image_judged(published: Published, originals: Originals, notes: list[str]) -> Review:
+    """A review with the training images that the job left unjudged. It adds to the `notes`."""
+    review, entries = Review.of(published), originals.present("train")
+    missing = np.count_nonzero(~review.known[review.manifest.entries("train")])
+    if missing and published.truth.task.finds_anomalies:  # no scorer was fitted to these
+        predictor, entries = (
+            load_model(published.uri).to(choose_device()),
+            entries[~review.known[entries]],
+        )
+        rows = (predictor.conformed(originals.pixels(entry)[None]) for entry in entries)
+        review.fill(entries, published.votes.combine(predictor.opinions(rows)))
+    elif missing:
+        try:
+            data = originals.labelled(published.truth)
+            log.info("No probe judged %d images, so %d networks train now.", missing, FOLDS)
+            review.fill(entries, cross_fitted(published, data))
+        except ChimeraError as error:
+            notes.append(
+                f"{missing:,} training images need networks to train on the job's data. {error}"
+            )
+    if blank := np.count_nonzero(~review.known):
+        notes.append(f"{blank:,} images have no out-of-sample prediction, and so no doubt.")
+    return review

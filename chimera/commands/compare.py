@@ -33,10 +33,7 @@ def compare(first: str, second: str) -> dict[str, Any]:
     if not usable:
         raise InputError(f"The {rows} images that both held out have no label to find.")
     metric = task.goal if task.goal in usable else usable[0]
-    measures = [task.target.headline[metric] for task in pair.tasks]
-    low, high = difference(measures, predicted, targets, pair.groups)
-    gap, least = metrics[1][metric] - metrics[0][metric], 3 / rows * (metric != "mae")
-    low, high = min(low, gap - least), max(high, gap + least)  # rows may agree by chance
+    gap, low, high = difference(metric, pair.tasks, predicted, targets, pair.groups)
     if sides[0].truth.digest != sides[1].truth.digest:
         notes.append("Their data differs. Both are scored by the labels of the later job.")
     models = [

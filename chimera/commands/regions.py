@@ -17,9 +17,12 @@ from chimera.data.options import Reading
 from chimera.data.regions.masks import mask_of, surveyed
 from chimera.errors import InputError
 from chimera.metrics.tallies import Tallies
+from chimera.reports.contents import Findings
+from chimera.reports.outlines import Example, colours_of, render, with_outlines
 from chimera.reports.scorecard import trained_note
 from chimera.reports.spreadsheet import save_csv
 from chimera.reports.summary import Evaluation
+from chimera.results.findings import headline
 from chimera.results.outlines import JobOutlines, matched, tallied
 from chimera.results.published import Published
 from chimera.runtime.bundle import Bundle
@@ -119,8 +122,6 @@ def audit(published: Published, output: Path, options: dict[str, Any]) -> dict[s
 
 def report_page(published: Published, options: dict[str, Any]) -> str:
     """The scores, and the best, typical and worst outlines of the held images."""
-    from chimera.reports.outlines import Example, colours_of, render, with_outlines
-
     result, outlines = published.as_it_stands(), JobOutlines(published, options)
     originals, examples, colours = outlines.originals, [], colours_of(published.truth.task)
     for entry in originals.present("test" if result.comparison.split == "test" else "val")[
@@ -138,4 +139,5 @@ def report_page(published: Published, options: dict[str, Any]) -> str:
     galleries["Worst"] = examples[::-1][:count]
     for note in originals.notes:
         log.warning(note)
-    return render(result, published.truth.task, galleries, len(examples), originals.notes)
+    findings = Findings(headline(result, int(result.metrics[f"{result.comparison.split}_rows"])))
+    return render(result, findings, published.truth.task, galleries, len(examples), originals.notes)

@@ -12,10 +12,11 @@ from chimera.job.parameters import applicable
 from chimera.outputs import whole
 from chimera.reports.page import render
 from chimera.results.figures import report_contents
+from chimera.results.findings import findings
+from chimera.results.operating import usual_cuts
 from chimera.results.pictures import read_galleries
 from chimera.results.published import Published, warnings_on
 from chimera.results.repeats import read_repeats
-from chimera.results.review import Review
 from chimera.store import registry
 from chimera.store.jobs import read_job
 from chimera.store.store import open_store
@@ -23,7 +24,6 @@ from chimera.store.store import open_store
 log = logging.getLogger(__name__)
 _CURVES = ("epoch_train_loss", "epoch_val_loss", "range_test_rate", "range_test_loss")
 _MOST_CURVES = 10
-_SURE = 0.9  # a doubt
 
 
 def write_report(name: str, run_id: str | None, output: Path, options: dict[str, Any]) -> None:
@@ -56,6 +56,9 @@ def _page(published: Published, options: dict[str, Any]) -> str:
     for note in on_the_data:
         log.warning(note)
     warnings = warnings_on(published.members, published.truth, published.settings)
+    evidence = findings(published, contents.result, len(contents.targets))
+    if contents.result.short_of_time or not evidence.learnt:  # its doubts would be mere errors
+        galleries.pop("labels", None)
     contents = replace(
         contents,
         result=replace(contents.result, repeats=read_repeats(published.run)),
@@ -63,26 +66,7 @@ def _page(published: Published, options: dict[str, Any]) -> str:
         curves=curves,
         galleries=galleries,
         warnings=[*warnings, *on_the_data],
-        by_size=_by_size(published),
-        contradicted=_contradicted(published),
+        cuts=usual_cuts(published) if evidence.learnt else [],
+        findings=evidence,
     )
     return render(contents)
-
-
-def _by_size(published: Published) -> list[tuple[float, float]]:
-    """The learning curve of the heaviest member that has one, or else of the best probe."""
-    others = [c for c in published.candidates if c.genome.probe and not c.trial.task.parent]
-    others.sort(key=lambda candidate: candidate.metrics["cv_loss"])
-    members = [c for c in published.members.candidates if c.genome.probe]
-    for candidate in (*members, *others) if members else ():
-        run = replace(published.job, run_id=candidate.run_id)
-        if rows := run.curve("by_size_rows"):
-            return list(zip(rows, run.curve("by_size_error"), strict=True))
-    return []
-
-
-def _contradicted(published: Published) -> float:
-    if not published.manifest or published.truth.task.kind == "regression":
-        return 0
-    review = Review.of(published)
-    return float((review.doubts[review.known] > _SURE).mean())

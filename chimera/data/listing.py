@@ -17,6 +17,7 @@ from chimera.runtime.images import Array
 from chimera.runtime.limits import Decoded
 
 MOST_ROWS = 2_000_000
+RELABELLED, ADDED = 1, 2  # what a file of corrections did to an item
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Listing:
     labels: Array | None = None
     splits: Array | None = None  # positions in SPLITS
     groups: Array | None = None
+    changes: Array | None = None  # 0, RELABELLED or ADDED
     classes: tuple[str, ...] = ()
     targets: tuple[str, ...] = ()  # the target columns' names
     root: Path = Path()
@@ -65,9 +67,9 @@ class Listing:
     def only(self, keep: Array) -> "Listing":
         """The items at which `keep` is true."""
         items = np.flatnonzero(keep)
-        labels, splits, groups = (
+        labels, splits, groups, changes = (
             None if column is None else column[items]
-            for column in (self.labels, self.splits, self.groups)
+            for column in (self.labels, self.splits, self.groups, self.changes)
         )
         return replace(
             self,
@@ -77,6 +79,7 @@ class Listing:
             labels=labels,
             splits=splits,
             groups=groups,
+            changes=changes,
             subjects={name: column[items] for name, column in self.subjects.items()},
             files=list(itertools.compress(self.files, keep)) if self.loose else self.files,
             chosen=b"" if self.loose else self.chosen + np.packbits(keep).tobytes(),
@@ -93,6 +96,38 @@ class Listing:
             file = printable(self.files[groups.index(None)])
             raise InputError(f"--group-by '{pattern}' does not match {file}. It must match all.")
         return spelt_alike(np.array(groups, object))
+
+
+def joined(parts: Sequence[Listing]) -> Listing:
+    """The items of all, with no labels, splits or groups. In all else it is like the first."""
+    first, counts = parts[0], [part.count for part in parts]
+    if len(parts) == 1:
+        return first
+    starts, loose = np.cumsum([0, *counts]), all(part.loose for part in parts)
+    files = [*first.files]
+    for part in parts[1:]:
+        files += (str((part.root / file).absolute()) for file in part.files)
+
+    def name(item: int) -> str:
+        at = int(starts.searchsorted(item, "right")) - 1
+        return parts[at].name(int(item - starts[at]))
+
+    return replace(
+        first,
+        count=sum(counts),
+        name=name,
+        contents=lambda: ((part, content) for part in parts for content in part.contents()),
+        decode=lambda pair, version: pair[0].decode(pair[1], version),
+        file_of=lambda pair: pair[0].file_of(pair[1]),
+        labels=None,
+        splits=None,
+        groups=None,
+        subjects={},
+        files=files,
+        loose=loose,
+        uniform=False,
+        chosen=b"" if loose else repr([(part.count, part.chosen) for part in parts]).encode(),
+    )
 
 
 def spelt_alike(groups: Array) -> Array:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from chimera.data.anomalies import as_anomalies, trains_on_good_alone
+from chimera.data.corrections import corrected
 from chimera.data.dataset import SPLITS
 from chimera.data.decoding.cache import decoded
 from chimera.data.decoding.decode import Index
@@ -15,7 +16,7 @@ from chimera.data.decoding.units import check_units
 from chimera.data.decoding.unpadded import without_padding
 from chimera.data.duplicates.repeats import without_repeats
 from chimera.data.duplicates.twins import find_twins
-from chimera.data.listing import Listing
+from chimera.data.listing import Listing, spelt_alike
 from chimera.data.multilabel import with_bars
 from chimera.data.names import expanded, printable, quoted, some, split_of
 from chimera.data.options import NONE, Reading
@@ -90,6 +91,13 @@ def list_data(data: str, reading: Reading, known: tuple[str, ...] = ()) -> Listi
         listing = replace(listing, splits=np.zeros(listing.count, np.int8))
         listing = listing.applying("split_column").noting("The data's own splits are not used.")
     listing = with_subjects(listing, reading)
+    if reading.corrections:
+        listing = corrected(listing, reading)
+        listing = (
+            listing
+            if listing.groups is None
+            else replace(listing, groups=spelt_alike(listing.groups))
+        )
     reading.check_applied(listing.options, printable(data))
     if listing.unused:
         return listing.noting(f"These columns are not used: {quoted(listing.unused, 20)}.")

@@ -15,7 +15,8 @@ _SEARCH = (
 _SAMPLING = "strategy alpha keep_correct"
 _SHOWN_IF_SET = (
     "image_size group_by path_column label_column target_column group_column split_column label_by "
-    "include exclude image_root ignore_value normal ray repeat tolerance teacher unlabelled"
+    "include exclude image_root ignore_value normal corrections ray repeat tolerance teacher "
+    "unlabelled"
 )
 
 

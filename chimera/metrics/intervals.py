@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chimera.runtime.targets.counted import Metric
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
 
@@ -39,15 +38,20 @@ def share_interval(right: Array, groups: Array) -> tuple[float, float]:
 
 
 def difference(
-    metrics: Sequence[Metric], predictions: Sequence[Array], targets: Array, groups: Array
-) -> tuple[float, float]:
-    """The interval of the second side's metric less the first's, on the same resampled groups."""
-    counts = resampled(groups, predictions[0].size)
+    name: str, tasks: Sequence[Task], predictions: Sequence[Array], targets: Array, groups: Array
+) -> tuple[float, float, float]:
+    """The second side's metric less the first's, and its interval on the same resampled groups.
+
+    Rows may agree by chance, so for a share the interval reaches at least 3 / rows each way.
+    """
+    counts = np.vstack([np.ones(len(targets)), resampled(groups, predictions[0].size)])
     first, second = (
-        f(values, targets, counts) for f, values in zip(metrics, predictions, strict=True)
+        task.target.headline[name](values, targets, counts)
+        for task, values in zip(tasks, predictions, strict=True)
     )
-    low, high = np.nanquantile(second - first, [0.025, 0.975])
-    return float(low), float(high)
+    (low, high), gap = np.nanquantile(second - first, [0.025, 0.975]), float((second - first)[0])
+    least = 3 / len(targets) * (name != "mae")
+    return gap, float(min(low, gap - least)), float(max(high, gap + least))
 
 
 def resampled(groups: Array, values: int) -> Array:

@@ -5,8 +5,9 @@ from datetime import datetime
 from typing import Any
 
 from chimera.metrics.operating import RATES
+from chimera.reports.numbers import figure
 from chimera.reports.summary import OperatingPoint
-from chimera.reports.tables import METRIC_NAMES, console, figure, plain_table, score
+from chimera.reports.tables import METRIC_NAMES, console, plain_table, score
 
 _COSTS = {
     "members": ("Members", ",.0f"),
@@ -26,7 +27,8 @@ def print_audit(audit: dict[str, Any]) -> None:
     for row in audit["most_doubted"]:
         texts = (row[key] for key in ("input", "split", "label", "prediction"))
         table.add_row(*texts, f"{row['label_doubt']:.3f}")
-    console().print(table, "", sep="\n")
+    if audit["most_doubted"]:
+        console().print(table, "", sep="\n")
     summary = "{output} has {rows:,} images, with {duplicates:,} repeating another.".format(**audit)
     _say([*audit["notes"], summary])
 

@@ -21,6 +21,8 @@ _STYLE = {
     "text.parse_math": False,
     "svg.fonttype": "none",  # the browser's fonts cover every script
     "font.size": 9,
+    "axes.formatter.limits": (-6, 12),
+    "axes.formatter.useoffset": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
@@ -151,7 +153,8 @@ def learning_curves(axes: Axes, contents: Contents) -> None:
 
 
 def score_against_images(axes: Axes, contents: Contents) -> None:
-    rows, errors = zip(*contents.by_size, strict=True)
+    assert contents.findings
+    rows, errors = zip(*contents.findings.by_size, strict=True)
     metric = contents.settings["metric"]
     axes.semilogx(rows, [shortfall(metric, error) for error in errors], "o-")
     axes.set_xticks(rows, [f"{count:,.0f}" for count in rows])
@@ -194,15 +197,17 @@ def draw(contents: Contents, kind: str) -> dict[str, bytes]:
     )
     wanted: dict[Callable[[Axes, Contents], None], bool] = {
         score_against_time: judged,
-        family_tree: len(contents.candidates) > 1,
+        family_tree: any(len(contents.lineage(c)) > 1 for c in contents.candidates.values()),
         add_and_prune: judged and len(contents.stages) > 1,
         range_tests: any_curve("range_test_loss"),
         learning_curves: any_curve("epoch_train_loss"),
         getattr(mistakes, contents.task.target.figure): True,
-        score_against_images: len(contents.by_size) > 1,
+        score_against_images: bool(contents.findings and contents.findings.by_size[1:]),
         error_against_cost: bool(contents.result.teacher),
     }
-    ranks = kind == "svg" and contents.task.target.calibrates  # a job has no time for these
+    ranks = (
+        kind == "svg" and "auc" in contents.result.comparison.entries["result"].metrics
+    )  # a job has no time for these
     wanted |= {mistakes.roc: ranks, mistakes.precision_recall: ranks}
     files = {}
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from chimera.reports.page import template
+from chimera.reports.contents import Findings
 from chimera.reports.pictures import visible
 from chimera.reports.summary import Result
 from chimera.reports.tables import ranked_rows
+from chimera.reports.templates import template
+from chimera.reports.verdict import opening
 from chimera.runtime.targets.regions import UNLABELLED
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
@@ -48,17 +50,21 @@ def with_outlines(image: Array, classes: Array, colours: Sequence[str]) -> bytes
 
 def render(
     result: Result,
+    findings: Findings,
     task: Task,
     galleries: Mapping[str, Sequence[Example]],
     judged: int,
     notes: Sequence[str],
 ) -> str:
+    advice = "See the worst outlines below. Mend any wrong mask, and label more such images."
+    advice = "More time." if result.short_of_time else advice
     return template("outlines.html").render(
         result=result,
         task=task,
         rows=ranked_rows(result),
         galleries=galleries,
         judged=judged,
-        notes=[*notes, *result.comparison.notes],
+        verdict=opening(result, findings) | {"What would help most?": advice},
+        notes=list(dict.fromkeys((*notes, *result.comparison.notes))),
         colours=colours_of(task),
     )

@@ -1,41 +1,38 @@
-"""The report: one HTML page that needs no network. Jinja escapes users' text."""
+"""The report: one HTML page that needs no network."""
 
-import base64
+import shlex
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
-
-from chimera import __version__
-from chimera.reports import students
-from chimera.reports.architecture import side_by_side
-from chimera.reports.contents import Contents
-from chimera.reports.descriptions import describe, short_of_time_note
+from chimera.reports import sentences, students
+from chimera.reports.architecture import layers
+from chimera.reports.contents import Contents, CutRow
 from chimera.reports.figures import draw
 from chimera.reports.scorecard import repeat_lines
-from chimera.reports.tables import METRIC_NAMES, figure, on_subset, ranked_rows
+from chimera.reports.summary import NO_BETTER
+from chimera.reports.tables import on_subset, ranked_rows
+from chimera.reports.templates import template
 from chimera.reports.verdict import verdict
 
 _MOST_ROWS = 200
 
 
-def _embedded(content: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
-
-
-def template(name: str) -> Template:
-    loader = PackageLoader("chimera.reports", ".")
-    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    environment.globals |= {"figure": figure, "on_subset": on_subset, "side_by_side": side_by_side}
-    environment.filters["embedded"] = _embedded
-    environment.globals |= {"repeat_lines": repeat_lines, "verdict": verdict, "students": students}
-    environment.globals |= {"describe": describe, "short_of_time_note": short_of_time_note}
-    environment.globals |= {"metric_names": METRIC_NAMES, "version": __version__}
-    return environment.get_template(name)
+def _command(uri: str, cut: CutRow) -> str:
+    label = [f"--class={cut.label}"] if cut.label.startswith("-") else ["--class", cut.label]
+    return shlex.join(["chimera", "threshold", uri, *label, f"--{cut.rate}", str(cut.wanted)])
 
 
 def render(contents: Contents) -> str:
+    result = contents.result
+    notes = (*contents.warnings, *repeat_lines(result), *result.comparison.notes)
     return template("page.html").render(
         contents=contents,
-        result=contents.result,
-        rows=ranked_rows(contents.result)[:_MOST_ROWS],
+        result=result,
+        verdict=verdict(contents),
+        notes=[note for note in dict.fromkeys(notes) if note != NO_BETTER],
+        rows=ranked_rows(result)[:_MOST_ROWS],
         figures=draw(contents, "svg"),
+        command=_command,
+        on_subset=on_subset,
+        layers=layers,
+        sentences=sentences,
+        students=students,
     )

@@ -1,4 +1,4 @@
-"""Images and volumes as PNG files for people."""
+"""Images and volumes as files for people."""
 
 import cv2
 import numpy as np
@@ -6,7 +6,7 @@ import numpy as np
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
 
-_SIDE = 160
+SMALL, LARGE = 160, 640  # the longest side of a stored picture, and of one on a page
 
 
 def visible(image: Array) -> Array:
@@ -16,16 +16,18 @@ def visible(image: Array) -> Array:
     return 255 * (pixels - pixels.min()) / (np.ptp(pixels) or 1)
 
 
-def _png(pixels: Array, side: int | None) -> bytes:
+def _encoded(pixels: Array, side: int | None) -> bytes:
+    """A large picture for a page is a JPEG, and any other a PNG."""
     if side and (scale := side / max(pixels.shape[:2])) < 1:
         size = [max(round(length * scale), 1) for length in pixels.shape[1::-1]]
         pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
-    return cv2.imencode(".png", pixels.astype(np.uint8))[1].tobytes()
+    lossy = side is not None and max(pixels.shape[:2]) > SMALL
+    return cv2.imencode(".jpg" if lossy else ".png", pixels.astype(np.uint8))[1].tobytes()
 
 
-def thumbnail(image: Array) -> bytes:
+def thumbnail(image: Array, side: int = LARGE) -> bytes:
     """A volume shows the mean of its slices."""
-    return _png(visible(image.reshape(-1, *image.shape[-3:]).mean(0, np.float32)), _SIDE)
+    return _encoded(visible(image.reshape(-1, *image.shape[-3:]).mean(0, np.float32)), side)
 
 
 def strongest(evidence: Array) -> int:
@@ -37,13 +39,24 @@ def full_glow(task: Task) -> float:
     return 2 * max(task.thresholds[0] or 0, 1) if task.finds_anomalies else 0
 
 
-def overlay(slices: Array, evidence: Array, least: float = 0, small: bool = False) -> bytes:
+def _lit(evidence: Array, least: float) -> tuple[Array, Array]:
+    """An H x W map's colours, and how much of the image they cover."""
+    heat = evidence.clip(0) / (evidence.max().clip(least) or 1)
+    colours = cv2.applyColorMap((127 + 128 * heat).astype(np.uint8), cv2.COLORMAP_INFERNO)
+    return colours, 0.7 * heat[..., None]
+
+
+def glow(evidence: Array, least: float) -> bytes:
+    """An H x W map as a small transparent picture, to lay over its image."""
+    colours, cover = _lit(evidence, least)
+    return _encoded(np.dstack([colours, 255 * cover]), SMALL)
+
+
+def overlay(slices: Array, evidence: Array, least: float = 0, side: int | None = None) -> bytes:
     """The `strongest` slice in grey, on which the evidence glows. Both have S x H x W first."""
     at = strongest(evidence)
-    heat = evidence[at].clip(0) / (evidence.max().clip(least) or 1)
-    colours = cv2.applyColorMap((127 + 128 * heat).astype(np.uint8), cv2.COLORMAP_INFERNO)
-    cover = 0.7 * heat[..., None]
-    return _png(
+    colours, cover = _lit(evidence[at], least)
+    return _encoded(
         (1 - cover) * visible(slices[at].mean(2, np.float32, keepdims=True)) + cover * colours,
-        _SIDE if small else None,
+        side,
     )

@@ -13,7 +13,8 @@ from rich.table import Table
 from chimera.core.trials import Trial
 from chimera.metrics.scores import shortfall
 from chimera.reports.descriptions import describe
-from chimera.reports.tables import METRIC_NAMES, figure
+from chimera.reports.numbers import figure
+from chimera.reports.tables import METRIC_NAMES
 
 
 @contextmanager

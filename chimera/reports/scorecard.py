@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from chimera.reports.numbers import figure
 from chimera.reports.summary import Entry, Evaluation, Result
-from chimera.reports.tables import METRIC_NAMES, console, figure, plain_table
+from chimera.reports.tables import METRIC_NAMES, console, plain_table
 
 _MOST_CLASSES = 30
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from chimera.metrics.scores import shortfall
+from chimera.reports.numbers import figure, file_size, rounded
 from chimera.reports.summary import Result
 from chimera.reports.tables import (
     METRIC_NAMES,
     SCREENED,
     console,
-    figure,
     on_subset,
     plain_table,
     ranked_rows,
@@ -33,7 +33,7 @@ class Point:
 
     def cells(self, metric: str) -> list[str]:
         errors = (figure(metric, self.errors.get(split)) for split in ("val", "test"))
-        costs = (f"{cost:,.{digits}f}" for cost, digits in zip(self.costs, (1, 2, 2), strict=True))
+        costs = (rounded(cost, 3) for cost in self.costs)
         return [self.name, *(error + "*" * self.screened for error in errors), *costs]
 
 
@@ -75,12 +75,20 @@ def _side_by_side(result: Result) -> tuple[Point, Point, str]:
 
 
 def against_teacher(result: Result) -> str:
-    teacher, student, split = _side_by_side(result)
-    cost = student.costs[0]
-    ours, theirs = (figure(result.comparison.metric, p.errors[split]) for p in (student, teacher))
+    """Both models' scores on one split, and their sizes and times."""
+    assert result.teacher
+    (teacher, student, split), metric = _side_by_side(result), result.comparison.metric
+    low, high = (result.metrics.get(f"{split}_{metric}_{end}", 0) for end in ("low", "high"))
+
+    def about(point: Point, metrics: dict[str, float]) -> str:
+        score = figure(metric, shortfall(metric, point.errors[split]), high - low)
+        size, time = file_size(metrics["params"]), rounded(point.costs[2], 2)
+        return f"{score}, takes {size}, and needs {time} ms for one image"
+
     return (
-        f"Its {'test' if split == 'test' else 'validation'} error is {ours} at {cost:,.1f} MFLOPs, "
-        f"where its teacher has {theirs} at {teacher.costs[0]:,.1f}."
+        f"{METRIC_NAMES[metric]} on the {'test' if split == 'test' else 'validation'} images: the "
+        f"student has {about(student, result.metrics)}. Its teacher has "
+        f"{about(teacher, result.teacher.metrics)}."
     )
 
 

@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+NO_BETTER = "The ensemble is no better than its best member."
+
 
 @dataclass(frozen=True)
 class Row:

@@ -4,6 +4,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from chimera.reports.numbers import figure
 from chimera.reports.summary import Analysis, Result, Row
 
 _SHOWN = 10
@@ -37,16 +38,6 @@ METRIC_NAMES = {
 }
 SCREENED = "* only screened, and not scored on all validation and test rows"
 _PICKS = {"validation": "best on validation", "oracle": "oracle: best on test", "all": "all"}
-
-
-def figure(metric: str, value: float | None) -> str:
-    if value is None:
-        return "-"
-    return (
-        f"{value:.2%}"
-        if metric.endswith(("accuracy", "tolerance", "sensitivity", "rate"))
-        else f"{value:#.4g}".rstrip(".")
-    )
 
 
 def score(metrics: dict[str, float], split: str, metric: str) -> str:

@@ -10,8 +10,9 @@ from chimera.data.dataset import Split
 from chimera.metrics import scores
 from chimera.metrics.intervals import intervals
 from chimera.metrics.scores import shortfall
-from chimera.reports.summary import Comparison, Entry
-from chimera.reports.tables import METRIC_NAMES, figure
+from chimera.reports.numbers import figure
+from chimera.reports.summary import NO_BETTER, Comparison, Entry
+from chimera.reports.tables import METRIC_NAMES
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
 from chimera.store.ground_truth import GroundTruth
@@ -57,8 +58,12 @@ def compare(
     member: Mapping[str, Array] | None,
     metrics: Mapping[str, float],
     settings: Settings,
+    short_of_time: bool = False,
 ) -> Comparison:
-    """Compare a result with its rivals on the test rows, or else on the validation rows."""
+    """Compare a result with its rivals on the test rows, or else on the validation rows.
+
+    Any trait would rival a model that is weak, so only one that had its time can show a shortcut.
+    """
     task, rows = truth.task, truth.tested(len(result["test"]))
     split: Split = "test" if len(rows) else "val"
     rows = rows if split == "test" else np.arange(len(result["val"]))
@@ -80,13 +85,13 @@ def compare(
         bounds = intervals(task, result[split], targets, truth.val_groups[:count])
         ends = [bounds[key] for end in ("low", "high") if (key := f"{metric}_{end}") in bounds]
     guess = task.target.guess_name
-    notes = []
-    if errors["result"] >= errors["guess"]:
+    notes, beats_guess = [], errors["result"] < errors["guess"]
+    if not beats_guess:
         notes.append(f"The result is no better than {guess}.")
     elif any(shortfall(metric, end) >= errors["guess"] * (1 - _ROUNDING) for end in ends):
         notes.append(f"The result may be no better than {guess}, which is within its interval.")
     if member and errors["result"] >= errors["best_member"]:
-        notes.append("The ensemble is no better than its best member.")
+        notes.append(NO_BETTER)
     if split == "val":
         lack = "The test rows were not scored" if len(truth.test) else "There are no test rows"
         if len(result["test"]):
@@ -109,7 +114,7 @@ def compare(
         for name, cut in zip(task.names, task.thresholds * task.classifies, strict=False)
         if cut is not None
     ]
-    shortcuts = _shortcuts(truth, metric, errors)
+    shortcuts = _shortcuts(truth, metric, errors) if beats_guess and not short_of_time else {}
     notes = [*shortcuts.values(), *notes, *truth.notes]
     return Comparison(split, metric, entries, notes, list(shortcuts))
 

@@ -34,7 +34,11 @@ def located(job: StoredJob, text: str) -> str:
 
 def settings_of(job: StoredJob, changes: dict[str, Any]) -> Settings:
     stored = job.record.settings
-    paths = {key: located(job, stored[key]) for key in ("data", "image_root") if stored.get(key)}
+    paths = {
+        key: located(job, stored[key])
+        for key in ("data", "image_root", "corrections")
+        if stored.get(key)
+    }
     extra = [located(job, path) for path in stored.get("unlabelled") or ()]
     return load_settings(stored | paths | {"unlabelled": extra or None} | changes)
 

@@ -7,9 +7,14 @@ import numpy as np
 from scipy.special import expit, logit
 
 from chimera.metrics.operating import Cut, rates, threshold_for
+from chimera.reports.contents import CutRow
 from chimera.results.published import Published
 from chimera.runtime.votes import Array
 
+CONFIDENCE = 0.8  # as `threshold` has it by default
+_USUAL = (("sensitivity", 0.95), ("specificity", 0.95), ("precision", 0.95))
+_FOR_ANOMALIES = (("specificity", 0.9), ("specificity", 0.99), ("sensitivity", 0.95))
+_MOST_CLASSES = 12
 _SCORE_SCALE = 8  # anomaly scores are cut as if they were logits, times this
 
 
@@ -57,3 +62,15 @@ class ClassScores:
         return cut and Cut(
             float(_SCORE_SCALE * logit(np.clip(cut[0], 1e-15, 1 - 1e-15))), cut.shown
         )
+
+
+def usual_cuts(published: Published) -> list[CutRow]:
+    """A few operating points for each of the first classes, with their rates on held images."""
+    task, rows = published.truth.task, []
+    for at, label in enumerate(task.names[:_MOST_CLASSES] if task.kind != "regression" else ()):
+        scores = ClassScores.of(published, at)
+        held = scores.test if len(scores.test.scores) else scores.choosing
+        for rate, wanted in _FOR_ANOMALIES if task.finds_anomalies else _USUAL:
+            if cut := scores.cut(rate, wanted, CONFIDENCE):
+                rows.append(CutRow(label, rate, wanted, held.rates(cut.threshold), cut.shown))
+    return rows

@@ -9,6 +9,7 @@ from chimera.config import Settings
 from chimera.data.dataset import Dataset, Split
 from chimera.data.load import Source, read
 from chimera.data.manifest import Manifest
+from chimera.data.names import expanded
 from chimera.data.options import Reading
 from chimera.errors import InputError
 from chimera.results.earlier import settings_of
@@ -101,6 +102,8 @@ class Originals:
 def _read_what_is_readable(settings: Settings) -> Source:
     """A bad file or row that was added since the job does not hide the job's own images."""
     reading = settings.part(Reading)
+    if reading.corrections and not expanded(reading.corrections).exists():
+        reading = replace(reading, corrections=None)
     try:
         return read(settings.data, reading)
     except InputError:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from chimera.data.dataset import SPLITS, Dataset
-from chimera.reports.contents import Picture
-from chimera.reports.pictures import full_glow, overlay, thumbnail
+from chimera.reports.contents import Gallery, Picture
+from chimera.reports.pictures import LARGE, SMALL, full_glow, overlay, thumbnail
 from chimera.results.originals import Originals
 from chimera.results.published import Published
 from chimera.results.review import Review
@@ -20,37 +20,55 @@ from chimera.store.folders import load_model
 from chimera.store.jobs import read_job
 from chimera.store.runs import Run
 
-Galleries = dict[str, list[Picture]]
+Galleries = dict[str, Gallery]
 _PICTURES, _INPUTS = "pictures.json", "explained.npz"
 _UNCERTAIN = "uncertain.json"  # all that format 1 has
 _SHOWN, _MAPS, _MAP_BYTES = 16, 8, 2**23
+_GROUPS, _TWINS = 6, 4  # that are shown, and in each
 _SURE = 1e-9  # as one network is of a number
 
 
-def _chosen(review: Review, among: Array) -> dict[str, Array]:
-    """Each gallery's entries."""
-    held, doubts = review.held, review.doubts
-    originals = review.manifest.originals
+def _wanted(review: Review) -> dict[str, list[Array]]:
+    """The entries that each gallery would show if it had the room, in their groups."""
+    held, originals = review.held, review.manifest.originals
 
-    def top(allowed: Array, values: Array) -> Array:
-        entries = np.flatnonzero(allowed & among & np.isfinite(values))
-        return entries[np.argsort(-values[entries], kind="stable")[:_SHOWN]]
+    def ranked(allowed: Array, values: Array) -> list[Array]:
+        entries = np.flatnonzero(allowed & np.isfinite(values))
+        return [entries[np.argsort(-values[entries], kind="stable")]]
 
-    copies = np.flatnonzero((originals != np.arange(len(among))) & among & among[originals])
-    copies = copies[np.unique(originals[copies], return_index=True)[1]][: _SHOWN // 2]
+    twinned = np.flatnonzero(np.bincount(originals)[originals] > 1)
+    twinned = twinned[originals[twinned].argsort(kind="stable")]
     return {
-        "mistakes": top(held & review.wrong, doubts),
-        "labels": top(~held & review.wrong, doubts),
-        "twins": np.column_stack([originals[copies], copies]).ravel(),
-        "doubts": top(held & (review.uncertainty > _SURE), review.uncertainty),
+        "mistakes": ranked(held & review.wrong, review.doubts),
+        "labels": ranked(~held & review.wrong, review.doubts),
+        "twins": np.split(twinned, np.flatnonzero(np.diff(originals[twinned])) + 1),
+        "doubts": ranked(held & (review.uncertainty > _SURE), review.uncertainty),
     }
+
+
+def _shown(groups: list[Array], among: Array, twins: bool) -> list[Array]:
+    """The first of those that there are pictures `among`."""
+    present = [entries[among[entries]] for entries in groups]
+    if twins:
+        return [entries[:_TWINS] for entries in present if len(entries) > 1][:_GROUPS]
+    return [entries[:_SHOWN] for entries in present if len(entries)]
+
+
+def _galleries(review: Review, among: Array, picture: Callable[[int], Picture]) -> Galleries:
+    galleries = {}
+    for title, groups in _wanted(review).items():
+        shown = _shown(groups, among, title == "twins")
+        left_out = sum(map(len, groups)) - sum(map(len, shown))
+        galleries[title] = Gallery([list(map(picture, entries)) for entries in shown], left_out)
+    return galleries
 
 
 def _to_map(review: Review, among: Array, image_bytes: int) -> Array:
     """The entries whose evidence is shown: the worst mistakes, and one of each class."""
     right = np.flatnonzero(review.held & ~review.wrong & among)
     right = right[np.unique(review.targets[right], return_index=True, axis=0)[1]]
-    entries = np.append(_chosen(review, among)["mistakes"][: _MAPS // 2], right)
+    [mistakes] = _wanted(review)["mistakes"]
+    entries = np.append(mistakes[among[mistakes]][: _MAPS // 2], right)
     return entries[: min(_MAPS, _MAP_BYTES // image_bytes)]
 
 
@@ -59,8 +77,10 @@ def log_pictures(published: Published, data: Dataset) -> None:
     review, rows = Review.of(published), np.concatenate([data.leads(split) for split in SPLITS])
     every = np.ones(len(rows), bool)
     pictures = {
-        int(entry): base64.b64encode(thumbnail(data.images[rows[entry]])).decode()
-        for entry in np.concatenate(list(_chosen(review, every).values()))
+        int(entry): base64.b64encode(thumbnail(data.images[rows[entry]], SMALL)).decode()
+        for title, groups in _wanted(review).items()
+        for entries in _shown(groups, every, title == "twins")
+        for entry in entries
     }
     mapped = _to_map(review, every, data.images[0].nbytes)
     np.savez_compressed(file := io.BytesIO(), entries=mapped, images=data.images[rows[mapped]])
@@ -83,13 +103,11 @@ def read_galleries(published: Published, options: dict[str, Any]) -> tuple[Galle
     if not originals.source:
         return {}, originals.notes
     among, images = originals.items >= 0, originals.source.images
-    galleries = {
-        title: [
-            review.picture(at, originals.name(at), thumbnail(originals.pixels(at)))
-            for at in entries
-        ]
-        for title, entries in _chosen(review, among).items()
-    }
+    galleries = _galleries(
+        review,
+        among,
+        lambda at: review.picture(at, originals.name(at), thumbnail(originals.pixels(at))),
+    )
     channels, *size = published.truth.task.shape
     if images.shape[1:] == (*size, channels):  # data that has changed may have another size
         inputs = {at: originals.pixels(at) for at in _to_map(review, among, images[0].nbytes)}
@@ -102,12 +120,9 @@ def _from_the_store(published: Published, review: Review, pictures: dict[str, st
     """The pictures are the job's, and the predictions those of this result."""
     among = np.isin(np.arange(len(review.targets)), list(map(int, pictures)))
     names = review.manifest.names
-    galleries = {
-        title: [
-            review.picture(at, names[at], base64.b64decode(pictures[str(at)])) for at in entries
-        ]
-        for title, entries in _chosen(review, among).items()
-    }
+    galleries = _galleries(
+        review, among, lambda at: review.picture(at, names[at], base64.b64decode(pictures[str(at)]))
+    )
     with np.load(io.BytesIO(published.job.read(_INPUTS) or b"")) as stored:
         inputs = dict(zip(stored["entries"], stored["images"], strict=True))
     return galleries | {"maps": _maps(published, review, inputs, names.__getitem__)}
@@ -115,7 +130,7 @@ def _from_the_store(published: Published, review: Review, pictures: dict[str, st
 
 def _maps(
     published: Published, review: Review, inputs: dict[int, Array], name: Callable[[int], str]
-) -> list[Picture]:
+) -> Gallery:
     from chimera.results.evidence import evidence
 
     predictor, pictures = load_model(published.uri), []
@@ -125,12 +140,13 @@ def _maps(
         heat = evidence(predictor, image[None], combined).reshape(slices.shape[:3])
         pictures.append(
             review.picture(
-                entry, name(entry), overlay(slices, heat, full_glow(predictor.bundle.task), True)
+                entry, name(entry), overlay(slices, heat, full_glow(predictor.bundle.task), LARGE)
             )
         )
-    return pictures
+    return Gallery([pictures] * bool(pictures))
 
 
-def _of_format_1(job: Run) -> list[Picture]:
+def _of_format_1(job: Run) -> Gallery:
     stored = json.loads(content)["images"] if (content := job.read(_UNCERTAIN)) else []
-    return [Picture(**image | {"png": base64.b64decode(image["png"])}) for image in stored]
+    pictures = [Picture(base64.b64decode(image.pop("png")), **image) for image in stored]
+    return Gallery([pictures] * bool(pictures))

@@ -49,6 +49,8 @@ _NOT_FOR = {
         "compare": "the store lacks whole masks, so run `chimera evaluate` on each model",
         "threshold": "each pixel gets its likeliest class",
         "distil": "for a smaller model, train with --max-mflops",
+        "review": "masks cannot be drawn on its page, but `chimera audit` ranks them",
+        "suggest": "its doubts are of pixels, so leave out the model's name for a varied batch",
         "explain": "the mask is its own map, which `chimera predict --masks DIR` writes",
     },
     "anomaly": {
@@ -282,7 +284,8 @@ class Published:
         best = members.ranked(truth, self.settings.part(SelectionRules))[0]
         alone = {"val": members.val[best], "test": members.test[best]}
         rival = alone if len(members.candidates) > 1 else None
-        return compare(truth, members.combined(self.votes), rival, metrics, self.settings)
+        rushed = SHORT_OF_TIME in self.version.tags
+        return compare(truth, members.combined(self.votes), rival, metrics, self.settings, rushed)
 
     def _teacher(self) -> TeacherRow | None:
         if not self.settings.teacher:

@@ -46,10 +46,17 @@ class Members(nn.Module):
         """The members' outputs, and how far each image lies from those that each member knows."""
         pooled, distances = self._pooled(images), []
         for at, known in self.familiar.items():
-            network: Any = self.networks[at]
-            features = network.features(images if isinstance(network, Network) else pooled)
-            distances.append(known.distance(features))
-        return self._outputs(images, pooled), torch.stack(distances)
+            distances.append(known.distance(self._features(at, images, pooled)))
+        return self._outputs(images, pooled), torch.stack(distances)[..., None]
+
+    def with_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The members' outputs, and the features of the first and heaviest, as 1 x N x F."""
+        pooled = self._pooled(images)
+        return self._outputs(images, pooled), self._features(0, images, pooled)[None]
+
+    def _features(self, member: int, images: Tensor, pooled: dict[Pass, Pooled]) -> Tensor:
+        network: Any = self.networks[member]
+        return network.features(images if isinstance(network, Network) else pooled)
 
     def _pooled(self, images: Tensor) -> dict[Pass, Pooled]:
         outputs: dict[Pass, Pooled] = {}

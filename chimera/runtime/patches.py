@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from .backbones import CELLS_AT_ONCE, Pass, Patches
 from .genome import Genome
+from .heads import described
 from .readout import Pooled, map_name
 
 _LEAST = 1e-6  # of a distance, whose logarithm is taken
@@ -85,7 +86,13 @@ class PatchScorer(nn.Module):
         self.register_buffer("spread", torch.ones(()))
 
     def forward(self, passes: Mapping[Pass, Pooled]) -> Tensor:
-        return self.of_maps([passes[self.gene.source][map_name(at)] for at in self.gene.stages])
+        return self.of_maps(self._maps(passes))
+
+    def features(self, passes: Mapping[Pass, Pooled]) -> Tensor:
+        return described(self._maps(passes))
+
+    def _maps(self, passes: Mapping[Pass, Pooled]) -> list[Tensor]:
+        return [passes[self.gene.source][map_name(at)] for at in self.gene.stages]
 
     def of_maps(self, maps: Sequence[Tensor]) -> Tensor:
         return self.calibrated(self.highest(self.distances(maps)))[:, None]

@@ -4,7 +4,7 @@ import base64
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -93,7 +93,12 @@ class Predictor:
 
     def opinions(self, inputs: Iterable[Array]) -> Array:
         """Members x inputs x outputs. An input is one image or volume, as conformed rows."""
-        return self._judged(inputs, False)[0]
+        return self._judged(inputs, lambda batch: [self.members(batch)])[0]
+
+    def described(self, inputs: Iterable[Array]) -> tuple[Array, Array]:
+        """The opinions, and inputs x features that tell which inputs are alike."""
+        opinions, features = self._judged(inputs, self.members.with_features)
+        return opinions, features[0]
 
     def check_mask(self) -> None:
         if not self.bundle.task.segments:
@@ -114,15 +119,17 @@ class Predictor:
         task = self.bundle.task
         task.target.interval(np.empty((0, len(task.names))))
 
-    def _judged(self, inputs: Iterable[Array], novel: bool) -> tuple[Array, Array]:
-        """The opinions, and if asked for, members x inputs distances from the known images."""
+    def _judged(
+        self, inputs: Iterable[Array], run: Callable[[torch.Tensor], Sequence[torch.Tensor]]
+    ) -> tuple[Array, Array]:
+        """The opinions, and whatever else `run` gives for each row, as ... x inputs x values."""
         task = self.bundle.task
         needs = (at_once(genome) for genome in self.bundle.genomes)
         values = max(math.prod(task.shape), *needs)
         step = min(max(_VALUES_PER_BATCH // values, 1), 256)
         step *= 1 if self.device.type == "cpu" else _GPU_BATCHES
         outputs, sizes = [np.empty((len(self.networks), 0, len(task.names)))], []
-        distances = [np.empty((len(self.members.familiar), 0))]
+        extras: list[Array] = []
 
         def rows() -> Iterator[Array]:
             for item in inputs:
@@ -131,8 +138,7 @@ class Predictor:
 
         def judge(batch: torch.Tensor) -> list[Array]:
             with torch.inference_mode(), exact_convolutions(), LinearsAsConvolutions():
-                batch = batch.to(self.device)
-                parts = self.members.with_distances(batch) if novel else [self.members(batch)]
+                parts = run(batch.to(self.device))
             return [part.cpu().numpy() for part in parts]
 
         waiting = rows()
@@ -140,10 +146,10 @@ class Predictor:
             batch = torch.from_numpy(np.array(images, np.float32)).movedim(-1, 1)
             for first, *others in halving(judge, batch):
                 outputs.append(first)
-                distances += others
-        owners, apart = np.repeat(np.arange(len(sizes)), sizes), np.concatenate(distances, 1)
+                extras += others
+        owners = np.repeat(np.arange(len(sizes)), sizes)
         opinions = task.target.pool(task.target.decode(np.concatenate(outputs, 1)), owners)
-        return opinions, task.target.pool(apart[..., None], owners)[..., 0] if novel else apart
+        return opinions, task.target.pool(np.concatenate(extras, 1), owners) if extras else opinions
 
     def _inputs(self, given: Any) -> Iterator[Array]:
         shape = self.bundle.task.shape
@@ -184,13 +190,16 @@ class Predictor:
         if self.bundle.task.segments:
             return self._of_regions(inputs, mask)
         target, votes, known = self.bundle.task.target, self.bundle.votes, self.members.familiar
-        opinions, distances = self._judged(inputs, novel)
+        run = self.members.with_distances if novel else lambda batch: [self.members(batch)]
+        opinions, distances = self._judged(inputs, run)
         combined = votes.combine(opinions)
         columns = target.columns(combined, target.uncertainty(votes, opinions))
         columns |= target.interval(combined) if interval else {}
         if novel:
             shares = np.array(votes.shares)[list(known)]
-            columns["novelty"] = novelty(list(known.values()), distances, shares)
+            columns["novelty"] = novelty(
+                list(known.values()), distances[: len(known), :, 0], shares
+            )
         return pd.DataFrame(columns)
 
     def _of_regions(self, inputs: Iterable[Array], with_masks: bool) -> pd.DataFrame:

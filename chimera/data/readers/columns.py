@@ -19,7 +19,7 @@ _SYNONYMS = {
     "split": "split set subset partition",
     # These count only in a table that has none of the above.
     "id": "paths filepaths filenames files images imagefilename imgname imgfile fname relativepath "
-    "relpath imageid imgid fileid imageindex photo picture idcode id name",
+    "relpath imageid imgid fileid imageindex photo picture idcode id name input",
     "kind": "classlabel labelname categoryname classes classid labelid categoryid diagnosis dx "
     "species breed choice choices tags",
 }

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from chimera.data.dataset import SPLITS
+from chimera.data.listing import ADDED, RELABELLED
 from chimera.data.load import Source
 from chimera.data.manifest import Manifest, known_splits
 from chimera.data.options import Splitting
@@ -66,6 +67,8 @@ class Splitter:
             known = known_splits(earlier, self._source.identities, self.names)
             items, notes = keep_splits(items, given, strata, self.groups, known, self.subjects)
             self.notes += notes
+        if (changes := self._source.listing.changes) is not None:
+            items = self._with_corrections(items, changes[self._source.index.sizes > 0])
         if self.groups is not None:
             kinships = [kin for kin in (self.groups, self.twins) if kin is not None]
             self.twinned = repeating(kinships, given, items)
@@ -79,6 +82,16 @@ class Splitter:
                 "a group column, or the scores will not hold for new subjects."
             )
         return items
+
+    def _with_corrections(self, items: Items, changes: Array) -> Items:
+        """Added images were picked by a model, and so are no fair test of the next one."""
+        test, added = items["test"], changes[items["test"]] == ADDED
+        if count := np.sum(changes[test] == RELABELLED):
+            self.notes.append(
+                f"{count:,} of the test labels were corrected. If a model's doubts led to that, "
+                "the test score flatters it."
+            )
+        return items | {"train": np.append(items["train"], test[added]), "test": test[~added]}
 
     def _by_subject(self, strata: Array) -> Items:
         if not self._dicom_unit:

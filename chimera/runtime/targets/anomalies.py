@@ -121,6 +121,13 @@ class Anomalies(Target):
         beyond = (predictions[:, 0] - self.threshold) * (1 - 2 * targets[:, 0])
         return (1 + beyond / (1 + np.abs(beyond))) / 2
 
+    def contradicts(self, predictions: Array, targets: Array) -> Array:
+        """An anomaly that it misses is no reason to doubt the label."""
+        return super().contradicts(predictions, targets) & (targets[:, 0] == 0)
+
+    def certainty(self, prediction: Array) -> str:
+        return f"score {prediction[0]:.1f}"
+
     def supporting(self, combined: Array) -> Array:
         return np.ones(1)
 

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from ..task import Task
 
 
+FIRM = 0.8  # a probability
+
+
 @dataclass(frozen=True)
 class Target(ABC):
     task: "Task"
@@ -172,9 +175,21 @@ class Target(ABC):
         """Each row's uncertainty, from the members' predictions."""
         raise self._for_whole_images()
 
+    def need_of_label(self, votes: Votes, predictions: Array) -> Array:
+        """How much each row's label would teach, from the members' predictions."""
+        return self.uncertainty(votes, predictions)
+
     def doubt(self, predictions: Array, targets: Array) -> Array:
         """How strongly each row's prediction contradicts its target."""
         raise self._for_whole_images()
+
+    def contradicts(self, predictions: Array, targets: Array) -> Array:
+        """Whether each row's prediction is firmly against its target."""
+        return self.doubt(predictions, targets) >= FIRM
+
+    def certainty(self, prediction: Array) -> str:
+        """How sure one row's prediction is, for people."""
+        return ""
 
     def supporting(self, combined: Array) -> Array:
         """How much each of a network's outputs speaks for one row's prediction."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..votes import TINY, Array, Votes, softmax, temper
 from . import counted
-from .base import Target
+from .base import FIRM, Target
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -145,6 +145,12 @@ class Classes(Target):
 
     def doubt(self, predictions: Array, targets: Array) -> Array:
         return 1 - predictions[np.arange(len(targets)), targets]
+
+    def contradicts(self, predictions: Array, targets: Array) -> Array:
+        return (predictions.argmax(1) != targets) & (predictions.max(1) >= FIRM)
+
+    def certainty(self, prediction: Array) -> str:
+        return f"{self.probabilities(prediction)[self.decide(prediction)]:.0%}"
 
     def supporting(self, combined: Array) -> Array:
         """The predicted class, against the others by their probabilities."""

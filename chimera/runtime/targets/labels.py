@@ -123,6 +123,11 @@ class Labels(Target):
     def doubt(self, predictions: Array, targets: Array) -> Array:
         return 1 - _of_the_truth(predictions, targets).min(1)
 
+    def certainty(self, prediction: Array) -> str:
+        """The probabilities of the labels that it gives, or with none that of the likeliest."""
+        given = prediction[self.decide(prediction) == 1]
+        return ", ".join(f"{p:.0%}" for p in given) or f"at most {prediction.max():.0%}"
+
     def supporting(self, combined: Array) -> Array:
         """The labels that it gives, or with none the likeliest."""
         return (

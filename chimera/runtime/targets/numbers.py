@@ -38,6 +38,9 @@ def outliers(targets: Array) -> Array:
     return far
 
 
+_FAR_BEYOND = 6  # times the median error
+
+
 class Numbers(Target):
     goals = ("mae",)
     exact = False
@@ -122,6 +125,11 @@ class Numbers(Target):
         """The error in standard deviations of the target."""
         return (np.abs(predictions - targets) / np.array(self.task.scale)).mean(1)
 
+    def contradicts(self, predictions: Array, targets: Array) -> Array:
+        """The error exceeds the target's own deviation, and is far beyond the usual one."""
+        doubts = self.doubt(predictions, targets)
+        return doubts > max(1, _FAR_BEYOND * np.median(doubts))
+
     def supporting(self, combined: Array) -> Array:
         """Whatever raises the values."""
         return np.ones(len(combined))
@@ -130,7 +138,9 @@ class Numbers(Target):
         return combined
 
     def text(self, target: Array) -> str:
-        return ", ".join(f"{value:.7g}" for value in target)
+        return ", ".join(
+            np.format_float_positional(value, 7, fractional=False, trim="-") for value in target
+        )
 
     def columns(self, combined: Array, uncertainty: Array) -> dict[str, Array]:
         return dict(zip(self._titles, combined.T, strict=True)) | {"uncertainty": uncertainty}
