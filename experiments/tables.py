@@ -8,7 +8,18 @@ from pathlib import Path
 import click
 import pandas as pd
 
-from experiments import colonies, detail, masks, portfolio, releases, small_tables, standings
+from experiments import (
+    anomalies,
+    anomaly_judges,
+    colonies,
+    detail,
+    masks,
+    portfolio,
+    releases,
+    small_tables,
+    standings,
+    suggestions,
+)
 from experiments.rows import RESULTS
 
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
@@ -31,6 +42,10 @@ _DERIVED: dict[str, Callable[[], str]] = {
     "detail-costs": lambda: detail.costs(pd.read_csv(RESULTS / "detail.csv")),
     "head-colonies": lambda: colonies.table(pd.read_csv(RESULTS / "head-colonies.csv")),
     "masks": lambda: masks.table(pd.read_csv(RESULTS / "masks.csv")),
+    "anomalies": lambda: anomalies.table(pd.read_csv(RESULTS / "anomalies.csv")),
+    "anomaly-decisions": lambda: anomalies.decisions(pd.read_csv(RESULTS / "anomalies.csv")),
+    "anomaly-judges": lambda: anomaly_judges.table(pd.read_csv(RESULTS / "anomaly-judges.csv")),
+    "suggestions": lambda: suggestions.table(pd.read_csv(RESULTS / "suggestions.csv")),
     "incumbent": lambda: standings.errors(pd.read_csv(RESULTS / "incumbent.csv")),
     "releases": lambda: releases.table(pd.read_csv(RESULTS / "releases.csv")),
 }

@@ -139,7 +139,9 @@ def test_patch_scorers_fitted_on_cuda_score_the_same_on_the_cpu(client):
     brief = ["--from", write_backbone("net", "test_resnet"), "--time-limit", "none"]
     result = helpers.run_json("gaggle", "--data", "specks.npz", "--normal", 0, *brief)
     predictor = load_model("specks")
-    here, there = (predictor.to(d).predict(images[:8]).anomaly_score for d in ("cpu", "cuda"))
+    here, there = (
+        predictor.to(torch.device(d)).predict(images[:8]).anomaly_score for d in ("cpu", "cuda")
+    )
     assert result["metrics"]["test_auc"] > 0.95 and np.allclose(here, there, atol=0.01)
 
 

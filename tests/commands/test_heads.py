@@ -61,7 +61,7 @@ def test_heads_count_specks_and_work_wherever_probes_do(client, monkeypatch):
     assert run_json("prune", "few")["metrics"] == pytest.approx(result["metrics"])
     assert run_json("best", "few")["candidates"] and run_json("audit", "few")["rows"] == 260
     assert invoke("report", "few").exit_code == 0
-    assert "pooling, 4 copies" in Path("report.html").read_text(encoding="utf-8")
+    assert "judges each part of an image" in Path("report.html").read_text(encoding="utf-8")
     np.save("more.npy", specks(20, 2, most=3)[0])
     brief = (*FAST, "--iterations", 0, "--max-epochs", 1, "--from", "scratch", "--max-mflops", 1)
     assert run_json("distil", "few", "--unlabelled", "more.npy", *brief)["members"] == 1

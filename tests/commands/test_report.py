@@ -5,25 +5,11 @@ import numpy as np
 import pytest
 
 from chimera.paper.voting import VOTES
-from chimera.reports.architecture import side_by_side
 from chimera.results.figures import adding_and_pruning, report_contents
 from chimera.results.pictures import read_galleries
 from chimera.results.published import Published
-from chimera.runtime.genome import Conv
 from chimera.store.jobs import training_jobs
-from tests.helpers import FAST, TASK, bands, brightness, invoke, run_json, small_genome
-
-
-def test_changes_are_marked():
-    ancestor = small_genome(TASK)
-    first, block, _, _ = ancestor.layers
-    member = small_genome(TASK, layers=(first, Conv("new", 8), block, Conv("last", 32)))
-    marked = [(p.change, (p.after or p.before).text) for p in side_by_side(ancestor, member)]
-    assert [mark for mark in marked if mark[0] != "same"][:3] == [
-        ("added", "conv 3\xd73, 8, norm"),
-        ("removed", "avg pool 2\xd72, stride 2"),
-        ("changed", "conv 3\xd73, 32, norm"),
-    ]
+from tests.helpers import FAST, bands, brightness, invoke, run_json
 
 
 def test_a_regression_job_with_no_test_rows(client):
@@ -50,7 +36,7 @@ def test_the_uncertain_images_are_those_that_the_model_doubts(client):
         "boost", "--data", "b.npz", "--recipe", "paper", "--members", 2, "--max-epochs", 8
     )
     table = mlflow.pyfunc.load_model(result["model_uri"]).predict(test_images)
-    doubts = read_galleries(Published.named("b"), {})[0]["doubts"]
+    doubts = read_galleries(Published.named("b"), {})[0]["doubts"].groups[0]
     expected = table["uncertainty"].nlargest(16).tolist()
     assert [doubt.uncertainty for doubt in doubts] == pytest.approx(expected, abs=0.02)
     [given] = client.get_run(result["run_id"]).inputs.dataset_inputs

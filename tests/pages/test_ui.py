@@ -2,29 +2,15 @@
 
 import json
 import re
-import shutil
 from urllib.parse import quote
 
 import numpy as np
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.helpers import RANGE_TESTED, bands, invoke, run_json
 from tests.servers import free_port, server
 
 NAMES = ["<script>document.title='x'</script>", "$\\frac$ & co", "\u732b"]
-
-
-@pytest.fixture
-def page():
-    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("it needs Chromium")
-    with sync_playwright() as playwright:
-        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = playwright.chromium.launch(executable_path=program, args=[offline])
-        expect.set_options(timeout=60_000)
-        yield browser.new_page(viewport={"width": 1400, "height": 900})
-        browser.close()
 
 
 def test_the_report_and_the_ui(client, tmp_path, page):
@@ -43,7 +29,7 @@ def test_the_report_and_the_ui(client, tmp_path, page):
     assert [url for url in requests if not url.startswith("data:")] == [uri]
     assert page.title() == "bands: Chimera report"
     expect(page.locator("#leaderboard tr")).to_have_count(2 + result["candidates"])
-    expect(page.locator("#architectures section")).to_have_count(result["members"])
+    expect(page.locator("#members section")).to_have_count(result["members"])
     expect(page.locator("figure")).to_have_count(8)
     expect(page.locator("#verdict dd").first).to_contain_text("On 40 test images")
     expect(page.locator("#summary")).to_contain_text(f"Recall of {NAMES[0]}")
