@@ -147,7 +147,7 @@ class Settings(BaseModel):
     max_stride: PositiveInt = 7
     min_channels: PositiveInt = 1
     max_channels: PositiveInt = 2048
-    max_params: PositiveInt = 200_000_000
+    max_params: PositiveInt | None = None
     max_mflops: PositiveFloat | None = None
 
     # Training

@@ -94,7 +94,7 @@ def named_model(name: str, task: Task, space: Space) -> Genome:
 
 def check_size(name: str, genome: Genome, space: Space) -> None:
     params, operations = cost(genome).params, mflops(genome)
-    if params > space.max_params or operations > (space.max_mflops or operations):
+    if not space.holds_weights_of(genome) or operations > (space.max_mflops or operations):
         raise InputError(
             f"{name} has {params:,} weights and takes {operations:.3g} MFLOPs. "
             "Raise --max-params or --max-mflops, or choose a smaller model."

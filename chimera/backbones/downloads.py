@@ -4,21 +4,43 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 
 from chimera.errors import InputError
 
 WEIGHTS, PICKLED = "model.safetensors", "pytorch_model.bin"
 _PATIENCE = 5  # seconds
+_REASONS = {
+    None: "no server answered, so this machine may be offline",
+    401: "there is no such repository, or it needs HF_TOKEN",
+    403: "the repository is closed to this account",
+    404: "there is no such file",
+    429: "the server limits this machine's requests, which HF_TOKEN or a later try may mend",
+}
 
 
 class DownloadError(InputError):
-    def __init__(self, name: str, url: str) -> None:
+    """`reason` is a clause that says why. `absent` means that the repository lacks this file."""
+
+    def __init__(self, name: str, url: str, error: BaseException) -> None:
+        self.name, status = name, _status(error)
+        self.absent = status == HTTPStatus.NOT_FOUND
+        self.reason = _REASONS.get(status, f"the server answered with the status {status}")
         super().__init__(
-            f"{name} could not be downloaded; is this machine offline? "
+            f"{name} could not be downloaded: {self.reason}. "
             f"Fetch {url} elsewhere, and give that file's path in place of the name."
         )
-        self.name = name
+
+
+def _status(error: BaseException | None) -> int | None:
+    """The HTTP status that led to an error, or None if no server answered."""
+    if error is None:
+        return None
+    answer = getattr(
+        error, "response", error
+    )  # the hub's client wraps it, and urllib's error is it
+    return getattr(answer, "status_code", getattr(answer, "code", None)) or _status(error.__cause__)
 
 
 def is_public(repository: str) -> bool:
@@ -53,13 +75,15 @@ class Downloads:
     def fetch(self, repository: str, file: str = WEIGHTS) -> Path:
         """Get a file from the hub's cache, or download it with a progress bar on standard error."""
         import huggingface_hub as hub
+        from huggingface_hub.errors import HfHubHTTPError
 
         if isinstance(path := hub.try_to_load_from_cache(repository, file), str):
             return Path(path)
         url = hub.hf_hub_url(repository, file)
         with self.timed():
-            try:  # one question first, since an offline download would retry for half a minute
-                hub.get_hf_file_metadata(url, timeout=_PATIENCE)
+            try:
+                with suppress(HfHubHTTPError):  # the client retries what is worth it
+                    hub.get_hf_file_metadata(url, timeout=_PATIENCE)  # offline, it would too
                 return Path(hub.hf_hub_download(repository, file))
             except Exception as error:  # its HTTP client's errors share no base that it exports
-                raise DownloadError(repository, url) from error
+                raise DownloadError(repository, url, error) from error

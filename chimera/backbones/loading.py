@@ -63,7 +63,9 @@ def load_backbone(reference: str, downloads: Downloads) -> LoadedBackbone | None
     config = _config(_fetched(name, _CONFIG, downloads), name)
     try:
         return _from_files(name, config, _fetched(name, WEIGHTS, downloads))
-    except DownloadError:
+    except DownloadError as error:
+        if not error.absent:
+            raise
         return _from_files(name, config, _fetched(name, PICKLED, downloads))
 
 
@@ -76,10 +78,8 @@ def _fetched(repository: str, file: str, downloads: Downloads) -> Path:
         near = difflib.get_close_matches(repository.partition("/")[2], timm.list_models(), 1, 0.85)
         hint = "".join(f" Is it timm/{name}?" for name in near if name not in repository)
         error.args = (
-            f"{repository} is no folder here, and could not be downloaded.{hint} Check its name, "
-            "that this machine is online, "
-            "and for a gated model that HF_TOKEN is set. Or fetch its "
-            f"{_CONFIG} and {WEIGHTS} elsewhere, and give their folder.",
+            f"{repository} is no folder here, and could not be downloaded: {error.reason}.{hint} "
+            f"You can fetch its {_CONFIG} and {WEIGHTS} elsewhere, and give their folder.",
         )
         raise
 

@@ -131,7 +131,7 @@ def _from_torchvision(name: str, downloads: Downloads) -> Pretrained:
         with downloads.timed():
             state = weights.get_state_dict(progress=False, check_hash=True, weights_only=True)
     except (OSError, RuntimeError) as error:
-        raise DownloadError(name, weights.url) from error
+        raise DownloadError(name, weights.url, error) from error
     return Pretrained(*convert(name, state))
 
 

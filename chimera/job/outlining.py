@@ -17,7 +17,7 @@ from chimera.models.portfolio import PORTFOLIO
 from chimera.models.unet.space import MUTATIONS
 from chimera.runtime.backbones import UNet
 from chimera.runtime.genome import Genome
-from chimera.runtime.shapes import cost, mflops
+from chimera.runtime.shapes import mflops
 from chimera.runtime.votes import Votes
 from chimera.search.colony import Colony, Visit, evolve
 from chimera.search.context import SearchContext
@@ -181,7 +181,7 @@ class UNetSearch:
     def _allowed(self, *genomes: Genome) -> bool:
         space = self._context.space
         affordable = sum(map(mflops, genomes)) <= (space.max_mflops or math.inf)
-        return affordable and all(cost(genome).params <= space.max_params for genome in genomes)
+        return affordable and all(map(space.holds_weights_of, genomes))
 
     def _task(self, key: str, genome: Genome, seconds: float, parent: str | None = None) -> Fit:
         """A U-Net's budget counts epochs, since only the worker knows how many crops one has."""

@@ -221,20 +221,21 @@ def _for_anomalies(data: Dataset, space: Space, downloads: Downloads) -> list[Re
 def _available(
     names: Iterable[str], data: Dataset, space: Space, downloads: Downloads, has_others: bool
 ) -> list[ResolvedStart]:
-    loaded, missing = list[ResolvedStart](), list[str]()
+    loaded, missing = list[ResolvedStart](), dict[str, str]()
     for name in names:
         try:
             if published_name(name) not in missing:
                 loaded.append(published(name, data, space, downloads, loaded))
         except DownloadError as error:
-            missing.append(error.name)
+            missing[error.name] = error.reason
+    lacking = ", ".join(missing), "; ".join(dict.fromkeys(missing.values()))
     if missing and (loaded or has_others):
-        log.warning("The search goes on without %s, for lack of a download.", ", ".join(missing))
+        log.warning("The search goes on without %s, for lack of a download: %s.", *lacking)
     elif missing:
         log.warning(
-            "The search starts from scratch alone, since %s could not be downloaded. If this "
-            "machine is offline, fetch a model elsewhere, and give its folder to --from.",
-            ", ".join(missing),
+            "The search starts from scratch alone, since %s could not be downloaded: %s. You can "
+            "fetch a model elsewhere, and give its folder to --from.",
+            *lacking,
         )
     return [start for start in loaded if _keeps(start, space)]
 

@@ -18,7 +18,7 @@ from chimera.errors import ChimeraError, import_extra
 from chimera.runtime.backbones import name_backbones
 from chimera.runtime.network import Network, Resize
 from chimera.runtime.pyfunc import Predictor
-from chimera.runtime.shapes import head_input, shapes
+from chimera.runtime.shapes import head_input
 from chimera.runtime.trunks import sized
 from chimera.runtime.votes import Array
 
@@ -71,8 +71,9 @@ def _make_plain(network: Network) -> None:
             else _SlicePool("avg", genome.view, resize.size)
         )
     if hasattr(network.head, "pool"):
-        pool = _SlicePool(genome.head.pool, shapes(genome)[-1][1:], head_input(genome)[1:])
-        network.head.pool = pool
+        # Measured, since some backbones round a side down where `shapes` rounds it up.
+        size = network.eval().body(torch.zeros(1, genome.inputs[0], *genome.view)).shape[2:]
+        network.head.pool = _SlicePool(genome.head.pool, size, head_input(genome)[1:])
 
 
 class Portable(nn.Module):

@@ -57,7 +57,7 @@ def _has_no_judge(published: Published) -> bool:
 
 def _over_budget(tags: Mapping[str, str], settings: Settings) -> bool:
     mflops, params = float(tags["mflops"]), float(tags["params"])
-    return mflops > (settings.max_mflops or mflops) or params > settings.max_params
+    return mflops > (settings.max_mflops or mflops) or params > (settings.max_params or params)
 
 
 def _rank(tags: Mapping[str, str], metric: str) -> tuple[float, ...]:

@@ -51,8 +51,8 @@ class Review:
         held = np.isin(np.arange(len(targets)), scored if len(scored) else manifest.entries("val"))
         doubts, uncertainty = np.full((2, len(targets)), np.nan)
         blanks = np.zeros_like(targets), doubts, np.zeros_like(held), uncertainty
-        blanks += (np.full((len(targets), len(truth.task.names)), np.nan),)
-        review = cls(manifest, target, targets, held, *blanks)
+        predictions = np.full((len(targets), len(truth.task.names)), np.nan)
+        review = cls(manifest, target, targets, held, *blanks, predictions)
         for split, opinions in zip(SPLITS[1:], (members.val, members.test), strict=True):
             entries = manifest.entries(split)[: opinions.shape[1]]
             review.fill(entries, votes.combine(opinions))

@@ -113,8 +113,9 @@ class Pass:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Pass":
-        backbone, size = Backbone.from_dict(stored["backbone"]), tuple(stored["size"])
-        return cls(**stored | {"backbone": backbone, "size": size})
+        parts: dict[str, Any] = {"backbone": Backbone.from_dict(stored["backbone"])}
+        parts["size"] = tuple(stored["size"])
+        return cls(**stored | parts)
 
 
 @dataclass(frozen=True)
@@ -268,8 +269,9 @@ class Patches:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Patches":
-        parts = {"source": Pass.from_dict(stored["source"]), "stages": tuple(stored["stages"])}
-        return cls(**stored | parts | {"levels": tuple(map(tuple, stored["levels"]))})
+        parts: dict[str, Any] = {"source": Pass.from_dict(stored["source"])}
+        parts |= {"stages": tuple(stored["stages"]), "levels": tuple(map(tuple, stored["levels"]))}
+        return cls(**stored | parts)
 
 
 @dataclass(frozen=True)

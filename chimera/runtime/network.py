@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .backbones import MapHead, Taps, Trunk, UNet
+from .backbones import MapHead, Patches, Taps, Trunk, UNet
 from .genome import Conv, Genome, Layer, Pool, Residual
 from .shapes import (
     Shape,
@@ -104,7 +104,7 @@ class Resize(nn.Module):
 def _module(
     layer: Layer, shape: Shape, backbone_cache: BackboneCache | None, trains: bool
 ) -> nn.Module:
-    assert not isinstance(layer, Taps | MapHead | UNet)
+    assert not isinstance(layer, Taps | MapHead | Patches | UNet)
     if isinstance(layer, Trunk):
         assert backbone_cache
         return TrunkBlock(layer, shape, backbone_cache, trains)

@@ -24,7 +24,7 @@ def most_informative(similar: Array, doubts: Array, twins: Array, count: int) ->
     """
     weights = (doubts / doubts.max() if doubts.any() else np.ones(len(doubts))).clip(1e-6)
     scaled = (similar * np.sqrt(weights) * np.sqrt(weights)[:, None]).astype(np.float32)
-    free, chosen = np.ones(len(doubts), bool), []
+    free, chosen = np.ones(len(doubts), bool), list[int]()
     while free.any() and len(chosen) < count:
         variances = scaled.diagonal().clip(0) + _NOISE
         gains = np.einsum("ij,ij->i", scaled, scaled) / variances

@@ -31,14 +31,23 @@ from chimera.store.runs import Run, as_text
 from chimera.store.store import unless_error
 
 _REQUIREMENTS = ("mlflow", "torch", "numpy", "pandas", "opencv-python-headless", "safetensors")
+_MEDICAL = {  # by the name that each is imported under; most are pydicom's decoders
+    "nibabel": "nibabel",
+    "pydicom": "pydicom",
+    "pylibjpeg": "pylibjpeg",
+    "libjpeg": "pylibjpeg-libjpeg",
+    "openjpeg": "pylibjpeg-openjpeg",
+    "rle": "pylibjpeg-rle",
+    "jpeg_ls": "pyjpegls",
+    "_gdcm": "python-gdcm",
+}
 BUNDLE = "data/bundle"
 _WEIGHTS = f"{BUNDLE}/{weights_file(0)}"
 
 
 def _requirements(backbones: bool) -> list[str]:
-    """A model reads DICOM and NIfTI if the installation that made it could."""
-    medical = ["pydicom"] if find_spec("pydicom") else []
-    medical += ["nibabel"] if find_spec("nibabel") else []
+    """A model reads NIfTI and each compression of DICOM if the installation that made it could."""
+    medical = [package for module, package in _MEDICAL.items() if find_spec(module)]
     return [
         *_REQUIREMENTS,
         "tifffile",

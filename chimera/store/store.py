@@ -56,6 +56,11 @@ def open_store(create: bool = True) -> MlflowClient:
     logging.getLogger("mlflow").setLevel(logging.WARNING)
     logging.getLogger("mlflow.store.db.utils").addFilter(_has_no_traceback)
     retry_broken_answers()
+    if mlflow.get_registry_uri().startswith("databricks-uc"):
+        raise InputError(
+            "Databricks' Unity Catalog cannot hold the tags that Chimera keeps on its models. Set "
+            "MLFLOW_REGISTRY_URI to another registry, such as `databricks` for the workspace's own."
+        )
     if not create:
         require_store()
     with store_errors("MLFLOW_TRACKING_URI says where it is."), few_retries():

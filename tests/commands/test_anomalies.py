@@ -5,6 +5,7 @@ import shutil
 
 import mlflow
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 from PIL import Image
@@ -96,6 +97,15 @@ def test_threshold_moves_the_false_alarms(result):
     assert (table.prediction == "normal").mean() == pytest.approx(point["test"]["specificity"])
     assert np.array_equal(table.anomaly_score >= point["threshold"], table.prediction != "normal")
     assert 0.25 < point["test"]["specificity"] < 0.85
+
+
+def test_an_onnx_file_gives_the_same_scores(result, tmp_path):
+    invoke("export", "parts", "--format", "onnx", "--output", tmp_path / "model.onnx")
+    images = np.concatenate([GOOD[60:63], BAD[:3]])
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    found = session.run(None, {"images": images[:, None].astype(np.float32)})[0]
+    served = mlflow.pyfunc.load_model(result["model_uri"]).predict(images)
+    assert found[:, -1] == pytest.approx(served.anomaly_score.to_numpy(), abs=1e-3)
 
 
 def test_other_commands_work(result):

@@ -11,11 +11,13 @@ import pytest
 from mlflow import MlflowClient
 from sqlalchemy import Engine, event
 
+from chimera.errors import InputError
 from chimera.store.candidates import read_candidates
 from chimera.store.ground_truth import GroundTruth, log_input
 from chimera.store.jobs import job_run
 from chimera.store.models import read_predictions
 from chimera.store.runs import Run
+from chimera.store.store import open_store
 from experiments.stress import fingerprint
 from tests.helpers import (
     FAST,
@@ -189,3 +191,9 @@ def test_a_search_outlives_answers_that_break_off(client, calm_job, home, tmp_pa
         remote = MlflowClient(f"http://127.0.0.1:{port}")
         assert fingerprint(remote, "bands") == fingerprint(client, "calm")
     assert min(file.stat().st_size for file in home.rglob("*.safetensors")) > 0
+
+
+def test_unity_catalog_is_refused_when_the_store_is_opened(client, monkeypatch):
+    monkeypatch.setenv("MLFLOW_REGISTRY_URI", "databricks-uc")
+    with pytest.raises(InputError, match="Unity Catalog"):
+        open_store()

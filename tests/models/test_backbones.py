@@ -16,6 +16,8 @@ from chimera.core.tasks import Budget, Fit, Sample, Solve
 from chimera.errors import InputError
 from chimera.models.network.transfer import adapt, on_backbone
 from chimera.models.probe.space import ProbeSources, at_side, whole
+from chimera.runtime.backbones import MapHead, Pass, Trunk
+from chimera.runtime.genome import Genome
 from chimera.runtime.members import Members
 from chimera.runtime.trunks import BackboneCache
 from chimera.workers.worker import Worker
@@ -103,3 +105,14 @@ def test_pickled_objects_and_missing_weights_are_refused(tmp_path):
     Path(folder, "pytorch_model.bin").write_bytes(pickle.dumps({"weight": Path("x")}, 2))
     with pytest.raises(InputError, match="never loaded"):
         load_backbone(folder, Downloads())
+
+
+def test_a_giant_backbone_is_read_unless_the_user_bounds_the_weights(tmp_path):
+    backbone = published(tmp_path / "net", "test_resnet").backbone
+    giant = replace(backbone, stages=tuple(replace(s, params=10**9) for s in backbone.stages))
+    head = MapHead("head", Pass(giant, (32, 32)), ((0, 255),), (1, 2), 2, 8, (3,), "peak", 2)
+    read, trained = (
+        Genome((1, 32, 32), 3, (gene,)) for gene in (head, Trunk("trunk", giant, 2, 0))
+    )
+    assert space().holds_weights_of(read) and not space().holds_weights_of(trained)
+    assert not space(max_params=200_000_000).holds_weights_of(read)

@@ -6,16 +6,18 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load, save_file
 
 from chimera.results.export import write_onnx
-from chimera.runtime.backbones import MapHead, Pass
+from chimera.runtime.backbones import MapHead, Pass, Trunk
 from chimera.runtime.bundle import Bundle, weights_file
 from chimera.runtime.genome import Genome, Head, Stem
 from chimera.runtime.heads import HeadNetwork
 from chimera.runtime.network import Network
 from chimera.runtime.pyfunc import Predictor
+from chimera.runtime.shapes import shapes
 from chimera.runtime.task import Task
+from chimera.runtime.trunks import BackboneCache
 from chimera.runtime.votes import Votes, softmax
 from tests.backbones import published
 from tests.helpers import TASK, small_genome
@@ -74,3 +76,18 @@ def test_onnx_matches_for_heads_that_share_a_pass_in_tiles(tmp_path, architectur
     wanted = model.predict(images).filter(like="probability_").to_numpy()
     assert len(model.members.extractors) == 1 and wanted.std(0).min() > 0
     assert np.allclose(found, wanted, atol=1e-4)
+
+
+def test_onnx_matches_for_a_backbone_that_rounds_its_maps_down(tmp_path):
+    task, net = replace(TASK, shape=(3, 70, 70)), published(tmp_path / "net", "test_convnext")
+    (tmp_path / net.backbone.file).write_bytes(net.weights)
+    trunk = Trunk("trunk", net.backbone, len(net.backbone.stages) - 1, 0)
+    genome = Genome(task.shape, 3, (trunk,), head=Head("avg"))
+    network = Network(genome, BackboneCache(lambda _: load(net.weights)))
+    assert network.body(torch.zeros(1, *task.shape)).shape[1:] != shapes(genome)[-1]
+    save_file(network.state_dict(), tmp_path / weights_file(0))
+    Bundle(task, (genome,), Votes(np.ones((1, 3)))).save(tmp_path)
+    write_onnx(model := Predictor(tmp_path), tmp_path / "model.onnx")
+    images = np.random.default_rng(0).normal(0, 1, (2, *task.shape)).astype(np.float32)
+    [found] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": images})
+    assert np.allclose(found, model.predict(images).filter(like="probability_"), atol=1e-4)

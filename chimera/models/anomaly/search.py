@@ -16,7 +16,7 @@ from chimera.models.portfolio import PORTFOLIO
 from chimera.models.probe.space import ProbeSources
 from chimera.runtime.backbones import Pass, Patches
 from chimera.runtime.genome import Genome
-from chimera.runtime.shapes import cost, ensemble_mflops, pass_cost, patches_cost
+from chimera.runtime.shapes import ensemble_mflops, pass_cost, patches_cost
 from chimera.search.colony import Colony, Visit, evolve
 from chimera.search.context import SearchContext
 
@@ -82,7 +82,7 @@ class PatchSearch:
     def _allowed(self, passes: Sequence[Pass]) -> bool:
         genomes, bounds = list(map(self._genome, self._designs(passes[0]))), self._context.space
         affordable = ensemble_mflops(genomes) <= (bounds.max_mflops or math.inf)
-        return affordable and all(cost(genome).params <= bounds.max_params for genome in genomes)
+        return affordable and all(map(bounds.holds_weights_of, genomes))
 
     def run(self, passes: Sequence[Pass]) -> Iterator[Colony]:
         """Yield the state after each step. With a judge, only the first pass is trusted."""

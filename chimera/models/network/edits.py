@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from chimera.core.space import Space
 from chimera.runtime.genome import Conv, Genome, Layer, Pool, Residual, convolutions
-from chimera.runtime.shapes import ShapeError, cost, mflops
+from chimera.runtime.shapes import ShapeError, mflops
 
 # A mutation returns None where it has nothing to act on.
 Mutation = Callable[[Genome, Space, random.Random], Genome | None]
@@ -35,7 +35,7 @@ def within_bounds(genome: Genome, space: Space) -> bool:
     """Whether the genome builds and keeps the user's bounds."""
     s = space
     try:
-        if cost(genome).params > s.max_params or mflops(genome) > (s.max_mflops or float("inf")):
+        if not s.holds_weights_of(genome) or mflops(genome) > (s.max_mflops or float("inf")):
             return False
     except ShapeError:
         return False
