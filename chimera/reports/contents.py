@@ -80,6 +80,7 @@ class Findings:
 
     score: Score
     out_of_fold: Score | None = None
+    all_out_of_fold: bool = True  # or else that score is of those models that have one
     rivals: list[Rival] = field(default_factory=list)
     learnt: bool = True  # it clearly beats a blind guess, on all images that it predicts unseen
     contradicted: tuple[int, int] | None = None  # if many: the labels that it is sure of, and all

@@ -85,9 +85,10 @@ def _quality(result: Result, findings: Findings) -> Iterator[str]:
             if other.low is not None and other.high is not None
             else ""
         )
+        subject = "it has" if findings.all_out_of_fold else "the job's cross-validated models have"
         yield (
             f"That is few images. Out of fold, on the {other.rows:,} labelled images that chose "
-            f"it, it has {figure(metric, other.value, other.width)}{ends}."
+            f"it, {subject} {figure(metric, other.value, other.width)}{ends}."
         )
 
 
@@ -116,7 +117,7 @@ def _targets(contents: Contents) -> Iterator[str]:
             rows = max(np.array_split(truth.argsort(), 3), key=lambda r: np.abs(errors[r]).mean())
             size, bias = np.abs(errors[rows]).mean(), errors[rows].mean()
             side = f", mostly too {'high' if bias > 0 else 'low'}" * bool(2 * abs(bias) > size)
-            yield f"It errs most from {_span(truth[rows])}: by {rounded(size, 2)} on average{side}."
+            yield f"It errs most from {_span(truth[rows])}, by {rounded(size, 2)} on average{side}."
     if names[_MOST_TARGETS:]:
         yield f"There are {len(names) - _MOST_TARGETS} more targets."
 

@@ -12,7 +12,7 @@ from chimera.reports.contents import Findings, Rival, Score
 from chimera.reports.summary import Result
 from chimera.results.pool import reader
 from chimera.results.published import Published
-from chimera.results.review import Review, has_learnt
+from chimera.results.review import Review, has_learnt, out_of_fold
 from chimera.runtime.task import Task
 from chimera.runtime.votes import Array
 from chimera.search.rules import SelectionRules
@@ -32,6 +32,7 @@ def findings(published: Published, result: Result, rows: int) -> Findings:
     return Findings(
         score=headline(result, rows),
         out_of_fold=_out_of_fold(published, result.comparison.metric),
+        all_out_of_fold=all(values is not None for values in published.members.left_out),
         rivals=list(_rivals(published, result)) if "guess" in result.comparison.entries else [],
         learnt=learnt,
         contradicted=Review.of(published).many_contradicted if published.manifest else None,
@@ -41,9 +42,10 @@ def findings(published: Published, result: Result, rows: int) -> Findings:
 
 def _out_of_fold(published: Published, metric: str) -> Score | None:
     truth, combined = published.truth, published.members.combined(published.votes)
-    if "cv" not in combined or metric == "false_alarm_rate":  # that was set on these very images
+    predicted = combined["cv"] if "cv" in combined else out_of_fold(published)
+    if predicted is None or metric == "false_alarm_rate":  # that was set on these very images
         return None
-    predicted, targets = truth.out_of_sample(combined)
+    targets = truth.labelled[0][: len(predicted)]
     figures = scores.metrics(truth.task, predicted, targets, published.settings.huber_delta)
     ends = intervals(truth.task, predicted, targets, truth.labelled[1][: len(targets)])
     low, high = (ends.get(f"{metric}_{end}") for end in ("low", "high"))

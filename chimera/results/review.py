@@ -57,7 +57,7 @@ class Review:
             entries = manifest.entries(split)[: opinions.shape[1]]
             review.fill(entries, votes.combine(opinions))
             uncertainty[entries] = target.uncertainty(votes, opinions)
-        if (left_out := _left_out(published)) is not None:
+        if (left_out := out_of_fold(published)) is not None:
             review.fill(np.arange(len(left_out)), left_out)
         return review
 
@@ -128,7 +128,8 @@ def caveat(published: Published) -> list[str]:
     return [rushed] * (SHORT_OF_TIME in published.version.tags)
 
 
-def _left_out(published: Published) -> Array | None:
+def out_of_fold(published: Published) -> Array | None:
+    """The labelled rows' predictions by the members that have such, or by the best others."""
     pairs = zip(published.members.left_out, published.votes.shares, strict=True)
     if not (readers := [(values, share) for values, share in pairs if values is not None]):
         others = [c for c in published.candidates if "cv_loss" in c.metrics]

@@ -8,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 @pytest.fixture
 def page():
-    """A script's error fails the test."""
+    """An error in the script of a page that Chimera wrote fails the test."""
     if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("it needs Chromium")
     with sync_playwright() as playwright:
@@ -16,7 +16,7 @@ def page():
         browser = playwright.chromium.launch(executable_path=program, args=[offline])
         expect.set_options(timeout=60_000)
         tab = browser.new_page(viewport={"width": 1400, "height": 900})
-        tab.on("pageerror", lambda error: errors.append(error))
+        tab.on("pageerror", lambda error: errors.append((tab.url, error)))
         yield tab
         browser.close()
-    assert not errors
+    assert not [error for url, error in errors if url.startswith("file:")]

@@ -119,7 +119,7 @@ const commands = {
 };
 for (const [id, [, run]] of Object.entries(commands)) $(id).onclick = () => run();
 $("form").onsubmit = type;
-$("typed").placeholder = numbers ? `Type ${names.length > 1 ? names.join(" | ") : "the number"}` : "Or press T, and type a label";
+$("typed").placeholder = numbers ? `Type ${names.length > 1 ? names.join(" | ") : "the number"}` : "T: type a label";
 $("form").hidden = kind === "anomaly";
 
 // After a click, Enter must still mean what the page says, and not that button again.
