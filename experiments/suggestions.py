@@ -90,7 +90,7 @@ class Pool:
         for _ in range(_ROUNDS):
             chosen = np.arange(_BATCH)
             if rule != "random":
-                doubts = target.need_of_label(votes, self.opinions(labelled)[:, free])
+                doubts = target.uncertainty(votes, self.opinions(labelled)[:, free])
                 doubts = np.ones(len(free)) if rule == "variety alone" else doubts
                 similar = (
                     np.eye(len(free)) if rule == "doubt alone" else self.similar[free][:, free]

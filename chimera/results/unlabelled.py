@@ -83,7 +83,7 @@ class Described:
             log.info("%d images are labelled already, or twins of such.", len(twins) - len(new))
         if not len(new):
             return []
-        doubts = predictor.bundle.task.target.need_of_label(predictor.bundle.votes, self.opinions)
+        doubts = predictor.bundle.task.target.uncertainty(predictor.bundle.votes, self.opinions)
         similar = similarities(self.features[new])
         return new[most_informative(similar, doubts[new], twins[new], count)].tolist()
 

@@ -175,10 +175,6 @@ class Target(ABC):
         """Each row's uncertainty, from the members' predictions."""
         raise self._for_whole_images()
 
-    def need_of_label(self, votes: Votes, predictions: Array) -> Array:
-        """How much each row's label would teach, from the members' predictions."""
-        return self.uncertainty(votes, predictions)
-
     def doubt(self, predictions: Array, targets: Array) -> Array:
         """How strongly each row's prediction contradicts its target."""
         raise self._for_whole_images()
