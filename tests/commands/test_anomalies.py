@@ -100,7 +100,7 @@ def test_threshold_moves_the_false_alarms(result):
 
 
 def test_an_onnx_file_gives_the_same_scores(result, tmp_path):
-    ran = invoke("export", "parts", "--format", "onnx", "--output", tmp_path / "model.onnx")
+    ran = invoke("export", "parts", tmp_path / "model.onnx")
     assert ran.exit_code == 0, ran.stderr
     images = np.concatenate([GOOD[60:63], BAD[:3]])
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")

@@ -79,7 +79,7 @@ def test_onnx_matches_for_heads_that_share_a_pass_in_tiles(tmp_path, architectur
 
 
 def test_onnx_matches_for_a_backbone_that_rounds_its_maps_down(tmp_path):
-    task, net = replace(TASK, shape=(3, 70, 70)), published(tmp_path / "net", "test_convnext")
+    task, net = replace(TASK, shape=(3, 72, 72)), published(tmp_path / "net", "test_convnext")
     (tmp_path / net.backbone.file).write_bytes(net.weights)
     trunk = Trunk("trunk", net.backbone, len(net.backbone.stages) - 1, 0)
     genome = Genome(task.shape, 3, (trunk,), head=Head("avg"))
