@@ -125,7 +125,7 @@ class Settings(BaseModel):
     image_root: str | None = None
     ignore_value: Annotated[str, Field(min_length=1)] | None = None
     normal: tuple[str, ...] | None = None
-    corrections: Annotated[str, Field(min_length=1)] | None = None
+    corrections: tuple[Annotated[str, Field(min_length=1)], ...] | None = None
 
     # The search
     population: PositiveInt | None = None
@@ -265,7 +265,7 @@ class Settings(BaseModel):
             raise ValueError("a job records this path, so it must be UTF-8. Rename it, or link it")
         return value
 
-    @field_validator("include", "exclude", "unlabelled", "normal", mode="before")
+    @field_validator("include", "exclude", "unlabelled", "normal", "corrections", mode="before")
     @classmethod
     def _parse_globs(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value  # a name may hold a comma

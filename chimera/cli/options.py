@@ -107,7 +107,12 @@ labels = combine(
     click.option(
         "--normal", multiple=True, metavar="CLASS", help="A class of good images; repeats."
     ),
-    _option("--corrections", "FILE", "Labels to change, and images to add or exclude."),
+    click.option(
+        "--corrections",
+        multiple=True,
+        metavar="FILE",
+        help="Labels to change, and images to add or exclude; repeats.",
+    ),
     _option("--group-column", "NAME", "A table's column of subjects, or none."),
     _option("--group-by", "REGEX", "Take each file's subject from its path."),
 )

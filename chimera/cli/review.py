@@ -86,7 +86,7 @@ def explain(
         click.echo(json.dumps({"maps": list(maps)}))
     for written in maps:
         where = f" (slice {written['slice']}, from 0)" if "slice" in written else ""
-        click.echo(f"{written['overlay']}: {written['prediction']}{where}")
+        click.echo(f"{written['overlay']}: {written['prediction']}{where}, for {written['input']}")
 
 
 @click.command("list", cls=options.Command)

@@ -1,6 +1,7 @@
 """`suggest`: the unlabelled images that are most worth labelling."""
 
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -50,8 +51,8 @@ class Labeller:
         originals = Originals.find(job, published.manifest, options)
         for note in originals.notes:
             log.warning(note)
-        file = settings_of(job, options).corrections
-        corrections = read_corrections(file)[0] if file and Path(file).is_file() else []
+        files = filter(os.path.isfile, settings_of(job, options).corrections or ())
+        corrections = [row for file in files for row in read_corrections(file)]
         return cls(published, load_model(published.uri).to(device), originals, corrections)
 
     def suggestions(

@@ -1,5 +1,7 @@
 """Lay a file of corrections over the data's own labels. The user's files stay as they are."""
 
+import difflib
+import itertools
 import os
 import re
 from collections import Counter, defaultdict
@@ -24,14 +26,15 @@ from chimera.errors import InputError
 from chimera.runtime.images import Array
 from chimera.runtime.targets.labels import SEPARATOR
 
+_ALIKE = 0.75  # as a word is to itself with two of four letters swapped
 _ROW = re.compile(r"(:\w+)?\[\d+\]$")  # of an array or a Parquet file
 
 
 def corrected(listing: Listing, reading: Reading) -> Listing:
     """Of several rows for one image, the last counts."""
     assert reading.corrections
-    rows, delimiter = read_corrections(reading.corrections)
-    starts = Path(), expanded(reading.corrections).parent, listing.root
+    rows = [row for file in reading.corrections for row in read_corrections(file)]
+    starts = Path(), *(expanded(file).parent for file in reading.corrections), listing.root
     names, known, new = Names(listing, starts), dict[int, Correction](), dict[str, Correction]()
     for row in rows:
         if (item := names.find(row)) is not None:
@@ -48,7 +51,7 @@ def corrected(listing: Listing, reading: Reading) -> Listing:
     if not listing.marked:
         added = list(_listed(new, replace(reading, dims=reading.dims or listing.dims)))
         edits |= dict(enumerate((row for _, part in added for row in part), count))
-        listing = _relabelled(listing, [part for part, _ in added], edits, reading, delimiter)
+        listing = _relabelled(listing, [part for part, _ in added], edits, reading)
     excluded = np.isin(
         np.arange(listing.count), [i for i, r in known.items() if r.action == "exclude"]
     )
@@ -104,11 +107,11 @@ def _listed(
 
 
 def _relabelled(
-    own: Listing, added: list[Listing], edits: dict[int, Correction], reading: Reading, mark: str
+    own: Listing, added: list[Listing], edits: dict[int, Correction], reading: Reading
 ) -> Listing:
-    """Items past the `own` are the `added` ones. `mark` is the file's delimiter."""
+    """Items past the `own` are the `added` ones."""
     rows, items = list(edits.values()), np.array(list(edits), int)
-    before, labels = _labels(own, rows, reading, mark)
+    before, labels = _labels(own, rows, reading)
     listing = joined([before, *added]) if added else before
     values = np.asarray(before.labels).reshape(own.count, -1)
     values = np.concatenate(
@@ -134,9 +137,7 @@ def _relabelled(
     return replace(listing, labels=values, splits=splits, groups=groups, changes=changes)
 
 
-def _labels(
-    listing: Listing, rows: list[Correction], reading: Reading, mark: str
-) -> tuple[Listing, Array]:
+def _labels(listing: Listing, rows: list[Correction], reading: Reading) -> tuple[Listing, Array]:
     """The listing with labels that can take these rows', and the rows' labels in that form."""
     labels = np.asarray(listing.labels).reshape(listing.count, -1)
     if reading.task == "multilabel" or (not reading.task and is_multilabel(listing)):
@@ -148,7 +149,7 @@ def _labels(
         return listing, np.array(flags, np.float32)[:, None]
     measured = labels.dtype.kind == "f" and not is_flag_array(labels)
     if reading.task == "regression" or (not reading.task and measured):
-        return replace(listing, labels=as_numbers(labels)), _numbers(rows, labels.shape[1], mark)
+        return replace(listing, labels=as_numbers(labels)), _numbers(rows, labels.shape[1])
     names, positions = as_classes(labels, listing.classes)
     listing, names, typed = _with_names(listing, names, [[row.label] for row in rows])
     if labels.dtype.kind == "O" and not listing.classes:  # its cells are still to be checked
@@ -163,8 +164,15 @@ def _with_names(
     """Spell typed labels as the data does. Those that it lacks join its names, with a note."""
     usual = respellings(Counter(name for row in typed for name in row), names)
     typed = [[usual.get(name, name) for name in row] for row in typed]
-    if new := sorted({name for row in typed for name in row} - set(names)):
-        listing = listing.noting(f"The corrections bring new labels: {quoted(new)}.")
+    new = Counter(sorted(name for row in typed for name in row if name not in names))
+    for name in (name for name, count in new.items() if count == 1):
+        if near := difflib.get_close_matches(name, names, 1, _ALIKE):
+            raise InputError(
+                f"One line of the corrections has the new label {name!r}. Is it {near[0]!r}? "
+                "If it is a label of its own, give it a second image."
+            )
+    if new:
+        listing = listing.noting(f"The corrections bring new labels: {quoted(list(new))}.")
     return listing, (*names, *new), typed
 
 
@@ -186,7 +194,13 @@ def _several(listing: Listing, rows: list[Correction]) -> tuple[Listing, Array]:
     return replace(listing, labels=flags, targets=names, classes=(), multilabel=True), labels
 
 
-def _numbers(rows: list[Correction], width: int, mark: str) -> Array:
+def _numbers(rows: list[Correction], width: int) -> Array:
+    tables = itertools.groupby(rows, lambda row: row.delimiter)
+    parts = [_numbers_of_a_table(list(own), width, mark) for mark, own in tables]
+    return np.concatenate([np.empty((0, width)), *parts])
+
+
+def _numbers_of_a_table(rows: list[Correction], width: int, mark: str) -> Array:
     cells = [re.split(r"\||, +", row.label) if width > 1 else [row.label] for row in rows]
     for row, own in zip(rows, cells, strict=True):
         if len(own) != width:

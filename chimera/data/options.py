@@ -47,7 +47,7 @@ class Reading:
     ignore_value: str | None = None
     group_by: str | None = None
     normal: tuple[str, ...] | None = None
-    corrections: str | None = None
+    corrections: tuple[str, ...] | None = None
 
     def check_applied(self, applied: Container[str], data: str) -> None:
         """Refuse any option that was given, and that is not among those `applied` to the data."""

@@ -125,7 +125,7 @@ class AnomalySizes:
     alarms: int
     folds: int
     untimed_side: int
-    least_images: int
+    answer_seconds: float
     share: float
     judged_share: float
 

@@ -103,7 +103,7 @@ def print_result(result: Result) -> None:
     if any(str(cell).endswith("*") for cell in table.columns[1].cells):
         out.print(SCREENED)
     if left_out:
-        out.print("CV is on the training and validation rows, each left out. Those chose the vote.")
+        out.print("CV is on the training and validation rows, each predicted by a fit without it.")
     out.print(f"\nvN is a version of {result.name}-candidates. This job has {len(rows)}.")
 
 

@@ -34,13 +34,12 @@ def located(job: StoredJob, text: str) -> str:
 
 def settings_of(job: StoredJob, changes: dict[str, Any]) -> Settings:
     stored = job.record.settings
-    paths = {
-        key: located(job, stored[key])
-        for key in ("data", "image_root", "corrections")
-        if stored.get(key)
+    paths = {key: located(job, stored[key]) for key in ("data", "image_root") if stored.get(key)}
+    lists = {
+        key: [located(job, path) for path in stored.get(key) or ()] or None
+        for key in ("unlabelled", "corrections")
     }
-    extra = [located(job, path) for path in stored.get("unlabelled") or ()]
-    return load_settings(stored | paths | {"unlabelled": extra or None} | changes)
+    return load_settings(stored | paths | lists | changes)
 
 
 def draws_anew(settings: Settings) -> bool:

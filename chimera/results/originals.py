@@ -102,8 +102,8 @@ class Originals:
 def _read_what_is_readable(settings: Settings) -> Source:
     """A bad file or row that was added since the job does not hide the job's own images."""
     reading = settings.part(Reading)
-    if reading.corrections and not expanded(reading.corrections).exists():
-        reading = replace(reading, corrections=None)
+    files = tuple(file for file in reading.corrections or () if expanded(file).exists())
+    reading = replace(reading, corrections=files or None)
     try:
         return read(settings.data, reading)
     except InputError:

@@ -37,7 +37,7 @@ def promote(published: Published, asked: bool | None) -> tuple[bool, str]:
     elif _has_no_judge(published):
         verdict = (
             (False, f"it was short of time; {_OVERRIDE}")
-            if SHORT_OF_TIME in version.tags
+            if SHORT_OF_TIME in version.tags and SHORT_OF_TIME not in holder.tags
             else (True, "no bad image can tell which is better, and it is the later")
         )
     elif holder.tags.get("val_data") == version.tags["val_data"]:
@@ -106,7 +106,7 @@ def _on_shared_rows(published: Published, holder: registry.Version) -> tuple[boo
         losses.append(paired_difference(each, np.zeros_like(each), groups[rows]))
     if together:
         new, before = ((error, loss.mean) for error, loss in zip(errors, losses, strict=True))
-        return _verdict(new, before, f"the {both.sum():,} images that neither trained on")
+        return _verdict(new, before, f"{both.sum():,} images, each predicted out of sample")
     chance = _CLEAR * math.hypot(losses[0].error, losses[1].error)
     if errors[0] < errors[1] and losses[1].mean - losses[0].mean > chance:
         return True, "it clearly beats the old one, each on the shared images that it held out"

@@ -72,4 +72,4 @@ def test_new_good_images_pass_the_threshold_at_about_the_asked_rate(count, rate)
     rng, target = np.random.default_rng(0), Task("anomaly", (), ("a",), false_alarms=rate).target
     draws = rng.standard_normal((1000, count + 20, 1))
     cuts = [target.fit_thresholds(own[:count], np.zeros((count, 1))) for own in draws]
-    assert 0.5 * rate < np.mean(draws[:, count:, 0] >= cuts) < 1.15 * rate
+    assert 0.8 * rate < np.mean(draws[:, count:, 0] >= cuts) < 1.15 * rate

@@ -24,7 +24,7 @@ def files(tmp_path, monkeypatch):
 def labels(data, *lines, header="input,label,action", **given):
     """Each image's label as text, by the number of its pixels."""
     write("fix.csv", "\n".join((header, *lines)))
-    loaded = load(data, corrections="fix.csv", **given)
+    loaded = load(data, corrections=("fix.csv",), **given)
     numbers = [int((image[..., 0] == IMAGES).all((1, 2)).argmax()) for image in loaded.images]
     return dict(zip(numbers, map(loaded.task.target.text, loaded.targets), strict=True))
 
@@ -68,6 +68,14 @@ def test_numbers_several_labels_and_anomalies(files):
     assert [found[n] for n in range(4)] == ["anomalous", "normal", "normal", "anomalous"]
 
 
+def test_several_files_apply_in_order_each_with_its_own_numbers(files):
+    pd.DataFrame({"path": files, "target": np.arange(30) + 0.5}).to_csv("pets/t.csv", index=False)
+    write("a.csv", "input,label\n00000.png,7.5\n00001.png,8.5")
+    write("b.csv", "input;label\n00001.png;9,25")
+    listing = read("pets/t.csv", Reading(corrections=("a.csv", "b.csv"))).listing
+    assert np.ravel(listing.labels)[:3].tolist() == [7.5, 9.25, 2.5]
+
+
 def test_added_images_are_never_tested_and_corrected_test_labels_are_counted(files):
     splits = ["train"] * 20 + ["test"] * 10
     pd.DataFrame({"path": files, "label": ["cat", "dog"] * 15, "split": splits}).to_csv("pets.csv")
@@ -78,12 +86,12 @@ def test_added_images_are_never_tested_and_corrected_test_labels_are_counted(fil
         "00023.png,,exclude",
         image_root="pets",
     )
-    notes = " ".join(load("pets.csv", corrections="fix.csv", image_root="pets").notes)
+    notes = " ".join(load("pets.csv", corrections=("fix.csv",), image_root="pets").notes)
     assert (
         "1 of the test labels were corrected" in notes and "1 of those excluded are test" in notes
     )
     labels("pets", *(f"new/{number}.png,cat,add" for number in range(30, 40)))
-    data = load("pets", corrections="fix.csv", test_share=0.5)
+    data = load("pets", corrections=("fix.csv",), test_share=0.5)
     assert len(data.rows["test"]) > 0 and data.rows["test"].max() < 30
 
 
@@ -93,7 +101,7 @@ def test_an_added_image_joins_its_subject(files):
     )
     table.to_csv("pets/list.csv", index=False)
     write("fix.csv", "input,label,action,group\nnew/30.png,cat,add,3\nnew/31.png,cat,add,")
-    listing = read("pets/list.csv", Reading(corrections="fix.csv")).listing
+    listing = read("pets/list.csv", Reading(corrections=("fix.csv",))).listing
     assert listing.groups[30] == listing.groups[6] and len(set(listing.groups)) == 16
 
 
@@ -106,6 +114,7 @@ def test_an_added_image_joins_its_subject(files):
         ("new/30.png,dog,relabel", "Give the action add"),
         (",dog,add", "has no input"),
         ("new/30.png,a,b,add", "more cells"),
+        ("new/30.png,catt,add", "Is it 'cat'"),
     ],
 )
 def test_a_bad_line_is_named(line, message):

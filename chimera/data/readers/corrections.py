@@ -26,10 +26,11 @@ class Correction:
     action: str  # if it is blank, the image is relabelled or added, as it needs
     group: str
     place: str  # the line, for a message
+    delimiter: str  # of its table, which tells how numbers are written
 
 
-def read_corrections(name: str) -> tuple[list[Correction], str]:
-    """Gives the rows that say something, and the table's delimiter."""
+def read_corrections(name: str) -> list[Correction]:
+    """Gives the rows that say something."""
     if not (path := expanded(name)).is_file():
         raise InputError(printable(f"There is no file {path}, which --corrections names."))
     table = open_table(path, Reading(path_column="input"))
@@ -50,8 +51,8 @@ def read_corrections(name: str) -> tuple[list[Correction], str]:
         if action or label:
             if not name:
                 raise InputError(f"{place} has no input. Name the image.")
-            rows.append(Correction(name, label, action, group, place))
-    return rows, table.sheet.delimiter
+            rows.append(Correction(name, label, action, group, place, table.sheet.delimiter))
+    return rows
 
 
 def _parts(name: str) -> tuple[str, ...]:

@@ -51,7 +51,10 @@ class PatchSearch:
 
     def seconds(self, passes: Sequence[Pass], speed: Speed) -> float:
         """What these passes and their designs would take. One worker runs them all."""
-        total, images = 0.0, max(self.images, _SIZES.least_images)
+        return self._seconds(passes, speed, self.images, _SIZES.folds + 1)
+
+    def _seconds(self, passes: Sequence[Pass], speed: Speed, images: int, fits: int) -> float:
+        total = 0.0
         for source in passes:
             genes = self._designs(source)
             each = speed.workers * speed.pass_seconds(source, last := max(genes[0].stages))
@@ -59,7 +62,7 @@ class PatchSearch:
                 per_cell = (
                     each * patches_cost(gene).macs / pass_cost(source, last).macs / gene.cells
                 )
-                total += per_cell * (images * gene.cells + (_SIZES.folds + 1) * _FIT_CELLS)
+                total += per_cell * (images * gene.cells + fits * _FIT_CELLS)
             total += images * each
         return total
 
@@ -75,6 +78,7 @@ class PatchSearch:
             timely = side <= _SIZES.untimed_side
             if speed.left is not None:
                 timely = self.seconds(passes, speed) <= share * context.left(speed)
+                timely &= self._seconds(passes[:1], speed, 1, 0) <= _SIZES.answer_seconds
             if timely and space.fits_the_disk(passes, self.images):
                 return side
         return sides[-1]

@@ -6,6 +6,7 @@ const KEYS = "1234567890";
 
 const decisions = new Map(stored());  // each input's [label, action]
 let at = Math.max(cards.findIndex(card => !decisions.has(card.input)), 0);
+let queried;  // the unknown label that the page last asked about
 let draft;  // the label that Enter would give
 
 function stored() {
@@ -50,6 +51,11 @@ function choose(name) {
   show();
 }
 
+function isKnown(text) {
+  const used = [...names, ...[...decisions.values()].flatMap(([label]) => several ? partsOf(label) : label)];
+  return (several ? partsOf(text) : [text]).every(part => !part || used.includes(part) || used.includes(part.replace(/\?$/, "")));
+}
+
 function type(event) {
   event.preventDefault();
   const text = $("typed").value.trim(), values = text.split(/\||,\s+/);
@@ -57,6 +63,9 @@ function type(event) {
   if (numbers && (values.length !== names.length || !values.every(isNumber))) {
     const wanted = names.length > 1 ? `${names.length} numbers, with | between them` : "a number";
     $("problem").textContent = `Type ${wanted}, with a point before any decimals.`;
+  } else if (!numbers && !isKnown(text) && text !== queried) {
+    queried = text;
+    $("problem").textContent = `“${text}” has a label that the data lacks. Press Enter again to add it.`;
   } else if (text) {
     $("typed").blur();
     decide(text);

@@ -83,15 +83,15 @@ class Anomalies(Target):
     def fit_thresholds(self, predictions: Array, targets: Array) -> tuple[float | None, ...]:
         """The score that a new good image passes at the task's rate, on average.
 
-        That is a conformal quantile. Where the images are too few for one, it is the bound that
+        That is a conformal quantile, between ranks. Where the images are too few for one, it is the bound that
         Student's t gives for one more draw, or their highest score if that is higher.
         """
         from scipy.stats import t  # only a job calls this
 
         rate, good = self.task.false_alarms, np.sort(predictions[targets == 0].astype(float))
         assert rate
-        if (rank := math.ceil((len(good) + 1) * (1 - rate) - 1e-9)) <= len(good):
-            return (float(good[rank - 1 : rank + 1].mean()),)
+        if len(good) >= good_images_needed(rate):
+            return (float(np.nextafter(np.quantile(good, 1 - rate, method="weibull"), np.inf)),)
         if len(good) < 2:
             return (float(good.max(initial=_EVEN)),)
         reach = t.ppf(1 - rate, len(good) - 1) * good.std(ddof=1) * math.sqrt(1 + 1 / len(good))
