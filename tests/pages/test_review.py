@@ -69,7 +69,9 @@ def test_labels_are_fixed_and_added_by_keyboard_and_the_next_job_has_them(page):
     for _ in range(5):
         name = page.locator("#input").text_content().rpartition(" (")[0]
         press(page, str(keys.index(truth[name]) + 1))
-    press(page, "Enter", "x", "2", "u", "1", "m")
+    page.keyboard.type("ttypo\n")
+    expect(page.locator("#problem")).to_contain_text("Press Enter again")
+    press(page, "Escape", "Enter", "x", "2", "u", "1", "m")
     page.screenshot(path="review.png")
     page.reload()
     expect(page.locator("#progress")).to_have_text("8 of 14 decided")

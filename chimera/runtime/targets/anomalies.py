@@ -83,8 +83,8 @@ class Anomalies(Target):
     def fit_thresholds(self, predictions: Array, targets: Array) -> tuple[float | None, ...]:
         """The score that a new good image passes at the task's rate, on average.
 
-        That is a conformal quantile, between ranks. Where the images are too few for one, it is the bound that
-        Student's t gives for one more draw, or their highest score if that is higher.
+        That is a conformal quantile, between ranks. Where the images are too few for one, it is the
+        bound that Student's t gives for one more draw, or their highest score if that is higher.
         """
         from scipy.stats import t  # only a job calls this
 
