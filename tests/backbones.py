@@ -10,6 +10,7 @@ import torch
 from chimera.backbones.downloads import Downloads
 from chimera.backbones.loading import load_backbone
 
+ON_THE_NET = ["--from", "net", "--time-limit", "none", "--max-epochs", 1, "--no-figures"]
 ARGUMENTS = {
     "test_resnet": {"channels": [8, 8, 16, 16]},
     "test_vit": {"embed_dim": 16, "depth": 4},

@@ -19,12 +19,18 @@ from chimera.runtime.backbones import name_backbones
 from chimera.runtime.network import Network, Resize
 from chimera.runtime.pyfunc import Predictor
 from chimera.runtime.shapes import head_input
+from chimera.runtime.task import Task
 from chimera.runtime.trunks import sized
 from chimera.runtime.votes import Array
 
 log = logging.getLogger(__name__)
+_OPSET = 20
 _MOST_INLINE = 1.5e9  # bytes of weights; a protobuf holds 2 GB in all
 _TOLERANCE = 1e-3  # in probability, or in standard deviations of the target
+_STATED = (
+    *("names", "thresholds", "spacing", "proportions", "white", "orientation", "zoom"),
+    *("mask_values", "least_areas"),
+)
 
 
 class _MatrixResize(nn.Module):
@@ -97,12 +103,12 @@ class Portable(nn.Module):
         return self.target.graph(self.members(images), self.votes, constants)
 
 
-class _WithMask(Portable):
-    """Gives each pixel's class too."""
+class _Deciding(Portable):
+    """Gives the model's decisions too."""
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
-        probabilities = super().forward(images)
-        return probabilities, probabilities.argmax(1)
+        said = super().forward(images)
+        return said, self.target.decision_graph(said)
 
 
 @contextmanager
@@ -136,15 +142,26 @@ def onnx_weights(predictor: Predictor, path: Path) -> Path | None:
     return path.with_name(f"{path.name}.data") if size > _MOST_INLINE else None
 
 
+def _metadata(task: Task, outputs: list[str]) -> dict[str, str]:
+    """What a program needs to know of the graph, as JSON."""
+    sides = ("H", "W") if task.segments else task.shape[1:]
+    shape = " x ".join(map(str, ("N", task.shape[0], *sides)))
+    stated = {key: getattr(task, key) for key in _STATED} | {
+        "inputs": {"images": f"float32, {shape}, in the units of the training files"},
+        "outputs": dict(zip(outputs, task.target.output_meanings, strict=True)),
+        "decision_weights": [1 / prior for prior in task.priors if task.balanced],
+    }
+    return {key: json.dumps(value) for key, value in stated.items() if value}
+
+
 def write_onnx(predictor: Predictor, path: Path) -> None:
     """Write an ONNX file, run it at another batch size, and compare it with the model itself."""
     runtime = import_extra("onnxruntime", "onnx")
     import_extra("onnxscript", "onnx")
     task = predictor.bundle.task
-    module = (_WithMask if task.segments else Portable)(predictor)
-    outputs, axes = [task.target.output_name], {0: "batch"}
-    if task.segments:
-        outputs, axes = [*outputs, "mask"], axes | {2: "height", 3: "width"}
+    module = (_Deciding if task.target.decision_name else Portable)(predictor)
+    outputs = list(filter(None, (task.target.output_name, task.target.decision_name)))
+    axes = {0: "batch"} | ({2: "height", 3: "width"} if task.segments else {})
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
@@ -153,25 +170,12 @@ def write_onnx(predictor: Predictor, path: Path) -> None:
             input_names=["images"],
             output_names=outputs,
             dynamic_shapes=(axes,),
+            opset_version=_OPSET,
             dynamo=True,
             verbose=False,
         )
     assert program is not None
-    program.model.metadata_props["names"] = json.dumps(task.names)
-    keys = (
-        "thresholds",
-        "spacing",
-        "proportions",
-        "white",
-        "orientation",
-        "zoom",
-        "mask_values",
-        "least_areas",
-    )
-    stated = {key: getattr(task, key) for key in keys}
-    if task.balanced:
-        stated["decision_weights"] = tuple(1 / prior for prior in task.priors)
-    program.model.metadata_props.update({key: json.dumps(v) for key, v in stated.items() if v})
+    program.model.metadata_props.update(_metadata(task, outputs))
     program.model.metadata_props.update(name_backbones(predictor.bundle.backbones))
     if weights := onnx_weights(predictor, path):
         log.info("The weights go in %s. Keep it beside %s.", weights.name, path.name)

@@ -237,7 +237,7 @@ def test_a_large_onnx_export_keeps_its_weights_beside_it(store, monkeypatch):
     assert Path("out/big.onnx.data").stat().st_size > Path("out/big.onnx").stat().st_size
     images = bands(2)[0]
     session = onnxruntime.InferenceSession("out/big.onnx")
-    [found] = session.run(None, {"images": images[:, None].astype(np.float32)})
+    found, *_ = session.run(None, {"images": images[:, None].astype(np.float32)})
     wanted = load_model("shipped").predict(images).filter(like="probability_")
     assert found == pytest.approx(wanted.to_numpy(), abs=1e-4)
 

@@ -80,7 +80,7 @@ def test_the_cli_pyfunc_http_onnx_and_torch_give_the_same_probabilities(client, 
         assert "exists" in invoke("export", "photos", out).stderr
     assert str(ROOT).encode() not in (tmp_path / "shipped/data/model.pt2").read_bytes()
     planes = new.transpose(0, 3, 1, 2).astype(np.float32)
-    [found["onnx"]] = onnxruntime.InferenceSession("model.onnx").run(None, {"images": planes})
+    found["onnx"], *_ = onnxruntime.InferenceSession("model.onnx").run(None, {"images": planes})
     module = mlflow.pytorch.load_model("shipped")
     found["torch"] = (
         torch.cat([module(part) for part in torch.tensor(planes).split([1, 29])]).detach().numpy()

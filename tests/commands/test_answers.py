@@ -39,7 +39,7 @@ def test_probabilities_hold_for_the_training_shares_and_predictions_serve_the_me
 
     assert invoke("export", "rare", "rare.onnx").exit_code == 0
     session = onnxruntime.InferenceSession("rare.onnx", providers=["CPUExecutionProvider"])
-    [found] = session.run(None, {"images": x[:, None].astype(np.float32)})
+    found, *_ = session.run(None, {"images": x[:, None].astype(np.float32)})
     weights = json.loads(session.get_modelmeta().custom_metadata_map["decision_weights"])
     assert np.allclose(found[:, 1], table.probability_1, atol=1e-4)
     assert np.mean((found * weights).argmax(1) == said) > 0.998

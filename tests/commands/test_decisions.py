@@ -146,6 +146,6 @@ def test_repeats_are_pooled_and_sites_scored_apart(client):
     assert result["comparison"]["shortcuts"] == ["mean brightness"]
     assert invoke("report", "t").exit_code == 0
     page = Path("report.html").read_text()
-    assert all(text in page for text in ("Pooled over 36", "on all rows", "Remove the shortcut"))
+    assert all(text in page for text in ("Pooled over 36", "on all images", "Remove the shortcut"))
     sites = run_json("evaluate", "t", "--data", "t.csv", "--by", "site")["groups"]
     assert {name: found["rows"] for name, found in sites.items()} == {"a": 60, "b": 30}

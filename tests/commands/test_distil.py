@@ -59,7 +59,7 @@ def test_a_student_learns_within_its_budget_resumes_and_ships(client, cache):
     assert invoke("export", "few-small", "small.onnx").exit_code == 0
     expected = mlflow.pyfunc.load_model("models:/few-small@champion").predict(new).iloc[:, 2:]
     session = onnxruntime.InferenceSession("small.onnx")
-    [graph] = session.run(None, {"images": new[:, None].astype(np.float32)})
+    graph, *_ = session.run(None, {"images": new[:, None].astype(np.float32)})
     assert np.allclose(graph, expected, atol=1e-3)
 
 

@@ -104,7 +104,7 @@ def test_probes_are_candidates_like_any_other(client, job, cache, tmp_path):
     printed = run_process(sys.executable, "-c", STANDS_ALONE, cwd=tmp_path, HF_HUB_OFFLINE="1")
     assert np.allclose(np.array(json.loads(printed))[:, 2:].astype(float), expected, atol=1e-4)
     session = onnxruntime.InferenceSession("few.onnx")
-    [graph] = session.run(None, {"images": images[:, None].astype(np.float32)})
+    graph, *_ = session.run(None, {"images": images[:, None].astype(np.float32)})
     assert np.allclose(graph, expected, atol=1e-3)
 
 

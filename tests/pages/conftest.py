@@ -5,6 +5,13 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.backbones import write_backbone
+
+
+@pytest.fixture
+def net(client):
+    write_backbone("net", "test_resnet")
+
 
 @pytest.fixture
 def page():

@@ -12,26 +12,12 @@ from playwright.sync_api import expect
 
 from chimera.commands import report
 from chimera.reports.numbers import figure, interval, rounded
-from tests.backbones import write_backbone
+from tests.backbones import ON_THE_NET
 from tests.helpers import FAST, bands, brightness, invoke, run_json, specks
 from tests.regions import write_discs
 
-PROBES = [
-    "--from",
-    "net",
-    "--time-limit",
-    "none",
-    "--iterations",
-    1,
-    "--max-epochs",
-    1,
-    "--no-figures",
-]
-
-
-@pytest.fixture(autouse=True)
-def net(client):
-    write_backbone("net", "test_resnet")
+pytestmark = pytest.mark.usefixtures("net")
+PROBES = [*ON_THE_NET, "--iterations", 1]
 
 
 def shown(page, name):

@@ -8,26 +8,12 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from tests.backbones import write_backbone
+from tests.backbones import ON_THE_NET
 from tests.helpers import bands, brightness, invoke, run_json, save_image, write_folders
 
 NAMES = ["=1+1", "<img src=x onerror=document.title=1>", 'a,"b"']
-QUICK = [
-    "--from",
-    "net",
-    "--time-limit",
-    "none",
-    "--iterations",
-    0,
-    "--max-epochs",
-    1,
-    "--no-figures",
-]
-
-
-@pytest.fixture(autouse=True)
-def net(client):
-    write_backbone("net", "test_resnet")
+pytestmark = pytest.mark.usefixtures("net")
+QUICK = [*ON_THE_NET, "--iterations", 0]
 
 
 def opened(page, *arguments):

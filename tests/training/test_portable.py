@@ -1,5 +1,6 @@
 """Exported graphs against the model itself."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -49,7 +50,8 @@ def test_onnx_matches_for_resizing_tiles_uneven_pools_and_votes(tmp_path, task):
         images = rng.normal(0, 50, (count, *task.shape)).astype(np.float32)
         wanted = model.predict(images).filter(regex="probability_|prediction_").to_numpy()
         assert wanted.std(0).min() > 0 or count == 1
-        [found] = session.run(None, {"images": images})
+        found, *_ = session.run(None, {"images": images})
+        assert [o.name for o in session.get_outputs()][1:] == ["prediction"] * task.classifies
         assert (np.abs(found - wanted) < 2e-4 * np.array(task.scale or 1)).all()
 
 
@@ -72,7 +74,7 @@ def test_onnx_matches_for_heads_that_share_a_pass_in_tiles(tmp_path, architectur
     Bundle(task, tuple(genomes), Votes(np.ones((3, 3)))).save(tmp_path)
     write_onnx(model := Predictor(tmp_path), tmp_path / "model.onnx")
     images = np.random.default_rng(0).uniform(0, 255, (5, *task.shape)).astype(np.float32)
-    [found] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": images})
+    found, *_ = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": images})
     wanted = model.predict(images).filter(like="probability_").to_numpy()
     assert len(model.members.extractors) == 1 and wanted.std(0).min() > 0
     assert np.allclose(found, wanted, atol=1e-4)
@@ -89,5 +91,38 @@ def test_onnx_matches_for_a_backbone_that_rounds_its_maps_down(tmp_path):
     Bundle(task, (genome,), Votes(np.ones((1, 3)))).save(tmp_path)
     write_onnx(model := Predictor(tmp_path), tmp_path / "model.onnx")
     images = np.random.default_rng(0).normal(0, 1, (2, *task.shape)).astype(np.float32)
-    [found] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": images})
+    found, *_ = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": images})
     assert np.allclose(found, model.predict(images).filter(like="probability_"), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        replace(GREY, thresholds=(None, 0.2, None)),
+        replace(GREY, balanced=True, priors=(0.8, 0.15, 0.05)),
+        replace(GREY, balanced=True, priors=(0.8, 0.15, 0.05), thresholds=(0.9, None, None)),
+        replace(GREY, kind="multilabel", thresholds=(0.1, 0.5, 0.7)),
+        replace(GREY, kind="anomaly", thresholds=(0.3,)),
+    ],
+)
+def test_a_graph_decides_as_the_model_does(task):
+    combined = softmax(2 * np.random.default_rng(0).normal(size=(300, 3)))
+    decided = task.target.decision_graph(torch.tensor(task.target.probabilities(combined)))
+    assert np.array_equal(decided, task.target.decide(combined)) and len(decided.unique()) > 1
+
+
+def test_an_onnx_file_applies_a_threshold_and_describes_itself(tmp_path):
+    torch.manual_seed(0)
+    genome, votes = small_genome(GREY), Votes(np.ones((1, 3)))
+    save_file(Network(genome).state_dict(), tmp_path / weights_file(0))
+    Bundle(GREY, (genome,), votes).save(tmp_path)
+    images = np.random.default_rng(0).normal(0, 50, (20, *GREY.shape)).astype(np.float32)
+    cut = float(Predictor(tmp_path).predict(images).filter(like="probability_").iloc[:, 1].median())
+    Bundle(replace(GREY, thresholds=(None, cut, None)), (genome,), votes).save(tmp_path)
+    write_onnx(model := Predictor(tmp_path), tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    [found] = session.run(["prediction"], {"images": images})
+    assert np.array(GREY.names)[found].tolist() == model.predict(images).prediction.tolist()
+    assert (found == 1).sum() == 10
+    described = json.loads(session.get_modelmeta().custom_metadata_map["outputs"])
+    assert list(described) == [output.name for output in session.get_outputs()]

@@ -31,6 +31,10 @@ class Anomalies(Target):
     exact = False
     guess_name = "calling every image normal"
     output_name = "values"
+    output_meanings = (
+        "N x 1 scores, in standard deviations above a typical good image",
+        "N x 1, with 1 where an image is anomalous",
+    )
     figure = "anomaly_scores"
     noun = "labels"
 
@@ -151,3 +155,6 @@ class Anomalies(Target):
 
     def graph(self, outputs: "Tensor", votes: Votes, constants: Mapping[str, "Tensor"]) -> "Tensor":
         return (outputs * constants["weights"]).sum(0)
+
+    def decision_graph(self, said: "Tensor") -> "Tensor":
+        return (said >= self.threshold).long()

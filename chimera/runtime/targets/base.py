@@ -32,6 +32,9 @@ class Target(ABC):
     calibrates: ClassVar[bool] = False  # predictions are probabilities that a temperature scales
     guess_name: ClassVar[str]  # of the blind guess, in a sentence
     output_name: ClassVar[str]  # in an exported graph
+    decision_name: ClassVar[str | None] = "prediction"  # and its second output, if it has one
+    # What those hold, for the graph's metadata.
+    output_meanings: ClassVar[tuple[str, ...]]
     figure: ClassVar[str]  # the report's picture of the mistakes
     noun: ClassVar[str]  # for the task's names
 
@@ -214,3 +217,7 @@ class Target(ABC):
     @abstractmethod
     def graph(self, outputs: "Tensor", votes: Votes, constants: Mapping[str, "Tensor"]) -> "Tensor":
         """Do `decode`, `votes.combine` and `probabilities` in operations that every runtime has."""
+
+    def decision_graph(self, said: "Tensor") -> "Tensor":
+        """Do `decide` likewise, from what `graph` gives."""
+        return said.argmax(1)

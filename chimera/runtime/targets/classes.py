@@ -21,6 +21,10 @@ class Classes(Target):
     exact = calibrates = True
     guess_name = "the majority guess"
     output_name = "probabilities"
+    output_meanings = (
+        "N x classes, in the order of `names`",
+        "N indices into `names`, with the thresholds applied; it may differ from the likeliest",
+    )
     figure = "confusion_matrix"
     noun = "classes"
 
@@ -197,6 +201,15 @@ class Classes(Target):
             opinions = opinions @ constants["confusions"]
         mean = (opinions * constants["weights"]).sum(0)
         return ((mean + TINY).log() / votes.temperature + constants.get("log_priors", 0)).softmax(1)
+
+    def decision_graph(self, said: "Tensor") -> "Tensor":
+        task = self.task
+        scores = said / said.new_tensor(task.priors) if task.balanced and task.priors else said
+        if any(cut is not None for cut in task.thresholds):
+            cuts = said.new_tensor([cut or 0 for cut in task.thresholds])
+            free = said.new_tensor([cut is None for cut in task.thresholds])
+            scores = free * scores / scores.sum(1, True) + (1 - free) * (3 * (said >= cuts) - 1)
+        return scores.argmax(1)
 
 
 def _normalised(values: Array) -> Array:

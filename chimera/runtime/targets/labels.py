@@ -24,6 +24,10 @@ class Labels(Target):
     exact, calibrates = False, True
     guess_name = "guessing each label's share"
     output_name = "probabilities"
+    output_meanings = (
+        "N x labels, in the order of `names`",
+        "N x labels, with 1 where a label reaches its threshold",
+    )
     figure = "label_scores"
     noun = "labels"
 
@@ -158,6 +162,9 @@ class Labels(Target):
 
     def graph(self, outputs: "Tensor", votes: Votes, constants: Mapping[str, "Tensor"]) -> "Tensor":
         return (outputs.sigmoid() * constants["weights"]).sum(0)
+
+    def decision_graph(self, said: "Tensor") -> "Tensor":
+        return (said >= said.new_tensor(self.task.thresholds or 0.5)).long()
 
 
 def _of_the_truth(predictions: Array, targets: Array) -> Array:

@@ -46,6 +46,8 @@ class Numbers(Target):
     exact = False
     guess_name = "guessing the median"
     output_name = "values"
+    decision_name = None
+    output_meanings = ("N x targets, in the order of `names` and in their own units",)
     figure = "residuals"
     noun = "targets"
 

@@ -41,6 +41,11 @@ class Regions(Target):
     exact = False
     guess_name = "all background"
     output_name = "probabilities"
+    decision_name = "mask"
+    output_meanings = (
+        "N x classes x H x W, in the order of `names`",
+        "N x H x W indices into `names`",
+    )
     noun = "classes"
 
     def encode(self, targets: Array) -> Array:
