@@ -50,6 +50,7 @@ def _requirements(backbones: bool) -> list[str]:
     medical = [package for module, package in _MEDICAL.items() if find_spec(module)]
     return [
         *_REQUIREMENTS,
+        "scipy",
         "tifffile",
         "imagecodecs",
         "pillow",

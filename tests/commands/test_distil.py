@@ -53,7 +53,7 @@ def test_a_student_learns_within_its_budget_resumes_and_ships(client, cache):
 
     assert invoke("report", "few-small").exit_code == 0
     page = Path("report.html").read_text(encoding="utf-8")
-    assert "where its teacher has" in page and "where its teacher has" in said.stdout
+    assert "Its teacher has" in page and "Its teacher has" in said.stdout
     table = page.partition('id="students"')[2].partition("</table>")[0]
     assert 'id="error_against_cost"' in page and table.count("<tr") == result["candidates"] + 2
     assert invoke("export", "few-small", "small.onnx").exit_code == 0
@@ -104,6 +104,6 @@ def test_a_teacher_with_no_test_score_teaches_and_compares(client, monkeypatch):
     assert result["metrics"]["test_rows"] == 0
     teacher = result["model_uri"]  # a probe, which has fitted the validation rows too
     done = invoke("distil", teacher, *BRIEF, "--from", "scratch")
-    assert done.exit_code == 0 and "Its validation error is" in done.stdout
+    assert done.exit_code == 0 and "on the validation images: the student" in done.stdout
     assert invoke("report", "few-small").exit_code == 0
     assert run_json("compare", teacher, "few-small")["split"] == "val"

@@ -41,10 +41,11 @@ def test_data_for_anomaly_detection(tmp_path):
     refusal = said(tmp_path)
     assert "several data sets" in refusal
     chosen = advised(refusal)
-    refusal = said(tmp_path, **chosen)
-    assert "anomaly detection" in refusal
+    assert load(tmp_path, **chosen).task.finds_anomalies
+    refusal = said(tmp_path, **chosen, task="classification")
+    assert "--task anomaly" in refusal
     assert summary(listed(tmp_path, **chosen, **advised(refusal))) == "train: crack 6, good 6"
-    assert "anomaly detection" in said(tmp_path, label_by="([^/]+)/[^/]+$")
+    assert load(tmp_path, label_by="([^/]+)/[^/]+$").task.finds_anomalies
     parts = listed(tmp_path, label_by="^([^/]+)/")
     assert summary(parts) == "train: bottle 6, cable 6; test: bottle 12, cable 12"
     assert "masks" in parts.notes[0]
