@@ -1,6 +1,6 @@
-"""Store what this release writes, as `format-N.tar.xz`. Released archives are never remade.
+"""Store what this release writes, as `KIND-N.tar.xz`. Released archives are never remade.
 
-Usage: python -m tests.formats.make N
+Usage: python -m tests.formats.make format|anomalies N
 """
 
 import json
@@ -14,7 +14,7 @@ from pathlib import Path
 import mlflow
 import numpy as np
 
-from tests.backbones import write_backbone
+from tests.backbones import ON_THE_NET, write_backbone
 from tests.helpers import (
     FAST,
     RANGE_TESTED,
@@ -22,6 +22,7 @@ from tests.helpers import (
     candidate_tags,
     invoke,
     run_json,
+    specks,
     started,
     wait_for_candidates,
 )
@@ -58,7 +59,18 @@ def outlines():
     Path("outlined.json").write_text(json.dumps({uri: table.to_dict("list")}))
 
 
-def make(archive):
+def anomalies():
+    images, flags, _ = specks(80)
+    np.savez("specks.npz", x=images, y=flags)
+    Path("fix.csv").write_text("input,label,action\nspecks.npz[0],,exclude\n")
+    write_backbone("net", "test_resnet")
+    job = ("gaggle", "--data", "specks.npz", "--normal", 0, "--corrections", "fix.csv")
+    uri = run_json(*job, *ON_THE_NET, "--max-mflops", 20, "--iterations", 0)["model_uri"]
+    table = mlflow.pyfunc.load_model(uri).predict(images[:10, ::-1])  # mirrored, and so new
+    Path("expected.json").write_text(json.dumps(table.to_dict("list")))
+
+
+def everything_else():
     images, labels = bands(200)
     np.savez("bands.npz", x=images, y=np.array(["top", "middle", "low"])[labels])
     job = ("gaggle", "--data", "bands.npz", "--max-params", 3000)
@@ -81,14 +93,14 @@ def make(archive):
     Path("read.json").write_text(json.dumps(tables))
     folds_and_students(images)
     outlines()
-    with tarfile.open(archive, "x:xz") as file:
-        for path in (*Path().glob("*.np?"), *Path().glob("*.json"), *Path().glob("ml*")):
-            file.add(path, filter=anonymous)
-        file.add("exported", filter=anonymous)
 
 
 if __name__ == "__main__":
-    target = Path(__file__).resolve().with_name(f"format-{sys.argv[1]}.tar.xz")
+    target = Path(__file__).resolve().with_name("{}-{}.tar.xz".format(*sys.argv[1:]))
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{folder}/mlflow.db"
-        make(target)
+        {"format": everything_else, "anomalies": anomalies}[sys.argv[1]]()
+        with tarfile.open(target, "x:xz") as file:
+            for pattern in ("*.np?", "*.json", "*.csv", "ml*", "exported"):
+                for path in Path().glob(pattern):
+                    file.add(path, filter=anonymous)

@@ -68,6 +68,16 @@ def test_a_segmentation_outlines_as_it_did(stored):
     assert run_json("resume", "outlined")["metrics"]["test_dice"] > 0.5
 
 
+def test_a_model_of_anomalies_with_corrections_scores_as_it_did(tmp_path, monkeypatch):
+    unpack("anomalies-3", tmp_path, monkeypatch)
+    assert invoke("doctor", "--fix").exit_code == 0
+    expected = pd.DataFrame(json.loads(Path("expected.json").read_text()))
+    for load in (mlflow.pyfunc.load_model, load_model):
+        found = load("models:/specks@champion").predict(np.load("specks.npz")["x"][:10, ::-1])
+        pd.testing.assert_frame_equal(found, expected, atol=0.02, check_dtype=False)
+    assert run_json("audit", "specks")["rows"] == 79
+
+
 def test_a_finished_job_can_be_built_on(stored):
     pruned, first = (run_json(name, "finished")["metrics"] for name in ("prune", "resume"))
     assert pruned.keys() == first.keys() and pruned["test_rows"] == first["test_rows"]

@@ -28,7 +28,8 @@ CASES = {
 OUTPUTS = RNG.normal(size=(2, 20, 3))
 
 
-@pytest.fixture(params=sorted(TARGETS.keys() - {"segmentation"}))  # that has tests of its own
+# Those two fit no probe, and have tests of their own.
+@pytest.fixture(params=sorted(TARGETS.keys() - {"segmentation", "anomaly"}))
 def case(request):
     task, targets = CASES[request.param]
     return task.target, targets
