@@ -153,7 +153,7 @@ def _advice(contents: Contents, findings: Findings) -> Iterator[str]:
     """The most pressing first. Each piece needs evidence that the earlier ones would spoil."""
     result, name = contents.result, shlex.quote(contents.result.name)
     if result.short_of_time:
-        yield "More time. The job could not try what it usually does, so it shows nothing else."
+        yield "More time. The job was cut short, so any other advice would be a guess."
     if not findings.learnt:
         yield (
             "It is not clearly better than a guess. Check that the labels belong to these images, "
