@@ -1,6 +1,8 @@
 """`audit`: a row for every image of a job, with the doubt about its label."""
 
 import logging
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -29,16 +31,15 @@ def audit(model: str, output: Path, options: dict[str, Any]) -> dict[str, Any]:
     published, notes = Published.named(model), list[str]()
     if published.truth.task.segments:
         return regions.audit(published, output, options)
-    manifest = Review.of(published).manifest
-    job, originals = read_job(published.job.client, published.job.run_id), manifest.originals
-    in_the_data = Originals.find(job, manifest, options)
-    review, names = (
-        every_image_judged(published, in_the_data, notes),
-        np.array(manifest.names, object),
-    )
-    if "data" in options or not manifest.names:
-        notes[:0] = in_the_data.notes
-        names = np.array(list(map(in_the_data.name, range(len(originals)))), object)
+    review = Review.of(published)
+    manifest, job = review.manifest, read_job(published.job.client, published.job.run_id)
+    names, originals = np.array(manifest.names, object), manifest.originals
+    needs_names = "data" in options or not manifest.names
+    in_the_data = cache(lambda: Originals.find(job, manifest, options))  # only if it is needed
+    judge_the_rest(published, review, in_the_data, notes)
+    if needs_names:
+        notes[:0] = in_the_data().notes
+        names = np.array(list(map(in_the_data().name, range(len(originals)))), object)
     table = pd.DataFrame(
         {
             "input": names,
@@ -63,15 +64,17 @@ def audit(model: str, output: Path, options: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def every_image_judged(published: Published, originals: Originals, notes: list[str]) -> Review:
-    """A review with the training images that the job left unjudged. It adds to the `notes`."""
-    review, entries = Review.of(published), originals.present("train")
+def judge_the_rest(
+    published: Published, review: Review, find: Callable[[], Originals], notes: list[str]
+) -> None:
+    """Fill in the training images that the job left unjudged. It adds to the `notes`."""
     missing = np.count_nonzero(~review.known[review.manifest.entries("train")])
+    if missing:
+        originals = find()
+        entries = originals.present("train")
     if missing and published.truth.task.finds_anomalies:  # no scorer was fitted to these
-        predictor, entries = (
-            load_model(published.uri).to(choose_device()),
-            entries[~review.known[entries]],
-        )
+        predictor = load_model(published.uri).to(choose_device())
+        entries = entries[~review.known[entries]]
         rows = (predictor.conformed(originals.pixels(entry)[None]) for entry in entries)
         review.fill(entries, published.votes.combine(predictor.opinions(rows)))
     elif missing:
@@ -85,4 +88,3 @@ def every_image_judged(published: Published, originals: Originals, notes: list[s
             )
     if blank := np.count_nonzero(~review.known):
         notes.append(f"{blank:,} images have no out-of-sample prediction, and so no doubt.")
-    return review

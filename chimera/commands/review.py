@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from chimera.commands.audit import every_image_judged
+from chimera.commands.audit import judge_the_rest
 from chimera.commands.predict import Stream, check_paths
 from chimera.commands.suggest import Labeller
 from chimera.config import Settings
@@ -20,7 +20,7 @@ from chimera.outputs import whole
 from chimera.reports.pictures import LARGE, full_glow, glow, strongest, thumbnail
 from chimera.reports.review import Card, render
 from chimera.results.evidence import evidence
-from chimera.results.review import caveat, has_learnt
+from chimera.results.review import Review, caveat, has_learnt
 from chimera.runtime.pyfunc import Predictor
 from chimera.runtime.votes import Array
 
@@ -62,10 +62,8 @@ def _doubted(labeller: Labeller, count: int, notes: list[str]) -> Iterator[Card]
     published, originals, predictor = labeller.published, labeller.originals, labeller.predictor
     if not originals.source:
         return
-    review, names = (
-        every_image_judged(published, originals, notes),
-        Names(originals.source.listing, [Path()]),
-    )
+    review, names = Review.of(published), Names(originals.source.listing, [Path()])
+    judge_the_rest(published, review, lambda: originals, notes)
     settled = [item for row in labeller.corrections if (item := names.find(row)) is not None]
     entries = np.flatnonzero(
         review.known & (originals.items >= 0) & ~np.isin(originals.items, settled)

@@ -101,7 +101,8 @@ def _listed(
             names = np.array([absolute(part.name(item)) for item in range(part.count)], object)
             if (kept := np.isin(names, wanted)).any():
                 yield part.only(kept), [new[name] for name in names[kept]]
-                wanted = [name for name in wanted if name not in set(names[kept])]
+                found = set(names[kept])
+                wanted = [name for name in wanted if name not in found]
         if wanted:
             raise InputError(f"{new[wanted[0]].place}: {holder} has no {new[wanted[0]].input}.")
 

@@ -93,11 +93,8 @@ def list_data(data: str, reading: Reading, known: tuple[str, ...] = ()) -> Listi
     listing = with_subjects(listing, reading)
     if reading.corrections:
         listing = corrected(listing, reading)
-        listing = (
-            listing
-            if listing.groups is None
-            else replace(listing, groups=spelt_alike(listing.groups))
-        )
+        if listing.groups is not None:
+            listing = replace(listing, groups=spelt_alike(listing.groups))
     reading.check_applied(listing.options, printable(data))
     if listing.unused:
         return listing.noting(f"These columns are not used: {quoted(listing.unused, 20)}.")

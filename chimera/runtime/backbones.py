@@ -200,8 +200,23 @@ class Taps:
         return cls(stored["id"], tuple(taps), levels, stored["penalty"])
 
 
+class _ReadsMaps:
+    """A layer that reads some stages' feature maps from one pass."""
+
+    source: Pass
+    stages: tuple[int, ...]
+
+    @property
+    def backbones(self) -> list[Backbone]:
+        return [self.source.backbone]
+
+    @property
+    def passes(self) -> dict[Pass, int]:
+        return {self.source: max(self.stages)}
+
+
 @dataclass(frozen=True)
-class MapHead:
+class MapHead(_ReadsMaps):
     """A head's only layer: a small network on some stages' feature maps, which pools last."""
 
     id: str
@@ -215,14 +230,6 @@ class MapHead:
     copies: int  # one for each fold
     type: Literal["map_head"] = "map_head"
 
-    @property
-    def backbones(self) -> list[Backbone]:
-        return [self.source.backbone]
-
-    @property
-    def passes(self) -> dict[Pass, int]:
-        return {self.source: max(self.stages)}
-
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "MapHead":
         parts: dict[str, Any] = {key: tuple(stored[key]) for key in ("stages", "kernels")}
@@ -232,7 +239,7 @@ class MapHead:
 
 
 @dataclass(frozen=True)
-class Patches:
+class Patches(_ReadsMaps):
     """A patch scorer's only layer. A patch is one cell of its stages' joined feature maps."""
 
     id: str
@@ -244,14 +251,6 @@ class Patches:
     top: float  # an image's score is the mean of this share of its cells, or of one
     smoothing: int = 1  # each cell is first averaged over a square of this side
     type: Literal["patches"] = "patches"
-
-    @property
-    def backbones(self) -> list[Backbone]:
-        return [self.source.backbone]
-
-    @property
-    def passes(self) -> dict[Pass, int]:
-        return {self.source: max(self.stages)}
 
     @property
     def channels(self) -> int:

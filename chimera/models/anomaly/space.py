@@ -9,7 +9,6 @@ from chimera.backbones.features import Levels
 from chimera.backbones.maps import DISK_BYTES, map_bytes, mapped_stages
 from chimera.models.portfolio import PORTFOLIO
 from chimera.runtime.backbones import Backbone, Pass, Patches, PatchScoring
-from chimera.runtime.shapes import map_shape
 from chimera.runtime.task import Task
 
 _SIZES = PORTFOLIO.anomalies
@@ -52,7 +51,7 @@ def designs(source: Pass, levels: Levels) -> list[Patches]:
 
 def sized(gene: Patches, good_images: int) -> Patches:
     """The gene with as many centres as so many good images can give."""
-    patches = good_images * math.prod(map_shape(gene.source, gene.stages[0])[1:])
+    patches = good_images * gene.cells
     most = patches if gene.scorer == "nearest" else max(patches // _PER_CENTRE, 1)
     return replace(gene, centres=min(_SIZES.centres[gene.scorer], most))
 
