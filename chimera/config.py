@@ -284,9 +284,8 @@ class Settings(BaseModel):
     def _parse_starts(cls, value: Any) -> Any:
         if value is None:
             return None
-        names = [
-            n for item in _as_list(value) for n in ([item] if _exists(item) else _as_list(item))
-        ]
+        items = _as_list(value if isinstance(value, list | tuple) else [value])
+        names = [n for item in items for n in ([item] if _exists(item) else _outer_parts(item))]
         if not all(names):
             raise ValueError("give scratch, a pretrained network or a logged model")
         return [name.lower() if name.lower() == "scratch" else name for name in names]
@@ -352,6 +351,15 @@ class Settings(BaseModel):
 def _as_list(value: Any) -> list[str]:
     items = value if isinstance(value, list | tuple) else str(value).split(",")
     return [str(item).strip() for item in items]
+
+
+def _outer_parts(text: str) -> list[str]:
+    """Split at the commas that stand outside of parentheses."""
+    parts: list[str] = []
+    for piece in text.split(","):
+        is_open = parts and parts[-1].count("(") > parts[-1].count(")")
+        parts.append(f"{parts.pop()},{piece}" if is_open else piece)
+    return _as_list(parts)
 
 
 def _exists(path: str) -> bool:

@@ -9,13 +9,15 @@ from pathlib import Path
 
 from chimera.errors import InputError
 
-WEIGHTS, PICKLED = "model.safetensors", "pytorch_model.bin"
+WEIGHTS = "model.safetensors"
+WEIGHT_FILES = (WEIGHTS, f"{WEIGHTS}.index.json", "pytorch_model.bin")
+CLIP_WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
 _PATIENCE = 5  # seconds
 _REASONS = {
     None: "no server answered, so this machine may be offline",
     401: "there is no such repository, or it needs HF_TOKEN",
     403: "the repository is closed to this account",
-    404: "there is no such file",
+    404: "there is no such file or revision",
     429: "the server limits this machine's requests, which HF_TOKEN or a later try may mend",
 }
 
@@ -23,9 +25,8 @@ _REASONS = {
 class DownloadError(InputError):
     """`reason` is a clause that says why. `absent` means that the repository lacks this file."""
 
-    def __init__(self, name: str, url: str, error: BaseException) -> None:
-        self.name, status = name, _status(error)
-        self.absent = status == HTTPStatus.NOT_FOUND
+    def __init__(self, name: str, url: str, status: int | None) -> None:
+        self.name, self.absent = name, status == HTTPStatus.NOT_FOUND
         self.reason = _REASONS.get(status, f"the server answered with the status {status}")
         super().__init__(
             f"{name} could not be downloaded: {self.reason}. "
@@ -33,26 +34,26 @@ class DownloadError(InputError):
         )
 
 
-def _status(error: BaseException | None) -> int | None:
+def status_of(error: BaseException | None) -> int | None:
     """The HTTP status that led to an error, or None if no server answered."""
     if error is None:
         return None
-    answer = getattr(
-        error, "response", error
-    )  # the hub's client wraps it, and urllib's error is it
-    return getattr(answer, "status_code", getattr(answer, "code", None)) or _status(error.__cause__)
+    answer = getattr(error, "response", error)  # the hub wraps it, and urllib's error is it
+    return getattr(answer, "status_code", getattr(answer, "code", None)) or status_of(
+        error.__cause__
+    )
 
 
-def is_public(repository: str) -> bool:
+def is_public(repository: str, revision: str | None = None) -> bool:
     """Whether the hub gives this repository's weights to someone with no account.
 
     A gated one shows its card to all, so the question is about the files that a job would read.
     """
     import huggingface_hub as hub
 
-    for file in (WEIGHTS, PICKLED):
+    for file in (*WEIGHT_FILES, *CLIP_WEIGHTS):
         with suppress(Exception):  # its HTTP client's errors share no base that it exports
-            url = hub.hf_hub_url(repository, file)
+            url = hub.hf_hub_url(repository, file, revision=revision)
             hub.get_hf_file_metadata(url, token=False, timeout=_PATIENCE)
             return True
     return False
@@ -72,18 +73,21 @@ class Downloads:
         finally:
             self.seconds += time.monotonic() - start
 
-    def fetch(self, repository: str, file: str = WEIGHTS) -> Path:
+    def fetch(self, repository: str, file: str = WEIGHTS, revision: str | None = None) -> Path:
         """Get a file from the hub's cache, or download it with a progress bar on standard error."""
         import huggingface_hub as hub
         from huggingface_hub.errors import HfHubHTTPError
 
-        if isinstance(path := hub.try_to_load_from_cache(repository, file), str):
-            return Path(path)
-        url = hub.hf_hub_url(repository, file)
+        cached = hub.try_to_load_from_cache(repository, file, revision=revision)
+        if isinstance(cached, str):
+            return Path(cached)
+        url = hub.hf_hub_url(repository, file, revision=revision)
+        if cached is not None:  # the cache remembers that there is no such file
+            raise DownloadError(repository, url, HTTPStatus.NOT_FOUND)
         with self.timed():
             try:
                 with suppress(HfHubHTTPError):  # the client retries what is worth it
                     hub.get_hf_file_metadata(url, timeout=_PATIENCE)  # offline, it would too
-                return Path(hub.hf_hub_download(repository, file))
+                return Path(hub.hf_hub_download(repository, file, revision=revision))
             except Exception as error:  # its HTTP client's errors share no base that it exports
-                raise DownloadError(repository, url, error) from error
+                raise DownloadError(repository, url, status_of(error)) from error

@@ -28,13 +28,13 @@ from chimera.runtime.linears import LinearsAsConvolutions
 from chimera.runtime.memory import halving
 from chimera.runtime.readout import Extractor, Pooled, pooled_name, tapped
 from chimera.runtime.shapes import pass_cost
-from chimera.runtime.trunks import BackboneCache
+from chimera.runtime.trunks import BackboneCache, StageOutput
 from chimera.training.device import free_gpu_memory
 from chimera.training.pixels import Pixels
 
 Levels = tuple[tuple[float, float], ...]
 Listener = Callable[[Pass, Levels, Array, list[Tensor]], None]  # gets some rows' feature maps
-_VERSION = 1  # of the extractor's preprocessing and pooling
+_VERSION = 2  # of the extractor's preprocessing and pooling
 _MOST_BYTES = 2**33  # past this, the passes that have been unused for longest go
 _FILE_ROWS, _TIMED_ROWS = 512, 8
 
@@ -110,7 +110,7 @@ class FeatureCache:
         run = Extractor(part.source, part.last, self._shape, part.levels, self._backbone_cache)
         return run.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def stages(self, run: Extractor, rows: Array) -> list[tuple[Tensor, Tensor | None]]:
+    def stages(self, run: Extractor, rows: Array) -> list[StageOutput]:
         with LinearsAsConvolutions():
             return run.stages(self.pixels.whole(torch.tensor(rows).to(self.pixels.home)))
 

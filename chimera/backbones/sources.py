@@ -1,7 +1,6 @@
 """Fetch pretrained weights: from timm's hub models, from torchvision, or from a file."""
 
 import pickle
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,9 @@ import torch
 from torch import nn
 
 from chimera.backbones.architectures import ARCHITECTURES
-from chimera.backbones.downloads import DownloadError, Downloads, is_public
+from chimera.backbones.downloads import DownloadError, Downloads, is_public, status_of
 from chimera.backbones.pretrained import SUPPORTED, Weights, convert
+from chimera.backbones.references import Reference
 from chimera.data.names import expanded
 from chimera.errors import InputError
 from chimera.runtime.genome import Genome
@@ -36,7 +36,8 @@ class Pretrained:
 
 def published_name(reference: str) -> str:
     """Give a reference's full name, with its library if it is timm's or one of `ARCHITECTURES`."""
-    name = re.sub("^hf[-_]hub:", "", reference.lower())
+    reference = Reference.of(reference).place
+    name = reference.lower()
     if name in ARCHITECTURES:
         return f"timm/{name}.a1_in1k" if "resnet" in name else f"torchvision/{name}"
     if expanded(reference).exists():
@@ -48,7 +49,8 @@ def why_private(reference: str) -> str | None:
     """Why not everyone may have these weights, as the end of a sentence. None for public ones."""
     import timm
 
-    name = re.sub("^hf[-_]hub:", "", reference)
+    parts = Reference.of(reference)
+    name = reference = parts.place
     if name.lower() in ARCHITECTURES:
         return None
     if expanded(reference).exists():
@@ -58,7 +60,7 @@ def why_private(reference: str) -> str | None:
         name = config.hf_hub_id or name
     elif library == "torchvision" or "/" not in name:  # a name that is unknown gets its own error
         return None
-    if is_public(name):
+    if is_public(name, parts.revision):
         return None
     return "is gated or private, or the hub could not be asked whether it is"
 
@@ -68,6 +70,8 @@ def load_pretrained(reference: str, downloads: Downloads | None = None) -> Pretr
 
     These become genomes whose every layer the bees can edit. For anything else it gives None.
     """
+    if not Reference.of(reference).is_plain:
+        return None
     library, _, model = published_name(reference).rpartition("/")
     if library == "torchvision":
         return _from_torchvision(model, downloads or Downloads())
@@ -131,7 +135,7 @@ def _from_torchvision(name: str, downloads: Downloads) -> Pretrained:
         with downloads.timed():
             state = weights.get_state_dict(progress=False, check_hash=True, weights_only=True)
     except (OSError, RuntimeError) as error:
-        raise DownloadError(name, weights.url, error) from error
+        raise DownloadError(name, weights.url, status_of(error)) from error
     return Pretrained(*convert(name, state))
 
 

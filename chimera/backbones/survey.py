@@ -1,4 +1,4 @@
-"""Find out, by running a timm model, which sizes it reads, and what its stages give and cost."""
+"""Find out, by running a model, which sizes it reads, and what its stages give and cost."""
 
 import inspect
 import math
@@ -18,36 +18,54 @@ _MISFITS = (RuntimeError, AssertionError, ValueError, TypeError, LookupError, At
 
 def survey(
     name: str, model: Any, channels: int, native: tuple[int, int]
-) -> tuple[int, bool, tuple[Stage, ...]]:
-    """A `Backbone`'s `step`, `token` and `stages`."""
+) -> tuple[int, bool, tuple[Stage, ...], int]:
+    """A `Backbone`'s `step`, `token`, `stages` and `embedding`."""
     reader = getattr(model.eval(), "forward_intermediates", None)
     takes = inspect.signature(reader).parameters if reader else {}
     token = "return_prefix_tokens" in takes and getattr(model, "num_prefix_tokens", 0) > 0
-    patch = getattr(getattr(model, "patch_embed", None), "patch_size", None)
+    patch = getattr(getattr(model, "patch_embed", model), "patch_size", None)
     steps: tuple[int, ...]
     steps = (max(patch), 32) if isinstance(patch, tuple) and max(patch) > 8 else _STEPS
-    if model.pretrained_cfg.get("fixed_input_size") and not hasattr(model, "set_input_size"):
+    is_fixed = getattr(model, "pretrained_cfg", {}).get("fixed_input_size")
+    if is_fixed and not hasattr(model, "set_input_size"):
         steps = ()
     for step in (*steps, 0):
         side = step * math.ceil(96 / step) if step else 0
+        # An odd number of steps is the hardest.
+        odd = (side + step * (side // step % 2 == 0), side) if step else native
         try:
-            if step:  # an odd number of steps, which is the hardest
-                odd = side + step * (side // step % 2 == 0), side
-                _run(sized(model, odd), channels, odd, token)
+            embedding = _try(sized(model, odd if step else None), (channels, *odd), token)
             size = (side, side) if step else native
-            return step, token, _stages(sized(model, size if step else None), channels, size, token)
+            twin = sized(model, size if step else None)
+            return step, token, _stages(twin, channels, size, token, bool(embedding)), embedding
         except _MISFITS as error:
             reason = error
-    raise InputError(f"timm cannot give the feature maps of {name}: {reason}") from reason
+    raise InputError(f"{name} gives no feature maps that can be used: {reason}") from reason
 
 
 @torch.no_grad()
-def _run(model: Any, channels: int, size: tuple[int, int], token: bool) -> None:
-    read_stages(model, torch.zeros(1, channels, *size), None, token)
+def _try(model: Any, shape: tuple[int, ...], token: bool) -> int:
+    """Run a model on an image of this shape. Gives the width of an embedding that adds something."""
+    image = torch.randn(1, *shape, generator=torch.Generator().manual_seed(0))
+    maps, vectors = read_stages(model, image, None, token)[-1]
+    if not math.isclose(shape[1] / maps.shape[2], shape[2] / maps.shape[3], rel_tol=0.5):
+        raise ValueError("they lack the image's proportions")
+    try:
+        again, pooled = read_stages(model, image, None, token, embeds=True)[-1]
+    except _MISFITS:
+        again, pooled = read_stages(model, image, None, token)[-1]
+    if not torch.allclose(again, maps, 1e-3, 1e-3, equal_nan=True):
+        raise ValueError("they differ from run to run, as when it hides patches at random")
+    if (embedding := pooled.get("embedding")) is None or embedding.ndim != 2:
+        return 0
+    known = (v for v in (maps.mean((2, 3)), *vectors.values()) if v.shape == embedding.shape)
+    return 0 if any(torch.allclose(v, embedding, 1e-3, 1e-5) for v in known) else embedding.shape[1]
 
 
 @torch.enable_grad()
-def _stages(model: Any, channels: int, size: tuple[int, int], token: bool) -> tuple[Stage, ...]:
+def _stages(
+    model: Any, channels: int, size: tuple[int, int], token: bool, embeds: bool
+) -> tuple[Stage, ...]:
     """The last four of a few, or four evenly spread among many blocks.
 
     Their costs are those of the convolutions and linear layers, and so leave out attention's
@@ -61,13 +79,14 @@ def _stages(model: Any, channels: int, size: tuple[int, int], token: bool) -> tu
     for layer in model.requires_grad_().modules():
         if isinstance(layer, nn.Conv2d | nn.Linear):
             layer.register_forward_hook(count)
-    maps = [stage for stage, _ in read_stages(model, torch.zeros(1, channels, *size), None, token)]
+    outputs = read_stages(model, torch.zeros(1, channels, *size), None, token, embeds)
+    maps = [stage for stage, _ in outputs]
     indices = list(range(len(maps)))[-_STAGES:]
     if len(maps) >= 2 * _STAGES:
         indices = [len(maps) * (n + 1) // _STAGES - 1 for n in range(_STAGES)]
     stages, pixels = [], math.prod(size)
     for index in indices:
-        used = used_by(maps[index])
+        used = used_by(maps[index]) | used_by(outputs[index][1].get("embedding", maps[index]))
         costs = [cost for weight, cost in counts.items() if weight in used] or [(pixels, pixels)]
         macs, values = (round(sum(part) / pixels, 1) for part in zip(*costs, strict=True))
         _, width, height, _ = maps[index].shape

@@ -144,7 +144,8 @@ def _sides(job: Fingerprint, most: float) -> list[int]:
     image_side = math.prod(job.task.shape[1:]) ** (1 / job.task.dims)
     assert job.probes
     most = max(min(most, job.probes.most_side, _SIZES.most_enlarged * image_side), _SIZES.sides[0])
-    return sorted((side for side in _SIZES.sides if side <= most), reverse=True)
+    native = (math.isqrt(math.prod(backbone.native)) for backbone in job.probes.backbones)
+    return sorted((side for side in {*_SIZES.sides, *native} if side <= most), reverse=True)
 
 
 def _largest_portfolio(

@@ -81,24 +81,24 @@ def published(
     return ResolvedStart(name, networks, {backbone: loaded.weights}, (backbone,))
 
 
-def _from_timm(name: str, downloads: Downloads) -> LoadedBackbone | None:
-    """The backbone of this name, unless it is no timm model."""
+def _backbone(name: str, downloads: Downloads) -> LoadedBackbone | None:
+    """The backbone of this name, unless it is torchvision's, a file or nothing."""
     known = published_name(name) if name.lower() in ARCHITECTURES else name
     return None if known.startswith("torchvision/") else load_backbone(known, downloads)
 
 
 def _frozen(name: str, downloads: Downloads, advice: str) -> ResolvedStart:
     """A backbone that is only read, and never trained."""
-    if not (loaded := _from_timm(name, downloads)):
-        raise InputError(f"{name!r} is no timm model, and only those {advice}.")
+    if not (loaded := _backbone(name, downloads)):
+        raise InputError(f"{name!r} is no backbone, and only those {advice}.")
     return ResolvedStart(name, [], {loaded.backbone: loaded.weights}, (loaded.backbone,))
 
 
 def _for_masks(name: str, downloads: Downloads) -> ResolvedStart:
-    loaded = _from_timm(name, downloads)
+    loaded = _backbone(name, downloads)
     if not loaded or not suits(loaded.backbone):
         raise InputError(
-            f"{name!r} is no convolutional timm model, and only those can be a U-Net's encoder. "
+            f"{name!r} is no convolutional backbone, and only those can be a U-Net's encoder. "
             f"Give one such as {PORTFOLIO.unets.backbone}, or scratch."
         )
     return ResolvedStart(name, [], {loaded.backbone: loaded.weights}, (loaded.backbone,))

@@ -14,6 +14,7 @@ _POOLS = {
     "max": "peak",
     "spread": "spread",
     "token": "summary",
+    "embedding": "embedding",
     "grid": "layout",
     "rows": "rows",
     "columns": "columns",

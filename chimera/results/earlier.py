@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from chimera.backbones.architectures import ARCHITECTURES
+from chimera.backbones.references import Reference
 from chimera.config import Settings, load_settings
 from chimera.data.dataset import SPLITS, Dataset
 from chimera.data.load import Source, read
@@ -29,7 +30,8 @@ def located(job: StoredJob, text: str) -> str:
     """A relative path starts where the job did, unless that place is gone."""
     folder = Path(job.record.folder)
     known = text in NAMED or text.lower() in ARCHITECTURES or folder == Path.cwd()
-    return str(folder / text) if not known and (folder / text).exists() else text
+    there = os.path.exists(folder / Reference.of(text).place)  # noqa: PTH110
+    return str(folder / text) if not known and there else text
 
 
 def settings_of(job: StoredJob, changes: dict[str, Any]) -> Settings:

@@ -93,11 +93,11 @@ def register(
     bundle = Bundle(truth.task, genomes, votes, _trained_on(truth, chosen))
     weights = (read_weights(run.client, member.model_id) for member in chosen)
     if named := name_backbones(bundle.backbones):
-        log.info("The result holds the published weights %s.", *named.values())
+        log.info("The result holds the published weights %s.", named["backbones"])
     params, shared = {"members": len(chosen)} | named, partial(read_backbone, run.client)
     model_id = log_model(run, "ensemble", bundle, weights, params, backbones=shared)
     description = describe_members(name, chosen, votes.shares)
-    description += "".join(f"\n\nPublished weights: `{names}`" for names in named.values())
+    description += f"\n\nPublished weights: `{named['backbones']}`" if named else ""
     if settings.teacher:
         description += f"\n\nDistilled from `{settings.teacher}`"
         tags = {**(tags or {}), "teacher": settings.teacher}

@@ -1,18 +1,20 @@
 """Published networks as plain data, and the genes that use them, such as `Taps` and `MapHead`."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from .tiling import Tiling
 
 HeadPool = Literal["channels", "peak", "sum"]
+Library = Literal["timm", "transformers", "open_clip"]  # as each is imported
 PatchScoring = Literal["residual", "nearest"]
 GRID = 3
 CELLS_AT_ONCE = 256  # whose distances to a bank fit a CPU's cache
 _COMPONENTS = 128
-# The values that each kind of pooling gives for a channel. The last three are cut from `grid`.
+# The values that each kind of pooling gives for a channel. `rows`, `columns` and `centre` are cut
+# from `grid`. `embedding` is the model's own pooling of its last stage, and has its own width.
 POOLS = {
     "mean": 1,
     "max": 1,
@@ -22,6 +24,7 @@ POOLS = {
     "rows": GRID,
     "columns": GRID,
     "centre": 1,
+    "embedding": 1,
 }
 
 
@@ -40,19 +43,22 @@ class Stage:
 
 @dataclass(frozen=True)
 class Backbone:
-    """A timm model. Its weights are kept apart from every genome, under `digest`."""
+    """A published model. Its weights are kept apart from every genome, under `digest`."""
 
     name: str
     licence: str
     digest: str
     architecture: str
-    arguments: str  # for timm, as JSON
+    arguments: str  # for its library, as JSON
     mean: tuple[float, ...]  # of values from 0 to 1, for each of its channels
     std: tuple[float, ...]
     native: tuple[int, int]
     step: int  # the sides that it reads are multiples of this; with 0, it reads only `native`
     token: bool  # it has a class token
     stages: tuple[Stage, ...]
+    embedding: int = 0  # the width of its pooled output, unless that is the last mean or token
+    library: Library = "timm"
+    revision: str = field(default="", compare=False)  # the commit of its repository on the hub
 
     @property
     def file(self) -> str:
@@ -136,7 +142,13 @@ class Tap:
 
     @property
     def width(self) -> int:
-        return self.source.backbone.stages[self.stage].channels * POOLS[self.pool]
+        """It is 0 if the backbone has no such output."""
+        backbone = self.source.backbone
+        if self.pool == "embedding":
+            return backbone.embedding * (self.stage == len(backbone.stages) - 1)
+        if self.pool == "token" and not backbone.token:
+            return 0
+        return backbone.stages[self.stage].channels * POOLS[self.pool]
 
 
 @dataclass(frozen=True)
@@ -324,7 +336,10 @@ def deepest(taps: Iterable[Tap]) -> dict[Pass, int]:
     return last_stages
 
 
-def name_backbones(backbones: Iterable[Backbone]) -> dict[str, str]:
-    """A model's parameter that names the published weights in it, and their licences."""
-    names = ", ".join(f"{backbone.name} ({backbone.licence})" for backbone in backbones)
-    return {"backbones": names} if names else {}
+def name_backbones(backbones: Sequence[Backbone]) -> dict[str, str]:
+    """A model's parameters that name the published weights in it, their licences and commits."""
+    named = {
+        "backbones": [f"{backbone.name} ({backbone.licence})" for backbone in backbones],
+        "revisions": [f"{one.name}@{one.revision}" for one in backbones if one.revision],
+    }
+    return {key: ", ".join(names) for key, names in named.items() if names}

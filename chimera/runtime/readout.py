@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from .backbones import GRID, Pass, Tap
 from .genome import Genome
-from .trunks import BackboneCache, channel_mix, read_stages
+from .trunks import BackboneCache, StageOutput, channel_mix, read_stages
 
 Pooled = dict[str, Tensor]  # by `pooled_name`, and for heads by `map_name`
 _FLOOR = 0.1  # of the mean spread: a nearly dead feature must not be magnified
@@ -96,7 +96,7 @@ class Extractor(nn.Module):
         super().__init__()
         backbone, self._token = one.backbone, one.backbone.token
         self._indices = [stage.index for stage in backbone.stages[: last + 1]]
-        self.one = one
+        self.one, self._embeds = one, bool(backbone.embedding) and last == len(backbone.stages) - 1
         height, width = (n for at, n in enumerate(shape[1:]) if not one.slabs or at != one.axis)
         self.model = backbone_cache.model(backbone, tuple(tiling.side for tiling in one.tilings))
         low, high = torch.tensor(levels, dtype=torch.double).T
@@ -115,10 +115,10 @@ class Extractor(nn.Module):
     def forward(self, images: Tensor) -> Pooled:
         return self.pooled(self.stages(images))
 
-    def stages(self, images: Tensor) -> list[tuple[Tensor, Tensor | None]]:
+    def stages(self, images: Tensor) -> list[StageOutput]:
         """Run the backbone.
 
-        Gives each stage's maps and class token, with a row for each image, or each slab of a
+        Gives each stage's maps and vectors, with a row for each image, or each slab of a
         volume.
         """
         source, x = self.one, images
@@ -134,14 +134,14 @@ class Extractor(nn.Module):
         x = torch.einsum("oc,nchw->nohw", self.mix, x) + self.offset
         x = (x.transpose(2, 3) if source.view & 4 else x).to(memory_format=torch.channels_last)
         if source.tile:
-            return [(maps, None) for maps in self._in_tiles(x)]
-        return read_stages(self.model, x, self._indices, self._token)
+            return [(maps, {}) for maps in self._in_tiles(x)]
+        return read_stages(self.model, x, self._indices, self._token, self._embeds)
 
     def _in_tiles(self, x: Tensor) -> list[Tensor]:
         """Run one tile at a time, and give each stage's maps whole."""
         rows, columns = self.one.tilings
 
-        def run(top: int, left: int) -> list[tuple[Tensor, Tensor | None]]:
+        def run(top: int, left: int) -> list[StageOutput]:
             tile = x[:, :, top : top + rows.side, left : left + columns.side]
             return read_stages(self.model, tile, self._indices, self._token)
 
@@ -155,16 +155,16 @@ class Extractor(nn.Module):
             whole.append(torch.cat(bands, 2))
         return whole
 
-    def pooled(self, stages: list[tuple[Tensor, Tensor | None]]) -> Pooled:
+    def pooled(self, stages: list[StageOutput]) -> Pooled:
         by_name: Pooled = {}
-        for at, (maps, token) in enumerate(stages):
+        for at, (maps, vectors) in enumerate(stages):
             mean = maps.mean((2, 3), keepdim=True)
             pools = {
                 "mean": mean.flatten(1),
                 "max": maps.amax((2, 3)),
                 "spread": (maps - mean).square().mean((2, 3)).sqrt(),
                 "grid": _cells(maps),
-            } | ({} if token is None else {"token": token})
+            } | vectors
             for pool, values in pools.items():
                 if self.one.slabs > 1:
                     slabs = values.unflatten(0, (-1, self.one.slabs))

@@ -1,8 +1,7 @@
-"""Build timm's models, and read their stages."""
+"""Hold backbones, and read their stages."""
 
 import copy
 import itertools
-import json
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -11,19 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from .backbones import Backbone, Trunk
+from .libraries import create
 
 Weights = dict[str, Tensor]
-
-
-def create(architecture: str, arguments: str) -> Any:
-    """Build a timm model with no classifier.
-
-    Unlike `timm.create_model`, this takes no path or address.
-    """
-    from timm.models import model_entrypoint  # slow to import
-
-    with torch.random.fork_rng([]):
-        return model_entrypoint(architecture)(False, **json.loads(arguments) | {"num_classes": 0})
+StageOutput = tuple[Tensor, dict[str, Tensor]]  # N x C x H x W maps, and its own vectors by pool
 
 
 class BackboneCache:
@@ -35,7 +25,7 @@ class BackboneCache:
     def model(self, backbone: Backbone, size: tuple[int, ...]) -> Any:
         """Frozen, and for images of this size. All that it gives share their weights."""
         if backbone.digest not in self._models:
-            model = create(backbone.architecture, backbone.arguments)
+            model = create(backbone.library, backbone.architecture, backbone.arguments)
             model.load_state_dict(self._read(backbone), assign=True)
             self._models[backbone.digest] = model.eval().requires_grad_(False)
         return sized(self._models[backbone.digest], size if backbone.step else None)
@@ -54,17 +44,23 @@ def sized(model: nn.Module, size: tuple[int, ...] | None) -> Any:
 
 
 def read_stages(
-    model: Any, images: Tensor, indices: Sequence[int] | None, token: bool
-) -> list[tuple[Tensor, Tensor | None]]:
+    model: Any, images: Tensor, indices: Sequence[int] | None, token: bool, embeds: bool = False
+) -> list[StageOutput]:
     """Run a model up to these stages.
 
-    Gives each one's N x C x H x W map, and with `token` its class token.
+    With `token` each has its class token, and with `embeds` the last has the pooled embedding.
     """
     extra = {"return_prefix_tokens": True, "norm": True} if token else {}
     outputs = model.forward_intermediates(
-        images, indices=indices, stop_early=True, intermediates_only=True, **extra
+        images, indices=indices, stop_early=not embeds, intermediates_only=not embeds, **extra
     )
-    return [(stage[0], stage[1][:, 0]) if token else (stage, None) for stage in outputs]
+    stages = [
+        (stage[0], {"token": stage[1][:, 0]}) if token else (stage, {})
+        for stage in (outputs[1] if embeds else outputs)
+    ]
+    if embeds:
+        stages[-1][1]["embedding"] = model.forward_head(outputs[0])
+    return stages
 
 
 def channel_mix(given: int, wanted: int) -> Tensor:

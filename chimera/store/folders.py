@@ -14,9 +14,9 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.types import Schema, TensorSpec
 
-from chimera.errors import ChimeraError, InputError, disk_is_full
+from chimera.errors import ChimeraError, InputError, disk_is_full, import_extra
 from chimera.runtime.backbones import Backbone
-from chimera.runtime.bundle import NO_WEIGHTS, PREDICTIONS, lost_its_weights
+from chimera.runtime.bundle import NO_WEIGHTS, PREDICTIONS, Bundle, lost_its_weights
 from chimera.runtime.pyfunc import Predictor
 from chimera.runtime.votes import Array
 from chimera.store.backbones import read_backbone
@@ -75,6 +75,8 @@ def open_predictor(folder: Path, reference: str) -> Predictor:
     if lost_its_weights(folder / BUNDLE):
         raise InputError(NO_WEIGHTS)
     with _complete(reference):
+        for library in {backbone.library for backbone in Bundle.load(folder / BUNDLE).backbones}:
+            import_extra(library, library.replace("_", "-"))
         return Predictor(folder / BUNDLE, _shared if (folder / PREDICTIONS).exists() else None)
 
 

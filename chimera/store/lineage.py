@@ -1,5 +1,6 @@
 """Find the candidates behind a logged model, for a search that starts from it."""
 
+import os
 import re
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from chimera.store.store import open_store, store_exists, unless_error
 
 def is_logged(reference: str) -> bool:
     """Whether this is a model URI, a model's folder or a registered name."""
-    if reference.startswith("models:/") or Path(reference, "MLmodel").is_file():
+    if reference.startswith("models:/") or os.path.isfile(Path(reference, "MLmodel")):  # noqa: PTH113
         return True
     if store_exists() and re.fullmatch(r"[\w. @-]+", reference):
         with unless_error():

@@ -22,7 +22,7 @@ from mlflow.models import Model, ModelSignature
 from mlflow.types import ParamSchema, ParamSpec
 
 from chimera import runtime
-from chimera.runtime.backbones import Backbone
+from chimera.runtime.backbones import Backbone, Library
 from chimera.runtime.bundle import PARAMETERS, PREDICTIONS, Bundle, weights_file
 from chimera.runtime.votes import Array
 from chimera.store import compat
@@ -41,11 +41,16 @@ _MEDICAL = {  # by the name that each is imported under; most are pydicom's deco
     "jpeg_ls": "pyjpegls",
     "_gdcm": "python-gdcm",
 }
+_PACKAGES = {
+    "timm": ("timm", "torchvision"),
+    "transformers": ("transformers",),
+    "open_clip": ("open_clip_torch", "timm", "torchvision"),
+}
 BUNDLE = "data/bundle"
 _WEIGHTS = f"{BUNDLE}/{weights_file(0)}"
 
 
-def _requirements(backbones: bool) -> list[str]:
+def _requirements(libraries: frozenset[Library]) -> list[str]:
     """A model reads NIfTI and each compression of DICOM if the installation that made it could."""
     medical = [package for module, package in _MEDICAL.items() if find_spec(module)]
     return [
@@ -56,12 +61,12 @@ def _requirements(backbones: bool) -> list[str]:
         "pillow",
         "pillow-heif",
         *medical,
-        *("timm", "torchvision") * backbones,
+        *sorted({package for library in libraries for package in _PACKAGES[library]}),
     ]
 
 
 @cache
-def _template(backbones: bool) -> tempfile.TemporaryDirectory[str]:
+def _template(libraries: frozenset[Library]) -> tempfile.TemporaryDirectory[str]:
     """What all models of this release share: the loader and the environment files.
 
     MLflow puts a model's code first on the import path. Named by its content, the copy shadows
@@ -83,7 +88,7 @@ def _template(backbones: bool) -> tempfile.TemporaryDirectory[str]:
         code_paths=[str(code)],
         # A local version such as +cpu cannot be installed from PyPI.
         pip_requirements=[
-            f"{name}=={version(name).partition('+')[0]}" for name in _requirements(backbones)
+            f"{name}=={version(name).partition('+')[0]}" for name in _requirements(libraries)
         ],
     )
     return scratch
@@ -107,7 +112,8 @@ def log_model(
 
     Its signature names no inputs, since MLflow's would refuse either arrays or encoded files.
     """
-    client, template = run.client, Path(_template(bool(bundle.backbones)).name, "model")
+    libraries = frozenset(backbone.library for backbone in bundle.backbones)
+    client, template = run.client, Path(_template(libraries).name, "model")
     texts = {key: as_text(value) for key, value in params.items()}
     logged = client.create_logged_model(run.experiment_id, name, run.run_id, params=texts)
     with tempfile.TemporaryDirectory() as scratch:

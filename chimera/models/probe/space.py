@@ -79,15 +79,16 @@ def at_side(backbone: Backbone, task: Task, side: float) -> Pass:
 
 def whole(source: Pass, task: Task) -> TapSet:
     """A pass's taps: every stage, in as many poolings as keep the output layer small."""
-    pools = [
-        pool for pool in itertools.chain(*_SIZES.pools) if pool != "token" or source.backbone.token
-    ]
-    channels = sum(stage.channels for stage in source.backbone.stages)
-    widths = itertools.accumulate(POOLS[pool] * channels * len(task.names) for pool in pools)
-    pools = pools[: max(sum(width <= _SIZES.most_weights for width in widths), 1)]
-    stages = range(len(source.backbone.stages))
-    axes = _ALL_AXES if source.slabs else 1
-    return frozenset(Tap(source, stage, pool, axes=axes) for stage in stages for pool in pools)
+    stages, axes = range(len(source.backbone.stages)), _ALL_AXES if source.slabs else 1
+    pools = itertools.chain(*_SIZES.pools)
+    parts = [existing(Tap(source, stage, pool, axes=axes) for stage in stages) for pool in pools]
+    widths = itertools.accumulate(sum(t.width for t in part) * len(task.names) for part in parts)
+    return joined(parts[: max(sum(width <= _SIZES.most_weights for width in widths), 1)])
+
+
+def existing(taps: Iterable[Tap]) -> TapSet:
+    """Without the tokens and the embeddings that a backbone lacks."""
+    return frozenset(tap for tap in taps if tap.width)
 
 
 def joined(entries: Iterable[TapSet]) -> TapSet:
@@ -119,7 +120,7 @@ def by_pooling(taps: TapSet) -> list[TapSet]:
 
 
 def _toggled(taps: TapSet, part: Iterable[Tap]) -> TapSet:
-    part = frozenset(part)
+    part = existing(part)
     return taps - part if taps & part else taps | part
 
 
@@ -133,8 +134,7 @@ def _depth(taps: TapSet, extracted: Sequence[TapSet], rng: random.Random) -> Tap
 def _pooling(taps: TapSet, extracted: Sequence[TapSet], rng: random.Random) -> TapSet:
     """Add or drop one pooling, at every stage."""
     pool = rng.choice(list(POOLS))
-    able = (tap for tap in taps if pool != "token" or tap.source.backbone.token)
-    return _toggled(taps, (replace(tap, pool=pool) for tap in able))
+    return _toggled(taps, (replace(tap, pool=pool) for tap in taps))
 
 
 def _focus(taps: TapSet, extracted: Sequence[TapSet], rng: random.Random) -> TapSet:
