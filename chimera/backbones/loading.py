@@ -60,10 +60,8 @@ def _from_files(files: ModelFiles, reference: Reference) -> LoadedBackbone:
 def _no_model(files: ModelFiles, reference: Reference) -> InputError:
     if files.folder:
         return InputError(f"The folder {reference.place} holds no model. {FORMATS}")
-    at = f" at the revision {reference.revision!r}, if there is one" if reference.revision else ""
-    return InputError(
-        f"{files.name} is no folder here, and the hub has no model{at or ' of that name'}. {FORMATS}"
-    )
+    wanted = "@".join(filter(None, (files.name, reference.revision)))
+    return InputError(f"{wanted} is no folder here, and no model on the hub. {FORMATS}")
 
 
 def _from_timm(reference: Reference, downloads: Downloads) -> LoadedBackbone:

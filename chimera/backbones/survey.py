@@ -45,7 +45,7 @@ def survey(
 
 @torch.no_grad()
 def _try(model: Any, shape: tuple[int, ...], token: bool) -> int:
-    """Run a model on an image of this shape. Gives the width of an embedding that adds something."""
+    """Run a model on an image of this shape. Gives the width of its embedding, if that is new."""
     image = torch.randn(1, *shape, generator=torch.Generator().manual_seed(0))
     maps, vectors = read_stages(model, image, None, token)[-1]
     if not math.isclose(shape[1] / maps.shape[2], shape[2] / maps.shape[3], rel_tol=0.5):

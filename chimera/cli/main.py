@@ -1,5 +1,7 @@
 """The `chimera` commands."""
 
+import atexit
+import gc
 import io
 import json
 import logging
@@ -15,7 +17,7 @@ from chimera.cli import options, review, store
 from chimera.cli.ct import ct
 from chimera.cli.failures import explained
 from chimera.cli.interrupts import INTERRUPTED, exit_on_interrupt, was_interrupted
-from chimera.cli.training import show, show_job, slow_imports, started, train
+from chimera.cli.training import rare_collections, show, show_job, slow_imports, started, train
 from chimera.errors import InputError
 
 
@@ -23,6 +25,8 @@ class _Group(click.Group):
     command_class = options.Command
 
     def main(self, args: Any = None, *more: Any, **named: Any) -> Any:
+        if args is None:  # the process is Chimera's own, and ends a second sooner
+            atexit.register(gc.freeze)
         with exit_on_interrupt(owns_process=args is None):
             return super().main(args, *more, **named)
 
@@ -170,6 +174,7 @@ def inspect(config: Path | None, as_json: bool, **values: Any) -> None:
     help="For segmentation, write each mask here.",
 )
 @options.combine(options.reading, options.device)
+@rare_collections()
 def predict(
     model: str,
     inputs: tuple[Path, ...],
@@ -198,6 +203,7 @@ def predict(
 @click.option("--data", required=True, help="Labelled data, in any form that training reads.")
 @click.option("--by", metavar="COLUMN", help="Also score each site or device on its own.")
 @options.combine(options.reading, options.labels, options.device, options.output)
+@rare_collections()
 def evaluate(model: str, by: str | None, config: Path | None, as_json: bool, **values: Any) -> None:
     """Score a model on all the rows of labelled data."""
     from chimera.commands.evaluate import evaluate
@@ -217,9 +223,13 @@ def evaluate(model: str, by: str | None, config: Path | None, as_json: bool, **v
     type=click.Choice(["mlflow", "onnx"]),
     help="[default: onnx if OUT ends in .onnx, else mlflow]",
 )
-def export(model: str, out: Path, kind: str | None) -> None:
-    """Write a model as an MLflow folder or an ONNX file."""
+@click.option("--novelty", is_flag=True, help="In ONNX, add how unlike the known images one is.")
+@click.option("--map", is_flag=True, help="In ONNX, add the map of the evidence.")
+@rare_collections()
+def export(model: str, out: Path, kind: str | None, **wanted: bool) -> None:
+    """Write a model as an MLflow folder or an ONNX file, with its card."""
     from chimera.commands.export import export
 
-    export(model, out, kind or ("onnx" if out.suffix.lower() == ".onnx" else "mlflow"))
+    extras = tuple(name for name in ("novelty", "map") if wanted[name])
+    export(model, out, kind or ("onnx" if out.suffix.lower() == ".onnx" else "mlflow"), extras)
     click.echo(out)

@@ -60,6 +60,17 @@ def slow_imports() -> Iterator[None]:
     gc.enable()
 
 
+@contextmanager
+def rare_collections() -> Iterator[None]:
+    """Spare a command that imports as it goes most of those scans."""
+    before = gc.get_threshold()
+    gc.set_threshold(1_000_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
 def train(command: str, config: Path | None, as_json: bool, **values: Any) -> None:
     from chimera.config import load_settings
 

@@ -2,11 +2,12 @@
 
 import logging
 from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
-from chimera.commands import regions
-from chimera.commands.explain import pixel_scores
+from chimera.commands.evaluate_masks import evaluate_masks
+from chimera.commands.models import open_model
 from chimera.commands.predict import Stream
 from chimera.config import Settings
 from chimera.data.decoding.problems import report
@@ -19,14 +20,13 @@ from chimera.data.options import Reading
 from chimera.data.splits.grouping import dicom_groups
 from chimera.data.volumes import read_subjects
 from chimera.errors import InputError
+from chimera.exports.onnx_model import OnnxModel
 from chimera.metrics.intervals import intervals
 from chimera.reports.scorecard import trained_note
 from chimera.reports.summary import Evaluation
-from chimera.results.comparison import entry
+from chimera.results.entries import entry
 from chimera.runtime.images import Array
 from chimera.runtime.task import Task
-from chimera.store.folders import load_model
-from chimera.training.device import choose_device
 
 log = logging.getLogger(__name__)
 _MOST_GROUPS = 100  # that get scores of their own
@@ -34,8 +34,7 @@ _MOST_GROUPS = 100  # that get scores of their own
 
 def evaluate(model: str, settings: Settings, by: str | None = None) -> Evaluation:
     """Score a model on every row of labelled data, whatever its splits."""
-    device = choose_device(settings.device)
-    predictor = load_model(model).to(device)
+    predictor = open_model(model, settings.device)
     bundle, learnt = predictor.bundle, predictor.bundle.task
     reading = replace(settings.part(Reading), task=learnt.kind, dims=learnt.dims)
     try:
@@ -52,7 +51,7 @@ def evaluate(model: str, settings: Settings, by: str | None = None) -> Evaluatio
             raise InputError(
                 "--by does not apply to segmentation. Choose each part with --include."
             )
-        return regions.evaluate(predictor, listing, settings)
+        return evaluate_masks(predictor, listing, settings)
     sites = _column(by, settings.data, reading, listing) if by else None
     task, targets = _MATCHED[learnt.kind](learnt, listing)
     groups, stream = listing.groups_by(settings.group_by), Stream(predictor, scoring=True)
@@ -84,10 +83,11 @@ def evaluate(model: str, settings: Settings, by: str | None = None) -> Evaluatio
     groups = _dicom_patients(listing, items) if groups is None else groups[items]
     scored = entry(task, predictions, targets, settings)
     metrics = scored.metrics | intervals(task, predictions, targets, groups)
-    if learnt.finds_anomalies:
-        metrics |= pixel_scores(
-            predictor, listing.only(np.isin(np.arange(listing.count), items)), reading
-        )
+    if learnt.finds_anomalies and not isinstance(predictor, OnnxModel):
+        from chimera.commands.explain import pixel_scores  # it needs torch
+
+        readable = listing.only(np.isin(np.arange(listing.count), items))
+        metrics |= pixel_scores(cast(Any, predictor), readable, reading)
     parted = groups if sites is None else sites[items]
     names, by_group = np.unique(parted), {}
     few = stated and len(names) < min(len(groups), _MOST_GROUPS + 1)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from chimera.commands.predict import check_paths, free_stem
 from chimera.config import Settings
@@ -20,15 +19,12 @@ from chimera.data.regions.finding import mask_markers
 from chimera.errors import InputError
 from chimera.outputs import whole
 from chimera.reports.pictures import full_glow, overlay, strongest
-from chimera.results.evidence import evidence, resized
+from chimera.results.evidence import evidence, on_the_input
 from chimera.results.published import check_applies
 from chimera.runtime.limits import Decoded
 from chimera.runtime.pyfunc import Predictor
-from chimera.runtime.resizing import centred, fitted
 from chimera.runtime.rows import as_decoded
 from chimera.runtime.targets.counted import binary_auc
-from chimera.runtime.task import Task
-from chimera.runtime.volumes import axis_codes, turned
 from chimera.runtime.votes import Array
 from chimera.store.folders import load_model
 from chimera.training.device import choose_device
@@ -59,7 +55,7 @@ def explain(
             if task.dims == 3:  # on the model's grid, since a scan may have been turned and cut
                 pixels, maps = rows[0], maps[0]
             else:
-                pixels, maps = image.pixels, _on_the_input(maps, image, task)
+                pixels, maps = image.pixels, on_the_input(maps, image, task)
             yield {
                 "input": name,
                 "prediction": task.target.text(task.target.decide(combined)[0]),
@@ -78,7 +74,7 @@ def pixel_scores(predictor: Predictor, listing: Listing, reading: Reading) -> di
     for file, decoded in zip(listing.files, _decoded(predictor, listing), strict=True):
         assert not isinstance(decoded, str)
         image, rows = decoded
-        [heat] = _on_the_input(evidence(predictor, rows, np.zeros(1)), image, task)
+        [heat] = on_the_input(evidence(predictor, rows, np.zeros(1)), image, task)
         try:
             mask = markers[file](heat.shape).numbers if file in markers else np.zeros(heat.shape)
         except ValueError as error:
@@ -89,15 +85,6 @@ def pixel_scores(predictor: Predictor, listing: Listing, reading: Reading) -> di
     drawn_scores = np.concatenate(scores)
     area = binary_auc(drawn_scores, np.concatenate(flags), np.ones(len(drawn_scores)))
     return {"pixel_auc": float(area)} if np.isfinite(area) else {}
-
-
-def _on_the_input(maps: Array, image: Decoded, task: Task) -> Array:
-    """The rows' maps without their padding, at the input's own size and in its orientation."""
-    upright = turned(image, task.orientation, for_slicing=True)
-    size, canvas = upright.pixels.shape[1:3], task.shape[1:]
-    rows, columns = centred(fitted(size, canvas, task.proportions), canvas)
-    maps = resized(torch.from_numpy(maps[:, rows, columns]), size).numpy()
-    return turned(replace(upright, pixels=maps), axis_codes(image)).pixels
 
 
 def _decoded(predictor: Predictor, listing: Listing) -> Iterator[tuple[Decoded, Array] | str]:

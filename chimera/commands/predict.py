@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from chimera.commands.models import open_model
 from chimera.config import Settings
 from chimera.data.decoding.decode import as_stored, with_progress
 from chimera.data.decoding.parallel import each
@@ -25,10 +26,8 @@ from chimera.data.readers.unlabelled import list_inputs, needs_reader
 from chimera.errors import InputError
 from chimera.outputs import whole
 from chimera.runtime.images import Array
-from chimera.runtime.pyfunc import Predictor
+from chimera.runtime.model import Model
 from chimera.runtime.regions import MARK
-from chimera.store.folders import load_model
-from chimera.training.device import choose_device
 
 log = logging.getLogger(__name__)
 _ITEMS_PER_TABLE = 1024
@@ -37,7 +36,7 @@ _ITEMS_PER_TABLE = 1024
 class Stream:
     """Takes listings through a model, and keeps what there is to say about their items."""
 
-    def __init__(self, predictor: Predictor, scoring: bool) -> None:
+    def __init__(self, predictor: Model, scoring: bool) -> None:
         self.predictor, self.scoring = predictor, scoring
         self.problems: list[str] = []
         self.hashes: list[int] = []  # of the readable items, when scoring
@@ -83,8 +82,7 @@ def predict(
     """Tables whose first column, `input`, names each image. They keep the inputs' order."""
     reading = settings.part(Reading)
     check_paths(inputs, reading, masks, "--masks")
-    device = choose_device(settings.device)
-    predictor = load_model(model).to(device)
+    predictor = open_model(model, settings.device)
     extras = (
         ("novelty", novelty, predictor.check_novelty),
         ("interval", interval, predictor.check_interval),

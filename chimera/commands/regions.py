@@ -1,4 +1,4 @@
-"""`evaluate`, `audit` and `report` for a model that segments."""
+"""`audit` and `report` for a model that segments."""
 
 import logging
 from pathlib import Path
@@ -7,80 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chimera.config import Settings
 from chimera.data.dataset import SPLITS
-from chimera.data.decoding.decode import as_stored, with_progress
-from chimera.data.decoding.problems import report
-from chimera.data.listing import Listing
-from chimera.data.names import printable
-from chimera.data.options import Reading
-from chimera.data.regions.masks import mask_of, surveyed
+from chimera.data.decoding.decode import with_progress
 from chimera.errors import InputError
-from chimera.metrics.tallies import Tallies
 from chimera.reports.contents import Findings
 from chimera.reports.outlines import Example, colours_of, render, with_outlines
-from chimera.reports.scorecard import trained_note
 from chimera.reports.spreadsheet import save_csv
-from chimera.reports.summary import Evaluation
 from chimera.results.findings import headline
-from chimera.results.outlines import JobOutlines, matched, tallied
+from chimera.results.outlines import JobOutlines
 from chimera.results.published import Published
-from chimera.runtime.bundle import Bundle
-from chimera.runtime.limits import Decoded
-from chimera.runtime.pyfunc import Predictor
-from chimera.runtime.resizing import zoomed
-from chimera.runtime.rows import as_decoded, to_rows
 from chimera.runtime.targets.labels import SEPARATOR
 
 log = logging.getLogger(__name__)
 _SHOWN = 10  # of the most doubted masks
 _JUDGED, _EACH = 100, 3  # held images that a report runs, and those it shows of each kind
-
-
-def evaluate(predictor: Predictor, listing: Listing, settings: Settings) -> Evaluation:
-    """Score every pixel of every image, at its own size."""
-    task, reading = predictor.bundle.task, settings.part(Reading)
-    listing, surveys, legend = surveyed(listing, reading)
-    table, parts, problems = matched(legend, task), dict[int, Tallies](), list[str]()
-    contents = with_progress(listing.contents(), listing.count, "Scoring")
-    seen = []
-    for item, (content, survey) in enumerate(zip(contents, surveys, strict=True)):
-        try:
-            rows = predictor.conformed(image := listing.decode(content, task.reading_version))
-        except ValueError as error:
-            problems.append(f"{listing.name(item)}: {printable(str(error))}")
-            continue
-        truth = mask_of(survey, legend, survey.size)
-        parts[item] = tallied(predictor.outline(rows), *truth, table, task)
-        seen.append(_trained_on(predictor.bundle, as_decoded(image)))
-    report(problems, settings.skip_bad)
-    if not parts:
-        raise InputError(f"None of the images in {settings.data} can be read.")
-    groups = listing.groups_by(settings.group_by)
-    groups = np.array(list(parts)) if groups is None else groups[list(parts)]
-    tallies = Tallies.joined(list(parts.values()))
-    notes = [*listing.notes, *filter(None, [legend.note])]
-    if any(seen):
-        new = tallies.take(~np.array(seen))
-        others = {"dice": new.metrics(task, np.zeros(len(new))).get("dice")} if len(new) else {}
-        notes.append(trained_note(sum(seen), len(seen), others))
-    for note in notes:
-        log.warning(note)
-    metrics, notes = tallies.metrics(task, groups), [listing.understood, *notes]
-    return Evaluation(len(parts), metrics, {}, problems, {}, notes, tallies.by_class(task))
-
-
-def _trained_on(bundle: Bundle, image: Decoded) -> bool:
-    task = bundle.task
-    if (
-        bundle.trained is None
-        or np.greater(zoomed(image.pixels.shape[1:3], task.zoom or 1), task.shape[1:]).any()
-    ):
-        return False
-    try:
-        return as_stored(to_rows(image, task), str(task.dtype))[1] in bundle.trained
-    except ValueError:  # it has other channels
-        return False
 
 
 def audit(published: Published, output: Path, options: dict[str, Any]) -> dict[str, Any]:

@@ -7,13 +7,12 @@ import numpy as np
 
 from chimera.config import Settings
 from chimera.data.dataset import Split
-from chimera.metrics import scores
 from chimera.metrics.intervals import intervals
 from chimera.metrics.scores import shortfall
 from chimera.reports.numbers import figure
 from chimera.reports.summary import NO_BETTER, Comparison, Entry
 from chimera.reports.tables import METRIC_NAMES
-from chimera.runtime.task import Task
+from chimera.results.entries import entry
 from chimera.runtime.votes import Array
 from chimera.store.ground_truth import GroundTruth
 
@@ -21,13 +20,6 @@ _FEW_GROUPS = 5
 _TOO_FEW = "Test groups: {}. With so few, even the interval may be too narrow."
 _ROUNDING = 1e-6  # intervals are counted in float32
 _NEARLY = 0.8  # of the result's gain over a guess
-
-
-def entry(task: Task, predictions: Array, targets: Array, settings: Settings) -> Entry:
-    target, metrics = task.target, scores.metrics(task, predictions, targets, settings.huber_delta)
-    return Entry(
-        metrics, target.recalls(predictions, targets), target.by_label(predictions, targets)
-    )
 
 
 def lone_group_note(groups: Array) -> str | None:

@@ -7,51 +7,79 @@ their votes.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.ndimage import gaussian_filter
 from torch import Tensor
 from torch.nn import functional as F
 
-from chimera.runtime.backbones import Pass
 from chimera.runtime.heads import HeadNetwork
+from chimera.runtime.limits import Array, Decoded
+from chimera.runtime.members import Members, Stages
 from chimera.runtime.network import Network
 from chimera.runtime.patches import PatchScorer
 from chimera.runtime.pyfunc import Predictor, exact_convolutions
 from chimera.runtime.readout import Extractor, ReadOut, kept_side
-from chimera.runtime.votes import Array
+from chimera.runtime.resizing import centred, fitted
+from chimera.runtime.task import Task
+from chimera.runtime.volumes import axis_codes, turned
 
 _BLUR = 1 / 30  # of the side. A model that pools first knows places only roughly
-Stages = Mapping[Pass, Sequence[tuple[Tensor, Tensor | None]]]  # as `Extractor.stages` gives them
 
 
 @exact_convolutions()
+@torch.no_grad()
 def evidence(predictor: Predictor, rows: Array, combined: Array) -> Array:
     """A map for each conformed row of one input, whose prediction is `combined`."""
-    towards = torch.from_numpy(predictor.bundle.task.target.supporting(combined)).float()
-    towards = towards.to(predictor.device)
-    voters: dict[type, list[tuple[Any, Tensor]]] = defaultdict(list)
-    for network, share in zip(predictor.networks, predictor.bundle.votes.shares, strict=True):
-        voters[type(network)].append((network, share * towards))
-    extractors = [run for run in predictor.members.extractors if isinstance(run, Extractor)]
-    probed = [run for run in extractors if run.one in predictor.members.probed]
+    target, members = predictor.bundle.task.target, predictor.members
+    towards = target.supporting(torch.tensor(target.probabilities(combined))).float()
+    towards, shares = towards.to(predictor.device), predictor.bundle.votes.shares
     maps = []
     for row in torch.from_numpy(np.array(rows, np.float32)).movedim(-1, 1).split(1):
         image = row.to(predictor.device)
-        blank, size = _blank(image), image.shape[2:]
-        with torch.no_grad():
-            stages = {run.one: run.stages(image) for run in extractors}
-        rough = [_of_network(network, image, blank, aim) for network, aim in voters[Network]]
-        rough += _of_probes(voters[ReadOut], probed, stages, blank)
-        total = sum(rough, torch.zeros(size)).numpy()
-        total = gaussian_filter(total, _BLUR * np.array(size), mode="constant") if rough else total
-        fine = (_of_head(head, stages, aim, size) for head, aim in voters[HeadNetwork])
-        scored = (_of_patches(own, stages, aim, size) for own, aim in voters[PatchScorer])
-        maps.append(sum((*fine, *scored), total))
-    return np.array(maps, np.float32)
+        maps.append(evidence_map(members, shares, image, members.stages(image), towards))
+    return torch.stack(maps).numpy()
+
+
+def evidence_map(
+    members: Members, shares: Sequence[float], image: Tensor, stages: Stages, towards: Tensor
+) -> Tensor:
+    """The map of a batch of one image, on the CPU. An ONNX export traces this."""
+    voters: dict[type, list[tuple[Any, Tensor]]] = defaultdict(list)
+    for network, share in zip(members.networks, shares, strict=True):
+        voters[type(network)].append((network, share * towards))
+    extractors = (run for run in members.extractors if isinstance(run, Extractor))
+    probed = [run for run in extractors if run.one in members.probed]
+    blank, size = _blank(image), image.shape[2:]
+    rough = [_of_network(network, image, blank, aim) for network, aim in voters[Network]]
+    rough += _of_probes(voters[ReadOut], probed, stages, blank)
+    maps = [_blurred(torch.stack(rough).sum(0), _BLUR * np.array(size))] if rough else []
+    maps += (_of_head(head, stages, aim, size) for head, aim in voters[HeadNetwork])
+    maps += (_of_patches(own, stages, aim, size) for own, aim in voters[PatchScorer])
+    return torch.stack(maps).sum(0).detach()
+
+
+def on_the_input(maps: Array, image: Decoded, task: Task) -> Array:
+    """The rows' maps without their padding, at the input's own size and in its orientation."""
+    upright = turned(image, task.orientation, for_slicing=True)
+    size, canvas = upright.pixels.shape[1:3], task.shape[1:]
+    rows, columns = centred(fitted(size, canvas, task.proportions), canvas)
+    maps = resized(torch.from_numpy(maps[:, rows, columns]), size).numpy()
+    return turned(replace(upright, pixels=maps), axis_codes(image)).pixels
+
+
+def _blurred(heat: Tensor, deviations: Array) -> Tensor:
+    """A Gaussian blur, with zeros beyond the rim."""
+    for axis, deviation in enumerate(deviations):
+        side = heat.shape[axis]
+        kernel = np.exp(-0.5 * (np.arange(1 - side, side) / deviation) ** 2)
+        kernel = np.where(kernel > 1e-4, kernel / kernel.sum(), 0).astype(np.float32)
+        matrix = torch.from_numpy(kernel[np.arange(side)[:, None] - np.arange(side) + side - 1])
+        heat = (heat.movedim(axis, -1) @ matrix).movedim(-1, axis)
+    return heat
 
 
 def resized(maps: Tensor, size: Sequence[int]) -> Tensor:
@@ -66,36 +94,41 @@ def _blank(image: Tensor) -> Tensor:
 
 
 def _median(maps: Tensor) -> Tensor:
-    return maps.flatten(2).median(2).values.view(*maps.shape[:2], *[1] * (maps.ndim - 2))
+    """Each channel's. ONNX has no median."""
+    cells = maps.flatten(2)
+    lower = cells.topk((cells.shape[2] + 1) // 2, largest=False, sorted=False).values.amax(2)
+    return lower.view(*maps.shape[:2], *[1] * (maps.ndim - 2))
 
 
 def _spread(maps: Tensor, slopes: Tensor | None, size: Sequence[int]) -> Tensor:
     """N maps of this size on the CPU, which keep their cells' totals. A typical cell is 0."""
-    departure = (maps - _median(maps)).detach()
+    departure = maps.detach() - _median(maps.detach())
     cells = (departure * (0 if slopes is None else slopes.nan_to_num())).sum(1)
     return resized(cells.cpu(), size) * cells[0].numel() / int(np.prod(size))
 
 
 @torch.enable_grad()
-def _of_head(head: HeadNetwork, stages: Stages, aim: Tensor, size: Sequence[int]) -> Array:
+def _of_head(head: HeadNetwork, stages: Stages, aim: Tensor, size: Sequence[int]) -> Tensor:
     """Each cell's own score, as far as the head's pooling counts it."""
     maps = [stages[head.gene.source][at][0] for at in head.gene.stages]
-    hidden = head.hidden(head.standardised(maps))
+    hidden = head.hidden(head.standardised(maps)).detach().requires_grad_()
     [slopes] = torch.autograd.grad(head.unbounded(hidden)[0] @ aim, hidden)
-    heat = _spread(hidden, slopes, size)[0].numpy()
-    return gaussian_filter(heat, np.divide(size, hidden.shape[2:]) / 2, mode="constant")
+    return _blurred(_spread(hidden, slopes, size)[0], np.divide(size, hidden.shape[2:]) / 2)
 
 
 @torch.no_grad()
-def _of_patches(scorer: PatchScorer, stages: Stages, aim: Tensor, size: Sequence[int]) -> Array:
+def _of_patches(scorer: PatchScorer, stages: Stages, aim: Tensor, size: Sequence[int]) -> Tensor:
     """Each cell's distance, in the unit of the anomaly score."""
     distances = scorer.distances([stages[scorer.gene.source][at][0] for at in scorer.gene.stages])
-    return resized((aim * scorer.calibrated(distances)).cpu(), size)[0].numpy()
+    return resized((aim * scorer.calibrated(distances)).cpu(), size)[0]
 
 
 @torch.enable_grad()
 def _of_network(network: Network, image: Tensor, blank: Tensor, aim: Tensor) -> Tensor:
-    genome, maps = network.genome, network.feature_maps(network.tiles(image).requires_grad_())
+    genome, maps = (
+        network.genome,
+        network.feature_maps(network.tiles(image).clone().requires_grad_()),
+    )
     score = (network.head(maps[-1]) @ aim).mean() / network.temperature
     with torch.no_grad():
         blanks = network.feature_maps(network.tiles(blank)[:1])
@@ -117,11 +150,11 @@ def _of_probes(
     stages: Stages,
     blank: Tensor,
 ) -> Iterator[Tensor]:
-    """No gradient goes through a backbone. A class token has no place, and so adds nothing."""
+    """No gradient goes through a backbone. Tokens and embeddings have no place on the map."""
     if not probes:
         return
     leaves = {
-        run.one: [(maps.clone().requires_grad_(), token) for maps, token in stages[run.one]]
+        run.one: [(maps.clone().requires_grad_(), vectors) for maps, vectors in stages[run.one]]
         for run in extractors
     }
     pooled = {run.one: run.pooled(leaves[run.one]) for run in extractors}

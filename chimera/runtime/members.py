@@ -13,8 +13,10 @@ from .network import Network
 from .novelty import PREFIX, Familiar
 from .patches import PatchScorer
 from .readout import Extractor, Pooled, ReadOut, map_name
-from .trunks import BackboneCache, Weights
+from .trunks import BackboneCache, StageOutput, Weights
 from .unet import UNetwork
+
+Stages = dict[Pass, list[StageOutput]]
 
 
 class Members(nn.Module):
@@ -31,43 +33,50 @@ class Members(nn.Module):
             network.load_state_dict(_borrowed(network) | state)
             self.familiar |= {at: known} if (known := Familiar.among(own)) else {}
         genes = [genome.reader for genome in genomes if genome.reader]
-        self._passes = shared_passes(genes)
         self.probed = shared_passes(genome.probe for genome in genomes if genome.probe)
         self.extractors = nn.ModuleList(  # members share their training data, and so its levels
             Extractor(source, last, genomes[0].inputs, genes[0].levels, backbone_cache)
-            for source, last in self._passes.items()
+            for source, last in shared_passes(genes).items()
         )
         self.eval()
 
     def forward(self, images: Tensor) -> Tensor:
-        return self._outputs(images, self._pooled(images))
+        return self.outputs(images, self.pooled(self.stages(images)))
 
     def with_distances(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The members' outputs, and how far each image lies from those that each member knows."""
-        pooled, distances = self._pooled(images), []
-        for at, known in self.familiar.items():
-            distances.append(known.distance(self._features(at, images, pooled)))
-        return self._outputs(images, pooled), torch.stack(distances)[..., None]
+        """The members' outputs, and their `distances` with a last axis of one."""
+        pooled = self.pooled(self.stages(images))
+        return self.outputs(images, pooled), self.distances(images, pooled)[..., None]
 
     def with_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The members' outputs, and the features of the first and heaviest, as 1 x N x F."""
-        pooled = self._pooled(images)
-        return self._outputs(images, pooled), self._features(0, images, pooled)[None]
+        pooled = self.pooled(self.stages(images))
+        return self.outputs(images, pooled), self._features(0, images, pooled)[None]
+
+    def distances(self, images: Tensor, pooled: dict[Pass, Pooled]) -> Tensor:
+        """For each member that knows some images, how far these lie from those."""
+        known = self.familiar.items()
+        return torch.stack([own.distance(self._features(at, images, pooled)) for at, own in known])
 
     def _features(self, member: int, images: Tensor, pooled: dict[Pass, Pooled]) -> Tensor:
         network: Any = self.networks[member]
         return network.features(images if isinstance(network, Network) else pooled)
 
-    def _pooled(self, images: Tensor) -> dict[Pass, Pooled]:
+    def stages(self, images: Tensor) -> Stages:
+        """Run each backbone pass."""
+        extractors: Any = self.extractors
+        return {run.one: run.stages(images) for run in extractors}
+
+    def pooled(self, stages: Stages) -> dict[Pass, Pooled]:
         outputs: dict[Pass, Pooled] = {}
         run: Any
-        for source, run in zip(self._passes, self.extractors, strict=True):
-            stages = run.stages(images)
-            outputs[source] = {map_name(at): maps for at, (maps, _) in enumerate(stages)}
-            outputs[source] |= run.pooled(stages) if source in self.probed else {}
+        for run in self.extractors:
+            read = stages[run.one]
+            outputs[run.one] = {map_name(at): maps for at, (maps, _) in enumerate(read)}
+            outputs[run.one] |= run.pooled(read) if run.one in self.probed else {}
         return outputs
 
-    def _outputs(self, images: Tensor, pooled: dict[Pass, Pooled]) -> Tensor:
+    def outputs(self, images: Tensor, pooled: dict[Pass, Pooled]) -> Tensor:
         return torch.stack(
             [
                 n.predict(images) if isinstance(n, Network | UNetwork) else n(pooled)

@@ -22,7 +22,7 @@ from .shapes import (
     whitening,
     window,
 )
-from .trunks import BackboneCache, TrunkBlock, Weights
+from .trunks import BackboneCache, TrunkBlock, Weights, each_of
 
 _MOST_FEATURES = 1024
 
@@ -204,9 +204,11 @@ class Network(nn.Module):
     def predict(self, images: Tensor) -> Tensor:
         """Calibrated outputs, averaged over tiles, and with the mirror if training had flips."""
         views = self.tiles(images)
-        outputs = self(views)
         if axes := self.genome.mirror_axes:
-            outputs = (outputs + self(views.flip(axes))) / 2
+            [plain], [mirrored] = each_of(lambda x: [self(x)], [views, views.flip(axes)])
+            outputs = (plain + mirrored) / 2
+        else:
+            outputs = self(views)
         return outputs.view(images.shape[0], -1, outputs.shape[1]).mean(1) / self.temperature
 
     def feature_maps(self, views: Tensor) -> list[Tensor]:
@@ -225,7 +227,7 @@ class Network(nn.Module):
         last = self.head[:-1](maps[-1]).flatten(1)
         if self.genome.layers and last.shape[1] <= _MOST_FEATURES:  # with none, it holds pixels
             statistics.append(last.float())
-        return torch.cat(statistics, 1).unflatten(0, (len(images), -1)).mean(1)
+        return torch.cat(statistics, 1).unflatten(0, (images.shape[0], -1)).mean(1)
 
     @property
     def corners(self) -> list[tuple[int, int]]:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -63,11 +62,10 @@ def _to_the_nearest(distances: Tensor) -> Tensor:
     return distances.topk(count, largest=False).values.mean(1)
 
 
-def novelty(known: Sequence[Familiar], distances: Array, shares: Array) -> Array:
-    """The share of the known images that lie nearer, from members x inputs distances."""
-    rows = min(len(member.distances) for member in known)
-    usual = np.stack([member.distances[:rows].numpy() for member in known])
-    theirs, queries = (
-        shares @ np.log(member_distances + TINY) for member_distances in (usual, distances)
-    )
-    return np.sort(theirs).searchsorted(queries) / rows
+def novelty(known: Mapping[int, Familiar], distances: Tensor, shares: Sequence[float]) -> Tensor:
+    """The share of the known images that lie nearer, from those members x inputs distances."""
+    rows = min(len(member.distances) for member in known.values())
+    usual = torch.stack([member.distances[:rows] for member in known.values()])
+    votes = torch.tensor([shares[member] for member in known])[:, None]
+    theirs, queries = ((votes * (apart + TINY).log()).sum(0) for apart in (usual, distances))
+    return (theirs < queries[:, None]).to(distances.dtype).mean(1)

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from .limits import Array
-from .pictures import cv2
-from .resizing import conform, zoomed
+from .resizing import conform, nearest, zoomed
 from .tiling import Tiling
 from .unet import UNetwork
 
@@ -49,5 +48,4 @@ def outline(
     """As `classes_of`, for an image that the networks read at this zoom."""
     height, width, channels = image.shape
     read = conform(image[None], (channels, *zoomed((height, width), zoom)))[0]
-    classes = classes_of(networks, shares, read)
-    return cv2.resize(classes, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
+    return nearest(classes_of(networks, shares, read), (height, width))

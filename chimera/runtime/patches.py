@@ -12,6 +12,7 @@ from .heads import described
 from .readout import Pooled, map_name
 
 _LEAST = 1e-6  # of a distance, whose logarithm is taken
+_LOWEST = -6  # score. Only a training image lies lower, where its distances are rounding errors
 
 
 def squared_gaps(x: Tensor, centres: Tensor) -> Tensor:
@@ -95,7 +96,7 @@ class PatchScorer(nn.Module):
         return [passes[self.gene.source][map_name(at)] for at in self.gene.stages]
 
     def of_maps(self, maps: Sequence[Tensor]) -> Tensor:
-        return self.calibrated(self.highest(self.distances(maps)))[:, None]
+        return self.calibrated(self.highest(self.distances(maps))).clamp(min=_LOWEST)[:, None]
 
     def distances(self, maps: Sequence[Tensor]) -> Tensor:
         """N x H x W, one for each cell."""

@@ -22,10 +22,9 @@ from .limits import Array, Decoded
 from .linears import LinearsAsConvolutions
 from .members import Members
 from .memory import halving
+from .model import Model, Run
 from .novelty import novelty
 from .outlines import outline
-from .regions import as_png, measurements
-from .rows import model_rows
 from .shapes import at_once
 from .trunks import BackboneCache, Weights
 from .volumes import one_volume
@@ -46,7 +45,7 @@ def exact_convolutions() -> Iterator[None]:
         convolutions.fp32_precision = before
 
 
-class Predictor:
+class Predictor(Model):
     """An ensemble that predicts. It never opens a path or URL that it is given as input."""
 
     def __init__(self, folder: Path, fetch: Callable[[Backbone], bytes] | None = None) -> None:
@@ -84,72 +83,46 @@ class Predictor:
                 networks, self.bundle.votes.shares, rows[0], (self.bundle.task.zoom or 1) / zoom
             )
 
-    def conformed(self, image: Decoded | Array) -> Array:
-        """A decoded file, or a slices x H x W x C array, as rows in the model's layout.
-
-        Raises a ValueError for one that the model cannot judge, such as one in another range.
-        """
-        return model_rows(image, self.bundle.task)
-
     def opinions(self, inputs: Iterable[Array]) -> Array:
-        """Members x inputs x outputs. An input is one image or volume, as conformed rows."""
-        return self._judged(inputs, lambda batch: [self.members(batch)])[0]
+        return self._judged(inputs, self._in_batches(lambda batch: [self.members(batch)]))[0]
 
     def described(self, inputs: Iterable[Array]) -> tuple[Array, Array]:
         """The opinions, and inputs x features that tell which inputs are alike."""
-        opinions, features = self._judged(inputs, self.members.with_features)
+        run = self._in_batches(self.members.with_features)
+        opinions, features = self._judged(inputs, run, np.empty((1, 0, 1)))
         return opinions, features[0]
 
-    def check_mask(self) -> None:
-        if not self.bundle.task.segments:
-            raise ValueError("it learnt labels of whole images, and only segmentation has masks")
+    def with_novelty(self, inputs: Iterable[Array]) -> tuple[Array, Array]:
+        known, run = self.members.familiar, self._in_batches(self.members.with_distances)
+        opinions, distances = self._judged(inputs, run, np.empty((len(known), 0, 1)))
+        shares = self.bundle.votes.shares
+        return opinions, novelty(known, torch.tensor(distances[..., 0]).double(), shares).numpy()
 
     def check_novelty(self) -> None:
-        if self.bundle.task.segments:
-            raise ValueError("novelty is for whole images, and this model outlines regions")
-        if self.bundle.task.finds_anomalies:
-            raise ValueError("its anomaly_score already says how unlike the good images one is")
+        super().check_novelty()
         if not self.members.familiar:
             raise ValueError(
                 "this model remembers no images to compare with, since it is of an earlier "
                 "release or was only screened; train it again"
             )
 
-    def check_interval(self) -> None:
-        task = self.bundle.task
-        task.target.interval(np.empty((0, len(task.names))))
-
-    def _judged(
-        self, inputs: Iterable[Array], run: Callable[[torch.Tensor], Sequence[torch.Tensor]]
-    ) -> tuple[Array, Array]:
-        """The opinions, and whatever else `run` gives for each row, as ... x inputs x values."""
-        task = self.bundle.task
+    def _in_batches(self, run: Callable[[torch.Tensor], Sequence[torch.Tensor]]) -> Run:
         needs = (at_once(genome) for genome in self.bundle.genomes)
-        values = max(math.prod(task.shape), *needs)
+        values = max(math.prod(self.bundle.task.shape), *needs)
         step = min(max(_VALUES_PER_BATCH // values, 1), 256)
         step *= 1 if self.device.type == "cpu" else _GPU_BATCHES
-        outputs, sizes = [np.empty((len(self.networks), 0, len(task.names)))], []
-        extras: list[Array] = []
-
-        def rows() -> Iterator[Array]:
-            for item in inputs:
-                sizes.append(len(item))
-                yield from item
 
         def judge(batch: torch.Tensor) -> list[Array]:
             with torch.inference_mode(), exact_convolutions(), LinearsAsConvolutions():
                 parts = run(batch.to(self.device))
             return [part.cpu().numpy() for part in parts]
 
-        waiting = rows()
-        while images := list(itertools.islice(waiting, step)):
-            batch = torch.from_numpy(np.array(images, np.float32)).movedim(-1, 1)
-            for first, *others in halving(judge, batch):
-                outputs.append(first)
-                extras += others
-        owners = np.repeat(np.arange(len(sizes)), sizes)
-        opinions = task.target.pool(task.target.decode(np.concatenate(outputs, 1)), owners)
-        return opinions, task.target.pool(np.concatenate(extras, 1), owners) if extras else opinions
+        def batches(rows: Iterator[Array]) -> Iterator[list[Array]]:
+            while images := list(itertools.islice(rows, step)):
+                batch = torch.from_numpy(np.array(images, np.float32)).movedim(-1, 1)
+                yield from halving(judge, batch)
+
+        return batches
 
     def _inputs(self, given: Any) -> Iterator[Array]:
         shape = self.bundle.task.shape
@@ -173,43 +146,6 @@ class Predictor:
                 yield self.conformed(_image(cell, shape, self.bundle.task.reading_version))
             except ValueError as error:
                 raise ValueError(f"row {row} cannot be used: {error}") from error
-
-    def table(
-        self,
-        inputs: Iterable[Array],
-        novel: bool = False,
-        interval: bool = False,
-        mask: bool = False,
-    ) -> pd.DataFrame:
-        if mask:
-            self.check_mask()
-        if interval:
-            self.check_interval()
-        if novel:
-            self.check_novelty()
-        if self.bundle.task.segments:
-            return self._of_regions(inputs, mask)
-        target, votes, known = self.bundle.task.target, self.bundle.votes, self.members.familiar
-        run = self.members.with_distances if novel else lambda batch: [self.members(batch)]
-        opinions, distances = self._judged(inputs, run)
-        combined = votes.combine(opinions)
-        columns = target.columns(combined, target.uncertainty(votes, opinions))
-        columns |= target.interval(combined) if interval else {}
-        if novel:
-            shares = np.array(votes.shares)[list(known)]
-            columns["novelty"] = novelty(
-                list(known.values()), distances[: len(known), :, 0], shares
-            )
-        return pd.DataFrame(columns)
-
-    def _of_regions(self, inputs: Iterable[Array], with_masks: bool) -> pd.DataFrame:
-        task, rows = self.bundle.task, []
-        for classes in map(self.outline, inputs):
-            rows.append(measurements(classes, task))
-            if with_masks:
-                rows[-1]["mask"] = base64.b64encode(as_png(classes, task)).decode()
-        names = [*measurements(np.zeros((1, 1), np.uint8), task), *["mask"] * with_masks]
-        return pd.DataFrame(rows, columns=names)
 
 
 def _volumes(given: Array, shape: tuple[int, ...]) -> Array:

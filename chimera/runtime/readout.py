@@ -1,5 +1,6 @@
 """A probe at work: backbone passes, their pooled outputs, and a linear layer on those."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ from torch.nn import functional as F
 
 from .backbones import GRID, Pass, Tap
 from .genome import Genome
-from .trunks import BackboneCache, StageOutput, channel_mix, read_stages
+from .trunks import BackboneCache, StageOutput, channel_mix, each_of, read_stages
 
 Pooled = dict[str, Tensor]  # by `pooled_name`, and for heads by `map_name`
 _FLOOR = 0.1  # of the mean spread: a nearly dead feature must not be magnified
@@ -33,7 +34,7 @@ def map_name(stage: int) -> str:
 
 def tapped(tap: Tap, views: list[Tensor]) -> Tensor:
     """Rows x `tap.width`, from that output of each of its passes."""
-    mean = sum(views[1:], views[0]) / len(views)
+    mean = sum(views[1:], views[0]) / len(views) if views[1:] else views[0]
     return _FROM_GRID[tap.pool](mean).flatten(1) if tap.pool in _FROM_GRID else mean
 
 
@@ -141,15 +142,17 @@ class Extractor(nn.Module):
         """Run one tile at a time, and give each stage's maps whole."""
         rows, columns = self.one.tilings
 
-        def run(top: int, left: int) -> list[StageOutput]:
-            tile = x[:, :, top : top + rows.side, left : left + columns.side]
-            return read_stages(self.model, tile, self._indices, self._token)
+        def run(tile: Tensor) -> list[Tensor]:
+            return [maps for maps, _ in read_stages(self.model, tile, self._indices, self._token)]
 
-        tiles, whole = [[run(top, left) for left in columns.starts] for top in rows.starts], []
+        corners = itertools.product(rows.starts, columns.starts)
+        cut = [x[:, :, top : top + rows.side, left : left + columns.side] for top, left in corners]
+        read = iter(each_of(run, cut))
+        tiles, whole = [[next(read) for _ in columns.starts] for _ in rows.starts], []
         for at, stage in enumerate(self.one.backbone.stages[: len(self._indices)]):
             heights, widths = rows.kept(stage.stride), columns.kept(stage.stride)
             bands = [
-                torch.cat([t[at][0][:, :, h, w] for t, w in zip(band, widths, strict=True)], 3)
+                torch.cat([t[at][:, :, h, w] for t, w in zip(band, widths, strict=True)], 3)
                 for band, h in zip(tiles, heights, strict=True)
             ]
             whole.append(torch.cat(bands, 2))
@@ -191,6 +194,7 @@ class ReadOut(nn.Module):
     scale: Tensor
     low: Tensor
     high: Tensor
+    owners: Tensor
 
     def __init__(self, genome: Genome) -> None:
         super().__init__()
@@ -206,6 +210,8 @@ class ReadOut(nn.Module):
         self._widths = [tap.width for tap in self._taps]
         self.register_buffer("centre", torch.zeros(sum(self._widths)))
         self.register_buffer("scale", torch.ones(sum(self._widths)))
+        owners = torch.arange(len(self._taps)).repeat_interleave(torch.tensor(self._widths))
+        self.register_buffer("owners", owners, persistent=False)  # each column's tap
         self.register_buffer("low", torch.zeros(genome.outputs))
         self.register_buffer("high", torch.zeros(genome.outputs))
         with torch.random.fork_rng([]):
@@ -219,13 +225,17 @@ class ReadOut(nn.Module):
 
     def linear(self, pooled: Mapping[Pass, Pooled]) -> Tensor:
         """Unbounded, and with no gradient through the rows' lengths, which would hide a part."""
-        scaled = (torch.cat(_values(self._taps, pooled), 1) - self.centre) / self.scale
-        parts = scaled.split(self._widths, 1)
-        return self.output(torch.cat([p / p.detach().norm(dim=1, keepdim=True) for p in parts], 1))
+        return self._linear(_values(self._taps, pooled))
 
     def of_taps(self, values: list[Tensor]) -> Tensor:
-        parts = map(unit_rows, values, *(t.split(self._widths) for t in (self.centre, self.scale)))
-        return self.output(torch.cat(list(parts), 1)).clamp(self.low, self.high)
+        return self._linear(values).clamp(self.low, self.high)
+
+    def _linear(self, values: list[Tensor]) -> Tensor:
+        """It does `unit_rows` for all taps at once, which keeps an exported graph short."""
+        scaled = (torch.cat(values, 1) - self.centre) / self.scale
+        owned = (self.owners[:, None] == torch.arange(len(values), device=scaled.device)).float()
+        lengths = (scaled.detach().square() @ owned).sqrt().clamp(min=1e-12)
+        return self.output(scaled / lengths.index_select(1, self.owners))
 
 
 def _values(taps: Sequence[Tap], pooled: Mapping[Pass, Pooled]) -> list[Tensor]:

@@ -11,12 +11,12 @@ from .pictures import cv2
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601
 _LARGEST = float(np.finfo(np.float32).max)
 _CHANNELS = 4  # the most that OpenCV averages at once
-_ALIKE = 1.02  # proportions that differ by less than this factor count as the same
+ALIKE = 1.02  # proportions that differ by less than this factor count as the same
 
 
 def same_proportions(size: Sequence[int], other: Sequence[int]) -> bool:
     ratios = [side / its for side, its in zip(size, other, strict=True)]
-    return max(ratios) < _ALIKE * min(ratios)
+    return max(ratios) < ALIKE * min(ratios)
 
 
 def fitted(
@@ -86,6 +86,13 @@ def _resize(image: Array, height: int, width: int) -> Array:
         return np.atleast_3d(image)
     planes = cv2.split(image)  # OpenCV interpolates several at once with another rounding
     return np.dstack([cv2.resize(plane, size, interpolation=cv2.INTER_LINEAR) for plane in planes])
+
+
+def nearest(maps: Array, size: Sequence[int]) -> Array:
+    """... x H x W maps at another size. Each pixel gets the value that lies under its centre."""
+    for axis, new in zip((-2, -1), size, strict=True):
+        maps = maps.take(np.arange(1, 2 * new, 2) * maps.shape[axis] // (2 * new), axis)
+    return maps
 
 
 def resampled(voxels: Array, grid: Sequence[int], steps: Array) -> Array:

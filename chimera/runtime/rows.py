@@ -43,6 +43,12 @@ def as_decoded(image: Decoded | Array) -> Decoded:
     return image if isinstance(image, Decoded) else Decoded(image)
 
 
+def at_own_size(image: Decoded, task: Task) -> Task:
+    """The task whose rows have this image's size."""
+    size = turned(image, task.orientation, for_slicing=True).pixels.shape[1:3]
+    return replace(task, shape=(task.shape[0], *size), zoom=1)
+
+
 def model_rows(image: Decoded | Array, task: Task) -> Array:
     """The rows of a new input, made as the model's training rows were, and in their range."""
     decoded = as_decoded(image)
@@ -51,8 +57,7 @@ def model_rows(image: Decoded | Array, task: Task) -> Array:
     if task.segments:  # the image keeps its size
         if len(decoded.pixels) > 1:
             raise ValueError("it has several slices, and masks are for single images")
-        shape = (task.shape[0], *decoded.pixels.shape[1:3])
-        task = replace(task, shape=shape, zoom=1, orientation=None)
+        task = at_own_size(decoded, replace(task, orientation=None))
     if task.reading_version < READING_VERSION:
         rows = legacy.to_rows(decoded, task)
     else:

@@ -63,6 +63,17 @@ def read_stages(
     return stages
 
 
+def each_of(run: Callable[[Tensor], list[Tensor]], batches: list[Tensor]) -> list[Sequence[Tensor]]:
+    """Run several batches of one shape in turn, which bounds the memory.
+
+    An export runs them as one, since its time grows with the operations in its graph.
+    """
+    if not torch.compiler.is_exporting():
+        return [run(batch) for batch in batches]
+    outputs = [y.unflatten(0, (len(batches), -1)).unbind() for y in run(torch.cat(batches))]
+    return list(zip(*outputs, strict=True))
+
+
 def channel_mix(given: int, wanted: int) -> Tensor:
     """A `wanted` x `given` matrix that repeats too few channels, and averages too many in turns."""
     least = min(given, wanted)

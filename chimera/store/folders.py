@@ -30,6 +30,11 @@ def model_folder(reference: str) -> Iterator[Path]:
     """Give the folder of a model URI, a path, or a name, which means its champion."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(os.path.expanduser(reference))  # noqa: PTH111 - pathlib's raises for ~nouser
+        if os.path.isfile(folder):  # noqa: PTH113
+            raise InputError(
+                f"{reference} is a file. Only `predict` and `evaluate` take an ONNX file, so give "
+                "its model's name, URI or folder."
+            )
         if not any((folder / name).exists() for name in ("MLmodel", BUNDLE, "python_env.yaml")):
             folder = _download(reference, scratch)
         with _complete(reference):
@@ -89,6 +94,12 @@ def add_backbones(folder: Path, backbones: list[Backbone]) -> None:
     for backbone in backbones:
         if not (file := folder / BUNDLE / backbone.file).exists():
             file.write_bytes(_shared(backbone))
+
+
+def add_metadata(folder: Path, metadata: dict[str, object]) -> None:
+    model = read_mlmodel(folder)
+    model.metadata = metadata
+    model.save(folder / "MLmodel")
 
 
 def load_model(reference: str) -> Predictor:

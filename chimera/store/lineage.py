@@ -13,7 +13,7 @@ from chimera.errors import InputError
 from chimera.store.candidates import Candidate, from_version, read_candidates
 from chimera.store.folders import model_folder
 from chimera.store.models import read_mlmodel
-from chimera.store.registry import CHAMPION, members
+from chimera.store.registry import CHAMPION, members, model_id_of
 from chimera.store.store import open_store, store_exists, unless_error
 
 
@@ -54,7 +54,8 @@ def _version(client: MlflowClient, reference: str) -> ModelVersion:
     name, _, number = reference.removeprefix("models:/").partition("/")
     if re.fullmatch(r"m-[0-9a-f]{32}", name):
         run = client.get_logged_model(name).source_run_id
-        return client.search_model_versions(f"run_id = '{run}'")[0]
+        versions = client.search_model_versions(f"run_id = '{run}'")
+        return {model_id_of(version): version for version in versions}[name]
     if number == "latest":
         number = client.get_registered_model(name).latest_versions[0].version
     if number:

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
-from scipy import ndimage
 
 from chimera.data.names import some
 from chimera.data.regions.marks import COLOUR, Marks, unpacked
 from chimera.errors import InputError
 from chimera.runtime.images import Array
+from chimera.runtime.regions import regions_of
 from chimera.runtime.targets.regions import UNLABELLED
 
 MOST_CLASSES = 32
@@ -44,7 +44,7 @@ class Survey:
             numbers.shape,
             zlib.compress(numbers.tobytes(), 1),
             dict(zip(values.tolist(), sizes.tolist(), strict=True)),
-            [ndimage.label(numbers == value, np.ones((3, 3)))[1] == 1 for value in checked],
+            [len(regions_of(numbers == value)[0]) == 1 for value in checked],
             marks.names is None and (len(values) < 3 or _is_blurred(numbers)),
         )
 

@@ -1,8 +1,6 @@
 """Find which items show one subject: by the data's groups, by DICOM's tags, and by twins."""
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from chimera.data.dataset import Split
 from chimera.data.names import printable
@@ -38,6 +36,9 @@ def dicom_groups(subjects: Array) -> tuple[str, Array] | None:
 
 def joined(groups: Array, twins: Array) -> Array:
     """Merge the groups that share twins, or any other kin. If none do, all keep their numbers."""
+    from scipy.sparse import coo_array  # slow to import, and `predict` needs neither
+    from scipy.sparse.csgraph import connected_components
+
     count = groups.max() + 1
     size = count + twins.max() + 1
     links = coo_array((np.ones(len(groups), bool), (groups, count + twins)), (size, size))

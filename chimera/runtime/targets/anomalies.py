@@ -132,9 +132,6 @@ class Anomalies(Target):
     def certainty(self, prediction: Array) -> str:
         return f"score {prediction[0]:.1f}"
 
-    def supporting(self, combined: Array) -> Array:
-        return np.ones(1)
-
     @property
     def threshold(self) -> float:
         [cut] = self.task.thresholds or [None]

@@ -190,9 +190,9 @@ class Target(ABC):
         """How sure one row's prediction is, for people."""
         return ""
 
-    def supporting(self, combined: Array) -> Array:
-        """How much each of a network's outputs speaks for one row's prediction."""
-        raise self._for_whole_images()
+    def supporting(self, said: "Tensor") -> "Tensor":
+        """How much each of a network's outputs speaks for one row of what `graph` gives."""
+        return said.new_ones(said.shape)
 
     @abstractmethod
     def decide(self, combined: Array) -> Array:

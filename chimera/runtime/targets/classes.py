@@ -156,10 +156,11 @@ class Classes(Target):
     def certainty(self, prediction: Array) -> str:
         return f"{self.probabilities(prediction)[self.decide(prediction)]:.0%}"
 
-    def supporting(self, combined: Array) -> Array:
+    def supporting(self, said: "Tensor") -> "Tensor":
         """The predicted class, against the others by their probabilities."""
-        decided = np.arange(len(combined)) == self.decide(combined)
-        rivals = np.where(decided, 0, combined + TINY)
+        places = said.new_tensor(range(len(said)))
+        decided = (places == self.decision_graph(said[None])).float()
+        rivals = (1 - decided) * (said / said.new_tensor(self.task.priors or 1) + TINY)
         return decided - rivals / rivals.sum()
 
     def decide(self, combined: Array) -> Array:

@@ -132,13 +132,10 @@ class Labels(Target):
         given = prediction[self.decide(prediction) == 1]
         return ", ".join(f"{p:.0%}" for p in given) or f"at most {prediction.max():.0%}"
 
-    def supporting(self, combined: Array) -> Array:
+    def supporting(self, said: "Tensor") -> "Tensor":
         """The labels that it gives, or with none the likeliest."""
-        return (
-            decided
-            if (decided := self.decide(combined)).any()
-            else np.eye(len(decided))[combined.argmax()]
-        )
+        decided = self.decision_graph(said).float()
+        return decided + (1 - decided.amax(0)) * (said == said.amax(0))
 
     def decide(self, combined: Array) -> Array:
         return (combined >= np.array(self.task.thresholds or 0.5)).astype(int)

@@ -132,10 +132,6 @@ class Numbers(Target):
         doubts = self.doubt(predictions, targets)
         return doubts > max(1, _FAR_BEYOND * np.median(doubts))
 
-    def supporting(self, combined: Array) -> Array:
-        """Whatever raises the values."""
-        return np.ones(len(combined))
-
     def decide(self, combined: Array) -> Array:
         return combined
 
