@@ -10,7 +10,7 @@ run: .venv/installed
 	.venv/bin/mlflow run . -e gaggle
 
 # Many tests wait for a server or a time limit, so a third worker fills two cores.
-test: .venv/installed-dev
+test: .venv/installed-dev tests/javascript/node_modules
 	.venv/bin/pytest -n 3
 
 lint: .venv/installed-dev
@@ -18,6 +18,10 @@ lint: .venv/installed-dev
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+# Without these, the test of the manual's JavaScript is skipped. The scripts would only fetch CUDA.
+tests/javascript/node_modules: tests/javascript/package.json
+	-cd tests/javascript && npm install --ignore-scripts --no-package-lock --no-audit --no-fund && touch node_modules
 
 .venv/bin/pip:
 	$(PYTHON) -m venv .venv

@@ -13,6 +13,7 @@ from chimera.backbones.loading import load_backbone
 ON_THE_NET = ["--from", "net", "--time-limit", "none", "--max-epochs", 1, "--no-figures"]
 ARGUMENTS = {
     "test_resnet": {"channels": [8, 8, 16, 16]},
+    "densenet121": {"block_config": [1, 1, 1, 1], "growth_rate": 4},
     "test_vit": {"embed_dim": 16, "depth": 4},
 }
 

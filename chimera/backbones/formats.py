@@ -37,8 +37,8 @@ class Inputs(BaseModel):
     """What a model reads, as timm writes it. The normalisation is ImageNet's by default."""
 
     input_size: tuple[PositiveInt, PositiveInt, PositiveInt] = (3, 224, 224)
-    mean: tuple[float, ...] = Field((0.485, 0.456, 0.406), min_length=1)
-    std: tuple[PositiveFloat, ...] = Field((0.229, 0.224, 0.225), min_length=1)
+    mean: tuple[float, ...] = Field(default=(0.485, 0.456, 0.406), min_length=1)
+    std: tuple[PositiveFloat, ...] = Field(default=(0.229, 0.224, 0.225), min_length=1)
     license: str | None = None
 
 

@@ -7,6 +7,7 @@ import tempfile
 from dataclasses import dataclass, replace
 from http import HTTPStatus
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 from torch import nn
@@ -76,7 +77,7 @@ def _from_timm(reference: Reference, downloads: Downloads) -> LoadedBackbone:
         raise DownloadError(files.name, f"its {WEIGHTS}", HTTPStatus.NOT_FOUND)
     overlay = {"file": str(file), "custom_load": False}
     with building(name, "timm"):
-        options = with_layers(reference.arguments) | {"num_classes": 0}
+        options: dict[str, Any] = with_layers(reference.arguments) | {"num_classes": 0}
         model = timm.create_model(name, True, pretrained_cfg_overlay=overlay, **options)
     inputs = Inputs.model_validate(config.to_dict())
     arguments = {"img_size": inputs.input_size[1:]} if config.fixed_input_size else {}
@@ -92,9 +93,23 @@ def _published(name: str, built: Built, licence: str | None, commit: str) -> Loa
     digest = hashlib.sha256(weights)
     digest.update(f"{built.architecture}{text}".encode())
     mean, std = ((values * channels)[:channels] for values in (inputs.mean, inputs.std))
-    identity = (name, licence or "unknown", digest.hexdigest()[:24], built.architecture, text)
-    traits = (mean, std, native, step, token, stages, embedding)
-    return LoadedBackbone(Backbone(*identity, *traits, built.library, commit), weights)
+    backbone = Backbone(
+        name=name,
+        licence=licence or "unknown",
+        digest=digest.hexdigest()[:24],
+        architecture=built.architecture,
+        arguments=text,
+        mean=mean,
+        std=std,
+        native=native,
+        step=step,
+        token=token,
+        stages=stages,
+        embedding=embedding,
+        library=built.library,
+        revision=commit,
+    )
+    return LoadedBackbone(backbone, weights)
 
 
 def _as_bytes(model: nn.Module) -> bytes:

@@ -16,7 +16,7 @@ from chimera.runtime.shapes import input_channels
 Weights = dict[str, Tensor]
 SUPPORTED = (
     f"Supported are {', '.join(ARCHITECTURES)}. For any other network give timm/NAME, or a hub "
-    "repository or folder in timm's format."
+    "repository or folder of timm, transformers or open_clip."
 )
 
 # Prefixes that training wrappers add, and timm's names for torchvision's layers.

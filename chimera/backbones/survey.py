@@ -76,7 +76,13 @@ def _stages(
     def count(layer: Any, _: Any, output: Tensor) -> None:
         counts[layer.weight] = output.numel() * layer.weight[0].numel(), output.numel()
 
+    def count_attention(layer: Any, inputs: Any, _: Any) -> None:
+        values = 3 * inputs[0].numel()  # queries, keys and values
+        counts[layer.in_proj_weight] = values * layer.in_proj_weight.shape[1], values
+
     for layer in model.requires_grad_().modules():
+        if getattr(layer, "in_proj_weight", None) is not None:  # open_clip's has no layer for it
+            layer.register_forward_hook(count_attention)
         if isinstance(layer, nn.Conv2d | nn.Linear):
             layer.register_forward_hook(count)
     outputs = read_stages(model, torch.zeros(1, channels, *size), None, token, embeds)

@@ -53,7 +53,7 @@ def _loading_command(frame: FrameType | None) -> bool:
     """There is nothing to clear up yet, and an exception in torch's import can abort Python."""
     modules = [f.f_globals.get("__name__", "") for f, _ in traceback.walk_stack(frame)][::-1]
     return any(
-        caller.startswith("chimera.cli.") and "importlib" in callee
+        caller.startswith(("chimera.cli.", "chimera.commands.models")) and "importlib" in callee
         for caller, callee in itertools.pairwise(modules)
     )
 

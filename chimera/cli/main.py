@@ -17,7 +17,7 @@ from chimera.cli import options, review, store
 from chimera.cli.ct import ct
 from chimera.cli.failures import explained
 from chimera.cli.interrupts import INTERRUPTED, exit_on_interrupt, was_interrupted
-from chimera.cli.training import rare_collections, show, show_job, slow_imports, started, train
+from chimera.cli.training import show, show_job, slow_imports, started, train
 from chimera.errors import InputError
 
 
@@ -174,7 +174,6 @@ def inspect(config: Path | None, as_json: bool, **values: Any) -> None:
     help="For segmentation, write each mask here.",
 )
 @options.combine(options.reading, options.device)
-@rare_collections()
 def predict(
     model: str,
     inputs: tuple[Path, ...],
@@ -185,11 +184,13 @@ def predict(
     **values: Any,
 ) -> None:
     """Predict images, volumes, folders, tables or arrays, as CSV."""
-    from chimera.commands.predict import predict
-    from chimera.config import load_settings
-    from chimera.reports.spreadsheet import save_csv, write_csv
+    with slow_imports():
+        from chimera.commands.predict import predict
+        from chimera.config import load_settings
+        from chimera.reports.spreadsheet import save_csv, write_csv
 
-    tables = predict(model, inputs, load_settings(options.given(values)), novelty, interval, masks)
+        settings = load_settings(options.given(values))
+        tables = predict(model, inputs, settings, novelty, interval, masks)
     if output is None:
         write_csv(tables, sys.stdout)
     elif not output.parent.is_dir():
@@ -203,7 +204,6 @@ def predict(
 @click.option("--data", required=True, help="Labelled data, in any form that training reads.")
 @click.option("--by", metavar="COLUMN", help="Also score each site or device on its own.")
 @options.combine(options.reading, options.labels, options.device, options.output)
-@rare_collections()
 def evaluate(model: str, by: str | None, config: Path | None, as_json: bool, **values: Any) -> None:
     """Score a model on all the rows of labelled data."""
     from chimera.commands.evaluate import evaluate
@@ -225,7 +225,7 @@ def evaluate(model: str, by: str | None, config: Path | None, as_json: bool, **v
 )
 @click.option("--novelty", is_flag=True, help="In ONNX, add how unlike the known images one is.")
 @click.option("--map", is_flag=True, help="In ONNX, add the map of the evidence.")
-@rare_collections()
+@slow_imports()  # tracing makes as many objects
 def export(model: str, out: Path, kind: str | None, **wanted: bool) -> None:
     """Write a model as an MLflow folder or an ONNX file, with its card."""
     from chimera.commands.export import export

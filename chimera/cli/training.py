@@ -55,20 +55,11 @@ def show_job(run: Callable[[], "Result"], as_json: bool) -> None:
 def slow_imports() -> Iterator[None]:
     """They make millions of objects that stay, and scanning those takes seconds."""
     gc.disable()
-    yield
-    gc.freeze()
-    gc.enable()
-
-
-@contextmanager
-def rare_collections() -> Iterator[None]:
-    """Spare a command that imports as it goes most of those scans."""
-    before = gc.get_threshold()
-    gc.set_threshold(1_000_000)
     try:
         yield
     finally:
-        gc.set_threshold(*before)
+        gc.freeze()
+        gc.enable()
 
 
 def train(command: str, config: Path | None, as_json: bool, **values: Any) -> None:

@@ -94,6 +94,17 @@ def predict(
                 check()
         except ValueError as error:
             raise InputError(f"{model} gives no {name}: {error}.") from error
+    return _tables(predictor, inputs, reading, novelty, interval, masks)
+
+
+def _tables(
+    predictor: Model,
+    inputs: Sequence[Path],
+    reading: Reading,
+    novelty: bool,
+    interval: bool,
+    masks: Path | None,
+) -> Iterator[pd.DataFrame]:
     stream, task, taken = Stream(predictor, scoring=False), predictor.bundle.task, set[str]()
     reading = replace(reading, dims=task.dims)
     for listing in list_inputs(inputs, reading, task.volumes or task.dims == 3):
@@ -101,13 +112,13 @@ def predict(
             log.warning(note)
         for items, rows in stream.parts(listing):
             table = predictor.table(rows, novelty, interval, bool(masks))
-            if settings.skip_bad or not stream.problems:
+            if reading.skip_bad or not stream.problems:
                 table.insert(0, "input", [listing.name(item) for item in items])
                 if masks:
                     files = [masks / f"{free_stem(name, taken)}.png" for name in table.input]
                     table["mask"] = list(map(_written, files, table["mask"]))
                 yield table
-    report(stream.problems, settings.skip_bad)
+    report(stream.problems, reading.skip_bad)
 
 
 def check_paths(inputs: Sequence[Path], reading: Reading, folder: Path | None, option: str) -> None:

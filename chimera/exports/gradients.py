@@ -13,6 +13,10 @@ aten = torch.ops.aten
 Sides = Sequence[int]
 
 
+def _for_each_axis(sides: Sides, x: Tensor) -> list[int]:
+    return list(sides) * ((x.ndim - 2) // len(sides))
+
+
 def _convolution(
     slopes: Tensor,
     x: Tensor,
@@ -27,6 +31,7 @@ def _convolution(
     wanted: Any,
 ) -> tuple[Tensor, None, None]:
     """The gradient of a convolution's input is a transposed convolution."""
+    stride, padding, dilation = (_for_each_axis(s, x) for s in (stride, padding, dilation))
     axes = zip(x.shape[2:], weight.shape[2:], stride, padding, dilation, strict=True)
     unread = [(side + 2 * pad - gap * (size - 1) - 1) % step for side, size, step, pad, gap in axes]
     back = aten.convolution(slopes, weight, None, stride, padding, dilation, True, unread, groups)
@@ -43,11 +48,10 @@ def _mean_pool(
     slopes: Tensor, x: Tensor, kernel: Sides, stride: Sides, padding: Sides, *settings: Any
 ) -> Tensor:
     """Each slope is shared among the cells of its window."""
-    dims, channels = x.ndim - 2, x.shape[1]
-    kernel, stride, padding = ((list(s) * dims)[:dims] for s in (kernel, stride or kernel, padding))
-    weight = x.new_ones(channels, 1, *kernel)
+    channels, stride = x.shape[1], stride or kernel
+    weight = x.new_ones(channels, 1, *_for_each_axis(kernel, x))
     shares = slopes / weight[0].numel()
-    options = (stride, padding, [1] * dims, False, None, channels, None)
+    options = (stride, padding, [1], False, None, channels, None)
     return _convolution(shares, x, weight, None, *options)[0]
 
 

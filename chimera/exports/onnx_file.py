@@ -96,7 +96,8 @@ def write_onnx(predictor: Predictor, path: Path, extras: tuple[str, ...] = ()) -
     """A file with a `map` takes one image at a time, since its gradients are traced for one."""
     for module in ("onnxruntime", "onnxscript"):
         import_extra(module, "onnx")
-    from chimera.exports.preparing import add_preparation, simplify
+    from chimera.exports.preparing import add_preparation
+    from chimera.exports.simplifying import simplify
 
     task = predictor.bundle.task
     outputs = list(describe_outputs(task, extras))

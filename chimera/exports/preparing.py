@@ -6,8 +6,7 @@ ONNX's own Resize cannot average by area, so each axis is resampled from gathere
 from typing import Any
 
 import numpy as np
-from onnx_ir.passes import common as passes
-from onnxscript import GraphBuilder, ir, optimizer
+from onnxscript import GraphBuilder, ir
 
 from chimera.runtime.resizing import ALIKE
 from chimera.runtime.task import Task
@@ -17,26 +16,10 @@ Value = Any  # their result: N x C x H x W images, or a size, which is a height 
 _FLOAT, _DOUBLE, _INT = ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.INT64
 
 
-def simplify(model: ir.Model) -> None:
-    """Fold constants and drop repeats. torch's own optimiser takes as long as the whole export."""
-    passes.InlinePass()(model)
-    passes.RemoveUnusedNodesPass()(model)
-    optimizer.fold_constants(model)
-    for step in (
-        passes.RemoveUnusedNodesPass,
-        passes.LiftConstantsToInitializersPass,
-        passes.DeduplicateInitializersPass,
-        passes.CommonSubexpressionEliminationPass,
-        passes.OutputFixPass,
-        passes.NameFixPass,
-        passes.ClearMetadataAndDocStringPass,
-    ):
-        step()(model)
-
-
 def add_preparation(graph: ir.Graph, task: Task) -> None:
     """Prepare the graph's input, and bring any outputs that are maps back to its size."""
-    op, prepared = GraphBuilder(graph).op, graph.inputs[0]
+    op = GraphBuilder(graph).op
+    prepared: Value = graph.inputs[0]
     batch, name, prepared.name = prepared.shape[0], prepared.name, "prepared"
     images = ir.val(name, _FLOAT, [batch, task.shape[0], "height", "width"])
     graph.inputs[0], own = images, op.Shape(images, start=2)
@@ -63,7 +46,7 @@ def add_preparation(graph: ir.Graph, task: Task) -> None:
 
 
 def _replace_output(graph: ir.Graph, at: int, new: Value) -> None:
-    old = graph.outputs[at]
+    old: Value = graph.outputs[at]
     new.name, old.name = old.name, f"prepared_{old.name}"
     new.type, new.shape = old.type, ir.Shape([*old.shape[:-2], "height", "width"])
     graph.outputs[at] = new

@@ -30,7 +30,7 @@ def located(job: StoredJob, text: str) -> str:
     """A relative path starts where the job did, unless that place is gone."""
     folder = Path(job.record.folder)
     known = text in NAMED or text.lower() in ARCHITECTURES or folder == Path.cwd()
-    there = os.path.exists(folder / Reference.of(text).place)  # noqa: PTH110
+    there = os.path.exists(folder / text) or os.path.exists(folder / Reference.of(text).place)  # noqa: PTH110
     return str(folder / text) if not known and there else text
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from .patches import squared_gaps
 from .readout import centre_and_scale
 from .votes import TINY, Array
 
@@ -46,7 +47,9 @@ class Familiar:
 
     def distance(self, features: Tensor) -> Tensor:
         sketches = _sketched((features.cpu() - self.centre) / self.scale)
-        return _to_the_nearest(torch.cdist(sketches, self.sketches.float()))
+        # ONNX has no `cdist`.
+        squares = squared_gaps(sketches, self.sketches.float()) + sketches.square().sum(1, True)
+        return _to_the_nearest(squares.clamp(min=0).sqrt())
 
 
 def _sketched(values: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 from sqlalchemy import Engine, event
 
 from chimera.commands import ui
-from chimera.results import export as portable
+from chimera.exports import onnx_file
 from chimera.runtime.pyfunc import Predictor
 from chimera.store import registry
 from chimera.store.folders import load_model
@@ -230,7 +230,7 @@ def test_a_new_store_is_closed_before_its_rename_and_may_have_percent_signs(tmp_
 
 
 def test_a_large_onnx_export_keeps_its_weights_beside_it(store, monkeypatch):
-    monkeypatch.setattr(portable, "_MOST_INLINE", 1000)
+    monkeypatch.setattr(onnx_file, "_MOST_INLINE", 1000)
     Path("taken.onnx.data").touch()
     assert "taken.onnx.data exists" in refused(2, "export", "shipped", "taken.onnx")
     assert "big.onnx.data" in invoke("export", "shipped", "out/big.onnx").stderr

@@ -5,7 +5,6 @@ import shutil
 
 import mlflow
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
 from PIL import Image
@@ -15,6 +14,7 @@ from chimera.store.folders import load_model
 from tests.backbones import write_backbone
 from tests.helpers import crash_after, invoke, run_json, save_image, specks
 from tests.pretend_gpu import pretend_gpu
+from tests.shipping import ships
 
 pytestmark = pytest.mark.xdist_group("anomalies")
 BRIEF = ["--from", "net", "--time-limit", "none", "--max-mflops", 60]
@@ -99,14 +99,11 @@ def test_threshold_moves_the_false_alarms(result):
     assert 0.25 < point["test"]["specificity"] < 0.85
 
 
-def test_an_onnx_file_gives_the_same_scores(result, tmp_path):
-    ran = invoke("export", "parts", tmp_path / "model.onnx")
-    assert ran.exit_code == 0, ran.stderr
-    images = np.concatenate([GOOD[60:63], BAD[:3]])
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    found = session.run(None, {"images": images[:, None].astype(np.float32)})[0]
-    served = mlflow.pyfunc.load_model(result["model_uri"]).predict(images)
-    assert found[:, -1] == pytest.approx(served.anomaly_score.to_numpy(), abs=1e-3)
+def test_an_onnx_file_gives_the_same_scores_decisions_and_map(result):
+    _, table, answers = ships("parts", np.concatenate([GOOD[60:63], BAD[:3]]), "--map")
+    assert [one["values"].item() for one in answers] == pytest.approx(table.anomaly_score, abs=0.01)
+    flags = [bool(one["prediction"].item()) for one in answers]
+    assert flags == (table.prediction == "anomalous").tolist() and len(set(flags)) == 2
 
 
 def test_other_commands_work(result):

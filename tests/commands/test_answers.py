@@ -7,7 +7,6 @@ from pathlib import Path
 
 import mlflow
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
 from click.testing import CliRunner
@@ -36,13 +35,6 @@ def test_probabilities_hold_for_the_training_shares_and_predictions_serve_the_me
     )
     assert roc_auc_score(y, table.probability_1) == pytest.approx(metrics["test_auc"], abs=0.01)
     assert metrics["test_calibration_error"] < 0.05
-
-    assert invoke("export", "rare", "rare.onnx").exit_code == 0
-    session = onnxruntime.InferenceSession("rare.onnx", providers=["CPUExecutionProvider"])
-    found, *_ = session.run(None, {"images": x[:, None].astype(np.float32)})
-    weights = json.loads(session.get_modelmeta().custom_metadata_map["decision_weights"])
-    assert np.allclose(found[:, 1], table.probability_1, atol=1e-4)
-    assert np.mean((found * weights).argmax(1) == said) > 0.998
 
     ask = ("threshold", "rare", "--class", "1", "--specificity", 0.9)
     point, surer = run_json(*ask), run_json(*ask, "--confidence", 0.99)

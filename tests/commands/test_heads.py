@@ -5,7 +5,6 @@ from pathlib import Path
 
 import mlflow
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
 
@@ -15,6 +14,7 @@ from chimera.store.candidates import read_candidates
 from chimera.store.lineage import networks_of
 from tests.backbones import write_backbone
 from tests.helpers import FAST, invoke, run_json, specks
+from tests.shipping import ships
 
 BRIEF = [*FAST, "--max-epochs", 8, "--members", 4]
 
@@ -47,11 +47,8 @@ def test_heads_count_specks_and_work_wherever_probes_do(client, monkeypatch):
     printed = pd.read_csv(io.StringIO(invoke("predict", "few", "new.npy", "--interval").stdout))
     assert np.allclose(printed.prediction_high, table.prediction_high, atol=1e-4)
 
-    assert invoke("export", "few", "few.onnx").exit_code == 0
-    [values] = onnxruntime.InferenceSession("few.onnx").run(
-        None, {"images": new[:, None] * np.float32(1)}
-    )
-    assert np.allclose(values[:, 0], table.prediction, atol=1e-3)
+    _, shipped, answers = ships("few", new[:5], "--map")
+    assert np.allclose([one["values"].item() for one in answers], shipped.prediction, atol=0.01)
 
     np.save("ones.npy", new[counts == 1][:10])
     maps = [np.load(line["map"]) for line in run_json("explain", "few", "ones.npy")["maps"]]

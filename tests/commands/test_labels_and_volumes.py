@@ -1,6 +1,5 @@
 """Several labels, and whole volumes, through every command."""
 
-import io
 from pathlib import Path
 
 import mlflow
@@ -16,6 +15,7 @@ from chimera import GaggleClassifier
 from chimera.store.candidates import read_candidates
 from tests.backbones import write_backbone
 from tests.helpers import FAST, PAPER_ONE, PAPER_SEARCH, crash_after, invoke, run_json, write
+from tests.shipping import predicted, ships
 
 
 def corners(count, seed=0):
@@ -25,12 +25,6 @@ def corners(count, seed=0):
     for label, (y, x) in enumerate(((0, 0), (0, 4), (4, 0))):
         images[flags[:, label], y : y + 4, x : x + 4] += 50
     return images.clip(0, 255).astype(np.uint8), flags.astype(int)
-
-
-def predicted(*arguments):
-    found = invoke("predict", *arguments)
-    assert found.exit_code == 0, found.stderr
-    return pd.read_csv(io.StringIO(found.stdout), keep_default_na=False, dtype={"prediction": str})
 
 
 def exported(model, images):
@@ -58,7 +52,9 @@ def test_several_labels(client):
     each = [evaluation["labels"][name]["f1"] for name in "012"]
     assert each == pytest.approx(f1_score(truth, said, average=None))
     assert metrics["test_f1"] == pytest.approx(np.mean(each), abs=0.03)
-    assert np.allclose(exported("l", new[:, None]), found, atol=1e-3)
+    _, shipped, answers = ships("l", new[:10])
+    flagged = ["|".join(np.array(one["names"])[one["prediction"][0] == 1]) for one in answers]
+    assert flagged == shipped.prediction.tolist()
     assert run_json("prune", "l", "--method", "paper")["comparison"]["entries"]["result"]["labels"]
     assert run_json("best", "l")["metrics"]["test_label_accuracy"] > 0.8
     assert (
@@ -105,6 +101,7 @@ def test_volumes(client):
             assert np.allclose(model.predict(given).filter(like="prob"), [plain, turned], atol=1e-5)
         Path("m.onnx").unlink(missing_ok=True)
         assert np.allclose(exported(uri, array[:, None]), plain, atol=1e-3)
+        assert np.allclose(predicted("m.onnx", "59.nii.gz").filter(like="prob"), turned, atol=1e-3)
     with pytest.raises(ValueError, match=r"volume\[None\]"):
         model.predict(voxels)
 

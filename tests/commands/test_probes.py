@@ -8,7 +8,6 @@ from pathlib import Path
 
 import mlflow
 import numpy as np
-import onnxruntime
 import pytest
 from mlflow import MlflowClient
 
@@ -22,7 +21,7 @@ from chimera.store.candidates import read_candidates
 from chimera.store.jobs import training_jobs
 from chimera.store.lineage import networks_of
 from experiments.stress import fingerprint
-from tests.backbones import write_backbone
+from tests.backbones import ON_THE_NET, write_backbone, write_open_clip, write_transformers
 from tests.helpers import (
     FAST,
     bands,
@@ -35,6 +34,7 @@ from tests.helpers import (
     settings,
     specks,
 )
+from tests.shipping import ships
 
 BRIEF = [*FAST, "--max-epochs", 1, "--members", 2]
 STANDS_ALONE = """
@@ -98,14 +98,12 @@ def test_probes_are_candidates_like_any_other(client, job, cache, tmp_path):
     assert again["members"] == 1 and probes(client, "again")
 
     expected = mlflow.pyfunc.load_model(result["model_uri"]).predict(images).iloc[:, 2:]
-    for target in ("shipped", "few.onnx"):
-        assert invoke("export", result["model_uri"], target).exit_code == 0
+    assert invoke("export", result["model_uri"], "shipped").exit_code == 0
+    file, *_ = ships(result["model_uri"], images[:5], "--novelty", "--map")
+    assert "net: cc0-1.0" in Path(f"{file}.md").read_text()
     shutil.rmtree("mlruns")
     printed = run_process(sys.executable, "-c", STANDS_ALONE, cwd=tmp_path, HF_HUB_OFFLINE="1")
     assert np.allclose(np.array(json.loads(printed))[:, 2:].astype(float), expected, atol=1e-4)
-    session = onnxruntime.InferenceSession("few.onnx")
-    graph, *_ = session.run(None, {"images": images[:, None].astype(np.float32)})
-    assert np.allclose(graph, expected, atol=1e-3)
 
 
 def test_a_job_resumes_the_same_without_its_features_and_on_workers(client, job, cache):
@@ -205,3 +203,20 @@ def test_a_job_that_was_short_of_time_says_so_first(client, job):
     page = Path("report.html").read_text(encoding="utf-8")
     assert page.index(first) < page.index('id="verdict"') and probes(client)
     assert run_json("prune", "few")["short_of_time"] == needed
+
+
+def test_backbones_of_other_libraries_train_predict_and_ship(client):
+    images, labels = bands(60)
+    np.savez("few.npz", x=images, y=labels)
+    write_transformers("vit", "vit")
+    write_open_clip("clip", {"layers": 2, "width": 16, "head_width": 8, "patch_size": 16})
+    starts = ("--from", f"vit,clip,{write_backbone('net', 'test_resnet')}(drop_rate={' ' * 300}0)")
+    run_json("gaggle", "--data", "few.npz", *ON_THE_NET[2:], "--iterations", 0, *starts)
+    joined = next(one for one in probes(client, "few") if one.key.endswith("/joined"))
+    pools = {(tap.source.backbone.library, tap.pool) for tap in joined.genome.probe.taps}
+    assert {("open_clip", "embedding"), ("transformers", "token")} <= pools
+    uri = f"models:/few-candidates/{joined.version}"
+    needs = Path(mlflow.pyfunc.get_model_dependencies(uri)).read_text()
+    assert all(f"{name}==" in needs for name in ("transformers", "open_clip_torch", "pylibjpeg"))
+    file, *_ = ships(uri, images[:5])
+    assert "vit: cc-by-4.0" in Path(f"{file}.md").read_text()

@@ -6,7 +6,6 @@ import shutil
 
 import mlflow
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
 from PIL import Image
@@ -17,6 +16,7 @@ from tests.backbones import write_backbone
 from tests.helpers import invoke, run_json, started, wait_for_candidates
 from tests.pretend_gpu import pretend_gpu
 from tests.regions import discs, save, write_discs
+from tests.shipping import ships
 
 pytestmark = pytest.mark.xdist_group("segmentation")
 BRIEF = ["--time-limit", "none", "--iterations", 1, "--population", 2, "--max-epochs", 4]
@@ -69,10 +69,10 @@ def test_the_served_model_and_onnx_give_the_same_mask(result, tmp_path):
     assert "mask" not in model.predict(image[None])
     encoded = model.predict(image[None], params={"mask": True})["mask"][0]
     mask = np.array(Image.open(io.BytesIO(base64.b64decode(encoded))))
-    assert invoke("export", "discs", tmp_path / "discs.onnx").exit_code == 0
-    session = onnxruntime.InferenceSession(tmp_path / "discs.onnx")
-    [found] = session.run(["mask"], {"images": np.moveaxis(image, 2, 0)[None].astype("f4")})
-    assert mask.any() and np.mean(VALUES[found[0]] == mask) > 0.999
+    file, _, answers = ships("discs", [image] * 5)
+    assert mask.any() and np.mean(VALUES[answers[0]["mask"][0]] == mask) > 0.999
+    own, shipped = (run_json("evaluate", m, "--data", "discs")["metrics"] for m in ("discs", file))
+    assert shipped == pytest.approx(own, abs=0.01)
 
 
 def test_tiles_leave_no_seam(result, monkeypatch):

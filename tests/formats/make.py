@@ -1,6 +1,6 @@
 """Store what this release writes, as `KIND-N.tar.xz`. Released archives are never remade.
 
-Usage: python -m tests.formats.make format|anomalies N
+Usage: python -m tests.formats.make format|anomalies|libraries N
 """
 
 import json
@@ -14,7 +14,7 @@ from pathlib import Path
 import mlflow
 import numpy as np
 
-from tests.backbones import ON_THE_NET, write_backbone
+from tests.backbones import ON_THE_NET, write_backbone, write_open_clip, write_transformers
 from tests.helpers import (
     FAST,
     RANGE_TESTED,
@@ -70,6 +70,25 @@ def anomalies():
     Path("expected.json").write_text(json.dumps(table.to_dict("list")))
 
 
+def libraries():
+    """A result, a probe on each backbone, and each backbone fine-tuned."""
+    images, labels = bands(60)
+    np.savez("bands.npz", x=images, y=labels)
+    for kind in ("vit", "resnet"):
+        write_transformers(kind, kind)
+    write_open_clip("clip", {"layers": 4, "width": 16, "head_width": 8, "patch_size": 16})
+    uris = []
+    for name in ("vit", "resnet", "clip"):
+        job = ("--data", "bands.npz", *ON_THE_NET[2:], "--name", f"{name}-tuned")
+        uris.append(run_json("baseline", *job, "--model", name, "--pretrained")["model_uri"])
+    job = ("--data", "bands.npz", *ON_THE_NET[2:], "--iterations", 0, "--from", "vit,resnet,clip")
+    uris.append(run_json("gaggle", *job)["model_uri"])
+    tags = candidate_tags(mlflow.MlflowClient(), "bands")
+    uris += [found["uri"] for key, found in tags.items() if key.endswith("/joined")]
+    tables = {uri: mlflow.pyfunc.load_model(uri).predict(images[:10]) for uri in uris}
+    Path("expected.json").write_text(json.dumps({k: v.to_dict("list") for k, v in tables.items()}))
+
+
 def everything_else():
     images, labels = bands(200)
     np.savez("bands.npz", x=images, y=np.array(["top", "middle", "low"])[labels])
@@ -99,7 +118,7 @@ if __name__ == "__main__":
     target = Path(__file__).resolve().with_name("{}-{}.tar.xz".format(*sys.argv[1:]))
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{folder}/mlflow.db"
-        {"format": everything_else, "anomalies": anomalies}[sys.argv[1]]()
+        {"format": everything_else, "anomalies": anomalies, "libraries": libraries}[sys.argv[1]]()
         with tarfile.open(target, "x:xz") as file:
             for pattern in ("*.np?", "*.json", "*.csv", "ml*", "exported"):
                 for path in Path().glob(pattern):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import mlflow
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 import torch
@@ -18,6 +19,7 @@ from chimera.store.candidates import read_candidates
 from chimera.store.folders import load_model
 from tests.helpers import FAST, invoke, run_json
 from tests.regions import discs
+from tests.shipping import predicted
 
 
 def unpack(name, folder, monkeypatch):
@@ -57,6 +59,25 @@ def test_probes_backbones_folds_and_students_predict_as_they_did(stored, file, n
         found = mlflow.pyfunc.load_model(uri).predict(images).iloc[:, 2:]
         assert np.allclose(found, pd.DataFrame(expected).iloc[:, 2:], atol=1e-3), uri
     assert run_json("prune", name)["members"]
+
+
+@pytest.mark.parametrize("stored", [2], indirect=True)
+def test_an_earlier_models_onnx_file_keeps_its_size(stored):
+    np.save("large.npy", np.load("bands.npz")["x"][:10].repeat(3, 1))
+    assert invoke("export", "exported", "old.onnx").exit_code == 0
+    [images] = onnxruntime.InferenceSession("old.onnx").get_inputs()
+    assert tuple(images.shape[1:]) == load_model("exported").bundle.task.shape
+    wanted, found = (predicted(model, "large.npy") for model in ("exported", "old.onnx"))
+    pd.testing.assert_frame_equal(found, wanted, atol=1e-3)
+
+
+def test_models_on_other_libraries_backbones_predict_as_they_did(tmp_path, monkeypatch):
+    """This fails if a library renames its tensors, which then needs a migration."""
+    unpack("libraries-3", tmp_path, monkeypatch)
+    assert invoke("doctor", "--fix").exit_code == 0
+    for uri, expected in json.loads(Path("expected.json").read_text()).items():
+        found = load_model(uri).predict(np.load("bands.npz")["x"][:10]).iloc[:, 2:]
+        assert np.allclose(found, pd.DataFrame(expected).iloc[:, 2:], atol=1e-3), uri
 
 
 @pytest.mark.parametrize("stored", [3], indirect=True)

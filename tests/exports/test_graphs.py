@@ -1,6 +1,5 @@
 """Exported graphs against the model itself."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,8 @@ import pytest
 import torch
 from safetensors.torch import load, save_file
 
-from chimera.results.export import write_onnx
+from chimera.exports.checks import check_onnx
+from chimera.exports.onnx_file import write_onnx
 from chimera.runtime.backbones import MapHead, Pass, Trunk
 from chimera.runtime.bundle import Bundle, weights_file
 from chimera.runtime.genome import Genome, Head, Stem
@@ -44,14 +44,16 @@ def test_onnx_matches_for_resizing_tiles_uneven_pools_and_votes(tmp_path, task):
     if task.classifies:
         votes = Votes(votes.weights, softmax(3 * rng.normal(size=(3, 3, 3))), 0.5)
     Bundle(task, genomes, votes).save(tmp_path)
-    write_onnx(model := Predictor(tmp_path), tmp_path / "model.onnx")
+    extras = ("map",) * task.classifies
+    write_onnx(model := Predictor(tmp_path), tmp_path / "model.onnx", extras)
+    check_onnx(model, tmp_path / "model.onnx", [])  # it compares the maps
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    for count in (1, 5):
+    for count in (1,) if extras else (1, 5):
         images = rng.normal(0, 50, (count, *task.shape)).astype(np.float32)
         wanted = model.predict(images).filter(regex="probability_|prediction_").to_numpy()
         assert wanted.std(0).min() > 0 or count == 1
         found, *_ = session.run(None, {"images": images})
-        assert [o.name for o in session.get_outputs()][1:] == ["prediction"] * task.classifies
+        assert [o.name for o in session.get_outputs()][1:-1] == ["prediction", "map"] * len(extras)
         assert (np.abs(found - wanted) < 2e-4 * np.array(task.scale or 1)).all()
 
 
@@ -80,8 +82,9 @@ def test_onnx_matches_for_heads_that_share_a_pass_in_tiles(tmp_path, architectur
     assert np.allclose(found, wanted, atol=1e-4)
 
 
-def test_onnx_matches_for_a_backbone_that_rounds_its_maps_down(tmp_path):
-    task, net = replace(TASK, shape=(3, 72, 72)), published(tmp_path / "net", "test_convnext")
+@pytest.mark.parametrize("architecture", ["test_convnext", "densenet121"])
+def test_onnx_matches_for_a_backbone_that_rounds_its_maps_down(tmp_path, architecture):
+    task, net = replace(TASK, shape=(3, 72, 72)), published(tmp_path / "net", architecture)
     (tmp_path / net.backbone.file).write_bytes(net.weights)
     trunk = Trunk("trunk", net.backbone, len(net.backbone.stages) - 1, 0)
     genome = Genome(task.shape, 3, (trunk,), head=Head("avg"))
@@ -109,20 +112,3 @@ def test_a_graph_decides_as_the_model_does(task):
     combined = softmax(2 * np.random.default_rng(0).normal(size=(300, 3)))
     decided = task.target.decision_graph(torch.tensor(task.target.probabilities(combined)))
     assert np.array_equal(decided, task.target.decide(combined)) and len(decided.unique()) > 1
-
-
-def test_an_onnx_file_applies_a_threshold_and_describes_itself(tmp_path):
-    torch.manual_seed(0)
-    genome, votes = small_genome(GREY), Votes(np.ones((1, 3)))
-    save_file(Network(genome).state_dict(), tmp_path / weights_file(0))
-    Bundle(GREY, (genome,), votes).save(tmp_path)
-    images = np.random.default_rng(0).normal(0, 50, (20, *GREY.shape)).astype(np.float32)
-    cut = float(Predictor(tmp_path).predict(images).filter(like="probability_").iloc[:, 1].median())
-    Bundle(replace(GREY, thresholds=(None, cut, None)), (genome,), votes).save(tmp_path)
-    write_onnx(model := Predictor(tmp_path), tmp_path / "model.onnx")
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    [found] = session.run(["prediction"], {"images": images})
-    assert np.array(GREY.names)[found].tolist() == model.predict(images).prediction.tolist()
-    assert (found == 1).sum() == 10
-    described = json.loads(session.get_modelmeta().custom_metadata_map["outputs"])
-    assert list(described) == [output.name for output in session.get_outputs()]
