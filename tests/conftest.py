@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -6,6 +7,8 @@ import pytest
 import chimera  # noqa: F401 - switches MLflow's telemetry off before anything imports it
 
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system, keeps Ray on loopback
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 - or the other tests would starve them
+gc.set_threshold(50_000)  # the libraries' millions of objects are then scanned far less often
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ["OMP_NUM_THREADS"] = "1"
 

@@ -5,6 +5,7 @@ import io
 import json
 import shutil
 import tempfile
+import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from importlib.metadata import version
@@ -46,6 +47,12 @@ _PACKAGES = {
     "transformers": ("transformers",),
     "open_clip": ("open_clip_torch", "timm", "torchvision"),
 }
+_PACKAGE = '''"""Chimera's loader, as one archive: a server takes a request for each file."""
+
+import os
+
+__path__ = [os.path.join(os.path.dirname(__file__), "modules.zip")]
+'''
 BUNDLE = "data/bundle"
 _WEIGHTS = f"{BUNDLE}/{weights_file(0)}"
 
@@ -78,9 +85,13 @@ def _template(libraries: frozenset[Library]) -> tempfile.TemporaryDirectory[str]
     scratch = tempfile.TemporaryDirectory()
     code, data = Path(scratch.name, f"chimera_runtime_{digest[:12]}"), Path(scratch.name, "bundle")
     data.mkdir()
-    for source in sources:
-        (copy := code / source.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, copy)
+    code.mkdir()
+    (code / "__init__.py").write_text(_PACKAGE, encoding="utf-8")
+    with zipfile.ZipFile(
+        code / "modules.zip", "w", zipfile.ZIP_DEFLATED, strict_timestamps=False
+    ) as archive:
+        for source in sources:
+            archive.write(source, source.relative_to(root))
     mlflow.pyfunc.save_model(
         str(Path(scratch.name, "model")),
         loader_module=f"{code.name}.loader",

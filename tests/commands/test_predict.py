@@ -36,9 +36,8 @@ def model_of(tmp_path, monkeypatch):
         save_file(Network(genome).state_dict(), weights_file(0))
         votes = Votes(np.ones((1, len(task.names))))
         Bundle(task, (genome,), votes, data.hashes[data.rows["train"]]).save(tmp_path)
-        for command in ("predict", "evaluate", "explain"):
-            loader = f"chimera.commands.{command}.load_model"
-            monkeypatch.setattr(loader, lambda _: Predictor(tmp_path))
+        for module in ("commands.explain", "store.folders"):
+            monkeypatch.setattr(f"chimera.{module}.load_model", lambda _: Predictor(tmp_path))
         return Predictor(tmp_path)
 
     return build

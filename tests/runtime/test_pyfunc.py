@@ -110,6 +110,7 @@ def test_the_runtime_imports_only_itself_and_its_logged_requirements():
 
     allowed = {*sys.stdlib_module_names, "numpy", "pandas", "torch", "cv2", "safetensors", "mlflow"}
     allowed |= {"tifffile", "pydicom", "nibabel", "timm", "PIL", "pillow_heif", "scipy"}
+    allowed |= {"transformers", "open_clip"}
     for source in (root := ROOT / "chimera/runtime").rglob("*.py"):
         for node in ast.walk(ast.parse(source.read_text())):
             if isinstance(node, ast.ImportFrom):
