@@ -16,7 +16,7 @@ _PATIENCE = 5  # seconds
 _REASONS = {
     None: "no server answered, so this machine may be offline",
     401: "there is no such repository, or it needs HF_TOKEN",
-    403: "the repository is closed to this account",
+    403: "there is no such repository, or it is closed to this account",
     404: "there is no such file or revision",
     429: "the server limits this machine's requests, which HF_TOKEN or a later try may mend",
 }
@@ -39,9 +39,8 @@ def status_of(error: BaseException | None) -> int | None:
     if error is None:
         return None
     answer = getattr(error, "response", error)  # the hub wraps it, and urllib's error is it
-    return getattr(answer, "status_code", getattr(answer, "code", None)) or status_of(
-        error.__cause__
-    )
+    status = getattr(answer, "status_code", getattr(answer, "code", None))
+    return status or status_of(error.__cause__)
 
 
 def is_public(repository: str, revision: str | None = None) -> bool:

@@ -62,11 +62,10 @@ class ModelFiles:
 
     def json(self, file: str) -> dict[str, Any]:
         """A file's entries, or none if it is not there."""
+        path = self.find(file)
         try:
-            return dict(json.loads(path.read_bytes())) if (path := self.find(file)) else {}
-        except (json.JSONDecodeError, UnicodeError, TypeError, ValueError) as error:
-            if isinstance(error, InputError):
-                raise
+            return dict(json.loads(path.read_bytes())) if path else {}
+        except (TypeError, ValueError) as error:
             raise InputError(f"The {file} of {self.name} is no JSON object ({error}).") from error
 
     def config(self, file: str, kind: type[Config]) -> Config:

@@ -14,7 +14,8 @@ from torch import nn
 
 from chimera.backbones.downloads import WEIGHTS, DownloadError, Downloads
 from chimera.backbones.files import ModelFiles
-from chimera.backbones.formats import FORMATS, KNOWN, Built, Inputs, building
+from chimera.backbones.formats import FORMATS, KNOWN
+from chimera.backbones.formats.common import Built, Inputs, building
 from chimera.backbones.references import Reference
 from chimera.backbones.sources import timm_config
 from chimera.backbones.survey import survey
@@ -59,10 +60,14 @@ def _from_files(files: ModelFiles, reference: Reference) -> LoadedBackbone:
 
 
 def _no_model(files: ModelFiles, reference: Reference) -> InputError:
+    if reference.revision and not files.folder:
+        return InputError(
+            f"The hub has no model {files.name} at the revision {reference.revision!r}. "
+            "A revision is a branch, a tag, or all 40 digits of a commit."
+        )
     if files.folder:
         return InputError(f"The folder {reference.place} holds no model. {FORMATS}")
-    wanted = "@".join(filter(None, (files.name, reference.revision)))
-    return InputError(f"{wanted} is no folder here, and no model on the hub. {FORMATS}")
+    return InputError(f"{files.name} is no folder here, and no model on the hub. {FORMATS}")
 
 
 def _from_timm(reference: Reference, downloads: Downloads) -> LoadedBackbone:

@@ -9,7 +9,7 @@ from typing import Any
 from chimera.data.names import expanded
 from chimera.errors import InputError
 
-_ARGUMENTS = re.compile(r"\(\s*(\w+\s*=|\{).*\)$", re.DOTALL)
+_ARGUMENTS = re.compile(r"\(\s*(\w+\s*=|\{).*", re.DOTALL)
 _OURS = ("pretrained", "num_classes")  # cards give these too, but they are Chimera's to set
 
 
@@ -29,7 +29,9 @@ class Reference:
         place, arguments = (text[: call.start()], _read(call[0])) if call else (text, {})
         if _exists(place):
             return cls(place, None, arguments)
-        place, _, revision = re.sub("^hf[-_]hub:", "", place).partition("@")
+        place, _, revision = re.sub(r"^(hf[-_]hub:|https://huggingface\.co/)", "", place).partition(
+            "@"
+        )
         return cls(place, revision or None, arguments)
 
     @property

@@ -38,9 +38,15 @@ names = json.loads(session.get_modelmeta().custom_metadata_map["names"])
 [{variables}] = session.run({outputs}, {{"images": images}})
 print({answer})"""
 _FROM_PICTURE = """\
-image = ImageOps.exif_transpose(Image.open("image.jpg")).convert("RGBA")
-image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("{mode}")
+image = ImageOps.exif_transpose(Image.open("image.jpg"))
+if image.mode.startswith("I"):  # 16 bits
+    image = Image.fromarray(np.uint8(np.round(np.asarray(image) / 257)))
+white = Image.new("RGBA", image.size, "white")
+image = Image.alpha_composite(white, image.convert("RGBA")).convert("{mode}")
 images = np.atleast_3d(np.asarray(image, np.float32)).transpose(2, 0, 1)[None]"""
+_FROM_SAMPLES = """\
+image = Image.open("image.tif")  # grey, and of the same bit depth as the training files
+images = np.asarray(image, np.float32)[None, None]"""
 _FOLDER_PROGRAM = """\
 from pathlib import Path
 import mlflow
@@ -82,7 +88,7 @@ def folder_card(bundle: Bundle, uri: str | None, metrics: Mapping[str, float], f
 def _card(bundle: Bundle, uri: str | None, metrics: Mapping[str, float], use: str) -> str:
     task = bundle.task
     weights = "\n".join(
-        f"{one.name}{'@' * bool(one.revision)}{one.revision}: {one.licence}"
+        f"{one.name}{'@' * bool(one.revision)}{one.revision} ({one.architecture}): {one.licence}"
         for one in bundle.backbones
     )
     published = [f"It holds these published weights, under these licences:\n\n{_code(weights)}"]
@@ -100,6 +106,7 @@ def _card(bundle: Bundle, uri: str | None, metrics: Mapping[str, float], use: st
         f"## Task: {task.kind}",
         f"{_TASKS[task.kind]}:",
         _code(json.dumps(task.names, ensure_ascii=False)),
+        *_thresholds(task),
         "## Scores",
         _scores(metrics),
         "## Use",
@@ -113,6 +120,18 @@ def _card(bundle: Bundle, uri: str | None, metrics: Mapping[str, float], use: st
 def _code(text: str) -> str:
     """An indented block, in which users' names stay text."""
     return textwrap.indent(text, "    ")
+
+
+def _thresholds(task: Task) -> Iterator[str]:
+    cuts = {
+        name: cut for name, cut in zip(task.names, task.thresholds, strict=False) if cut is not None
+    }
+    if cuts:
+        value = "score" if task.finds_anomalies else "probability"
+        yield f"It says each of these exactly when its {value} reaches the threshold:"
+        yield _code(json.dumps({k: float(f"{v:.4g}") for k, v in cuts.items()}, ensure_ascii=False))
+    if task.classifies and (cuts or task.balanced):
+        yield "Its prediction, which the scores are of, can differ from the likeliest class."
 
 
 def _scores(metrics: Mapping[str, float]) -> str:
@@ -147,10 +166,12 @@ def _preparation(task: Task) -> Iterator[str]:
 
 def _onnx_program(task: Task, file: str) -> str:
     is_picture = prepares(task) and not task.volumes and task.shape[0] in (1, 3)
-    imports, reading = "", 'images = np.load("images.npy").astype(np.float32)'
+    imports, reading = "", 'images = np.load("images.npy").astype(np.float32)  # as the input above'
     if is_picture and (task.white == 255 or task.dtype == "uint8"):
         imports = "from PIL import Image, ImageOps\n"
         reading = _FROM_PICTURE.format(mode="L" if task.shape[0] == 1 else "RGB")
+    elif is_picture and task.shape[0] == 1:
+        imports, reading = "from PIL import Image\n", _FROM_SAMPLES
     outputs = list(filter(None, (task.target.output_name, task.target.decision_name)))
     return _ONNX_PROGRAM.format(
         imports=imports,

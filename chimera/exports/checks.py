@@ -20,6 +20,10 @@ _TOLERANCE = 0.01  # in probability, or in standard deviations of the target
 _ROUGH = 0.05  # of a novelty, which is a rank, and of a map's range
 _SECONDS = 1  # after which no further image is checked
 _SIDE = 384  # of the part of an image that is outlined
+_ADVICE = (
+    "so no file was written. Features that hardly vary between images can cause that, since their "
+    "rounding is magnified. Export it as an MLflow folder, or train it from another start."
+)
 
 
 def check_onnx(predictor: Predictor, path: Path, images: Iterable[Decoded | Array]) -> int:
@@ -66,7 +70,7 @@ def _compare(predictor: Predictor, file: OnnxModel, rows: Array, given: Array) -
         steps = _TOLERANCE * np.eye(combined.shape[1])
         allowed = target.decide(combined * (1 + np.concatenate([steps, -steps])))
         if not (allowed == found[target.decision_name]).any(0).all():
-            raise ChimeraError("ONNX Runtime decides otherwise than the model does.")
+            raise ChimeraError(f"ONNX Runtime decides otherwise than the model does, {_ADVICE}")
     if "novelty" in found:
         known = min(len(member.distances) for member in predictor.members.familiar.values())
         wanted = predictor.with_novelty([rows])[1]
@@ -87,4 +91,6 @@ def _compare_outlines(predictor: Predictor, file: OnnxModel, rows: Array) -> Non
 
 def _require(name: str, found: Array, wanted: Array, tolerance: Array | float) -> None:
     if not ((gaps := np.abs(found - wanted)) <= tolerance).all():
-        raise ChimeraError(f"ONNX Runtime's {name} and the model's differ by {gaps.max():.2g}.")
+        raise ChimeraError(
+            f"ONNX Runtime's {name} and the model's differ by {gaps.max():.2g}, {_ADVICE}"
+        )

@@ -74,7 +74,8 @@ def published(
     if not (loaded := load_backbone(name, downloads)):
         raise InputError(
             f"{name!r} is no file, folder, timm model, hub repository or logged model. Give "
-            f"timm/NAME, or one of {', '.join(ARCHITECTURES)}. Searches also start from scratch."
+            f"timm/NAME, OWNER/REPOSITORY, or one of {', '.join(ARCHITECTURES)}. "
+            "Searches also start from scratch."
         )
     backbone = loaded.backbone
     networks = networks if source or again else [_trunk(name, backbone, data, space)]

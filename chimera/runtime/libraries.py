@@ -49,7 +49,8 @@ def with_layers(arguments: dict[str, Any]) -> dict[str, Any]:
         for name, layer in (vars(layers) | vars(nn)).items()
         if isinstance(layer, type) and issubclass(layer, nn.Module)
     }
-    return {
-        key: known.get(value, value) if key.endswith("_layer") and isinstance(value, str) else value
-        for key, value in arguments.items()
-    }
+    named = {k: v for k, v in arguments.items() if k.endswith("_layer") and isinstance(v, str)}
+    # timm itself knows some activations and norms in lower case, such as "gelu".
+    if unknown := [name for name in named.values() if name not in known and not name.islower()]:
+        raise ValueError(f"neither timm nor torch has a layer {unknown[0]}")
+    return arguments | {key: known.get(name, name) for key, name in named.items()}

@@ -100,7 +100,7 @@ def test_probes_are_candidates_like_any_other(client, job, cache, tmp_path):
     expected = mlflow.pyfunc.load_model(result["model_uri"]).predict(images).iloc[:, 2:]
     assert invoke("export", result["model_uri"], "shipped").exit_code == 0
     file, *_ = ships(result["model_uri"], images[:5], "--novelty", "--map")
-    assert "net: cc0-1.0" in Path(f"{file}.md").read_text()
+    assert "net (test_resnet): cc0-1.0" in Path(f"{file}.md").read_text()
     shutil.rmtree("mlruns")
     printed = run_process(sys.executable, "-c", STANDS_ALONE, cwd=tmp_path, HF_HUB_OFFLINE="1")
     assert np.allclose(np.array(json.loads(printed))[:, 2:].astype(float), expected, atol=1e-4)
@@ -219,4 +219,4 @@ def test_backbones_of_other_libraries_train_predict_and_ship(client):
     needs = Path(mlflow.pyfunc.get_model_dependencies(uri)).read_text()
     assert all(f"{name}==" in needs for name in ("transformers", "open_clip_torch", "pylibjpeg"))
     file, *_ = ships(uri, images[:5])
-    assert "vit: cc-by-4.0" in Path(f"{file}.md").read_text()
+    assert "vit (vit): cc-by-4.0" in Path(f"{file}.md").read_text()

@@ -24,7 +24,7 @@ from tests.helpers import (
     run_process,
     save_image,
 )
-from tests.shipping import predicted, ships
+from tests.shipping import predicted, run_card, ships
 
 pytestmark = pytest.mark.xdist_group("shipped")
 NAMES = np.array(["low", "mid```\n# dle", "tôp"])
@@ -61,6 +61,14 @@ def test_the_file_applies_the_threshold_and_describes_itself(shipped):
     about = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
     assert list(about["outputs"]) == [output.name for output in session.get_outputs()]
     assert "any height" in about["inputs"]["images"]
+
+
+def test_the_cards_program_scales_a_file_of_16_bits(shipped, tmp_path):
+    uri, file, *_ = shipped
+    save_image(image := tmp_path / "deep.png", bands(1, size=12)[0][0].astype(np.uint16) * 257)
+    found = run_card(card := Path(f"{file}.md"), image)["probabilities"]
+    assert np.allclose(found, predicted(uri, image).filter(like="probability"), atol=0.01)
+    assert 'reaches the threshold:\n\n    {"low": ' in card.read_text(encoding="utf-8")
 
 
 def test_cards_have_the_scores_even_away_from_the_store(shipped, client):

@@ -72,5 +72,5 @@ def test_a_revision_is_fetched_and_its_commit_is_logged(statuses, served, tmp_pa
     served |= {f"/lab/model/resolve/v2/{file.name}": file.read_bytes() for file in folder.iterdir()}
     backbone = load_backbone("lab/model@v2", Downloads()).backbone
     assert name_backbones([backbone])["revisions"] == f"lab/model@{COMMIT}"
-    with pytest.raises(InputError, match="lab/model@v3 is no folder here, and no model"):
+    with pytest.raises(InputError, match="no model lab/model at the revision 'v3'"):
         load_backbone("lab/model@v3", Downloads())

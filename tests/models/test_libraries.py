@@ -89,6 +89,8 @@ def test_a_reference_is_parsed_and_never_run(tmp_path):
     with pytest.raises(InputError, match="cannot be read"):
         Reference.of(f"lab/net(depth=open({str(tmp_path / 'made')!r}, 'w'))")
     assert not (tmp_path / "made").exists()
+    with pytest.raises(InputError, match="cannot be read"):
+        Reference.of("lab/net(depth=3")
 
 
 def test_sharded_weights_of_half_precision_load(tmp_path):
