@@ -195,7 +195,7 @@ class FeatureCache:
     def folder(self, source: Pass, levels: Levels) -> Path:
         inputs = (self._shape, self._images.dtype.str, levels, self._device.type)
         backbone = source.backbone
-        weights = (backbone.digest, backbone.mean, backbone.std)
+        weights = (backbone.digest, backbone.mean, backbone.std, backbone.embedding)
         key = repr((_VERSION, inputs, weights, source.size, float(source.crop), source.view))
         key += repr((source.slabs, source.brightest, source.axis)) if source.slabs else ""
         key += f"tiles of {source.tile}" if source.tile else ""

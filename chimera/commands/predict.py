@@ -26,6 +26,7 @@ from chimera.data.readers.unlabelled import list_inputs, needs_reader
 from chimera.errors import InputError
 from chimera.outputs import whole
 from chimera.runtime.images import Array
+from chimera.runtime.limits import MOST_PIXELS
 from chimera.runtime.model import Model
 from chimera.runtime.regions import MARK
 
@@ -48,9 +49,8 @@ class Stream:
         def rows(content: Any) -> Array:
             return predictor.conformed(listing.decode(content, task.reading_version))
 
-        decoded = each(
-            rows, listing.contents(), math.prod(task.shape) * (256 if task.volumes else 1)
-        )
+        values = math.prod(task.shape) * (256 if task.volumes else 1)
+        decoded = each(rows, listing.contents(), MOST_PIXELS if predictor.keeps_size else values)
         results = enumerate(
             with_progress(decoded, listing.count, "Scoring") if self.scoring else decoded
         )
@@ -61,7 +61,7 @@ class Stream:
                     self.problems.append(f"{listing.name(item)}: {printable(result)}")
                     continue
                 items.append(item)
-                if self.scoring and task.dtype:
+                if self.scoring and task.dtype and predictor.bundle.trained is not None:
                     with np.errstate(invalid="ignore"):  # values past the type match nothing
                         self.hashes.append(as_stored(result, task.dtype)[1])
                 yield result

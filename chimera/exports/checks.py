@@ -35,9 +35,8 @@ def check_onnx(predictor: Predictor, path: Path, images: Iterable[Decoded | Arra
         rows = to_rows(Decoded(noise), task)
     _compare(predictor, file, rows, noise)
     if "map" in file.outputs:
-        wanted = evidence(
-            predictor, rows, predictor.bundle.votes.combine(predictor.opinions([rows]))[0]
-        )
+        [combined] = predictor.bundle.votes.combine(predictor.opinions([rows]))
+        wanted = evidence(predictor, rows, combined)
         wanted = on_the_input(wanted, Decoded(noise), task) if prepares(task) else wanted
         _require("map", file.run(noise, "map")[0], wanted, _ROUGH * np.ptp(wanted) + 1e-6)
     deadline = time.monotonic() + _SECONDS
@@ -58,7 +57,8 @@ def _compare(predictor: Predictor, file: OnnxModel, rows: Array, given: Array) -
     """Compare them on one row, which the model gets as `rows` and the file as `given`."""
     task = predictor.bundle.task
     if task.segments:
-        return _compare_outlines(predictor, file, rows[:, :_SIDE, :_SIDE])
+        _compare_outlines(predictor, file, rows[:, :_SIDE, :_SIDE])
+        return
     target, names = task.target, [name for name in file.outputs if name != "map"]
     found = dict(zip(names, file.run(given, *names), strict=True))
     combined = predictor.bundle.votes.combine(predictor.opinions([rows]))
@@ -75,7 +75,6 @@ def _compare(predictor: Predictor, file: OnnxModel, rows: Array, given: Array) -
         known = min(len(member.distances) for member in predictor.members.familiar.values())
         wanted = predictor.with_novelty([rows])[1]
         _require("novelty", found["novelty"], wanted, _ROUGH + 1 / known)
-    return None
 
 
 def _compare_outlines(predictor: Predictor, file: OnnxModel, rows: Array) -> None:

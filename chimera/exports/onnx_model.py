@@ -63,9 +63,13 @@ class OnnxModel(Model):
         images = np.ascontiguousarray(np.moveaxis(rows, -1, 1), np.float32)
         return self._session.run(outputs, {"images": images})
 
+    @property
+    def keeps_size(self) -> bool:
+        return prepares(self.bundle.task)
+
     def conformed(self, image: Decoded | Array) -> Array:
         task, rows = self.bundle.task, super().conformed(image)  # that refuses what the model does
-        if task.segments or not prepares(task):
+        if task.segments or not self.keeps_size:
             return rows
         return model_rows(image, replace(at_own_size(as_decoded(image), task), value_range=None))
 
@@ -92,8 +96,7 @@ class OnnxModel(Model):
         most = 1 if "map" in self.outputs else _MOST_ROWS
         for shape, group in itertools.groupby(rows, np.shape):
             values, alike = max(math.prod(shape), math.prod(self.bundle.task.shape)), iter(group)
-            while batch := list(
-                itertools.islice(alike, min(_VALUES_PER_BATCH // values + 1, most))
-            ):
+            step = min(_VALUES_PER_BATCH // values + 1, most)
+            while batch := list(itertools.islice(alike, step)):
                 members, *others = self.run(np.array(batch), *outputs)
                 yield [members.swapaxes(0, 1), *(other[None, :, None] for other in others)]

@@ -17,6 +17,7 @@ from chimera.runtime.limits import Array, Decoded
 from chimera.runtime.task import Task
 from chimera.store import registry
 from chimera.store.candidates import from_version
+from chimera.store.failures import STORE_ERRORS
 from chimera.store.jobs import read_job
 from chimera.store.lineage import version_named
 from chimera.store.models import read_mlmodel
@@ -37,7 +38,7 @@ class Origin:
     def of(cls, folder: Path) -> "Origin":
         """Ask the store about a model's folder. An exported one has noted its own scores."""
         model = read_mlmodel(folder)
-        with suppress(ChimeraError):
+        with suppress(ChimeraError, *STORE_ERRORS):
             client = open_store(create=False)
             version = version_named(client, f"models:/{model.model_id}")
             if "members" in version.tags:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 # The blocks' outputs so far, and after how many to stop. Each thread has its own.
@@ -59,9 +60,12 @@ class TransformersModel(nn.Module):
         self._options = {"interpolate_pos_encoding": True} if resamples else {}
 
     def run(self, images: Tensor, blocks: int) -> tuple[list[Tensor], Tensor | None]:
-        """So many blocks' outputs. After all of them, the last is normalised, and also pooled."""
+        """At least so many blocks' outputs. After all of them, the last is normalised, and also pooled."""
         outputs: list[Tensor] = []
-        token = _reading.set((outputs, blocks % self._depth))
+        # torch cannot trace through an exception, and an export drops what is unused anyway.
+        token = _reading.set(
+            (outputs, 0 if torch.compiler.is_exporting() else blocks % self._depth)
+        )
         try:
             final = self.model(pixel_values=images, return_dict=True, **self._options)
         except _FarEnough:

@@ -21,6 +21,11 @@ class Model(ABC):
 
     bundle: Bundle
 
+    @property
+    def keeps_size(self) -> bool:
+        """Whether conformed rows have their image's own size, however large that is."""
+        return self.bundle.task.segments
+
     def conformed(self, image: Decoded | Array) -> Array:
         """A decoded file, or a slices x H x W x C array, as rows in the model's layout.
 

@@ -8,6 +8,8 @@ import pytest
 import torch
 from safetensors.torch import load, save_file
 
+from chimera.backbones.downloads import Downloads
+from chimera.backbones.loading import load_backbone
 from chimera.exports.checks import check_onnx
 from chimera.exports.onnx_file import write_onnx
 from chimera.runtime.backbones import MapHead, Pass, Trunk
@@ -20,7 +22,7 @@ from chimera.runtime.shapes import shapes
 from chimera.runtime.task import Task
 from chimera.runtime.trunks import BackboneCache
 from chimera.runtime.votes import Votes, softmax
-from tests.backbones import published
+from tests.backbones import published, write_transformers
 from tests.helpers import TASK, small_genome
 
 GREY = replace(TASK, shape=(1, 30, 41))
@@ -82,20 +84,31 @@ def test_onnx_matches_for_heads_that_share_a_pass_in_tiles(tmp_path, architectur
     assert np.allclose(found, wanted, atol=1e-4)
 
 
-@pytest.mark.parametrize("architecture", ["test_convnext", "densenet121"])
-def test_onnx_matches_for_a_backbone_that_rounds_its_maps_down(tmp_path, architecture):
-    task, net = replace(TASK, shape=(3, 72, 72)), published(tmp_path / "net", architecture)
+def exported_trunk(tmp_path, net, stage, side):
+    """Hold a fine-tuned backbone's ONNX file to its outputs, and give the network."""
+    task, trunk = replace(TASK, shape=(3, side, side)), Trunk("trunk", net.backbone, stage, 0)
     (tmp_path / net.backbone.file).write_bytes(net.weights)
-    trunk = Trunk("trunk", net.backbone, len(net.backbone.stages) - 1, 0)
     genome = Genome(task.shape, 3, (trunk,), head=Head("avg"))
     network = Network(genome, BackboneCache(lambda _: load(net.weights)))
-    assert network.body(torch.zeros(1, *task.shape)).shape[1:] != shapes(genome)[-1]
     save_file(network.state_dict(), tmp_path / weights_file(0))
     Bundle(task, (genome,), Votes(np.ones((1, 3)))).save(tmp_path)
     write_onnx(model := Predictor(tmp_path), tmp_path / "model.onnx")
     images = np.random.default_rng(0).normal(0, 1, (2, *task.shape)).astype(np.float32)
     found, *_ = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": images})
     assert np.allclose(found, model.predict(images).filter(like="probability_"), atol=1e-4)
+    return network
+
+
+@pytest.mark.parametrize("architecture", ["test_convnext", "densenet121"])
+def test_onnx_matches_for_a_backbone_that_rounds_its_maps_down(tmp_path, architecture):
+    network = exported_trunk(tmp_path, published(tmp_path / "net", architecture), 3, 72)
+    assert network.body(torch.zeros(1, 3, 72, 72)).shape[1:] != shapes(network.genome)[-1]
+
+
+def test_onnx_matches_for_the_first_blocks_of_a_transformers_model(tmp_path):
+    write_transformers(tmp_path / "net", "vit")
+    exported_trunk(tmp_path, load_backbone(str(tmp_path / "net"), Downloads()), 1, 48)
+    assert b"layers.3" not in (tmp_path / "model.onnx").read_bytes()
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def anomalies():
 
 
 def libraries():
-    """A result, a probe on each backbone, and each backbone fine-tuned."""
+    """A result, a probe on each backbone, each backbone fine-tuned, and an ONNX file."""
     images, labels = bands(60)
     np.savez("bands.npz", x=images, y=labels)
     for kind in ("vit", "resnet"):
@@ -86,6 +86,8 @@ def libraries():
     tags = candidate_tags(mlflow.MlflowClient(), "bands")
     uris += [found["uri"] for key, found in tags.items() if key.endswith("/joined")]
     tables = {uri: mlflow.pyfunc.load_model(uri).predict(images[:10]) for uri in uris}
+    assert invoke("export", uris[0], "vit.onnx").exit_code == 0
+    tables["vit.onnx"] = tables[uris[0]]
     Path("expected.json").write_text(json.dumps({k: v.to_dict("list") for k, v in tables.items()}))
 
 
@@ -120,6 +122,6 @@ if __name__ == "__main__":
         os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{folder}/mlflow.db"
         {"format": everything_else, "anomalies": anomalies, "libraries": libraries}[sys.argv[1]]()
         with tarfile.open(target, "x:xz") as file:
-            for pattern in ("*.np?", "*.json", "*.csv", "ml*", "exported"):
+            for pattern in ("*.np?", "*.json", "*.csv", "*.onnx", "ml*", "exported"):
                 for path in Path().glob(pattern):
                     file.add(path, filter=anonymous)

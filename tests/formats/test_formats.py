@@ -71,12 +71,13 @@ def test_an_earlier_models_onnx_file_keeps_its_size(stored):
     pd.testing.assert_frame_equal(found, wanted, atol=1e-3)
 
 
-def test_models_on_other_libraries_backbones_predict_as_they_did(tmp_path, monkeypatch):
+def test_other_libraries_backbones_and_an_onnx_file_predict_as_they_did(tmp_path, monkeypatch):
     """This fails if a library renames its tensors, which then needs a migration."""
     unpack("libraries-3", tmp_path, monkeypatch)
     assert invoke("doctor", "--fix").exit_code == 0
+    np.save("ten.npy", np.load("bands.npz")["x"][:10])
     for uri, expected in json.loads(Path("expected.json").read_text()).items():
-        found = load_model(uri).predict(np.load("bands.npz")["x"][:10]).iloc[:, 2:]
+        found = predicted(uri, "ten.npy").iloc[:, 3:]
         assert np.allclose(found, pd.DataFrame(expected).iloc[:, 2:], atol=1e-3), uri
 
 
