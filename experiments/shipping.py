@@ -59,7 +59,7 @@ def table(rows: pd.DataFrame) -> str:
             f"{row.name_s - row.imports_s:.1f}",
             "" if np.isnan(row.same) else f"{100 * row.same:.5g}%",
             "" if np.isnan(row.gap) else f"{row.gap:.0e}",
-            "" if np.isnan(row.feature_gap) else f"{row.feature_gap:.0e}",
+            "" if np.isnan(row.feature_gap) else f"{row.feature_gap:.1g}",
             f"{row.machine}, {row.commit}",
         ]
         for row in rows.itertuples()

@@ -63,9 +63,8 @@ class TransformersModel(nn.Module):
         """At least so many blocks' outputs. After all of them, the last is normalised, and also pooled."""
         outputs: list[Tensor] = []
         # torch cannot trace through an exception, and an export drops what is unused anyway.
-        token = _reading.set(
-            (outputs, 0 if torch.compiler.is_exporting() else blocks % self._depth)
-        )
+        wanted = 0 if torch.compiler.is_exporting() else blocks % self._depth
+        token = _reading.set((outputs, wanted))
         try:
             final = self.model(pixel_values=images, return_dict=True, **self._options)
         except _FarEnough:
