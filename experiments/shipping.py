@@ -18,7 +18,6 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from chimera.runtime.images import Array
 from experiments.jobs import fresh_job, with_peak_memory
 from experiments.rows import add_row, commit
 from experiments.standings import markdown
@@ -100,7 +99,7 @@ def _agreement(file: Path, images: list[Path], table: pd.DataFrame) -> dict[str,
     task = Task.from_dict(
         json.loads(session.get_modelmeta().custom_metadata_map["chimera"])["task"]
     )
-    same, gaps = list[Array | bool](), []
+    same, gaps = list[float](), []
     for image, (_, row) in zip(images, table.iterrows(), strict=True):
         pixels = np.atleast_3d(np.asarray(Image.open(image), np.float32)).transpose(2, 0, 1)
         [first], [decision], *_ = session.run(None, {"images": pixels[None]})

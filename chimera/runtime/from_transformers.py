@@ -60,7 +60,7 @@ class TransformersModel(nn.Module):
         self._options = {"interpolate_pos_encoding": True} if resamples else {}
 
     def run(self, images: Tensor, blocks: int) -> tuple[list[Tensor], Tensor | None]:
-        """At least so many blocks' outputs. After all of them, the last is normalised, and also pooled."""
+        """At least so many blocks' outputs. The model's last is normalised, and also pooled."""
         outputs: list[Tensor] = []
         # torch cannot trace through an exception, and an export drops what is unused anyway.
         wanted = 0 if torch.compiler.is_exporting() else blocks % self._depth

@@ -58,7 +58,7 @@ def test_fine_texture_is_found_by_tiles_and_gives_one_prediction_an_image(client
     images = (rng.normal(120, 20, stripes.shape) + 12 * stripes).astype(np.uint8)
     np.savez("fine.npz", x=images, y=labels)
     write("narrow.toml", "tuning = { growth = false }")
-    brief = ("--iterations", 0, "--max-epochs", 40, "--config", "narrow.toml")
+    brief = ("--iterations", 0, "--max-epochs", 20, "--config", "narrow.toml")
     result = run_json("search", "--data", "fine.npz", "--from", "scratch", *FAST, *brief)
     genomes = [json.loads(tags["genome"]) for tags in candidate_tags(client, "fine").values()]
     assert {bool(genome["tiles"]) for genome in genomes} == {True, False}

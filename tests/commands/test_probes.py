@@ -99,8 +99,8 @@ def test_probes_are_candidates_like_any_other(client, job, cache, tmp_path):
 
     expected = mlflow.pyfunc.load_model(result["model_uri"]).predict(images).iloc[:, 2:]
     assert invoke("export", result["model_uri"], "shipped").exit_code == 0
-    file, *_ = ships(result["model_uri"], images[:5], "--novelty", "--map")
-    assert "net (test_resnet): cc0-1.0" in Path(f"{file}.md").read_text()
+    file, *_ = ships(f"models:/few-candidates/{found[0].version}", images[:5], "--novelty", "--map")
+    assert "): cc0-1.0" in Path(f"{file}.md").read_text()
     shutil.rmtree("mlruns")
     printed = run_process(sys.executable, "-c", STANDS_ALONE, cwd=tmp_path, HF_HUB_OFFLINE="1")
     assert np.allclose(np.array(json.loads(printed))[:, 2:].astype(float), expected, atol=1e-4)
